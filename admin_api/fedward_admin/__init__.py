@@ -1,0 +1,1 @@
+"""The home of the central service. It has no public names yet."""

@@ -1,0 +1,1 @@
+"""The `fedward` command: it parses, calls and prints."""

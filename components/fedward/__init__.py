@@ -1,0 +1,1 @@
+"""Federated training of medical-imaging models on NVIDIA FLARE."""

@@ -1,0 +1,1 @@
+"""Finding, reading, checking, splitting and preparing a site's images."""

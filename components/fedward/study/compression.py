@@ -1,0 +1,87 @@
+"""The `compression` keys of a study."""
+
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import ByteSize, Field, model_validator
+
+from fedward.study.section import Section, Share
+
+CodecName = Literal["none", "adaptive", "fp16", "qsgd", "terngrad", "signsgd", "topk", "randk", "hybrid", "wsocomp"]
+
+# Each codec's own keys, with their defaults.
+CODEC_DEFAULTS: dict[CodecName, dict[str, Any]] = {
+    "none": {},
+    "adaptive": {"ratio": 110.0, "budget": None, "error_feedback": True, "look_ahead": 0.5},
+    "fp16": {"error_feedback": False},
+    "qsgd": {"levels": 8, "bucket": 512, "error_feedback": False},
+    "terngrad": {"error_feedback": True},
+    "signsgd": {"error_feedback": True},
+    "topk": {"fraction": 0.01, "error_feedback": True},
+    "randk": {"fraction": 0.01, "error_feedback": False},
+    "hybrid": {"fraction": 0.01, "error_feedback": True},
+    "wsocomp": {"clusters": 32, "fraction": 0.6, "sparsify": "soft", "error_feedback": False},
+}
+
+
+class Link(Section):
+    """Compression in one direction. A key that is left out takes its codec's default."""
+
+    codec: CodecName = "none"
+    """`adaptive` is the recommended codec."""
+    ratio: Annotated[float, Field(ge=2, le=10_000)] | None = None
+    """adaptive: how many times fewer bytes to send over the whole study, envelopes included."""
+    budget: Annotated[ByteSize, Field(gt=0)] | None = None
+    """adaptive: the bytes that all sites together may move this way in the whole study, such as 100MB."""
+    fraction: Share | None = None
+    """topk, randk, hybrid: the share of values sent. wsocomp: the share left untouched."""
+    levels: Annotated[int, Field(ge=1, le=127)] | None = None
+    """qsgd: levels above zero."""
+    bucket: Annotated[int, Field(ge=16, le=65_536)] | None = None
+    """qsgd: values that share one norm."""
+    clusters: Annotated[int, Field(ge=0, le=255)] | None = None
+    """wsocomp: k-means centres for each tensor; 0 turns clustering off."""
+    sparsify: Literal["soft", "hard", "none"] | None = None
+    """wsocomp: raise small values to the threshold, set them to zero, or leave them."""
+    error_feedback: bool | None = None
+    """Add what compression lost to the next update. The downlink always does."""
+    look_ahead: Annotated[float, Field(ge=0, le=1)] | None = None
+    """Uplink with error feedback: the share of its unsent residual that a site adds to the model before training."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _fill_codec_defaults(cls, given: Any) -> Any:
+        if not isinstance(given, dict) or not isinstance(given.get("codec"), str):
+            return given
+        stated = {key: value for key, value in given.items() if value is not None}
+        defaults = dict(CODEC_DEFAULTS.get(given["codec"], {}))
+        if "budget" in stated:
+            defaults.pop("ratio", None)
+        return given | defaults | stated
+
+    @model_validator(mode="after")
+    def _refuse_foreign_keys(self) -> Self:
+        own = [*CODEC_DEFAULTS[self.codec], *(["look_ahead"] if self.error_feedback is not None else [])]
+        for key, value in self.model_dump(exclude={"codec"}, exclude_none=True).items():
+            if key not in own or self.codec == "none":
+                takes = ", ".join(CODEC_DEFAULTS[self.codec]) or "no other key"
+                raise ValueError(f"{key} (set to {value}) does not apply to the codec {self.codec}, which takes {takes}")
+        if self.ratio and self.budget:
+            raise ValueError("give ratio or budget, not both")
+        if self.clusters == 1:
+            raise ValueError("clusters is 1, which would give every value the same number; use 2 or more, or 0")
+        if self.codec in ("randk", "qsgd") and self.error_feedback:
+            raise ValueError(f"error feedback makes {self.codec} diverge, as its error can exceed its input")
+        return self
+
+
+class Compression(Section):
+    uplink: Link = Link()
+    """From the sites to the server."""
+    downlink: Link = Link()
+    """From the server to the sites."""
+
+    @model_validator(mode="after")
+    def _refuse_amplifying_downlink(self) -> Self:
+        if self.downlink.codec == "randk":
+            raise ValueError("randk cannot be the downlink codec: its scaled values would go straight into the model")
+        return self

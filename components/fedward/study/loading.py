@@ -1,0 +1,100 @@
+"""From a study file and its overrides to a `Study`, or to a message that says what to change."""
+
+import difflib
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+from pydantic import BaseModel, ValidationError
+from pydantic_core import ErrorDetails
+
+from fedward.errors import InputError
+from fedward.study.coherence import conflicts
+from fedward.study.model import Study
+from fedward.study.yaml_text import parse_yaml, read_yaml
+
+
+def load_study(path: Path, overrides: Iterable[str] = ()) -> Study:
+    """Read a study file and apply `dotted.key=value` overrides to it."""
+    document = read_yaml(path)
+    if not isinstance(document, dict):
+        raise InputError(f"{path} is not a study: it needs lines such as `name: my-study`. See `fedward init`.")
+    for override in overrides:
+        _apply(override, document)
+    return parse_study(document, str(path))
+
+
+def parse_study(document: Mapping[str, Any], source: str = "The study") -> Study:
+    try:
+        study = Study.model_validate(dict(document))
+        problems = list(conflicts(study))
+    except ValidationError as error:
+        problems = explain(error, Study)
+    if problems:
+        raise InputError("\n  ".join([f"{source} is not valid:", *problems]))
+    return study
+
+
+def explain(error: ValidationError, root: type[BaseModel]) -> list[str]:
+    """One line for each fault: the key, its value and what is allowed."""
+    return list(dict.fromkeys(_explain_one(details, root) for details in error.errors()))
+
+
+def _apply(override: str, document: dict[str, Any]) -> None:
+    dotted, equals, text = override.partition("=")
+    *sections, key = dotted.strip().split(".")
+    if not (equals and key and all(sections)):
+        raise InputError(f"--set {override}: write it as dotted.key=value, such as training.rounds=10")
+    for section in sections:
+        if document.get(section) is None:
+            document[section] = {}
+        document = document[section]
+        if not isinstance(document, dict):
+            raise InputError(f"--set {override}: {section} is a value, and has no keys")
+    document[key] = parse_yaml(text.encode(errors="replace"), f"--set {dotted}")
+
+
+def _explain_one(details: ErrorDetails, root: type[BaseModel]) -> str:
+    # Pydantic adds the branch of a union to the location; only the branch's name has a bracket.
+    location = [str(part) for part in details["loc"] if "[" not in str(part) or details["type"] == "extra_forbidden"]
+    key, value = ".".join(location), f"{details['input']!r:.80}"
+    match details["type"]:
+        case "extra_forbidden":
+            return f"{key}: unknown key. {_suggest(location, root)}"
+        case "missing":
+            return f"{key}: this key is required"
+        case "value_error":
+            return f"{key}: {details['ctx']['error']}"
+        case "model_type":
+            return f"{key}: got {value}; it takes keys: {', '.join(_section(location, root).model_fields)}"
+        case "string_pattern_mismatch":
+            return f"{key}: got {value}; use letters, digits, '.', '_' and '-', starting with a letter or digit"
+        case "float_parsing" if "," in value:
+            return f"{key}: got {value}; write numbers with a decimal point and no commas"
+    return f"{key}: got {value}; {details['msg'].replace('Input should', 'it should')}"
+
+
+def _section(location: Iterable[str], section: type[BaseModel]) -> type[BaseModel]:
+    for part in location:
+        inner = section.model_fields[part].annotation if part in section.model_fields else None
+        if isinstance(inner, type) and issubclass(inner, BaseModel):
+            section = inner
+    return section
+
+
+def _dotted_keys(section: type[BaseModel]) -> list[str]:
+    keys = []
+    for name in section.model_fields:
+        inner = _section([name], section)
+        keys += [name] if inner is section else [f"{name}.{key}" for key in _dotted_keys(inner)]
+    return keys
+
+
+def _suggest(location: list[str], root: type[BaseModel]) -> str:
+    *sections, key = location
+    siblings = list(_section(sections, root).model_fields)
+    elsewhere = [dotted for dotted in _dotted_keys(root) if dotted.split(".")[-1] == key or dotted == key]
+    nearest = [".".join([*sections, name]) for name in difflib.get_close_matches(key.lower(), siblings, n=1)]
+    if guesses := elsewhere[:2] or nearest:
+        return f"Did you mean {' or '.join(guesses)}?"
+    return f"The keys here are {', '.join(siblings)}."

@@ -1,0 +1,212 @@
+"""The study file: everything that a study lead decides, and nothing that belongs to a site."""
+
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BeforeValidator, Field, JsonValue, field_validator, model_validator
+
+from fedward.study.compression import Compression
+from fedward.study.section import BelowOne, Count, Label, Name, NonNegative, Positive, Section
+from fedward.study.strategy import Strategy
+
+TaskName = Literal["classification", "segmentation"]
+MAX_CLASSES = 256
+MAX_SIMULATED_SITES = 100
+
+NETWORKS: dict[TaskName, tuple[str, ...]] = {
+    "classification": ("small_cnn", "resnet18", "resnet50", "efficientnet_b0", "mobilenet_v2", "vit_b16"),
+    "segmentation": ("unet", "segresnet"),
+}
+LOSSES: dict[TaskName, tuple[str, ...]] = {
+    "classification": ("cross_entropy", "focal"),
+    "segmentation": ("dice_ce", "dice", "dice_focal"),
+}
+PLUGIN_PREFIX = "plugin:"
+
+_TASK_DEFAULTS: dict[TaskName, dict[str, dict[str, Any]]] = {
+    "classification": {
+        "image": {"size": 224, "intensity": "range"},
+        "model": {"name": "resnet18"},
+        "training": {"loss": "cross_entropy", "batch_size": 32},
+        "augment": {"flip": False, "intensity": 0.0},
+    },
+    "segmentation": {
+        "image": {"size": 96, "intensity": "zscore"},
+        "model": {"name": "unet"},
+        "training": {"loss": "dice_ce", "batch_size": 2},
+        "augment": {"flip": True, "intensity": 0.1},
+    },
+}
+
+
+def _as_list(value: Any) -> Any:
+    return value if isinstance(value, list | tuple) else [value]
+
+
+Side = Annotated[int, Field(ge=8, le=2048)]
+Sides = Annotated[
+    list[Side], Field(min_length=1, max_length=3), BeforeValidator(_as_list, json_schema_input_type=Side | list[Side])
+]
+MaskValue = Annotated[int, Field(ge=1, le=65_535)]
+MaskValues = Annotated[
+    list[MaskValue],
+    Field(min_length=1),
+    BeforeValidator(_as_list, json_schema_input_type=MaskValue | list[MaskValue]),
+]
+
+
+class Image(Section):
+    size: Sides = [224]
+    """Classification: images are resized to this (default 224). Segmentation: the patch in voxels (default 96)."""
+    colour: Literal["rgb", "grey"] = "rgb"
+    """Classification: what every image is converted to."""
+    channels: Annotated[list[Label], Field(min_length=1, max_length=16)] | None = None
+    """Segmentation: the sequences to use, in order. Default: all that the sites' data has."""
+    spacing: Annotated[list[Annotated[float, Field(ge=0.01, le=100)]], Field(min_length=3, max_length=3)] | None = None
+    """Segmentation: resample to this voxel size in mm, along R, A and S. Default: keep each volume's own."""
+    intensity: Literal["range", "minmax", "zscore"] = "range"
+    """Scale by the file's range (default for classification), or by each image's extremes or mean and deviation."""
+
+
+class Model(Section):
+    name: Label = "resnet18"
+    """A built-in network, or plugin:NAME. Default: resnet18 for classification, unet for segmentation."""
+    channels: Annotated[list[Annotated[int, Field(ge=2, le=2048)]], Field(min_length=2, max_length=7)] | None = None
+    """unet, segresnet: feature maps at each level."""
+    norm: Literal["batch", "group", "instance"] | None = None
+    """small_cnn (default group), unet (default instance), segresnet (default group)."""
+    pretrained: Annotated[str, Field(min_length=1, max_length=1000)] | None = None
+    """A Hugging Face repository, or a folder, that holds model.safetensors."""
+    head_only: bool = False
+    """Train and send the last layer alone."""
+    options: dict[str, JsonValue] = Field(default_factory=dict)
+    """Handed to a plugin."""
+
+
+class Training(Section):
+    rounds: Count = 30
+    local_epochs: Count = 1
+    """Passes over a site's training cases in one round."""
+    batch_size: Annotated[int, Field(ge=1, le=65_536)] = 32
+    """Default: 32 for classification, 2 for segmentation."""
+    optimizer: Literal["sgd", "adam", "adamw"] = "adamw"
+    lr: Positive = 0.001
+    momentum: BelowOne = 0.9
+    """Of sgd."""
+    weight_decay: NonNegative = 0.0
+    schedule: Literal["cosine", "constant"] = "cosine"
+    """How the learning rate moves over the rounds."""
+    loss: Label = "cross_entropy"
+    """cross_entropy or focal; dice_ce, dice or dice_focal; or plugin:NAME. Default: the task's first."""
+    focal_gamma: NonNegative = 2.0
+    class_weights: Literal["none", "balanced"] | dict[Label, Positive] = "none"
+    """`balanced` follows each site's own class counts. A table gives weights by class or region."""
+    precision: Literal["auto", "float32"] = "auto"
+    """`auto` uses mixed precision on a GPU, and on a CPU that has bfloat16 instructions."""
+    select: Literal["best", "last"] = "best"
+    """Which round's model is tested and kept. `best` goes by validation."""
+
+
+class Augment(Section):
+    flip: bool = False
+    """Mirror at random along each axis. Default: on for segmentation. Leave off where left and right matter."""
+    intensity: BelowOne = 0.0
+    """Scale and shift intensities at random by up to this. Default: 0.1 for segmentation."""
+    foreground: Annotated[float, Field(ge=0, le=1)] = 0.67
+    """Segmentation: the share of patches that are placed on a labelled voxel."""
+
+
+class Holdout(Section):
+    validation: BelowOne = 0.1
+    """Share of each site's patients."""
+    test: BelowOne = 0.2
+    """Share of each site's patients."""
+
+    @model_validator(mode="after")
+    def _leave_training_cases(self) -> Self:
+        if self.validation + self.test > 0.9:
+            raise ValueError(f"validation ({self.validation}) and test ({self.test}) must add up to 0.9 or less")
+        return self
+
+
+class Privacy(Section):
+    """Reserved. A study that asks for either protection is refused, so that it never runs without it."""
+
+    unit: Literal["none", "sample", "patient", "site"] = "none"
+    epsilon: Positive | None = None
+    delta: Positive | None = None
+    secure_aggregation: bool = False
+
+    @model_validator(mode="after")
+    def _refuse_what_is_not_enforced(self) -> Self:
+        if self.unit != "none" or self.epsilon or self.delta or self.secure_aggregation:
+            raise ValueError("this release has no differential privacy or secure aggregation; remove these keys")
+        return self
+
+
+class Split(Section):
+    split: Literal["iid", "dirichlet", "natural", "pooled"] = "iid"
+    """How one dataset becomes several sites. `pooled` is centralised training."""
+    sites: Annotated[int, Field(ge=1, le=MAX_SIMULATED_SITES)] = 3
+    """iid, dirichlet."""
+    alpha: Positive = 0.5
+    """dirichlet: the smaller, the more the sites differ."""
+
+
+class Simulation(Split):
+    slowdown: dict[Name, Annotated[float, Field(ge=1, le=1000)]] = Field(default_factory=dict)
+    """Sites that take this many times as long to train."""
+    staleness: NonNegative = 0.0
+    """buffer: above 0, sites take turns, and each starts from a model as old as a half-normal draw of this scale."""
+
+
+class Study(Section):
+    """A federated study."""
+
+    format: Annotated[int, Field(ge=1, le=1)] = 1
+    """The version of this file's format."""
+    name: Name
+    task: TaskName
+    dataset: Name
+    """The name under which each site has registered its data."""
+    description: Annotated[str, Field(max_length=2000)] = ""
+    """Shown in the report."""
+    classes: Annotated[list[Label], Field(min_length=2, max_length=MAX_CLASSES)] | None = None
+    """Classification: the classes in order. Default: all that the sites' data has."""
+    regions: Annotated[dict[Label, MaskValues], Field(min_length=1, max_length=64)] | None = None
+    """Segmentation: the mask values of each region; regions may overlap. Default: the labels of dataset.json."""
+    image: Image = Image()
+    model: Model = Model()
+    training: Training = Training()
+    augment: Augment = Augment()
+    holdout: Holdout = Holdout()
+    strategy: Strategy = Strategy()
+    compression: Compression = Compression()
+    privacy: Privacy = Privacy()
+    simulation: Simulation = Simulation()
+    seed: Annotated[int, Field(ge=0, lt=2**32)] = 0
+
+    @model_validator(mode="before")
+    @classmethod
+    def _fill_task_defaults(cls, given: Any) -> Any:
+        if not isinstance(given, dict) or not isinstance(given.get("task"), str):
+            return given
+        # A heading whose keys are all commented out reads as null.
+        filled = {key: value for key, value in given.items() if value is not None or key not in cls.model_fields}
+        for section, defaults in _TASK_DEFAULTS.get(given["task"], {}).items():
+            if isinstance(stated := filled.get(section, {}), dict):
+                filled[section] = defaults | stated
+        return filled
+
+    @field_validator("classes", "regions")
+    @classmethod
+    def _refuse_repeats(cls, names: Any) -> Any:
+        folded = [name.casefold() for name in names or ()]
+        if repeated := next((name for name in folded if folded.count(name) > 1), None):
+            raise ValueError(f"{repeated!r} is listed twice")
+        return names
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """The network's input, without batch and channels."""
+        dimensions = 2 if self.task == "classification" else 3
+        return tuple(self.image.size * dimensions if len(self.image.size) == 1 else self.image.size)

@@ -1,0 +1,1 @@
+"""The home of provisioning. It has no public names yet."""
