@@ -4,6 +4,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
 
+from fedward.errors import InputError
+from fedward.study.model import TaskName
+
 Part = Literal["train", "validation", "test"]
 PARTS: tuple[Part, ...] = ("train", "validation", "test")
 
@@ -24,6 +27,10 @@ class Case:
     """Set where the data comes with its own split."""
     index: tuple[int, ...] = ()
     """A picture's row in an .npz file, or the channels to take from a 4D volume."""
+    array: str | None = None
+    """The array of an .npz file that holds the picture."""
+    renumber: tuple[tuple[int, int], ...] = ()
+    """Mask values in the file, each with the value that it is read as."""
 
 
 @dataclass(frozen=True)
@@ -34,6 +41,17 @@ class Problem:
 
     def __str__(self) -> str:
         return f"{self.file}: {self.message}. {self.remedy}."
+
+
+class FileError(InputError):
+    """One file cannot be used. A check records it and goes on to the next."""
+
+    def __init__(self, file: Path | str, message: str, remedy: str) -> None:
+        super().__init__(str(file), message, remedy)
+        self.problem = Problem(str(file), message, remedy)
+
+    def __str__(self) -> str:
+        return str(self.problem)
 
 
 @dataclass(frozen=True)
@@ -47,3 +65,9 @@ class Dataset:
     regions: dict[str, list[int]] = field(default_factory=dict)
     """The study's where it lists them, and otherwise those that the data declares."""
     problems: tuple[Problem, ...] = ()
+    warnings: tuple[Problem, ...] = ()
+    """Worth a look, but no reason not to train."""
+    rejected: tuple[Case, ...] = ()
+    """What there is of the cases that a problem keeps out of `cases`, so that a check can still read it."""
+    task: TaskName = "classification"
+    layout: str = ""

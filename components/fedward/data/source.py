@@ -1,10 +1,36 @@
 """Where a dataset lies, and what the site has to say for it to be understood."""
 
+import re
 from pathlib import Path
+from typing import Literal
 
-from fedward.study.section import Section
+from pydantic import Field, field_validator
+
+from fedward.study.section import Label, Section
+
+Role = Literal["path", "label", "mask", "patient_id", "site", "split"]
 
 
 class Source(Section):
     path: Path
     """A folder, a manifest or an .npz file."""
+    images: Path | None = None
+    """The folder that a manifest's file names start from. Default: the manifest's own."""
+    columns: dict[Role, Label] = Field(default_factory=dict)
+    """The heading of each column that has an unusual one."""
+    patient_pattern: str | None = None
+    """A regular expression whose one group is the patient's id within a file's or a case's name."""
+    partition: Path | None = None
+    """A table that gives each case's site."""
+    rename: dict[Label, Label] = Field(default_factory=dict)
+    """The site's classes, sequences or mask values, each with what studies call it."""
+
+    @field_validator("patient_pattern")
+    @classmethod
+    def _require_one_group(cls, pattern: str | None) -> str | None:
+        try:
+            if pattern is None or re.compile(pattern).groups == 1:
+                return pattern
+        except re.error as error:
+            raise ValueError(f"{pattern} is not a regular expression: {error}") from None
+        raise ValueError(rf"{pattern} needs one pair of brackets, around the id, as in -(\d+)-")

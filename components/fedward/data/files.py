@@ -1,0 +1,93 @@
+"""Which files under a folder are data, and of what kind."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from fedward.data.cases import FileError
+from fedward.data.limits import MAX_CASES
+
+PICTURE_SUFFIXES = (".png", ".jpg", ".jpeg", ".tif", ".tiff", ".bmp", ".webp")
+DICOM_SUFFIXES = (".dcm", ".dicom", ".ima")
+NIFTI_SUFFIXES = (".nii.gz", ".nii")
+TABLE_SUFFIXES = (".csv", ".tsv", ".xlsx")
+_NOTE_SUFFIXES = (*TABLE_SUFFIXES, ".txt", ".md", ".pdf", ".json", ".xml", ".html", ".yaml", ".yml", ".docx", ".log")
+_SYSTEM_NAMES = ("thumbs.db", "desktop.ini", "__macosx", "@eadir", "$recycle.bin", "lost+found", "dicomdir", "icon\r")
+
+
+def entries(folder: Path) -> list[os.DirEntry[str]]:
+    """What a folder holds, by name, without what operating systems and office programs leave there."""
+    try:
+        with os.scandir(folder) as listing:
+            kept = [e for e in listing if not e.name.startswith((".", "~$")) and e.name.lower() not in _SYSTEM_NAMES]
+    except OSError as error:
+        raise FileError(folder, f"cannot be listed ({error.strerror})", "Check its permissions") from None
+    return sorted(kept, key=lambda entry: entry.name)
+
+
+def walk(root: Path) -> list[str]:
+    """The path from `root` of each file that could be an image. Links are followed, but not round a loop."""
+    found: list[str] = []
+    pending = [("", (root.resolve(),))]
+    while pending:
+        prefix, ancestors = pending.pop()
+        for entry in entries(root / prefix):
+            if not os.path.isdir(entry) if entry.is_symlink() else not entry.is_dir():  # noqa: PTH112
+                if not _is_note(entry.name):
+                    found.append(prefix + entry.name)
+            elif (real := Path(entry).resolve()) not in ancestors:
+                pending.append((f"{prefix}{entry.name}/", (*ancestors, real)))
+        if len(found) > MAX_CASES:
+            raise FileError(root, f"holds more than the limit of {MAX_CASES:,} files", "Give the dataset's own folder")
+    return sorted(found)
+
+
+def _is_note(name: str) -> bool:
+    return name.lower().endswith(_NOTE_SUFFIXES) or name.lower() in ("readme", "license", "licence")
+
+
+def is_nifti(name: str) -> bool:
+    return name.lower().endswith(NIFTI_SUFFIXES)
+
+
+def is_dicom(path: Path) -> bool:
+    """Scanners often give their files no extension, so those are told by their first bytes."""
+    name = path.name.lower()
+    if name.endswith(DICOM_SUFFIXES + PICTURE_SUFFIXES + NIFTI_SUFFIXES):
+        return name.endswith(DICOM_SUFFIXES)
+    if not path.is_file():
+        return False
+    with reading(path, "a file"), path.open("rb") as file:
+        return file.read(132)[128:] == b"DICM"
+
+
+def is_picture(path: Path) -> bool:
+    return path.name.lower().endswith(PICTURE_SUFFIXES) or is_dicom(path)
+
+
+def without_suffix(name: str) -> str:
+    """Remove an image's extension, and no other part of a name that has dots in it."""
+    lower = name.lower()
+    suffix = next((s for s in PICTURE_SUFFIXES + DICOM_SUFFIXES + NIFTI_SUFFIXES if lower.endswith(s)), "")
+    return name[: len(name) - len(suffix)]
+
+
+def require_file(path: Path) -> None:
+    """Also keeps a reader from waiting for ever on a pipe."""
+    if not path.is_file():
+        raise FileError(path, "is missing, or is not a file", "Restore it, or remove the case")
+
+
+@contextmanager
+def reading(path: Path, kind: str, remedy: str = "Copy or export it again, or remove it") -> Iterator[None]:
+    """Name the file in whatever a decoder raises: on damaged input, they raise nearly every kind of exception."""
+    try:
+        yield
+    except FileError:
+        raise
+    except PermissionError:
+        raise FileError(path, "cannot be read (permission denied)", "Let this user read it") from None
+    except Exception as error:
+        cause = " ".join(str(error).replace(repr(str(path)), "").split()) or type(error).__name__
+        raise FileError(path, f"cannot be read as {kind} ({cause:.200})", remedy) from None

@@ -1,0 +1,92 @@
+"""Patients and sites that come from outside a layout: a pattern in names, or a partition table."""
+
+import posixpath
+import re
+from collections.abc import Sequence
+from dataclasses import replace
+
+from fedward.data.cases import Case, Dataset, FileError, Problem
+from fedward.data.columns import CASE_HEADINGS, cell, find_columns, grouping
+from fedward.data.files import without_suffix
+from fedward.data.names import some
+from fedward.data.source import Role, Source
+from fedward.data.tables import Table
+
+
+def file_of(case: Case) -> str:
+    """What a message about a whole case points to."""
+    if case.array:
+        return f"{case.images[0]}, {case.array}[{case.index[0]}]"
+    return str(case.mask or case.images[0])
+
+
+def with_patients(dataset: Dataset, pattern: str) -> Dataset:
+    """Search each case's name for its patient, or its whole path if the pattern has a slash."""
+    search = re.compile(pattern).search
+    cases, problems = [], []
+    for case in dataset.cases:
+        name = case.id if "/" in pattern else posixpath.basename(case.id)
+        if (match := search(name)) and match[1]:
+            case = replace(case, patient=match[1])
+        else:
+            message = f"the patient pattern {pattern} finds no id in {name!r}"
+            problems.append(Problem(file_of(case), message, "Rename it, or change `--patient-pattern`"))
+        cases.append(case)
+    return replace(dataset, cases=tuple(cases), problems=(*dataset.problems, *problems))
+
+
+def with_partition_beside(dataset: Dataset, tables: Sequence[Table], source: Source) -> Dataset:
+    """Use a partition table that lies in the dataset's folder, if there is just one."""
+    partitions = [table for table in tables if _describes(dataset, table, source)]
+    if len(partitions) == 1:
+        return with_partition(dataset, partitions[0], source)
+    if unused := [table.path.name for table in partitions or tables]:
+        why = "each give sites, so none is used" if partitions else "gives no labels or sites that are recognised"
+        remedy = "Choose with `--partition`" if partitions else "If it should, name its columns with `--column`"
+        warning = Problem(str(source.path), f"{some(unused)} {why}", remedy)
+        return replace(dataset, warnings=(*dataset.warnings, warning))
+    return dataset
+
+
+def with_partition(dataset: Dataset, table: Table, source: Source) -> Dataset:
+    """Rows of cases that are not here are fine: every site may hold the whole consortium's table."""
+    key, columns = _partition_columns(dataset, table, source)
+    if key is None or not columns:
+        raise table.lacks("columns of cases and sites", "Head them `case_id` and `site`")
+    rows: dict[str, list[int]] = {}
+    for number, row in table.rows.items():
+        rows.setdefault(row[key].replace("\\", "/"), []).append(number)
+    cases, problems = [], []
+    for case in dataset.cases:
+        try:
+            if not (numbers := next((rows[name] for name in _names(case) if name in rows), None)):
+                raise FileError(table.path, f"has no row for the case {case.id}", "Add one, or move the case away")
+            if len(stated := {grouping(table, number, columns) for number in numbers}) > 1:
+                message = f"the rows {some(numbers)} disagree about {cell(table, numbers[0], key)}"
+                raise FileError(table.path, message, "Keep one")
+            [(patient, site, part)] = stated
+            case = replace(case, patient=patient or case.patient, site=site or case.site, part=part or case.part)
+        except FileError as error:
+            problems.append(error.problem)
+        cases.append(case)
+    return replace(dataset, cases=tuple(cases), problems=(*dataset.problems, *dict.fromkeys(problems)))
+
+
+def _names(case: Case) -> tuple[str, ...]:
+    name = posixpath.basename(case.id)
+    return case.id, name, without_suffix(name), case.patient
+
+
+def _describes(dataset: Dataset, table: Table, source: Source) -> bool:
+    key, columns = _partition_columns(dataset, table, source)
+    return key is not None and bool(columns)
+
+
+def _partition_columns(dataset: Dataset, table: Table, source: Source) -> tuple[int | None, dict[Role, int]]:
+    """The column that names the cases, and those that say something of them."""
+    columns = find_columns(table, {} if dataset.layout == "manifest" else source.columns)
+    key = next(
+        (c for c in (table.column(*CASE_HEADINGS), columns.get("path"), columns.get("patient_id")) if c is not None),
+        None,
+    )
+    return key, {role: c for role, c in columns.items() if role in ("patient_id", "site", "split") and c != key}

@@ -1,0 +1,59 @@
+"""From a file name as a table spells it to the file."""
+
+import os
+import posixpath
+import unicodedata
+from collections import defaultdict
+from functools import cached_property
+from pathlib import Path, PureWindowsPath
+
+from fedward.data.cases import FileError
+from fedward.data.files import walk, without_suffix
+from fedward.data.names import some
+
+
+class Locator:
+    """Takes a name as written where that file exists, and otherwise the one file under `root` that it can mean."""
+
+    def __init__(self, root: Path) -> None:
+        self.root = root
+        self._prefix = f"{root.absolute()}/"
+
+    def find(self, written: str, where: str) -> str:
+        """The file's path from the root, or its absolute path if it lies elsewhere."""
+        name = posixpath.normpath(written.replace("\\", "/")).removeprefix(self._prefix)
+        if os.path.exists(self.root / name):  # noqa: PTH110 (Path.exists raises on a name that is too long)
+            return name
+        key = _key(name)
+        candidates = self._by_name.get(posixpath.basename(key), [])
+        if name.startswith("/") or PureWindowsPath(name).drive:
+            # Written on another machine: the file's whole path from the root must end it.
+            matches = [file for file in candidates if key.endswith(_endings(file))]
+            matches = [file for file in matches if file.count("/") == max(other.count("/") for other in matches)]
+        else:
+            matches = [file for file in candidates if f"/{key}" in _endings(file)] or [
+                file for file in candidates if any(ending.endswith(f"/{key}") for ending in _endings(file))
+            ]
+        if len(matches) > 1:
+            raise FileError(where, f"{written!r} could be {some(matches, 3)}", "Write its folder and its extension")
+        if not matches:
+            remedy = "Correct the name, restore the file, or remove the row"
+            raise FileError(where, f"the file {written!r:.200} is missing from {self.root}", remedy)
+        return matches[0]
+
+    @cached_property
+    def _by_name(self) -> dict[str, list[str]]:
+        files = defaultdict(list)
+        for file in walk(self.root):
+            for name in {posixpath.basename(ending) for ending in _endings(file)}:
+                files[name].append(file)
+        return files
+
+
+def _key(name: str) -> str:
+    return unicodedata.normalize("NFC", name).casefold()
+
+
+def _endings(file: str) -> tuple[str, str]:
+    key = _key(f"/{file}")
+    return key, without_suffix(key)

@@ -1,0 +1,67 @@
+"""When two spellings are one name."""
+
+import re
+import unicodedata
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+
+from fedward.data.cases import Part
+
+_PARTS: dict[str, Part] = {
+    "train": "train",
+    "training": "train",
+    "val": "validation",
+    "valid": "validation",
+    "validation": "validation",
+    "test": "test",
+    "testing": "test",
+}
+# BraTS 2023, and the Decathlon's brain task, to BraTS 2021.
+_SEQUENCES = {"t1n": "t1", "t1w": "t1", "t1c": "t1ce", "t1gd": "t1ce", "t2w": "t2", "t2f": "flair"}
+
+
+def fold(name: str) -> str:
+    """Ignore letter case, spaces against underscores, and the decimals that a spreadsheet adds to whole numbers."""
+    words = unicodedata.normalize("NFC", name).casefold().replace("_", " ").split()
+    return re.sub(r"^(-?\d+)[.,]0{1,2}$", r"\1", " ".join(words))
+
+
+def fold_heading(heading: str) -> str:
+    return "".join(filter(str.isalnum, fold(heading)))
+
+
+def fold_sequence(name: str, rename: Mapping[str, str] | None = None) -> str:
+    folded = fold(renamed(name, rename or {})).replace(" ", "_")
+    return _SEQUENCES.get(folded, folded)
+
+
+def is_sequence(name: str) -> bool:
+    return fold_sequence(name) in _SEQUENCES.values()
+
+
+def renamed(name: str, rename: Mapping[str, str]) -> str:
+    return next((new for old, new in rename.items() if fold(old) == fold(name)), name)
+
+
+def part_named(name: str) -> Part | None:
+    return _PARTS.get(name.casefold())
+
+
+def usual_spellings(names: Iterable[str]) -> dict[str, str]:
+    """Each spelling, with the commonest spelling of the same name."""
+    counts = Counter(names)
+    usual: dict[str, str] = {}
+    for name in sorted(counts, key=lambda name: (-counts[name], name)):
+        usual.setdefault(fold(name), name)
+    return {name: usual[fold(name)] for name in counts}
+
+
+def natural_order(names: Iterable[str]) -> list[str]:
+    """Sort `grade 2` before `grade 10`."""
+    return sorted(names, key=lambda name: (re.sub(r"\d+", lambda digits: digits[0].zfill(20), fold(name)), name))
+
+
+def some(items: Sequence[object], most: int = 8) -> str:
+    """A list short enough for a message."""
+    shown = ", ".join(f"{item!s:.200}" for item in items[:most])
+    return shown if len(items) <= most else f"{shown} and {len(items) - most:,} more"

@@ -1,0 +1,54 @@
+"""NIfTI-1 and NIfTI-2 files, in either byte order."""
+
+import gzip
+import logging
+from pathlib import Path
+from typing import Any
+
+import nibabel
+import numpy as np
+
+from fedward.data.cases import FileError
+from fedward.data.files import reading, require_file
+from fedward.data.grids import Grid, by, require_voxels_within_limit
+
+# By the code in the header's low three bits: metres and micrometres. Files that state no unit use millimetres.
+_MILLIMETRES = {1: 1000.0, 3: 0.001}
+
+# nibabel prints each header field that it repairs, without the file's name.
+logging.getLogger("nibabel.global").setLevel(logging.CRITICAL)
+
+
+def nifti_channels(path: Path) -> int:
+    with reading(path, "NIfTI"):
+        return _shape(path, _open(path))[3]
+
+
+def read_nifti(path: Path) -> Grid:
+    with reading(path, "NIfTI"):
+        image = _open(path)
+        shape = _shape(path, image)
+        with gzip.open(path) if path.suffix.lower() == ".gz" else path.open("rb") as stream:
+            file_map = image.make_file_map({"image": stream})
+            voxels = np.asarray(type(image).from_file_map(file_map, mmap=False).dataobj)
+            # gzip compares its checksum only at the end of the file, and nibabel stops just short of that.
+            stream.read(1)
+        affine = np.array(image.affine, dtype=np.float64)
+        affine[:3] *= _MILLIMETRES.get(int(image.header["xyzt_units"]) % 8, 1.0)
+        return Grid(path, voxels.reshape(shape, order="A"), affine)
+
+
+def _open(path: Path) -> Any:
+    require_file(path)
+    image: Any = nibabel.load(path)
+    if image.get_data_dtype().kind not in "uif":
+        raise FileError(path, "holds colours or complex numbers", "Save it with one real number for each voxel")
+    return image
+
+
+def _shape(path: Path, image: Any) -> tuple[int, ...]:
+    require_voxels_within_limit(path, image.shape)
+    beyond = [side for side in image.shape[3:] if side != 1]
+    if len(image.shape) < 3 or len(beyond) > 1 or min(image.shape) < 1:
+        raise FileError(path, f"has the shape {by(image.shape)}", "Save it as a 3D volume, or 4D with channels last")
+    return (*image.shape[:3], *(beyond or [1]))

@@ -1,0 +1,127 @@
+"""A segmentation case: its sequences and its mask on one grid."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fedward.data.cases import Case, FileError, Problem
+from fedward.data.files import is_dicom, is_nifti
+from fedward.data.grids import Grid, require_voxels_within_limit
+from fedward.errors import InputError
+
+_LARGEST_MASK_VALUE = 65_535
+
+
+@dataclass(frozen=True)
+class Volume:
+    image: NDArray[np.float32]
+    """(channels, X, Y, Z)."""
+    mask: NDArray[np.integer[Any]]
+    """(X, Y, Z)."""
+    affine: NDArray[np.float64]
+    """From voxel indices to RAS+ millimetres. The axes are those of the first sequence's file."""
+
+
+@dataclass(frozen=True)
+class Reading:
+    """As much of a case as could be read, and what is wrong with the rest."""
+
+    images: list[Grid]
+    mask: Grid | None
+    problems: list[Problem]
+
+    def volume(self) -> Volume:
+        if self.problems or not self.mask:
+            raise InputError("\n".join(map(str, self.problems)) or "A case without a mask cannot be segmented")
+        channels = [grid.voxels[..., channel] for grid in self.images for channel in range(grid.voxels.shape[3])]
+        image = np.stack(channels, out=np.empty((len(channels), *self.mask.shape), np.float32), casting="unsafe")
+        return Volume(image, np.ascontiguousarray(self.mask.voxels[..., 0]), self.images[0].affine)
+
+
+def read_volume(case: Case) -> Volume:
+    return read_case(case).volume()
+
+
+def read_case(case: Case) -> Reading:
+    """Read every file of a case, whatever is wrong with the others."""
+    images: list[Grid] = []
+    problems: list[Problem] = []
+
+    def read(path: Path, interpret: Callable[[Grid, Case], Grid]) -> Grid | None:
+        grid = None
+        try:
+            grid = interpret(_read_grid(path), case)
+            return grid.laid_on(images[0]) if images else grid
+        except FileError as error:
+            problems.append(error.problem)
+            return grid
+
+    for path in case.images:
+        if grid := read(path, _as_image):
+            images.append(grid)
+    mask = read(case.mask, _as_mask) if case.mask else None
+    return Reading(images, mask, problems)
+
+
+def count_channels(path: Path) -> int:
+    """From the header alone."""
+    from fedward.data.nifti import nifti_channels
+
+    return nifti_channels(path) if is_nifti(path.name) else 1
+
+
+def _read_grid(path: Path) -> Grid:
+    if is_nifti(path.name):
+        from fedward.data.nifti import read_nifti
+
+        return read_nifti(path)
+    if path.is_dir() or is_dicom(path):
+        from fedward.data.dicom import read_dicom_series
+
+        return read_dicom_series(path)
+    raise FileError(path, "is not a volume", "Give a NIfTI file, or a folder that holds one DICOM series")
+
+
+def _as_image(grid: Grid, case: Case) -> Grid:
+    voxels = grid.voxels
+    require_voxels_within_limit(grid.path, (*grid.shape, voxels.shape[3] * len(case.images)))
+    if case.index:
+        if max(case.index) >= voxels.shape[3]:
+            message = f"has {voxels.shape[3]} channels, and number {max(case.index) + 1} is needed"
+            raise FileError(grid.path, message, "Export it with every sequence that the dataset declares")
+        voxels = voxels[..., list(case.index)]
+    if voxels.dtype.kind == "f":
+        with np.errstate(over="ignore"):
+            voxels = voxels.astype(np.float32, copy=False)
+        if bad := voxels.size - np.count_nonzero(np.isfinite(voxels)):
+            remedy = "Replace them, usually with 0, or remove the case"
+            raise FileError(grid.path, f"has NaN or infinite values in {bad:,} of its voxels", remedy)
+    return replace(grid, voxels=voxels)
+
+
+def _as_mask(grid: Grid, case: Case) -> Grid:
+    voxels = grid.voxels
+    if voxels.shape[3] != 1:
+        raise FileError(grid.path, f"is a mask with {voxels.shape[3]} channels", "Save one number for each voxel")
+    if voxels.dtype.kind == "f":
+        if not np.isfinite(voxels).all():
+            raise FileError(grid.path, "is a mask with NaN or infinite values", "Replace them with 0")
+        # A header's scale factor leaves whole numbers slightly off.
+        whole = np.rint(voxels)
+        if np.abs(voxels - whole).max() > 0.01:
+            remedy = "Export it again, and resample masks by nearest neighbour only"
+            raise FileError(grid.path, "is a mask with values that are not whole numbers", remedy)
+        voxels = whole
+    low, high = int(voxels.min()), int(voxels.max())
+    if low < 0 or high > _LARGEST_MASK_VALUE:
+        message = f"is a mask with values from {low} to {high}"
+        raise FileError(grid.path, message, f"Number the structures from 1 to {_LARGEST_MASK_VALUE:,}")
+    largest = max([high, *(new for _, new in case.renumber)])
+    mask = voxels.astype(np.uint8 if largest < 256 else np.int32)
+    for old, new in case.renumber:
+        mask[voxels == old] = new
+    return replace(grid, voxels=mask)
