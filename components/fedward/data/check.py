@@ -1,31 +1,152 @@
 """Read a whole dataset once, and list everything that is wrong with it."""
 
-from dataclasses import dataclass
+import math
+import os
+import posixpath
+import re
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field
 
-from fedward.data.cases import Dataset, FileError, Problem
+import numpy as np
+
+from fedward.data.cases import Case, Dataset, Problem
 from fedward.data.discovery import find_cases
-from fedward.data.pictures import read_pixels
+from fedward.data.grids import by
+from fedward.data.grouping import file_of
+from fedward.data.inspection import Inspection, inspect_picture, inspect_volumes
+from fedward.data.names import some
+from fedward.data.overlap import doubtful_patients, judge_copies, patients_in_two_splits
 from fedward.data.source import Source
-from fedward.data.volumes import read_case
 from fedward.study import Study
+from fedward.study.model import MAX_CLASSES
+
+_MAX_THREADS = 4
+# Between these sizes of a case, threads pay: decoders release the interpreter's lock, and memory stays small.
+_THREADED_VALUES = range(100_000, 50_000_000)
+_NAME_WITH_PATIENT = re.compile(r"[A-Za-z]+[-_](\d{4,})[-_]\d+\.\w+")
+
+
+@dataclass
+class Measurements:
+    """Of the cases that could be read."""
+
+    shapes: Counter[tuple[int, ...]] = field(default_factory=Counter)
+    spacings: Counter[tuple[float, ...]] = field(default_factory=Counter)
+    intensities: dict[str, tuple[float, float]] = field(default_factory=dict)
+    """The least and greatest value of each sequence, or of each kind of picture."""
+
+    def add(self, inspection: Inspection) -> None:
+        if inspection.shape:
+            self.shapes[inspection.shape] += 1
+        if inspection.spacing:
+            self.spacings[inspection.spacing] += 1
+        for name, low, high in inspection.ranges:
+            lowest, highest = self.intensities.get(name, (low, high))
+            self.intensities[name] = min(low, lowest), max(high, highest)
 
 
 @dataclass(frozen=True)
 class Report:
     dataset: Dataset
     problems: tuple[Problem, ...]
+    """Each is a reason not to train."""
     warnings: tuple[Problem, ...]
+    cases_with: dict[str, list[Case]]
+    """For each class or region, in order. Without regions, for each mask value."""
+    measurements: Measurements
 
 
-def check_dataset(source: Source, study: Study | None) -> Report:
+def check_dataset(
+    source: Source, study: Study | None, progress: Callable[[int, int], None] = lambda done, total: None
+) -> Report:
     dataset = find_cases(source, study)
-    problems = list(dataset.problems)
-    for case in dataset.cases:
-        if dataset.task == "segmentation":
-            problems += read_case(case).problems
-            continue
-        try:
-            read_pixels(case)
-        except FileError as error:
-            problems.append(error.problem)
-    return Report(dataset, tuple(problems), dataset.warnings)
+    problems = [*dataset.problems, *patients_in_two_splits(dataset.cases)]
+    warnings = list(dataset.warnings)
+    measurements = Measurements()
+    copies: dict[bytes, list[Case]] = defaultdict(list)
+    mask_values: dict[str, tuple[int, ...]] = {}
+    blanks = []
+    for done, (case, inspection) in enumerate(_inspect_all(dataset), 1):
+        problems += inspection.problems
+        warnings += inspection.warnings
+        if done <= len(dataset.cases):
+            measurements.add(inspection)
+            mask_values[case.id] = inspection.mask_values
+            if inspection.blank and not case.mask:
+                blanks.append(case)
+            elif inspection.digest:
+                copies[inspection.digest].append(case)
+        progress(done, len(dataset.cases) + len(dataset.rejected))
+    cases_with = _cases_by_label(dataset, mask_values)
+    if study and dataset.task == "segmentation" and not dataset.regions:
+        message = f"has the mask values {some(list(cases_with)) or '0'}, and nothing says what they mean"
+        problems.append(Problem(str(source.path), message, "Add regions to the study, as in `regions: {tumour: [1]}`"))
+    if blanks:
+        message = f"is blank{f', as are {len(blanks) - 1:,} more' if len(blanks) > 1 else ''}"
+        warnings.append(Problem(file_of(blanks[0]), message, "Check the export"))
+    warnings += (Problem(str(source.path), *doubt) for doubt in _doubts(dataset, study, cases_with, measurements))
+    warnings += doubtful_patients(dataset.cases)
+    for group in copies.values():
+        if len(group) > 1:
+            finding, serious = judge_copies(group)
+            (problems if serious else warnings).append(finding)
+    return Report(dataset, tuple(dict.fromkeys(problems)), tuple(dict.fromkeys(warnings)), cases_with, measurements)
+
+
+def _inspect_all(dataset: Dataset) -> Iterator[tuple[Case, Inspection]]:
+    """The dataset's cases in order, and then the rejected ones."""
+    cases = (*dataset.cases, *dataset.rejected)
+
+    def inspect(place: int) -> Inspection:
+        if dataset.task == "classification":
+            return inspect_picture(cases[place])
+        return inspect_volumes(cases[place], dataset, whole=place < len(dataset.cases))
+
+    threads = min(_MAX_THREADS, os.cpu_count() or 1)
+    start, values = 0, 0
+    with ThreadPoolExecutor(threads) as pool:
+        while start < len(cases):
+            threaded = values in _THREADED_VALUES and not cases[start].array
+            batch = range(start, min(start + (4 * threads if threaded else 1), len(cases)))
+            inspections = list((pool.map if threaded else map)(inspect, batch))
+            yield from zip(cases[batch.start : batch.stop], inspections, strict=True)
+            start, values = batch.stop, max(math.prod(seen.shape) * len(seen.ranges) for seen in inspections)
+
+
+def _cases_by_label(dataset: Dataset, mask_values: dict[str, tuple[int, ...]]) -> dict[str, list[Case]]:
+    if dataset.task == "classification":
+        cases_with: dict[str, list[Case]] = {name: [] for name in dataset.classes}
+        for case in dataset.cases:
+            cases_with[case.label or ""].append(case)
+        return cases_with
+    found = sorted({value for values in mask_values.values() for value in values})
+    regions = dataset.regions or {str(value): [value] for value in found[:MAX_CLASSES]}
+    return {
+        name: [case for case in dataset.cases if not set(values).isdisjoint(mask_values[case.id])]
+        for name, values in regions.items()
+    }
+
+
+def _doubts(
+    dataset: Dataset, study: Study | None, cases_with: dict[str, list[Case]], measurements: Measurements
+) -> Iterator[tuple[str, str]]:
+    """Messages and remedies that concern the dataset as a whole."""
+    if absent := [name for name, cases in cases_with.items() if not cases]:
+        yield f"has no case of {some(absent)}", "Nothing needs doing if other sites have some"
+    if study and study.image.intensity == "range":
+        for kind, (_, high) in measurements.intensities.items():
+            if kind.startswith("16-bit") and high < 2**14:
+                remedy = "Set image.intensity to minmax or zscore in the study"
+                yield f"has {kind} pictures that reach only {high:,.0f} of 65,535, and would be nearly black", remedy
+    if study and not study.image.spacing and measurements.spacings:
+        spacings = np.sort(list(measurements.spacings), axis=1)
+        if (spacings.max(axis=0) > 1.2 * spacings.min(axis=0)).any():
+            message = f"has spacings from {by(spacings.min(axis=0))} to {by(spacings.max(axis=0))} mm"
+            yield message, "Set image.spacing in the study, so that all cases are resampled to one"
+    if all(case.patient == case.id for case in dataset.cases):
+        matches = [_NAME_WITH_PATIENT.fullmatch(posixpath.basename(case.id)) for case in dataset.cases]
+        if all(matches) and 1 < len({match[1] for match in matches if match}) < len(matches):
+            message = "has no patient ids, but its file names seem to hold them, so a patient could be in two splits"
+            yield message, r"If they do, use `--patient-pattern '[-_](\d+)[-_]'`"

@@ -4,7 +4,7 @@ import os
 from dataclasses import replace
 from pathlib import Path
 
-from fedward.data.cases import Dataset, FileError, Problem
+from fedward.data.cases import Case, Dataset, FileError, Problem
 from fedward.data.columns import open_table
 from fedward.data.files import TABLE_SUFFIXES, entries, is_dicom, is_nifti, is_picture, walk
 from fedward.data.grouping import file_of, with_partition, with_partition_beside, with_patients
@@ -103,7 +103,8 @@ def _name_classes(dataset: Dataset, source: Source, study: Study | None) -> Data
         raise FileError(source.path, message, "Check that the folders or the label column hold classes, not ids")
     folded = {fold(name): name for name in classes}
     spelled = {label: name if name in classes else folded.get(fold(name)) for label, name in names.items()}
-    cases, unknown = [], {label: [] for label in sorted(names) if not spelled[label]}  # type: ignore[var-annotated]
+    unknown: dict[str, list[Case]] = {label: [] for label in sorted(names) if not spelled[label]}
+    cases = []
     for case in dataset.cases:
         if label := spelled[case.label or ""]:
             cases.append(case if label == case.label else replace(case, label=label))

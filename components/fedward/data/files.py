@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from fedward.data.cases import FileError
-from fedward.data.limits import MAX_CASES
+from fedward.data.limits import MAX_FILES
 
 PICTURE_SUFFIXES = (".png", ".jpg", ".jpeg", ".tif", ".tiff", ".bmp", ".webp")
 DICOM_SUFFIXES = (".dcm", ".dicom", ".ima")
@@ -33,14 +33,19 @@ def walk(root: Path) -> list[str]:
     while pending:
         prefix, ancestors = pending.pop()
         for entry in entries(root / prefix):
-            if not os.path.isdir(entry) if entry.is_symlink() else not entry.is_dir():  # noqa: PTH112
+            if not _is_folder(entry):
                 if not _is_note(entry.name):
                     found.append(prefix + entry.name)
             elif (real := Path(entry).resolve()) not in ancestors:
                 pending.append((f"{prefix}{entry.name}/", (*ancestors, real)))
-        if len(found) > MAX_CASES:
-            raise FileError(root, f"holds more than the limit of {MAX_CASES:,} files", "Give the dataset's own folder")
+        if len(found) > MAX_FILES:
+            raise FileError(root, f"holds more than the limit of {MAX_FILES:,} files", "Give the dataset's own folder")
     return sorted(found)
+
+
+def _is_folder(entry: os.DirEntry[str]) -> bool:
+    """A link that leads nowhere counts as a file, which the check then reports."""
+    return os.path.isdir(entry) if entry.is_symlink() else entry.is_dir()  # noqa: PTH112
 
 
 def _is_note(name: str) -> bool:
@@ -56,10 +61,11 @@ def is_dicom(path: Path) -> bool:
     name = path.name.lower()
     if name.endswith(DICOM_SUFFIXES + PICTURE_SUFFIXES + NIFTI_SUFFIXES):
         return name.endswith(DICOM_SUFFIXES)
-    if not path.is_file():
-        return False
-    with reading(path, "a file"), path.open("rb") as file:
-        return file.read(132)[128:] == b"DICM"
+    with reading(path, "a file"):
+        if not path.is_file():
+            return False
+        with path.open("rb") as file:
+            return file.read(132)[128:] == b"DICM"
 
 
 def is_picture(path: Path) -> bool:
@@ -75,8 +81,8 @@ def without_suffix(name: str) -> str:
 
 def require_file(path: Path) -> None:
     """Also keeps a reader from waiting for ever on a pipe."""
-    if not path.is_file():
-        raise FileError(path, "is missing, or is not a file", "Restore it, or remove the case")
+    if not os.path.isfile(path):  # noqa: PTH113 (Path.is_file raises where it may not look)
+        raise FileError(path, "is missing, or is not a file that this user may see", "Restore it, or remove the case")
 
 
 @contextmanager

@@ -12,6 +12,9 @@ from fedward.data.names import some
 from fedward.data.source import Role, Source
 from fedward.data.tables import Table
 
+# What tells apart the ids of a file that is listed more than once.
+_REPEAT = re.compile(r"#\d+$")
+
 
 def file_of(case: Case) -> str:
     """What a message about a whole case points to."""
@@ -25,7 +28,8 @@ def with_patients(dataset: Dataset, pattern: str) -> Dataset:
     search = re.compile(pattern).search
     cases, problems = [], []
     for case in dataset.cases:
-        name = case.id if "/" in pattern else posixpath.basename(case.id)
+        path = _REPEAT.sub("", case.id)
+        name = path if "/" in pattern else posixpath.basename(path)
         if (match := search(name)) and match[1]:
             case = replace(case, patient=match[1])
         else:

@@ -1,5 +1,6 @@
 """2D images at the depth at which they were saved."""
 
+import os
 import warnings
 from pathlib import Path
 from typing import Any
@@ -12,7 +13,7 @@ from fedward.data.archives import read_rows
 from fedward.data.cases import Case, FileError
 from fedward.data.files import is_dicom, is_nifti, reading, require_file
 from fedward.data.grouping import file_of
-from fedward.data.limits import MAX_PIXELS
+from fedward.data.limits import MAX_PIXELS, require_pixels_within_limit
 
 _FORMATS = ("PNG", "JPEG", "TIFF", "BMP", "WEBP")
 _TIFF_BITS, _TIFF_PHOTOMETRIC = 258, 262
@@ -53,7 +54,7 @@ def to_unit_range(pixels: NDArray[Any]) -> NDArray[np.float32]:
 
 
 def _read_file(path: Path) -> NDArray[Any]:
-    if is_nifti(path.name) or path.is_dir():
+    if is_nifti(path.name) or os.path.isdir(path):  # noqa: PTH112 (Path.is_dir raises where it may not look)
         raise FileError(path, "is a volume or a folder, and classification takes 2D pictures", "List single pictures")
     require_file(path)
     if is_dicom(path):
@@ -64,14 +65,15 @@ def _read_file(path: Path) -> NDArray[Any]:
         try:
             with Image.open(path, formats=_FORMATS) as image:
                 return _decode(path, image)
+        except Image.UnidentifiedImageError:
+            message = "cannot be read: it is empty, damaged or not a picture"
+            raise FileError(path, message, "Export it again as PNG, JPEG, TIFF or DICOM, or remove it") from None
         except Image.DecompressionBombError:
             raise FileError(path, f"has more than the limit of {MAX_PIXELS:,} pixels", "Reduce or tile it") from None
 
 
 def _decode(path: Path, image: ImageFile.ImageFile) -> NDArray[Any]:
-    if image.width * image.height > MAX_PIXELS:
-        message = f"has {image.width:,}×{image.height:,} pixels, above the limit of {MAX_PIXELS:,}"
-        raise FileError(path, message, "Reduce or tile it")
+    require_pixels_within_limit(path, *image.size)
     tags = getattr(image, "tag_v2", {})
     if image.format == "TIFF" and getattr(image, "is_animated", False):
         raise FileError(path, "is a TIFF of several pages", "Save the page to use as a file of its own")
@@ -85,10 +87,9 @@ def _decode(path: Path, image: ImageFile.ImageFile) -> NDArray[Any]:
     if bits > 8:
         low = _low_bytes(path)
         return _upright(image).astype(np.uint16) << 8 | low
-    ImageOps.exif_transpose(image, in_place=True)
     if image.mode in ("L", "LA", "RGB", "RGBA"):
-        return np.asarray(image)
-    return np.asarray(image.convert({"1": "L", "P": "RGBA"}.get(image.mode, "RGB")))
+        return _upright(image)
+    return _upright(image.convert({"1": "L", "P": "RGBA"}.get(image.mode, "RGB")))
 
 
 def _upright(image: Image.Image) -> NDArray[Any]:

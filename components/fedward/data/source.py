@@ -1,8 +1,9 @@
 """Where a dataset lies, and what the site has to say for it to be understood."""
 
+import os
 import re
 from pathlib import Path
-from typing import Literal
+from typing import Literal, Self
 
 from pydantic import Field, field_validator
 
@@ -24,6 +25,12 @@ class Source(Section):
     """A table that gives each case's site."""
     rename: dict[Label, Label] = Field(default_factory=dict)
     """The site's classes, sequences or mask values, each with what studies call it."""
+
+    def anchored(self, folder: Path) -> Self:
+        """With `~` expanded, and relative paths taken from `folder`."""
+        paths = {key: value for key, value in self if isinstance(value, Path)}
+        # Path.expanduser raises on an unknown user; left as it is, the path is reported as missing.
+        return self.model_copy(update={key: folder / os.path.expanduser(path) for key, path in paths.items()})  # noqa: PTH111
 
     @field_validator("patient_pattern")
     @classmethod

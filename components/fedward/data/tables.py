@@ -83,7 +83,7 @@ def _read_text(path: Path, known: Collection[str]) -> Cells:
         raise FileError(path, f"is not UTF-8 text (see line {line})", _SAVE_AS_UTF8) from None
     if "\0" in text:
         raise FileError(path, "is not UTF-8 text (it has zero bytes)", _SAVE_AS_UTF8)
-    _refuse_above(path, text.count("\n") - 1, MAX_CASES, "rows")
+    _refuse_above(path, text.count("\n") - _HEADER_WITHIN, MAX_CASES, "rows")
     if not text.strip():
         return []
     lines = text.split("\n")
@@ -137,7 +137,9 @@ def _read_workbook(path: Path, known: Collection[str]) -> Cells:
 
         visible = [sheet for sheet in workbook.book.worksheets if sheet.sheet_state == "visible"]
         scores = {sheet.title: _find_header(read(sheet.title, _HEADER_WITHIN), known)[0][0] for sheet in visible}
-        return read(_only_table(path, scores), MAX_CASES)
+        cells = read(_only_table(path, scores), MAX_CASES + _HEADER_WITHIN + 1)
+    _refuse_above(path, len(cells) - _HEADER_WITHIN, MAX_CASES, "rows")
+    return cells
 
 
 def _only_table(path: Path, scores: Mapping[str, int]) -> str:
@@ -153,4 +155,4 @@ def _tidy(cells: list[list[object]]) -> Cells:
 
 def _refuse_above(path: Path, count: int, limit: int, unit: str) -> None:
     if count > limit:
-        raise FileError(path, f"has {count:,} {unit}, above the limit of {limit:,}", _DIVIDE)
+        raise FileError(path, f"has more than the limit of {limit:,} {unit}", _DIVIDE)

@@ -1,6 +1,9 @@
 """The site's own map from dataset names to folders. A study never holds a path."""
 
+import fcntl
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Literal
 
@@ -9,13 +12,14 @@ from pydantic import Field, ValidationError
 
 from fedward.data.source import Source
 from fedward.errors import InputError
-from fedward.storage import write_atomically
+from fedward.storage import require_format, write_atomically
 from fedward.study.loading import explain
 from fedward.study.model import Split
 from fedward.study.section import Name, Section
 from fedward.study.yaml_text import read_yaml
 
 HOME_VARIABLE = "FEDWARD_HOME"
+_FILE = "datasets.yaml"
 
 
 def home_of(identity: str | None = None) -> Path:
@@ -43,12 +47,53 @@ class Registry(Section):
 
     @classmethod
     def read(cls, home: Path) -> "Registry":
-        path = home / "datasets.yaml"
+        path = home / _FILE
+        document = (read_yaml(path) if path.exists() else None) or {}
+        if not isinstance(document, dict):
+            raise InputError(f"{path} is not a registry: it needs the key `datasets`. See `fedward data add`.")
+        # A heading with nothing under it reads as null.
+        stated = {key: value for key, value in document.items() if value is not None}
+        if str(version := stated.get("format", 1)).isdecimal():
+            require_format(path, int(version), 1)
         try:
-            return cls.model_validate(read_yaml(path) if path.exists() else {})
+            registry = cls.model_validate(stated)
         except ValidationError as error:
             raise InputError("\n  ".join([f"{path} is not valid:", *explain(error, cls)])) from None
+        return registry.model_copy(update={"datasets": {n: e.anchored(home) for n, e in registry.datasets.items()}})
 
     def write(self, home: Path) -> None:
         document = {"format": 1} | self.model_dump(mode="json", exclude_defaults=True)
-        write_atomically(home / "datasets.yaml", yaml.safe_dump(document, sort_keys=False).encode())
+        write_atomically(home / _FILE, yaml.safe_dump(document, sort_keys=False, allow_unicode=True).encode())
+
+
+def register(home: Path, name: str, entry: Entry, *, replace: bool = False) -> None:
+    try:
+        Registry(datasets={name: entry})
+    except ValidationError:
+        rule = "use up to 64 letters, digits, '.', '_' and '-', starting with a letter or digit"
+        raise InputError(f"{name!r} cannot name a dataset: {rule}.") from None
+    with _editing(home) as datasets:
+        if not replace and datasets.get(name, entry) != entry:
+            raise InputError(f"{name} is already registered, as {datasets[name].path}. To change it, add --replace.")
+        datasets[name] = entry
+
+
+def unregister(home: Path, name: str) -> Entry:
+    with _editing(home) as datasets:
+        if name not in datasets:
+            raise InputError(f"No dataset is registered as {name}. There are: {', '.join(datasets) or 'none'}.")
+        return datasets.pop(name)
+
+
+@contextmanager
+def _editing(home: Path) -> Iterator[dict[str, Entry]]:
+    """Under a lock, so that two commands at once both take effect."""
+    try:
+        home.mkdir(parents=True, exist_ok=True)
+        with (home / f".{_FILE}.lock").open("a") as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX)
+            registry = Registry.read(home)
+            yield registry.datasets
+            registry.write(home)
+    except OSError as error:
+        raise InputError(f"Cannot write to {home}: {error.strerror}. {HOME_VARIABLE} chooses another folder.") from None

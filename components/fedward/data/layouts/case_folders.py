@@ -76,7 +76,7 @@ def _volumes(root: Path, files: Sequence[str]) -> list[tuple[str, list[str]]]:
 
 def _by_sequence(folder: Path, names: Sequence[str], rename: Mapping[str, str]) -> Volumes:
     stems = [without_suffix(name) for name in names]
-    shared = re.sub(r"[^-_]*$", "", os.path.commonprefix(stems))
+    shared = re.sub(r"[^-_]*$", "", os.path.commonprefix(stems))  # noqa: RUF071 (names, not paths)
     volumes: Volumes = defaultdict(list)
     for name, stem in zip(names, stems, strict=True):
         own = stem.lower().startswith(folder.name.lower())

@@ -8,7 +8,7 @@ import numpy as np
 from fedward.data.archives import Header, read_headers, read_rows
 from fedward.data.cases import Case, Dataset, FileError
 from fedward.data.files import reading
-from fedward.data.limits import MAX_CASES, MAX_CELLS, MAX_PIXELS
+from fedward.data.limits import MAX_CASES, MAX_CELLS, require_pixels_within_limit
 from fedward.data.names import fold, part_named, renamed, some
 from fedward.data.source import Source
 from fedward.study import Study
@@ -44,10 +44,9 @@ def _require_pictures(path: Path, array: str, header: Header) -> None:
         raise FileError(path, message, "Save it as (N, height, width) or (N, height, width, 3)")
     if header.dtype.kind not in "buif":
         raise FileError(path, f"{array} holds {header.dtype} values", "Save it as an array of numbers")
-    pixels = int(np.prod(sorted(shape[1:])[-2:], dtype=object))
-    for count, limit, unit in ((shape[0], MAX_CASES, "pictures"), (pixels, MAX_PIXELS, "pixels in a picture")):
-        if count > limit:
-            raise FileError(path, f"{array} has {count:,} {unit}, above the limit of {limit:,}", "Save less in it")
+    require_pixels_within_limit(path, *sorted(shape[1:])[-2:])
+    if shape[0] > MAX_CASES:
+        raise FileError(path, f"{array} has {shape[0]:,} rows, above the limit of {MAX_CASES:,}", "Save fewer in it")
 
 
 def _read_labels(path: Path, array: str, headers: dict[str, Header], pictures: int) -> Sequence[int | str]:

@@ -1,0 +1,260 @@
+"""`fedward data`: register a site's datasets, and check them before a study needs them."""
+
+import json
+import os
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from fedward.errors import InputError
+
+if TYPE_CHECKING:
+    from fedward.data.cases import Problem
+    from fedward.data.check import Report
+    from fedward.site.registry import Entry
+    from fedward.study import Study
+
+app = typer.Typer(help="Register this site's datasets, and check them.", no_args_is_help=True)
+
+_WARNINGS_SHOWN = 10
+_PANEL = "How to read the data"
+
+Name = Annotated[str, typer.Argument(metavar="NAME", help="What studies call the dataset.")]
+AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+Images = Annotated[
+    Path | None,
+    typer.Option(metavar="DIR", help="The folder that a manifest's file names start from.", rich_help_panel=_PANEL),
+]
+Columns = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--column",
+        metavar="ROLE=HEADING",
+        help="The column of path, label, mask, patient_id, site or split. Repeatable.",
+        rich_help_panel=_PANEL,
+    ),
+]
+PatientPattern = Annotated[
+    str | None,
+    typer.Option(metavar="REGEX", help="Its one group is the patient's id in a file's name.", rich_help_panel=_PANEL),
+]
+Partition = Annotated[
+    Path | None, typer.Option(metavar="TABLE", help="A table of each case's site.", rich_help_panel=_PANEL)
+]
+Rename = Annotated[
+    list[str] | None,
+    typer.Option(
+        metavar="OLD=NEW",
+        help="Read a class, a sequence or a mask value as another. Repeatable.",
+        rich_help_panel=_PANEL,
+    ),
+]
+
+
+@app.command()
+def add(
+    name: Name,
+    path: Annotated[Path, typer.Argument(metavar="PATH", help="A folder, a manifest or an .npz file.")],
+    replace: Annotated[bool, typer.Option("--replace", help="Replace a dataset of this name.")] = False,
+    images: Images = None,
+    columns: Columns = None,
+    patient_pattern: PatientPattern = None,
+    partition: Partition = None,
+    rename: Rename = None,
+) -> None:
+    """Let studies use a dataset by name. Nothing is copied."""
+    from fedward.data.discovery import find_cases
+    from fedward.site.registry import home_of, register
+
+    entry = _entry({"path": path}, images, columns, patient_pattern, partition, rename).anchored(Path.cwd())
+    dataset = find_cases(entry, None)
+    register(home_of(), name, entry, replace=replace)
+    problems = f", and {_counted(len(dataset.problems), 'problem')} so far" if dataset.problems else ""
+    _say(f"Registered {name}: {_counted(len(dataset.cases), 'case')} for {dataset.task} ({dataset.layout}){problems}.")
+    _say(f"To read every file: fedward data check {name} --study STUDY")
+
+
+@app.command("list")
+def list_datasets(as_json: AsJson = False) -> None:
+    """Show the registered datasets."""
+    from fedward.site.registry import Registry, home_of
+
+    datasets = Registry.read(home_of()).datasets
+    if as_json:
+        print(json.dumps({name: e.model_dump(mode="json", exclude_defaults=True) for name, e in datasets.items()}))
+    elif datasets:
+        _say_rows({name: f"{e.path}{'' if _exists(e.path) else '  (missing)'}" for name, e in datasets.items()})
+    else:
+        _say("No dataset is registered. See `fedward data add --help`.")
+
+
+@app.command()
+def remove(name: Name) -> None:
+    """Forget a dataset's name. Its files stay."""
+    from fedward.site.registry import home_of, unregister
+
+    _say(f"Removed {name}. Its files are still at {unregister(home_of(), name).path}.")
+
+
+@app.command()
+def check(
+    data: Annotated[
+        str | None,
+        typer.Argument(metavar="DATA", help="A path, or a registered name. Default: the study's dataset."),
+    ] = None,
+    study_file: Annotated[
+        Path | None, typer.Option("--study", metavar="STUDY", help="Check classes, sequences and regions against it.")
+    ] = None,
+    overrides: Annotated[
+        list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Override a key of the study. Repeatable.")
+    ] = None,
+    sheet: Annotated[Path | None, typer.Option(metavar="FILE.png", help="Write a contact sheet.")] = None,
+    as_json: AsJson = False,
+    images: Images = None,
+    columns: Columns = None,
+    patient_pattern: PatientPattern = None,
+    partition: Partition = None,
+    rename: Rename = None,
+) -> None:
+    """Read every file once, and list all problems. Exits with 2 if there are any."""
+    from fedward.data.cases import FileError
+    from fedward.data.summary import summarise, summarise_refusal
+    from fedward.study import load_study
+
+    if overrides and not study_file:
+        raise InputError("--set changes a study. Name one with --study.")
+    if sheet and (sheet.suffix.lower() != ".png" or _exists(sheet)):
+        raise InputError(f"--sheet {sheet}: give the name of a .png file that does not exist yet.")
+    study = load_study(study_file, overrides or ()) if study_file else None
+    entry = _entry(_stored_options(data, study), images, columns, patient_pattern, partition, rename)
+    try:
+        report = check_with_progress(entry, study)
+    except FileError as error:
+        if as_json:
+            print(json.dumps(summarise_refusal(error.problem)))
+        raise
+    if as_json:
+        print(json.dumps(summarise(report)))
+    else:
+        _say_report(report)
+    if sheet:
+        _write_sheet(report, sheet)
+    if report.problems:
+        raise typer.Exit(2)
+
+
+def check_with_progress(entry: "Entry", study: "Study | None") -> "Report":
+    from rich.console import Console
+    from rich.progress import Progress
+
+    from fedward.data.check import check_dataset
+
+    console = Console(stderr=True)
+    with Progress(console=console, transient=True, disable=not console.is_terminal) as bar:
+        task = bar.add_task("Reading", total=None)
+        return check_dataset(entry, study, lambda done, total: bar.update(task, completed=done, total=total))
+
+
+def _stored_options(data: str | None, study: "Study | None") -> dict[str, Any]:
+    from fedward.site.registry import Registry, home_of
+
+    if not (name := data or (study and study.dataset)):
+        raise InputError("Give a dataset's path or name, or a study that names one.")
+    if "/" in name:
+        return {"path": name}
+    datasets, is_path = Registry.read(home_of()).datasets, bool(data) and _exists(Path(name))
+    if name not in datasets:
+        if is_path:
+            return {"path": name}
+        what = "does not exist, and is not" if data else "is not"
+        raise InputError(f"{name} {what} a registered dataset. Registered: {', '.join(datasets) or 'none'}.")
+    if is_path and not (registered := datasets[name].path.resolve()).is_relative_to(Path(name).resolve()):
+        raise InputError(f"{name} is both a path here and the name of {registered}. Write ./{name}, or change folder.")
+    return dict(datasets[name])
+
+
+def _entry(
+    stored: Mapping[str, Any],
+    images: Path | None,
+    columns: Sequence[str] | None,
+    patient_pattern: str | None,
+    partition: Path | None,
+    rename: Sequence[str] | None,
+) -> "Entry":
+    from pydantic import ValidationError
+
+    from fedward.site.registry import Entry
+    from fedward.study.loading import explain
+
+    given = {
+        "images": images,
+        "columns": stored.get("columns", {}) | _pairs("--column", columns or (), "label=Diagnosis"),
+        "patient_pattern": patient_pattern,
+        "partition": partition,
+        "rename": stored.get("rename", {}) | _pairs("--rename", rename or (), "4=3"),
+    }
+    try:
+        return Entry.model_validate({**stored, **{key: value for key, value in given.items() if value}})
+    except ValidationError as error:
+        raise InputError("\n  ".join(["These options are not valid:", *explain(error, Entry)])) from None
+
+
+def _pairs(flag: str, texts: Iterable[str], example: str) -> dict[str, str]:
+    pairs: dict[str, str] = {}
+    for text in texts:
+        key, _, value = (part.strip() for part in text.partition("="))
+        if not (key and value):
+            raise InputError(f"{flag} {text}: write it as in {flag} {example}")
+        if pairs.setdefault(key, value) != value:
+            raise InputError(f"{flag} gives {key} twice, as {pairs[key]} and as {value}")
+    return pairs
+
+
+def _write_sheet(report: "Report", path: Path) -> None:
+    from fedward.data.contact_sheet import write_contact_sheet
+
+    try:
+        write_contact_sheet(report.dataset, path)
+    except OSError as error:
+        raise InputError(f"Cannot write {path}: {error.strerror}") from None
+    _say(f"Wrote {path}. It shows patients, so keep it at this site.", err=True)
+
+
+def _say_report(report: "Report") -> None:
+    from fedward.data.summary import describe
+
+    _say_rows(describe(report))
+    _say_findings("warning", report.warnings, _WARNINGS_SHOWN)
+    _say_findings("problem", report.problems, len(report.problems))
+    if not report.problems:
+        _say("\nNo problems.")
+
+
+def _say_findings(kind: str, findings: Sequence["Problem"], most: int) -> None:
+    if findings:
+        _say(f"\n{_counted(len(findings), kind)}:")
+    for finding in findings[:most]:
+        _say(f"  {finding.file}: {finding.message}.\n    {finding.remedy}.")
+    if len(findings) > most:
+        _say(f"  and {len(findings) - most:,} more, which --json lists.")
+
+
+def _say_rows(rows: Mapping[str, str]) -> None:
+    width = max(map(len, rows))
+    for heading, text in rows.items():
+        _say(f"{heading:{width}}  {text}")
+
+
+def _say(text: str, *, err: bool = False) -> None:
+    """Plain text: a file's name can hold markup, a terminal's escape codes or bytes that are no letters."""
+    typer.echo("".join(c if c.isprintable() or c == "\n" else ascii(c)[1:-1] for c in text), err=err)
+
+
+def _counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def _exists(path: Path) -> bool:
+    return os.path.exists(path)  # noqa: PTH110 (Path.exists raises where it may not look)

@@ -1,0 +1,105 @@
+"""Read one case in full, and keep only a few facts about it."""
+
+import hashlib
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fedward.data.cases import Case, Dataset, FileError, Problem
+from fedward.data.grids import Grid
+from fedward.data.names import some
+from fedward.data.pictures import read_pixels
+from fedward.data.volumes import read_case
+
+# What BraTS 2021 and BraTS 2023 call enhancing tumour.
+_BRATS_RENUMBERING = {4: 3, 3: 4}
+
+
+@dataclass(frozen=True, slots=True)
+class Inspection:
+    problems: tuple[Problem, ...] = ()
+    warnings: tuple[Problem, ...] = ()
+    digest: bytes | None = None
+    """Of the decoded values, so that a copy in another format is found too. None where they cannot be read."""
+    shape: tuple[int, ...] = ()
+    spacing: tuple[float, ...] = ()
+    ranges: tuple[tuple[str, float, float], ...] = ()
+    """The least and greatest value of each sequence, or of a picture under the name of its kind."""
+    mask_values: tuple[int, ...] = ()
+
+    @property
+    def blank(self) -> bool:
+        return bool(self.ranges) and all(low == high for _, low, high in self.ranges)
+
+
+def inspect_picture(case: Case) -> Inspection:
+    try:
+        pixels = read_pixels(case)
+    except FileError as error:
+        return Inspection((error.problem,))
+    depth = f"{8 * pixels.itemsize}-bit" if pixels.dtype.kind == "u" else pixels.dtype.name
+    kind = f"{depth} {'colour' if len(pixels) == 3 else 'grey'}"
+    ranges = ((kind, float(pixels.min()), float(pixels.max())),)
+    return Inspection(digest=_digest(pixels.transpose(1, 2, 0)), shape=pixels.shape[1:], ranges=ranges)
+
+
+def inspect_volumes(case: Case, dataset: Dataset, *, whole: bool) -> Inspection:
+    """`whole` is false for a case that is already known to lack a file."""
+    reading = read_case(case)
+    problems, warnings = list(reading.problems), []
+    values: tuple[int, ...] = ()
+    if reading.mask:
+        voxels = reading.mask.voxels.ravel(order="K")
+        values = tuple(np.unique(voxels[voxels != 0]).tolist())
+        problems += _undeclared(reading.mask, values, dataset)
+        if not values:
+            warnings.append(Problem(str(case.mask), "is an empty mask", "Check that the case has nothing to mark"))
+    channels = [(grid, grid.voxels[..., n]) for grid in reading.images for n in range(grid.voxels.shape[3])]
+    if not whole or len(reading.images) < len(case.images):
+        return Inspection(tuple(problems), tuple(warnings), mask_values=values)
+    if len(channels) != len(dataset.channels):
+        path = max(reading.images, key=lambda grid: grid.voxels.shape[3]).path
+        message = f"gives the case {len(channels)} channels, but the sequences are {some(dataset.channels)}"
+        remedy = "Give each sequence a 3D file, or list 4D files in a manifest with as many image.channels in the study"
+        return Inspection((*problems, Problem(str(path), message, remedy)), tuple(warnings), mask_values=values)
+    ranges, seen = [], dict[bytes, str]()
+    digests = [_digest(voxels.T) for _, voxels in channels]
+    for name, (grid, voxels), digest in zip(dataset.channels, channels, digests, strict=True):
+        low, high = float(voxels.min()), float(voxels.max())
+        ranges.append((name, low, high))
+        if low == high:
+            warnings.append(Problem(str(grid.path), f"{name} is {low:g} everywhere", "Check its export"))
+        elif (first := seen.setdefault(digest, name)) != name:
+            warnings.append(Problem(str(grid.path), f"{name} is a copy of {first}", "Check that this is meant"))
+    first_grid = reading.images[0]
+    return Inspection(
+        tuple(problems),
+        tuple(warnings),
+        hashlib.sha256(b"".join(digests)).digest(),
+        first_grid.shape,
+        tuple(float(f"{side:.4g}") for side in first_grid.spacing),
+        tuple(ranges),
+        values,
+    )
+
+
+def _digest(values: NDArray[Any]) -> bytes:
+    digest = hashlib.sha256(repr((values.shape, values.dtype.str)).encode())
+    digest.update(np.ascontiguousarray(values).data)
+    return digest.digest()
+
+
+def _undeclared(mask: Grid, values: tuple[int, ...], dataset: Dataset) -> Iterator[Problem]:
+    declared = {value for region in dataset.regions.values() for value in region}
+    if not declared or not (unknown := [value for value in values if value not in declared]):
+        return
+    value = unknown[0]
+    if (other := _BRATS_RENUMBERING.get(value)) in declared - set(values) and {1, 2} <= declared:
+        remedy = f"Enhancing tumour is 4 in BraTS 2021 and 3 in 2023. If that is it, use `--rename {value}={other}`"
+    else:
+        remedy = f"Correct the mask, add the value to a region, or use `--rename {value}=NEW` (0 is background)"
+    message = f"has the mask value {some(unknown)}, which no region declares (they have {some(sorted(declared))})"
+    yield Problem(str(mask.path), message, remedy)
