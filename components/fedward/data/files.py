@@ -29,7 +29,7 @@ def entries(folder: Path) -> list[os.DirEntry[str]]:
 def walk(root: Path) -> list[str]:
     """The path from `root` of each file that could be an image. Links are followed, but not round a loop."""
     found: list[str] = []
-    pending = [("", (root.resolve(),))]
+    pending: list[tuple[str, tuple[Path, ...]]] = [("", (root.resolve(),))]
     while pending:
         prefix, ancestors = pending.pop()
         for entry in entries(root / prefix):

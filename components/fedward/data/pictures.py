@@ -19,8 +19,8 @@ _FORMATS = ("PNG", "JPEG", "TIFF", "BMP", "WEBP")
 _TIFF_BITS, _TIFF_PHOTOMETRIC = 258, 262
 _OTHER_BYTE = {"B": "L", "L": "B", "N": "B" if np.little_endian else "L"}
 
-# MAX_PIXELS is lower than the size at which Pillow warns, and gives a message of its own.
-warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
+# Pillow's warnings name no file. A picture that is too large or cannot be decoded gets a message that does.
+warnings.filterwarnings("ignore", module="PIL")
 
 
 def read_picture(case: Case) -> NDArray[np.float32]:

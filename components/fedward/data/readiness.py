@@ -63,8 +63,10 @@ def _withheld_classes(cells: Mapping[str, Sequence[Case]]) -> set[str]:
     small = {name for name, own in cells.items() if _is_small(own)}
     if not small:
         return set()
-    large = [name for name, own in cells.items() if own and name not in small]
-    return small | {min(large, key=lambda name: len(cells[name]))} if large else set(cells)
+    if not (large := {name: len(own) for name, own in cells.items() if own and name not in small}):
+        return set(cells)
+    # All that tie for least: a choice between them would tell which of the withheld classes is the small one.
+    return small | {name for name, count in large.items() if count == min(large.values())}
 
 
 def _withheld_regions(cases: Sequence[Case], cells: Mapping[str, Sequence[Case]]) -> set[str]:

@@ -33,7 +33,9 @@ def read_case_folders(source: Source, files: Sequence[str], study: Study | None)
     usual = natural_order(sequence for sequence, count in counts.items() if 2 * count >= max(counts.values()))
     stated = study and study.image.channels
     channels = stated or usual
-    cases, rejected, problems = [], [], []
+    cases: list[Case] = []
+    rejected: list[Case] = []
+    problems = []
     for folder, found in folders.items():
         faults = _faults(root / folder, found, channels)
         name = posixpath.basename(folder)

@@ -33,7 +33,9 @@ def read_decathlon(path: Path, source: Source, study: Study | None) -> Dataset:
     description = _read_description(path)
     channels, index = _select_channels(path, description.modality, source, study)
     locator = Locator(source.images or path.parent)
-    cases, rejected, problems = [], [], []
+    cases: list[Case] = []
+    rejected: list[Case] = []
+    problems = []
     seen: Counter[str] = Counter()
     for number, pair in enumerate(description.training, 1):
         files: list[Path | None] = []

@@ -1,0 +1,158 @@
+import shutil
+import tracemalloc
+
+import numpy as np
+import pytest
+from PIL import Image
+
+from fedward.data.contact_sheet import write_contact_sheet
+from fedward.data.summary import summarise
+from support.synthetic_files import (
+    BRATS_2023,
+    SHAPE,
+    check,
+    classification,
+    mask_of,
+    noise,
+    said,
+    segmentation,
+    write_case,
+    write_nifti,
+    write_pictures,
+)
+
+STUDY = segmentation(["t1", "t1ce", "t2", "flair"])
+
+
+def test_one_check_lists_every_fault_of_every_case(tmp_path):
+    for name in "abcde":
+        write_case(tmp_path / name)
+    (tmp_path / "a/a_t2.nii.gz").unlink()
+    (tmp_path / "a/a_flair.nii.gz").unlink()
+    write_nifti(tmp_path / "a/a_seg.nii.gz", mask_of(1, 7))
+    (tmp_path / "b/b_t1.nii.gz").write_bytes(b"not an image")
+    write_nifti(tmp_path / "b/b_t2.nii.gz", np.where(mask_of(1, 1), np.nan, 1))
+    write_nifti(tmp_path / "c/c_seg.nii.gz", np.full((3, 3, 3), 9, np.uint8))
+    (tmp_path / "d/d_seg.nii.gz").unlink()
+    expected = [
+        "a: the sequence t2 is missing",
+        "a: the sequence flair is missing",
+        "a/a_seg.nii.gz: has the mask value 7",
+        "b/b_t1.nii.gz: cannot be read",
+        "b/b_t2.nii.gz: has NaN or infinite values in 2",
+        "c/c_seg.nii.gz: has the shape 3×3×3",
+        "c/c_seg.nii.gz: has the mask value 9",
+        "d: the mask (seg) is missing",
+    ]
+    problems = check(tmp_path, STUDY).problems
+    assert len(problems) == len(expected)
+    assert [fault for fault in expected if f"{tmp_path}/{fault}" not in said(problems)] == []
+
+
+def test_the_renumbering_of_brats_is_an_error_with_its_remedy(tmp_path):
+    write_case(tmp_path / "a", BRATS_2023, (1, 2, 3))
+    assert "--rename 3=4" in said(check(tmp_path, STUDY).problems)
+    assert check(tmp_path, STUDY, rename={"3": "4"}).problems == ()
+
+
+def test_a_study_must_say_what_mask_values_mean(tmp_path):
+    write_case(tmp_path / "a")
+    assert "mask values 1, 2, 4, and nothing says" in said(check(tmp_path, segmentation(regions=None)).problems)
+
+
+def test_the_summary_counts_and_measures(tmp_path):
+    for name, side, values in (("a", 1, (1, 4)), ("b", 2, (2,)), ("c", 4, ())):
+        affine = np.diag([1, 1, side, 1])
+        write_nifti(tmp_path / name / "t1.nii", np.arange(120, dtype=np.int16).reshape(SHAPE) - side, affine)
+        write_nifti(tmp_path / name / "seg.nii", mask_of(*values), affine)
+    report = check(tmp_path, segmentation())
+    summary = summarise(report)
+    assert (summary["cases"], summary["patients"], summary["labels"]) == (3, 3, {"whole": 2, "enhancing": 1})
+    assert summary["spacing"] == {"min": [1, 1, 1], "median": [1, 1, 2], "max": [1, 1, 4]}
+    assert summary["intensity"] == {"t1": {"min": -4, "max": 118}}
+    assert summary["problems"] == []
+    assert "empty mask" in said(report.warnings)
+    assert "Set image.spacing" in said(report.warnings)
+
+
+def test_a_copied_scan_is_a_problem_and_a_copied_sequence_a_warning(tmp_path):
+    write_case(tmp_path / "a")
+    shutil.copy(tmp_path / "a/a_t1.nii.gz", tmp_path / "a/a_t2.nii.gz")
+    report = check(tmp_path, STUDY)
+    assert report.problems == ()
+    assert "t2 is a copy of t1" in said(report.warnings)
+    shutil.copytree(tmp_path / "a", tmp_path / "b")
+    assert f"is a duplicate of {tmp_path}/b/a_t1.nii.gz" in said(check(tmp_path, STUDY).problems)
+
+
+@pytest.mark.parametrize(
+    ("copy", "serious"), [("train/a/2.tif", False), ("train/b/2.tif", True), ("test/a/2.tif", True)]
+)
+def test_a_copy_in_another_format_is_serious_across_labels_or_splits(tmp_path, copy, serious):
+    write_pictures(tmp_path, "train/a/1.png", copy)
+    with Image.open(tmp_path / "train/a/1.png") as image:
+        image.save(tmp_path / copy)
+    report = check(tmp_path)
+    assert (len(report.problems), len(report.warnings)) == (serious, not serious)
+    assert "duplicate" in said(report.problems + report.warnings)
+
+
+def test_each_image_listed_five_times_can_be_trained_on(tmp_path):
+    write_pictures(tmp_path, "1.png", "2.png")
+    (tmp_path / "m.csv").write_text("path,label,patient_id\n" + "1.png,a,p\n2.png,b,q\n" * 5)
+    report = check(tmp_path)
+    assert (len({case.id for case in report.dataset.cases}), report.problems) == (10, ())
+
+
+def test_a_patient_in_two_splits_is_a_problem_and_a_near_id_a_warning(tmp_path):
+    write_pictures(tmp_path, "1.png", "2.png", "3.png")
+    (tmp_path / "m.csv").write_text("path,label,patient_id,split\n1,a,007,train\n2,a,007,Test\n3,a,7,test\n")
+    report = check(tmp_path)
+    assert "patient 007 is in more than one split: train (1.png), test (2.png)" in said(report.problems)
+    assert "'007', '7' count as different patients" in said(report.warnings)
+
+
+def test_pictures_of_an_unknown_class_are_still_read(tmp_path):
+    write_pictures(tmp_path, "a/1.png", "c/2.png")
+    (tmp_path / "c/3.png").touch()
+    (tmp_path / "a/4.png").symlink_to("nowhere")
+    report = check(tmp_path, classification(classes=["b", "a"]))
+    assert list(summarise(report)["labels"].items()) == [("b", 0), ("a", 2)]
+    for fault in ("has the class 'c'", "c/3.png: cannot be read", "a/4.png: is missing"):
+        assert fault in said(report.problems)
+
+
+def test_twelve_bits_in_a_sixteen_bit_file_draw_a_warning(tmp_path):
+    (tmp_path / "a").mkdir()
+    Image.fromarray(np.array([[0, 4095]], np.uint16)).save(tmp_path / "a/1.png")
+    assert "reach only 4,095" in said(check(tmp_path, classification()).warnings)
+
+
+def test_memory_does_not_grow_with_the_number_of_cases(tmp_path):
+    shape = (64, 64, 64)
+    for number in range(60):
+        write_nifti(tmp_path / f"{number}/t1.nii", noise(number, shape).astype(np.float32))
+        write_nifti(tmp_path / f"{number}/seg.nii", np.eye(64, dtype=np.uint8)[None].repeat(64, 0))
+    tracemalloc.start()
+    report = check(tmp_path)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert report.measurements.shapes == {shape: 60}
+    assert peak < 15 * 4 * 64**3
+
+
+def test_the_contact_sheet_shows_a_mask_on_the_same_side_in_any_orientation(tmp_path):
+    mask = np.zeros((8, 8, 4), np.uint8)
+    mask[6:, 6:, 3] = 1
+    sheets = []
+    for name, voxels, affine in (("ras", mask, np.eye(4)), ("lps", mask[::-1, ::-1], np.diag([-1, -1, 1, 1]))):
+        write_nifti(tmp_path / name / "a/t1.nii", voxels, affine)
+        write_nifti(tmp_path / name / "a/seg.nii", voxels, affine)
+        write_contact_sheet(check(tmp_path / name).dataset, tmp_path / f"{name}.png")
+        with Image.open(tmp_path / f"{name}.png") as image:
+            sheets.append(np.asarray(image).astype(int))
+    np.testing.assert_array_equal(*sheets)
+    overlay = sheets[0][45:205, 176:336]
+    coloured = np.argwhere(overlay[..., 0] - overlay[..., 2] > 50)
+    # Right and anterior are at the top left.
+    assert (coloured.min(), coloured.max()) == (0, 39)
