@@ -2,6 +2,7 @@
 
 import json
 import os
+import sys
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -130,7 +131,7 @@ def check(
     study = load_study(study_file, overrides or ()) if study_file else None
     entry = _entry(_stored_options(data, study), images, columns, patient_pattern, partition, rename)
     try:
-        report = check_with_progress(entry, study)
+        report = _check_with_progress(entry, study)
     except FileError as error:
         if as_json:
             print(json.dumps(summarise_refusal(error.problem)))
@@ -145,7 +146,7 @@ def check(
         raise typer.Exit(2)
 
 
-def check_with_progress(entry: "Entry", study: "Study | None") -> "Report":
+def _check_with_progress(entry: "Entry", study: "Study | None") -> "Report":
     from rich.console import Console
     from rich.progress import Progress
 
@@ -249,7 +250,9 @@ def _say_rows(rows: Mapping[str, str]) -> None:
 
 def _say(text: str, *, err: bool = False) -> None:
     """Plain text: a file's name can hold markup, a terminal's escape codes or bytes that are no letters."""
-    typer.echo("".join(c if c.isprintable() or c == "\n" else ascii(c)[1:-1] for c in text), err=err)
+    stream = sys.stderr if err else sys.stdout
+    shown = "".join(letter if letter.isprintable() or letter == "\n" else ascii(letter)[1:-1] for letter in text)
+    print(shown.encode(stream.encoding, "backslashreplace").decode(stream.encoding), file=stream)
 
 
 def _counted(count: int, noun: str) -> str:

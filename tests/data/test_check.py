@@ -122,6 +122,12 @@ def test_pictures_of_an_unknown_class_are_still_read(tmp_path):
         assert fault in said(report.problems)
 
 
+def test_a_class_of_one_case_draws_a_warning_unless_the_study_lists_it(tmp_path):
+    write_pictures(tmp_path, "tumor/0.png", *(f"tumour/{number}.png" for number in range(12)))
+    assert "one case of the class 'tumor'" in said(check(tmp_path).warnings)
+    assert check(tmp_path, classification(classes=["tumor", "tumour"])).warnings == ()
+
+
 def test_twelve_bits_in_a_sixteen_bit_file_draw_a_warning(tmp_path):
     (tmp_path / "a").mkdir()
     Image.fromarray(np.array([[0, 4095]], np.uint16)).save(tmp_path / "a/1.png")

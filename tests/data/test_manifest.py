@@ -57,7 +57,7 @@ SAVED_AS = {
     "mark and CRLF": "\ufeff" + CLEAN.replace("\n", "\r\n"),
     "CR": CLEAN.replace("\n", "\r"),
     "headings": CLEAN.replace("path,label,patient_id", " File Name ,LABEL,Patient ID"),
-    "labels": CLEAN.replace("no_tumour", " No Tumour").replace(",tumour", ",TUMOUR "),
+    "labels": CLEAN.replace("no_tumour", " No Tumour").replace(",tumour", ",ＴUMOUR. "),
     "empty rows": "\n" + CLEAN.replace("\n", "\n\n,,,\n"),
     "title": "Image, label and site of each scan\nsep=;\n\n" + CLEAN.replace(",", ";"),
     "empty columns": "".join(f",{line},,\n" for line in CLEAN.splitlines()),
@@ -167,6 +167,16 @@ def test_a_row_marks_exactly_one_class(read):
     problems = said(read("image,tumour,no_tumour\nb,1,1\nc,0,0\n").problems)
     assert "marks tumour, no_tumour" in problems
     assert "marks no class" in problems
+
+
+def test_one_bad_mark_is_reported_in_its_row(read):
+    [problem] = read("image,tumour,no_tumour\n" + "b,1e0,0\n" * 5 + "c,n/a,1\n").problems
+    assert "row 7: 'tumour' is 'n/a'" in str(problem)
+
+
+def test_rows_hidden_between_stray_quotation_marks_draw_a_warning(read):
+    dataset = read('path,label,note\nb,tumour,"left\nc,tumour,"right\n')
+    assert "several lines in row 2" in said(dataset.warnings)
 
 
 def test_a_name_that_fits_two_files_is_not_guessed(tmp_path):

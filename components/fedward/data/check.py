@@ -135,6 +135,9 @@ def _doubts(
     """Messages and remedies that concern the dataset as a whole."""
     if absent := [name for name, cases in cases_with.items() if not cases]:
         yield f"has no case of {some(absent)}", "Nothing needs doing if other sites have some"
+    lone = [repr(name) for name in dataset.classes if len(cases_with[name]) == 1]
+    if lone and len(dataset.cases) > 10 * len(lone) and not (study and study.classes):
+        yield f"has just one case of the class {some(lone)}", "Check its spelling"
     if study and study.image.intensity == "range":
         for kind, (_, high) in measurements.intensities.items():
             if kind.startswith("16-bit") and high < 2**14:

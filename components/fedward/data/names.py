@@ -21,8 +21,8 @@ _SEQUENCES = {"t1n": "t1", "t1w": "t1", "t1c": "t1ce", "t1gd": "t1ce", "t2w": "t
 
 
 def fold(name: str) -> str:
-    """Ignore letter case, spaces against underscores, and the decimals that a spreadsheet adds to whole numbers."""
-    words = unicodedata.normalize("NFC", name).casefold().replace("_", " ").split()
+    """Ignore letter case and width, spaces against underscores, a last full stop, and a whole number's `.0`."""
+    words = unicodedata.normalize("NFKC", name).casefold().replace("_", " ").rstrip(". ").split()
     return re.sub(r"^(-?\d+)[.,]0{1,2}$", r"\1", " ".join(words))
 
 

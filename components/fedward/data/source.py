@@ -3,9 +3,9 @@
 import os
 import re
 from pathlib import Path
-from typing import Literal, Self
+from typing import Any, Literal, Self
 
-from pydantic import Field, field_validator
+from pydantic import Field, field_validator, model_validator
 
 from fedward.study.section import Label, Section
 
@@ -31,6 +31,11 @@ class Source(Section):
         paths = {key: value for key, value in self if isinstance(value, Path)}
         # Path.expanduser raises on an unknown user; left as it is, the path is reported as missing.
         return self.model_copy(update={key: folder / os.path.expanduser(path) for key, path in paths.items()})  # noqa: PTH111
+
+    @model_validator(mode="before")
+    @classmethod
+    def _drop_empty_headings(cls, given: Any) -> Any:
+        return {key: value for key, value in given.items() if value is not None} if isinstance(given, dict) else given
 
     @field_validator("patient_pattern")
     @classmethod

@@ -1,7 +1,6 @@
 """The Medical Segmentation Decathlon's dataset.json. Its `test` cases have no masks, and are not used."""
 
 import json
-import posixpath
 from collections import Counter
 from pathlib import Path
 from typing import Any
@@ -38,18 +37,19 @@ def read_decathlon(path: Path, source: Source, study: Study | None) -> Dataset:
     problems = []
     seen: Counter[str] = Counter()
     for number, pair in enumerate(description.training, 1):
-        files: list[Path | None] = []
+        files: list[str | None] = []
         for written in (pair.image, pair.label):
             try:
-                files.append(locator.root / locator.find(written.strip(), f"{path}, training case {number}"))
+                files.append(locator.find(written.strip(), f"{path}, training case {number}"))
             except FileError as error:
                 problems.append(error.problem)
                 files.append(None)
         image, mask = files
-        name = without_suffix(image.name if image else posixpath.basename(pair.image))
+        name = without_suffix(image or pair.image).removeprefix("imagesTr/")
         seen[name] += 1
         unique = name if seen[name] == 1 else f"{name}#{seen[name]}"
-        case = Case(unique, name, (image,) if image else (), mask=mask, index=index)
+        images = (locator.root / image,) if image else ()
+        case = Case(unique, name, images, mask=locator.root / mask if mask else None, index=index)
         (cases if image and mask else rejected).append(case)
     regions: dict[str, list[int]] = {}
     for value, name in sorted(description.labels.items()):

@@ -1,8 +1,9 @@
 """A table with one row for each case."""
 
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
+from functools import lru_cache
 
 from fedward.data.cases import Case, Dataset, FileError, Problem
 from fedward.data.columns import cell, find_columns, grouping
@@ -13,7 +14,7 @@ from fedward.data.source import Role, Source
 from fedward.data.tables import Table
 from fedward.study import Study
 
-_MARKS = {"1": True, "true": True, "0": False, "false": False, "": False}
+_WORDS = {"true": "1", "false": "0", "": "0"}
 
 
 def is_manifest(table: Table, source: Source) -> bool:
@@ -39,6 +40,8 @@ def read_manifest(table: Table, source: Source, study: Study | None) -> Dataset:
         raise FileError(table.path, "has a header and no rows", "Add a row for each case")
     label_of = _label_reader(table, columns, study) if mask is None else None
     images = list(channels.values()) or [columns["path"]]
+    if not (example := next(filter(None, table.values(images[0])), None)):
+        raise FileError(table.path, f"has nothing under {table.headings[images[0]]!r}", "Fill in the files' names")
     rows = _Rows(table, columns, Locator(source.images or table.path.parent))
     for number in table.rows:
         rows.add(number, images, mask, label_of)
@@ -47,17 +50,25 @@ def read_manifest(table: Table, source: Source, study: Study | None) -> Dataset:
         understood = some([f"{label} {labels[label]:,}" for label in natural_order(labels)])
         message = (
             f"lists {len(table.rows):,} cases{f' ({understood})' if labels else ''}, but none of their files, "
-            f"such as {table.values(images[0])[0]!r:.200}, is in {rows.locator.root}"
+            f"such as {example!r:.200}, is in {rows.locator.root}"
         )
         raise FileError(table.path, message, "Put the table beside the images, or give their folder with `--images`")
     return Dataset(
         tuple(rows.cases),
         channels=tuple(channels),
         problems=tuple(rows.problems),
+        warnings=tuple(_swallowed_rows(table)),
         rejected=tuple(rows.rejected),
         task="classification" if mask is None else "segmentation",
         layout="manifest",
     )
+
+
+def _swallowed_rows(table: Table) -> Iterator[Problem]:
+    """Two stray quotation marks make one cell of all the rows between them, and that is valid CSV."""
+    if numbers := [number for number, row in table.rows.items() if "\n" in "".join(row)]:
+        message = f"has a cell of several lines in row {some(numbers)}"
+        yield Problem(str(table.path), message, "Check that no stray quotation mark hides rows inside it")
 
 
 class _Rows:
@@ -133,12 +144,24 @@ def _channel_columns(table: Table, source: Source, study: Study | None, mask: in
     return found
 
 
+@lru_cache(maxsize=64)
+def _mark(value: str) -> bool | None:
+    """Whether a cell of a one-hot table is set, or None if it is neither 0 nor 1."""
+    folded = fold(value)
+    try:
+        return {0.0: False, 1.0: True}.get(float(_WORDS.get(folded, folded).replace(",", ".")))
+    except ValueError:
+        return None
+
+
 def _one_hot_columns(table: Table, columns: dict[Role, int]) -> list[int]:
-    candidates = [
-        column
-        for column, heading in enumerate(table.headings)
-        if heading and column not in columns.values() and all(fold(v) in _MARKS for v in set(table.values(column)))
-    ]
+    """Columns of mostly 0 and 1, so that one bad cell is reported as that and does not hide its class."""
+    candidates = []
+    for column, heading in enumerate(table.headings):
+        if heading and column not in columns.values():
+            filled = list(filter(None, table.values(column)))
+            if sum(_mark(value) is not None for value in filled) > 0.75 * len(filled):
+                candidates.append(column)
     return candidates if len(candidates) > 1 else []
 
 
@@ -150,9 +173,12 @@ def _label_reader(table: Table, columns: dict[Role, int], study: Study | None) -
     classes = {fold(name) for name in (study and study.classes) or ()}
 
     def marked_class(number: int) -> str:
-        marked = [table.headings[column] for column in one_hot if _MARKS[fold(table.rows[number][column])]]
+        cells = {table.headings[column]: table.rows[number][column] for column in one_hot}
+        marked = [name for name, value in cells.items() if _mark(value) is not False]
         # Other columns of 0 and 1, such as sex, are no classes if the study says which are.
         marked = [name for name in marked if fold(name) in classes] or marked
+        if unclear := [f"{name!r} is {cells[name]!r}" for name in marked if not _mark(cells[name])]:
+            raise FileError(table.at(number), some(unclear), "Write 0 or 1")
         if len(marked) != 1:
             message = f"marks {some(marked) or 'no class'}, and a case has exactly one class"
             raise FileError(table.at(number), message, "Put 1 in one class's column and 0 in the others")
