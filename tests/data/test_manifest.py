@@ -148,6 +148,15 @@ def test_too_many_rows_are_refused(read, monkeypatch):
         read("path,label\n" + "b,x\n" * 200)
 
 
+def test_a_workbook_with_a_far_stray_cell_is_refused_before_it_is_read(tmp_path):
+    workbook = openpyxl.Workbook()
+    workbook.active.append(["path", "label"])
+    workbook.active["XFD9000"] = "x"
+    workbook.save(tmp_path / "m.xlsx")
+    with pytest.raises(InputError, match="limit of 50,000,000 cells"):
+        find(tmp_path)
+
+
 def test_every_faulty_row_is_listed_with_its_number(read):
     faults = {
         "gone.png,tumour,1,A": "the file 'gone.png' is missing",

@@ -30,6 +30,13 @@ def write_png(path, width, height, bits, colour, rows):
     return path
 
 
+def write_tiff(path, order, tags, strip):
+    header = {"<": b"II", ">": b"MM"}[order] + struct.pack(f"{order}HIH", 42, 8, len(tags))
+    directory = b"".join(struct.pack(f"{order}HHIHH", tag, 3, 1, value, 0) for tag, value in tags.items())
+    path.write_bytes(header + directory + bytes(4) + strip)
+    return path
+
+
 @pytest.mark.parametrize("suffix", [".png", ".TIF"])
 @pytest.mark.parametrize(("mode", "plain"), [("1", "L"), ("L", "L"), ("LA", "L"), ("P", "RGB"), ("RGBA", "RGB")])
 def test_every_mode_gives_its_grey_or_its_colours(tmp_path, suffix, mode, plain):
@@ -56,15 +63,20 @@ def test_sixteen_bit_colour_tiff_keeps_every_bit(tmp_path, order, deflate):
     strip = DEEP.astype(f"{order}u2").tobytes()
     strip = zlib.compress(strip) if deflate else strip
     tags = {256: 7, 257: 5, 258: 16, 259: 8 if deflate else 1, 262: 2, 273: 122, 277: 3, 278: 5, 279: len(strip)}
-    directory = b"".join(struct.pack(f"{order}HHIHH", tag, 3, 1, value, 0) for tag, value in tags.items())
-    header = {"<": b"II", ">": b"MM"}[order] + struct.pack(f"{order}HIH", 42, 8, len(tags))
-    (path := tmp_path / "a.tif").write_bytes(header + directory + bytes(4) + strip)
+    path = write_tiff(tmp_path / "a.tif", order, tags, strip)
     np.testing.assert_array_equal(np.rint(read(path) * 65_535), DEEP.transpose(2, 0, 1))
 
 
 def test_a_depth_that_cannot_be_kept_is_refused(tmp_path):
     with pytest.raises(InputError, match="16-bit channels"):
         read(write_png(tmp_path / "a.png", 1, 1, 16, 4, [bytes(4)]))
+
+
+def test_sixteen_bit_tiff_in_separate_planes_is_refused(tmp_path):
+    strip = zlib.compress(bytes(2))
+    tags = {256: 1, 257: 1, 258: 16, 259: 8, 262: 2, 273: 134, 277: 3, 278: 1, 279: len(strip), 284: 2}
+    with pytest.raises(InputError, match="16-bit channels"):
+        read(write_tiff(tmp_path / "a.tif", "<", tags, strip))
 
 
 def test_floats_are_stretched_and_nan_is_refused(tmp_path):

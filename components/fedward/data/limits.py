@@ -5,7 +5,7 @@ from pathlib import Path
 from fedward.data.cases import FileError
 
 MAX_PIXELS = 64_000_000
-"""In one picture. A mammogram has up to 30 million."""
+"""In one picture. A mammogram of 5,000×6,000 has 30 million."""
 MAX_VOXELS = 600_000_000
 """In one case, all its channels together. A whole-body CT of 512×512×2,000 has 524 million."""
 MAX_CASES = 1_000_000

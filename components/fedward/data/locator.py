@@ -38,7 +38,7 @@ class Locator:
             raise FileError(where, f"{written!r} could be {some(matches, 3)}", "Write its folder and its extension")
         if not matches:
             remedy = "Correct the name, restore the file, or remove the row"
-            raise FileError(where, f"the file {written!r:.200} is missing from {self.root}", remedy)
+            raise FileError(where, f"the file {written!r:.200} is missing from {self.root.absolute()}", remedy)
         return matches[0]
 
     @cached_property

@@ -16,7 +16,7 @@ from fedward.data.grouping import file_of
 from fedward.data.limits import MAX_PIXELS, require_pixels_within_limit
 
 _FORMATS = ("PNG", "JPEG", "TIFF", "BMP", "WEBP")
-_TIFF_BITS, _TIFF_PHOTOMETRIC = 258, 262
+_TIFF_BITS, _TIFF_PHOTOMETRIC, _TIFF_PLANES = 258, 262, 284
 _OTHER_BYTE = {"B": "L", "L": "B", "N": "B" if np.little_endian else "L"}
 
 # Pillow's warnings name no file. A picture that is too large or cannot be decoded gets a message that does.
@@ -105,7 +105,7 @@ def _low_bytes(path: Path) -> NDArray[np.uint8]:
     """Pillow keeps the high byte of 16-bit colour. Told that the byte order is the other one, it keeps the low."""
     with Image.open(path, formats=_FORMATS) as image:
         mode = _raw_mode(image.tile[0])
-        if mode[:-1] not in ("RGB;16", "RGBA;16", "RGBX;16"):
+        if getattr(image, "tag_v2", {}).get(_TIFF_PLANES) == 2 or mode[:-1] not in ("RGB;16", "RGBA;16", "RGBX;16"):
             remedy = "Save it as plain grey or RGB, with 16 bits and without transparency or separate planes"
             raise FileError(path, "has 16-bit channels in a form that could be read only with 8", remedy)
         other = mode[:-1] + _OTHER_BYTE[mode[-1]]

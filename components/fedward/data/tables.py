@@ -136,6 +136,9 @@ def _read_workbook(path: Path, known: Collection[str]) -> Cells:
             return _tidy(frame.fillna("").to_numpy().tolist())
 
         visible = [sheet for sheet in workbook.book.worksheets if sheet.sheet_state == "visible"]
+        # One stray cell in a far corner makes the whole rectangle up to it a table.
+        extent = max((sheet.max_row or 0) * (sheet.max_column or 0) for sheet in visible)
+        _refuse_above(path, extent, MAX_CELLS, "cells, counting to the last one that is used or formatted")
         scores = {sheet.title: _find_header(read(sheet.title, _HEADER_WITHIN), known)[0][0] for sheet in visible}
         cells = read(_only_table(path, scores), MAX_CASES + _HEADER_WITHIN + 1)
     _refuse_above(path, len(cells) - _HEADER_WITHIN, MAX_CASES, "rows")

@@ -50,7 +50,7 @@ def read_manifest(table: Table, source: Source, study: Study | None) -> Dataset:
         understood = some([f"{label} {labels[label]:,}" for label in natural_order(labels)])
         message = (
             f"lists {len(table.rows):,} cases{f' ({understood})' if labels else ''}, but none of their files, "
-            f"such as {example!r:.200}, is in {rows.locator.root}"
+            f"such as {example!r:.200}, is in {rows.locator.root.absolute()}"
         )
         raise FileError(table.path, message, "Put the table beside the images, or give their folder with `--images`")
     return Dataset(
