@@ -43,7 +43,10 @@ def _task_conflicts(study: Study) -> Iterator[str]:
     dimensions = 2 if study.task == "classification" else 3
     if len(study.shape) != dimensions:
         yield f"image.size: got {study.image.size}; {study.task} takes one number or {dimensions}"
-    for key, name, known in (("model.name", study.model.name, NETWORKS), ("training.loss", study.training.loss, LOSSES)):
+    for key, name, known in (
+        ("model.name", study.model.name, NETWORKS),
+        ("training.loss", study.training.loss, LOSSES),
+    ):
         if name not in known[study.task] and not name.startswith(PLUGIN_PREFIX):
             yield f"{key}: got {name!r}; {study.task} takes {', '.join(known[study.task])} or {PLUGIN_PREFIX}NAME"
 
@@ -74,7 +77,7 @@ def _strategy_conflicts(study: Study) -> Iterator[str]:
     if strategy.combine == "majority_vote" and uplink.codec != "signsgd":
         yield f"strategy.combine: majority_vote counts signs, so the uplink codec must be signsgd, not {uplink.codec}"
     if strategy.combine in ("median", "trimmed_mean") and uplink.codec in ("topk", "randk", "hybrid"):
-        yield f"strategy.combine: the {strategy.combine} of updates as sparse as {uplink.codec}'s is zero; use clipped_mean"
+        yield f"strategy.combine: the {strategy.combine} of sparse {uplink.codec} updates is zero; use clipped_mean"
     if study.model.head_only and (strategy.contrastive or strategy.keep_local == "norms"):
         yield "model.head_only: the contrastive term and local norms act on layers that this freezes"
     if strategy.sbelm and study.model.name == "vit_b16":

@@ -43,7 +43,7 @@ class Link(Section):
     sparsify: Literal["soft", "hard", "none"] | None = None
     """wsocomp: raise small values to the threshold, set them to zero, or leave them."""
     error_feedback: bool | None = None
-    """Add what compression lost to the next update. The downlink always does."""
+    """Add what compression lost to the next update."""
     look_ahead: Annotated[float, Field(ge=0, le=1)] | None = None
     """Uplink with error feedback: the share of its unsent residual that a site adds to the model before training."""
 
@@ -64,7 +64,9 @@ class Link(Section):
         for key, value in self.model_dump(exclude={"codec"}, exclude_none=True).items():
             if key not in own or self.codec == "none":
                 takes = ", ".join(CODEC_DEFAULTS[self.codec]) or "no other key"
-                raise ValueError(f"{key} (set to {value}) does not apply to the codec {self.codec}, which takes {takes}")
+                raise ValueError(
+                    f"{key} (set to {value}) does not apply to the codec {self.codec}, which takes {takes}"
+                )
         if self.ratio and self.budget:
             raise ValueError("give ratio or budget, not both")
         if self.clusters == 1:
@@ -79,9 +81,3 @@ class Compression(Section):
     """From the sites to the server."""
     downlink: Link = Link()
     """From the server to the sites."""
-
-    @model_validator(mode="after")
-    def _refuse_amplifying_downlink(self) -> Self:
-        if self.downlink.codec == "randk":
-            raise ValueError("randk cannot be the downlink codec: its scaled values would go straight into the model")
-        return self

@@ -1,6 +1,7 @@
 """From a study file and its overrides to a `Study`, or to a message that says what to change."""
 
 import difflib
+import json
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
@@ -12,6 +13,12 @@ from fedward.errors import InputError
 from fedward.study.coherence import conflicts
 from fedward.study.model import Study
 from fedward.study.yaml_text import parse_yaml, read_yaml
+
+JOB_STUDY_FILE = "study.json"
+
+
+def load_job_study(config_folder: Path) -> Study:
+    return parse_study(json.loads((config_folder / JOB_STUDY_FILE).read_bytes()), "The job's study")
 
 
 def load_study(path: Path, overrides: Iterable[str] = ()) -> Study:

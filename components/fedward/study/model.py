@@ -55,7 +55,7 @@ MaskValues = Annotated[
 
 
 class Image(Section):
-    size: Sides = [224]
+    size: Sides = Field(default=[224])
     """Classification: images are resized to this (default 224). Segmentation: the patch in voxels (default 96)."""
     colour: Literal["rgb", "grey"] = "rgb"
     """Classification: what every image is converted to."""

@@ -30,7 +30,7 @@ PRESETS: dict[StrategyName, dict[str, Any]] = {
     "fedadam": {"server_optimizer": "adam"},
     "fedce": {"weights": "fedce"},
     "fedbuff": {"schedule": "buffer", "normalise_lr": True},
-    "fedasync": {"schedule": "buffer", "buffer_size": 1, "mixing": True},
+    "fedasync": {"schedule": "buffer", "buffer_size": 1, "mixing": True, "server_lr": 0.5},
     "fedcmc": {"weights": "size_quality", "core_set": True, "focal": True, "fine_tune_epochs": 3, "sbelm": True},
     "fsf3a": {"weights": "aswa", "structure": 1.0, "contrastive": 0.1},
     "local": {"keep_local": "all"},
@@ -64,10 +64,8 @@ class Strategy(Section):
 
     weights: Literal["cases", "uniform", "aswa", "size", "quality", "size_quality", "fedce"] = "cases"
     """What an update's weight follows. `size` is FedCMC's D and `quality` its Q."""
-    max_claim: Annotated[float, Field(ge=1)] = 10.0
-    """A site's counts are capped at this multiple of the other sites' median."""
     max_weight: Share | None = None
-    """The greatest weight of one site. Default: one half, from three sites up."""
+    """The greatest weight of one site, whatever it claims. Default: 7/8 of two sites, down to 1/2 of five or more."""
     aswa_exponent: NonNegative = 0.5
     """aswa: weights follow cases to this power."""
     aswa_smoothing: BelowOne = 0.5
@@ -130,6 +128,12 @@ class Strategy(Section):
     def _refuse_impossible_parts(self) -> Self:
         if self.quorum and self.sites_per_round and self.quorum > self.sites_per_round:
             raise ValueError(f"quorum ({self.quorum}) cannot exceed sites_per_round ({self.sites_per_round})")
+        averages = self.combine == "mean" and self.server_optimizer == "sgd" and self.server_lr in (None, 1)
+        if self.control_variates and (self.sites_per_round or not averages):
+            raise ValueError(
+                "control_variates are derived from each round's plain average of all sites, "
+                "so they exclude sites_per_round, another combine and a server optimiser"
+            )
         if self.schedule == "rounds":
             if self.mixing:
                 raise ValueError("mixing needs schedule: buffer")

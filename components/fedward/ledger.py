@@ -1,0 +1,207 @@
+"""A run's record: append-only, numbered and hash-chained. Summary, report and progress are views of it."""
+
+import hashlib
+import json
+import os
+from collections.abc import Iterable
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from pydantic import BaseModel, ConfigDict, Field, TypeAdapter
+
+from fedward.errors import InputError
+from fedward.storage import require_format
+
+LEDGER_FORMAT = 1
+LEDGER_FILE = "ledger.jsonl"
+
+
+class _Entry(BaseModel):
+    model_config = ConfigDict(frozen=True, allow_inf_nan=False)
+
+
+class Started(_Entry):
+    kind: Literal["started"] = "started"
+    format: int = LEDGER_FORMAT
+    run: str
+    study: dict[str, Any]
+    versions: dict[str, str]
+
+
+class Resumed(_Entry):
+    """A new job took the run up. It undoes an `Ended` before it."""
+
+    kind: Literal["resumed"] = "resumed"
+    round: int
+    """The last one committed."""
+
+
+class Agreed(_Entry):
+    """What the study and the sites' data settled between them."""
+
+    kind: Literal["agreed"] = "agreed"
+    outputs: list[str]
+    parameters: int
+    """Those that travel."""
+    per_patient: bool
+
+
+class Joined(_Entry):
+    kind: Literal["joined"] = "joined"
+    site: str
+    cases: int
+    """For training."""
+    core_cases: int
+    validation_cases: int
+    test_cases: int
+
+
+class Transfer(_Entry):
+    """One task and its reply, in bytes."""
+
+    kind: Literal["transfer"] = "transfer"
+    round: int
+    site: str
+    task: str
+    down: int
+    up: int
+    down_uncompressed: int
+    up_uncompressed: int
+    down_payload: int
+    up_payload: int
+
+
+class Contribution(_Entry):
+    """One update that went into the model."""
+
+    kind: Literal["contribution"] = "contribution"
+    round: int
+    site: str
+    version: int
+    """The model version that it went into."""
+    weight: float
+    size: int
+    """D: the cases that the site trained on."""
+    quality: float | None
+    """Q: how the site's own model scored on its validation cases."""
+    staleness: int
+    agreement: float | None
+    """The cosine between this update and the other sites', which the server measures."""
+    loss: float
+
+
+class Trouble(_Entry):
+    kind: Literal["trouble"] = "trouble"
+    round: int
+    site: str
+    outcome: Literal["failed", "late", "rejected"]
+    cause: str
+
+
+class Score(_Entry):
+    count: int
+    """The images, volumes or patients that were scored."""
+    metrics: dict[str, float | None]
+    confusion: list[list[int]] | None = None
+    regions: dict[str, dict[str, int | float | None]] | None = None
+
+
+class Scored(_Entry):
+    kind: Literal["scored"] = "scored"
+    round: int
+    """The round after which the model was scored."""
+    part: Literal["validation", "test", "shared_test"]
+    """`shared_test` scores the shared model where `test` scores the sites' personalised ones."""
+    pooled: Score
+    sites: dict[str, Score]
+
+
+class Committed(_Entry):
+    kind: Literal["committed"] = "committed"
+    round: int
+    model: str
+    """The digest of the shared model."""
+
+
+class Fairness(_Entry):
+    kind: Literal["fairness"] = "fairness"
+    metric: str
+    spread: float | None
+    """The sample standard deviation of the sites' test scores."""
+    worst_site: str | None
+    contributions: dict[str, float]
+    """Each site's mean agreement."""
+    gains: dict[str, float] | None = None
+    """Each site's test score less its score when it trained alone."""
+    correlation: float | None = None
+    """Pearson's, between contribution and gain."""
+
+
+class Ended(_Entry):
+    kind: Literal["ended"] = "ended"
+    status: Literal["finished", "failed", "aborted"]
+    cause: str | None = None
+    selected_round: int | None = None
+
+
+Entry = Started | Resumed | Agreed | Joined | Transfer | Contribution | Trouble | Scored | Committed | Fairness | Ended
+_ENTRY: TypeAdapter[Entry] = TypeAdapter(Annotated[Entry, Field(discriminator="kind")])
+
+
+@dataclass(frozen=True)
+class Row:
+    number: int
+    time: datetime
+    entry: Entry
+
+
+class Ledger:
+    """A cursor on a ledger file. One process appends at a time; any number may read."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.length = 0
+        self._head = ""
+        self._offset = 0
+
+    def read_new(self) -> list[Row]:
+        """The rows since the last call, checked against the chain. A line still being written is left for later."""
+        if not self.path.exists():
+            return []
+        with self.path.open("rb") as file:
+            file.seek(self._offset)
+            return [self._accept(line) for line in file if line.endswith(b"\n")]
+
+    def append(self, entries: Iterable[Entry]) -> None:
+        self.read_new()
+        self.path.parent.mkdir(parents=True, exist_ok=True)
+        with self.path.open("ab") as file:
+            # Only the half line of a writer that crashed can lie past the offset.
+            file.truncate(self._offset)
+            for entry in entries:
+                now = datetime.now(UTC).isoformat(timespec="milliseconds")
+                fields = {"number": self.length + 1, "time": now, **entry.model_dump(mode="json")}
+                line = json.dumps(fields | {"hash": _chain(self._head, fields)}).encode() + b"\n"
+                file.write(line)
+                self._accept(line)
+            file.flush()
+            os.fsync(file.fileno())
+
+    def _accept(self, line: bytes) -> Row:
+        try:
+            fields = json.loads(line)
+            stated = fields.pop("hash")
+        except (ValueError, KeyError, AttributeError, TypeError):
+            raise InputError(f"{self.path}: row {self.length + 1} is not a ledger row") from None
+        if stated != _chain(self._head, fields):
+            raise InputError(f"{self.path}: row {self.length + 1} was changed, or a row before it was removed")
+        if self.length == 0:
+            require_format(self.path, fields.get("format"), LEDGER_FORMAT)
+        self.length, self._head, self._offset = self.length + 1, stated, self._offset + len(line)
+        return Row(fields["number"], datetime.fromisoformat(fields["time"]), _ENTRY.validate_python(fields))
+
+
+def _chain(previous: str, fields: dict[str, Any]) -> str:
+    return hashlib.sha256((previous + json.dumps(fields, sort_keys=True, separators=(",", ":"))).encode()).hexdigest()

@@ -1,0 +1,169 @@
+"""Everything that the server and a site say to each other. A field that is not here cannot leave a site."""
+
+import zlib
+from enum import IntEnum
+from typing import Annotated, NamedTuple
+
+import numpy as np
+from pydantic import Field, StringConstraints
+
+from fedward.compression.downlink import ModelTransfer
+from fedward.compression.entropy import Integers, decode_integers, encode_integers
+from fedward.compression.wire import pack, unpack
+from fedward.errors import PayloadError
+from fedward.study.signature import Signature
+from fedward.update import Array
+
+WIRE_FORMAT = 1
+MESSAGE_KEY = "fedward"
+"""Where a FLARE Shareable holds the message."""
+DESK_KEY = "fedward.desk"
+"""Where the executor leaves the site's desk, in FLARE's context, for the outbound filters."""
+
+RunId = Annotated[str, StringConstraints(pattern=r"^[0-9a-f]{12}$")]
+Natural = Annotated[int, Field(ge=0, lt=2**31)]
+Unit = Annotated[float, Field(ge=0, le=1)]
+
+
+class Describe(NamedTuple):
+    run: RunId
+
+
+class Setup(NamedTuple):
+    run: RunId
+    signature: Signature
+    digest: bytes
+    """Of every tensor of the first model, frozen ones too."""
+    first_model: bytes = b""
+    """Sent only to a site that could not rebuild it."""
+
+
+class Train(NamedTuple):
+    run: RunId
+    model: ModelTransfer
+    keep: Natural
+    """The best version so far, which the site should hold on to."""
+    accepted: Natural
+    """The ticket of this site's last update that the server used."""
+    ticket: Natural
+    round: Natural
+    allowance: Natural
+    """Bytes for the update's payload."""
+    weight: Unit
+    """The weight of that last update."""
+
+
+class Evaluate(NamedTuple):
+    run: RunId
+    model: ModelTransfer
+    keep: Natural
+    accepted: Natural
+    final: bool
+    """Score the test cases, and not the validation cases."""
+
+
+class Described(NamedTuple):
+    offer: Signature
+
+
+class Counts(NamedTuple):
+    cases: Annotated[int, Field(ge=1, lt=2**31)]
+    core_cases: Annotated[int, Field(ge=1, lt=2**31)]
+    validation_cases: Natural
+    test_cases: Natural
+
+
+class Ready(NamedTuple):
+    counts: Counts | None
+    """None asks for the first model."""
+
+
+class Trained(NamedTuple):
+    payload: bytes
+    buffers: bytes
+    loss: float
+    validation: Integers | None
+    """The tally of the model that the site received."""
+    quality: Unit | None
+    """The validation score of the model that it trained."""
+    error_without: Unit | None = None
+    """FedCE: the validation error of the shared model less this site's part."""
+
+
+class Evaluated(NamedTuple):
+    tally: Integers | None
+    shared_tally: Integers | None = None
+    """Of the shared model, where `tally` is of a personalised one."""
+
+
+class Cause(IntEnum):
+    """Why a site could not do its task. The details stay in its own log."""
+
+    ERROR = 0
+    UNKNOWN_DATASET = 1
+    BAD_DATA = 2
+    MISSING_PACKAGE = 3
+    OUT_OF_MEMORY = 4
+    OUT_OF_SYNC = 5
+    NOT_FINITE = 6
+    DISK = 7
+
+    def __str__(self) -> str:
+        return {
+            Cause.ERROR: "an error in training or evaluation",
+            Cause.UNKNOWN_DATASET: "it has not registered the study's dataset",
+            Cause.BAD_DATA: "its data does not fit the study",
+            Cause.MISSING_PACKAGE: "the study's model or loss is not installed there",
+            Cause.OUT_OF_MEMORY: "it ran out of memory",
+            Cause.OUT_OF_SYNC: "it could not rebuild the server's model",
+            Cause.NOT_FINITE: "its training gave NaN or infinity; try a lower training.lr",
+            Cause.DISK: "it could not read or write its files",
+        }[self]
+
+
+class Failed(NamedTuple):
+    cause: Cause
+
+
+Task = Describe | Setup | Train | Evaluate
+Reply = Described | Ready | Trained | Evaluated | Failed
+
+# A message's place here is its number on the wire: add to the end.
+_KINDS: tuple[type[Task | Reply], ...] = (
+    Failed,
+    Describe,
+    Described,
+    Setup,
+    Ready,
+    Train,
+    Trained,
+    Evaluate,
+    Evaluated,
+)
+REPLIES: dict[type[Task], type[Reply]] = {Describe: Described, Setup: Ready, Train: Trained, Evaluate: Evaluated}
+
+
+def task_name(kind: type[Task]) -> str:
+    return kind.__name__.lower()
+
+
+def encode_message(message: Task | Reply) -> bytes:
+    header, fields = bytes([WIRE_FORMAT, _KINDS.index(type(message))]), pack(message)
+    return b"".join([header, fields, zlib.crc32(fields, zlib.crc32(header)).to_bytes(4, "little")])
+
+
+def decode_message(content: bytes) -> Task | Reply:
+    view = memoryview(content)
+    if len(view) < 7 or zlib.crc32(view[:-4]) != int.from_bytes(view[-4:], "little"):
+        raise PayloadError("it is truncated or corrupt")
+    if view[0] != WIRE_FORMAT or view[1] >= len(_KINDS):
+        raise PayloadError("it comes from another release of fedward")
+    return unpack(view[2:-4], _KINDS[view[1]])
+
+
+def encode_tally(tally: Array | None) -> Integers | None:
+    return None if tally is None else encode_integers(tally.ravel())
+
+
+def decode_tally(coded: Integers | None, shape: tuple[int, int]) -> Array | None:
+    return None if coded is None else decode_integers(coded, int(np.prod(shape))).reshape(shape)
