@@ -1,0 +1,1 @@
+"""Codecs, and the feedback and pacing around them."""

@@ -1,0 +1,5 @@
+"""`adaptive`: fedward's own codec."""
+
+from fedward.compression.adaptive.codec import Adaptive
+
+__all__ = ["Adaptive"]

@@ -1,0 +1,219 @@
+"""`adaptive`: as much of the values as fits in an allowance of bytes. Biased towards zero.
+
+Kernels become frequencies. Each tensor then sends the rank-one parts that earn their bits, and what is left
+is rounded to one step for the whole model. Decoding sums whole numbers, so every machine gets the same bits.
+"""
+
+import itertools
+import math
+import os
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from fedward.compression.adaptive import rate
+from fedward.compression.adaptive.kernels import BASIS_BITS, kernel_of, to_frequencies, to_taps
+from fedward.compression.adaptive.lowrank import rank_limit, strongest_parts
+from fedward.compression.adaptive.segments import Segments, Sparse, decode_segments, encode_segments
+from fedward.compression.codec import Context
+from fedward.compression.entropy import BLOCK, Integers, decode_integers, encode_integers
+from fedward.compression.wire import pack, require, unpack
+from fedward.update import Array, Shapes, Vector, size_of, split
+
+# A rank-one part is sent where it keeps this many squared steps of energy for each of its bits.
+_WORTH = float(os.environ.get("WORTH", 0.09))
+# The plan overrates what is left after the parts, so it may exceed the allowance; the parts alone may not.
+_PLAN_SLACK, _PARTS_SHARE = float(os.environ.get("SLACK", 3)), 0.8
+_UNITS_PER_STEP = 2**12
+_FIXED_BYTES = 90
+_TOLERANCE = 0.03
+ALPHA = float(os.environ.get("ALPHA", 0))
+
+
+class Fields(NamedTuple):
+    exponent: int
+    """Gains and `level` are in units of two to this power."""
+    level: int
+    """What a remainder of one stands for."""
+    ranks: Integers
+    gains: Integers
+    segments: Segments
+    """For each tensor: its parts' left factors, their right factors, and its remainder at each frequency."""
+
+
+@dataclass
+class _Tensor:
+    """A tensor's frequencies and, as encoding goes on, its factors: first exact, then rounded and subtracted."""
+
+    shape: tuple[int, ...]
+    values: Vector
+    left: Vector
+    right: Vector
+
+    @property
+    def planes(self) -> Vector:
+        return self.values.reshape(-1, _taps(self.shape)).T
+
+
+class Adaptive:
+    def encode(self, values: Vector, context: Context) -> Fields:
+        # Scaled to below one, so that no square overflows or vanishes.
+        scale = int(np.frexp(max(values.max(initial=0), -values.min(initial=0)))[1]) + max(
+            _emphases(context.shapes), default=0
+        )
+        tensors = [
+            _analyse(np.ldexp(tensor, emphasis - scale), shape, context.random)
+            for tensor, shape, emphasis in zip(
+                split(values, context.shapes), context.shapes, _emphases(context.shapes), strict=True
+            )
+        ]
+        allowed = 8 * ((1 - _TOLERANCE / 2) * context.allowance - _FIXED_BYTES)
+        step, ranks, part_bits = _plan(tensors, allowed)
+        unit = 2.0 ** math.floor(math.log2(step / _UNITS_PER_STEP))
+        gains = np.concatenate(
+            [[], *(_subtract_parts(t, rank, step, unit) for t, rank in zip(tensors, ranks, strict=True))]
+        )
+        ranks = np.array([len(tensor.left) for tensor in tensors], np.int64)
+        sizes = _segment_sizes(context.shapes, ranks)
+
+        costs, aim, head = (
+            _remainder_bits(tensors),
+            allowed - part_bits - sizes.size,
+            (encode_integers(ranks), encode_integers(gains)),
+        )
+        for attempt in itertools.count():
+            sparse, level = _round_remainders(tensors, rate.step_for(costs, aim))
+            fields = Fields(int(math.log2(unit)) + scale, round(level / unit), *head, encode_segments(sparse, sizes))
+            spare = context.allowance - len(pack(fields)) - 1
+            if 0 <= spare <= _TOLERANCE * context.allowance or (spare >= 0 and attempt) or (spare < 0 and aim <= 0):
+                break
+            aim += 8 * (spare - _TOLERANCE / 4 * context.allowance * 2**attempt)
+        return fields
+
+    def decode(self, content: memoryview, shapes: Shapes) -> Vector:
+        fields = unpack(content, Fields)
+        ranks = decode_integers(fields.ranks, len(shapes))
+        require(
+            abs(fields.exponent) < 300
+            and all(r <= rank_limit(s, math.prod(s)) for r, s in zip(ranks, shapes, strict=True))
+        )
+        gains = split(decode_integers(fields.gains, int(ranks.sum())), [(rank,) for rank in ranks])
+        sparse = decode_segments(fields.segments, _segment_sizes(shapes, ranks))
+        blocks = _blocks(
+            sparse, [rows for s, rank in zip(shapes, ranks, strict=True) for rows in (rank, rank, _taps(s))]
+        )
+        values = np.zeros(size_of(shapes), np.float32)
+        for tensor, shape, gain, emphasis in zip(split(values, shapes), shapes, gains, _emphases(shapes), strict=True):
+            left, right, remainder = next(blocks), next(blocks), next(blocks)
+            kernel, unit = kernel_of(shape), 2.0 ** (fields.exponent - BASIS_BITS - emphasis)
+            if gain.size:
+                matrix = tensor.reshape(shape[0], -1)
+                columns, rows = (
+                    _dense(left, len(matrix)).T * gain,
+                    to_taps(_dense(right, matrix.shape[1]), kernel) * unit,
+                )
+                for start in range(0, len(matrix), stride := 4 * BLOCK // matrix.shape[1] + 1):
+                    matrix[start : start + stride] = columns[start : start + stride] @ rows
+            touched, places = np.unique(remainder.positions, return_inverse=True)
+            coefficients = _dense(remainder._replace(positions=places), touched.size).T
+            tensor.reshape(-1, _taps(shape))[touched] += to_taps(coefficients, kernel) * (fields.level * unit)
+        return np.clip(values, np.finfo(np.float32).min, np.finfo(np.float32).max, out=values)
+
+
+def _emphases(shapes: Shapes) -> list[int]:
+    largest = max((math.prod(s) for s in shapes), default=0).bit_length()
+    return [int(ALPHA * (largest - math.prod(s).bit_length()) + 0.5) for s in shapes]
+
+
+def _taps(shape: tuple[int, ...]) -> int:
+    return math.prod(kernel_of(shape))
+
+
+def _segment_sizes(shapes: Shapes, ranks: Array) -> Array:
+    sizes: list[int] = []
+    for shape, rank in zip(shapes, ranks, strict=True):
+        size = math.prod(shape)
+        if rank:
+            sizes += [shape[0]] * rank + [size // shape[0]] * rank
+        sizes += [size // _taps(shape)] * _taps(shape)
+    return np.array(sizes, np.int64)
+
+
+def _analyse(tensor: Vector, shape: tuple[int, ...], random: np.random.Generator) -> _Tensor:
+    values, none = to_frequencies(tensor, kernel_of(shape)), np.empty((0, 0), np.float32)
+    rank = rank_limit(shape, tensor.size)
+    return _Tensor(
+        shape, values, *(strongest_parts(values.reshape(shape[0], -1), rank, random) if rank else (none, none))
+    )
+
+
+def _remainder_bits(tensors: list[_Tensor]) -> Array:
+    return rate.bits(
+        np.concatenate([rate.histograms(np.empty((0, 0), np.float32)), *(rate.histograms(t.planes) for t in tensors)])
+    ).sum(axis=0)
+
+
+def _plan(tensors: list[_Tensor], allowed: float) -> tuple[float, Array, float]:
+    """The step of the factors, each tensor's rank at that step, and the bits that all the factors take."""
+    ranks, part_bits = np.zeros((len(tensors), rate.STEPS.size), np.int64), np.zeros(rate.STEPS.size)
+    for place, tensor in enumerate(tensors):
+        if len(tensor.left):
+            left, right = rate.histograms(tensor.left), rate.histograms(tensor.right)
+            energies = np.square(tensor.left).sum(axis=1, keepdims=True).clip(1e-30)
+            cost = rate.bits(left) + rate.bits(right) + 16
+            kept = rate.kept_energy(left) / energies * rate.kept_energy(right)
+            worthy = np.logical_and.accumulate(kept > _WORTH * rate.STEPS**2 * cost)
+            ranks[place], part_bits = worthy.sum(axis=0), part_bits + (cost * worthy).sum(axis=0)
+    costs = np.maximum((part_bits + _remainder_bits(tensors)) / _PLAN_SLACK, part_bits / _PARTS_SHARE)
+    choice = min(int(np.searchsorted(rate.STEPS, rate.step_for(costs, allowed))), rate.STEPS.size - 1)
+    return float(rate.STEPS[choice]), ranks[:, choice], float(part_bits[choice])
+
+
+def _subtract_parts(tensor: _Tensor, rank: int, step: float, unit: float) -> Array:
+    """Round the factors, take their product from the tensor, and return each part's gain in units."""
+    exact = tensor.left[:rank], tensor.right[:rank]
+    left, right = (rate.to_levels(factor, step) for factor in exact)
+    fits = [
+        (ours * theirs).sum(axis=1) / np.square(ours).sum(axis=1).clip(1)
+        for ours, theirs in zip((left, right), exact, strict=True)
+    ]
+    gains = np.rint(fits[0] * fits[1] / np.linalg.norm(exact[0], axis=1) / unit)
+    tensor.left, tensor.right, gains = left[gains > 0], right[gains > 0], gains[gains > 0]
+    if gains.size:
+        tensor.values -= ((tensor.left.T * (gains * unit)) @ tensor.right).ravel()
+    return gains
+
+
+def _round_remainders(tensors: list[_Tensor], step: float) -> tuple[Sparse, float]:
+    """All segments, and the level that fits the remainders best."""
+    pieces, along, squared = [Sparse(*np.empty((3, 0), np.int64))], 0.0, 0.0
+    for tensor in tensors:
+        for factor in (tensor.left, tensor.right):
+            places = np.flatnonzero(factor != 0)
+            rows, positions = np.divmod(places, max(factor.shape[1], 1))
+            pieces.append(Sparse(np.bincount(rows, minlength=len(factor)), positions, factor.ravel()[places]))
+        places = np.flatnonzero(np.abs(tensor.values) >= rate.ROUND_UP * step * 1.0001)
+        positions, planes = np.divmod(places, _taps(tensor.shape))
+        order = np.argsort(planes.astype(np.uint8), kind="stable")
+        values = tensor.values[places[order]]
+        levels = rate.to_levels(values, step)
+        along, squared = along + float(values @ levels), squared + float(levels @ levels)
+        pieces.append(Sparse(np.bincount(planes, minlength=_taps(tensor.shape)), positions[order], levels))
+    joined = (np.concatenate(column, dtype=np.int64, casting="unsafe") for column in zip(*pieces, strict=True))
+    return Sparse(*joined), along / max(squared, 1)
+
+
+def _blocks(sparse: Sparse, lengths: list[int]) -> Iterator[Sparse]:
+    """Runs of so many segments."""
+    start = 0
+    for counts in split(sparse.counts, [(length,) for length in lengths]):
+        part = slice(start, start := start + int(counts.sum()))
+        yield Sparse(counts, sparse.positions[part], sparse.levels[part])
+
+
+def _dense(sparse: Sparse, length: int) -> Array:
+    rows = np.zeros((sparse.counts.size, length))
+    rows[np.repeat(np.arange(sparse.counts.size), sparse.counts), sparse.positions] = sparse.levels
+    return rows

@@ -1,0 +1,40 @@
+"""A cosine transform of each convolution kernel. Neighbouring taps change together, so few frequencies matter."""
+
+import math
+from functools import cache
+
+import numpy as np
+
+from fedward.update import Array, Vector
+
+BASIS_BITS = 8
+_MOST_TAPS = 128
+
+
+def kernel_of(shape: tuple[int, ...]) -> tuple[int, ...]:
+    """Empty for a tensor that is left as it is."""
+    return shape[2:] if 1 < math.prod(shape[2:]) <= _MOST_TAPS else ()
+
+
+@cache
+def basis(kernel: tuple[int, ...]) -> Array:
+    """The orthonormal DCT-II × 2⁸, rounded: with whole numbers, decoding is exact in any order of summation."""
+    axes = [np.cos(np.pi * np.outer(np.arange(side), np.arange(side) + 0.5) / side) for side in kernel]
+    product: Array = np.ones((1, 1))
+    for axis in axes:
+        product = np.kron(product, axis)
+    return np.rint(product / np.linalg.norm(product, axis=1, keepdims=True) * 2**BASIS_BITS)
+
+
+def to_frequencies(tensor: Vector, kernel: tuple[int, ...]) -> Vector:
+    return (tensor.reshape(-1, math.prod(kernel)) @ _analysis(kernel)).ravel() if kernel else tensor
+
+
+def to_taps(coefficients: Array, kernel: tuple[int, ...]) -> Array:
+    """2⁸ times too large."""
+    return (coefficients.reshape(-1, math.prod(kernel)) @ basis(kernel)).reshape(coefficients.shape)
+
+
+@cache
+def _analysis(kernel: tuple[int, ...]) -> Vector:
+    return np.linalg.inv(basis(kernel) / 2**BASIS_BITS).astype(np.float32)

@@ -1,0 +1,65 @@
+"""What each step would cost and keep, from histograms of magnitudes, so that no trial encoding is needed."""
+
+import numpy as np
+
+from fedward.update import Array, Vector
+
+ROUND_UP = 0.7
+"""A magnitude rounds up from this part of a step. Rounding up later than at a half saves more bits than it loses."""
+
+_BINS = 224
+# A bin is an eighth of an octave: the bits of a float32 down to the third of its mantissa.
+_SHIFT = 20
+_TOP = int(np.float32(2**12).view(np.uint32)) >> _SHIFT
+# The middle of each bin. Values are scaled to below one first, so a factor's entries stay below 2¹².
+_MAGNITUDES = (((np.arange(_TOP - _BINS, _TOP, dtype=np.uint32) << _SHIFT) | 1 << _SHIFT - 1).view(np.float32)).astype(
+    float
+)
+STEPS = 2.0 ** (np.arange(-13 * 4, 12 * 4) / 4)
+_LEVELS = np.floor(_MAGNITUDES[:, None] / STEPS + 1 - ROUND_UP)
+_NONZERO, _EXCESS = (_LEVELS > 0).astype(np.float32), (_LEVELS - 1).clip(0).astype(np.float32)
+_ALONG, _SQUARED = (_LEVELS * _MAGNITUDES[:, None]).astype(np.float32), (_LEVELS**2).astype(np.float32)
+_SEGMENT_BITS = 7
+_SAMPLED_COLUMNS = 2048
+
+
+def histograms(rows: Vector) -> Array:
+    """One for each row. Long rows are sampled."""
+    length = rows.shape[1]
+    sample = np.abs(rows[:, :: length // _SAMPLED_COLUMNS // 6 * 6 + 1 if length > 6 * _SAMPLED_COLUMNS else 1])
+    bins = ((sample.view(np.int32) >> _SHIFT) - (_TOP - _BINS)).clip(0, _BINS - 1) + _BINS * np.arange(len(rows))[
+        :, None
+    ]
+    counts = np.bincount(bins.ravel("K"), minlength=_BINS * len(rows)).reshape(len(rows), _BINS)
+    return (counts * (length / max(sample.shape[1], 1))).astype(np.float32)
+
+
+def bits(counts: Array) -> Array:
+    """(rows, steps): geometric gaps, geometric magnitudes and a sign, as `segments` codes them."""
+    total, nonzero, excess = counts.sum(axis=1, keepdims=True), counts @ _NONZERO, counts @ _EXCESS
+    coded = _geometric(nonzero, total - nonzero) + _geometric(nonzero, excess) + nonzero
+    return coded + _SEGMENT_BITS * nonzero.clip(0, 1)
+
+
+def kept_energy(counts: Array) -> Array:
+    """(rows, steps): how much of a row's sum of squares its rounded form holds, at the best scale."""
+    return (counts @ _ALONG) ** 2 / (counts @ _SQUARED).clip(1e-9)
+
+
+def step_for(costs: Array, allowed: float) -> float:
+    """The finest step from which on every cost fits, interpolated between two of `STEPS`."""
+    too_dear = np.flatnonzero(costs > allowed)
+    if not too_dear.size or too_dear[-1] == len(STEPS) - 1:
+        return float(STEPS[-1 if too_dear.size else 0])
+    dear, cheap = np.log(costs[too_dear[-1] : too_dear[-1] + 2] + 1.0)
+    return float(STEPS[too_dear[-1]] * (STEPS[1] / STEPS[0]) ** ((dear - np.log(max(allowed, 0) + 1)) / (dear - cheap)))
+
+
+def to_levels(values: Vector, step: float) -> Vector:
+    return np.copysign(np.floor(np.abs(values) / np.float32(step) + np.float32(1 - ROUND_UP)), values)
+
+
+def _geometric(count: Array, total: Array) -> Array:
+    """The bits of `count` geometric numbers that add up to `total`."""
+    count, total = count.clip(1e-9), total.clip(1e-9)
+    return (count * np.log1p(total / count) + total * np.log1p(count / total)) / np.log(2)

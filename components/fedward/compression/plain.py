@@ -1,0 +1,18 @@
+"""`none`: float32 as it is."""
+
+from fedward.compression.codec import Context
+from fedward.compression.wire import read_array, unpack
+from fedward.update import Shapes, Vector, size_of
+
+
+class Plain:
+    @staticmethod
+    def fields(values: Vector) -> tuple[bytes]:
+        return (values.astype("<f4", copy=False).tobytes(),)
+
+    def encode(self, values: Vector, context: Context) -> tuple[bytes]:
+        return self.fields(values)
+
+    def decode(self, content: memoryview, shapes: Shapes) -> Vector:
+        (values,) = unpack(content, tuple[bytes])
+        return read_array(values, "<f4", size_of(shapes))
