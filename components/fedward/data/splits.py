@@ -1,0 +1,64 @@
+"""Training, validation and test parts: by patient, stratified by class, and separately for each site."""
+
+import zlib
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
+from typing import TypeVar
+
+import numpy as np
+
+from fedward.data.cases import Case, Part
+from fedward.study.model import Holdout
+
+MIN_PATIENTS = 2
+"""The fewest patients whose scores are added up and released. One patient's sum would be that patient's score."""
+
+Key = TypeVar("Key")
+
+
+def grouped(cases: Iterable[Case], key: Callable[[Case], Key]) -> dict[Key, list[Case]]:
+    groups = defaultdict(list)
+    for case in cases:
+        groups[key(case)].append(case)
+    return dict(groups)
+
+
+def patients_by_class(cases: Sequence[Case], random: np.random.Generator) -> list[list[list[Case]]]:
+    """For each class, its patients in random order. A patient counts towards the rarest of their classes."""
+    frequency = Counter(case.label for case in cases)
+    strata = defaultdict(list)
+    for _, own in sorted(grouped(cases, lambda case: case.patient).items()):
+        strata[min((frequency[case.label], case.label or "") for case in own)[1]].append(own)
+    return [[patients[i] for i in random.permutation(len(patients))] for _, patients in sorted(strata.items())]
+
+
+def assign_parts(cases: Sequence[Case], holdout: Holdout, seed: int) -> list[Case]:
+    """Give each case a part. A split that came with the data is kept; a part that it lacks comes out of training."""
+    assigned = []
+    for site, own in grouped(cases, lambda case: case.site or "").items():
+        given = {case.part for case in own}
+        shares: dict[Part, float] = {"test": holdout.test, "validation": holdout.validation}
+        held = [case for case in own if case.part in shares]
+        part_of = {case.patient: case.part for case in held}
+        assigned += held + [replace(c, part=part_of[c.patient]) for c in own if not c.part and c.patient in part_of]
+        free = [case for case in own if case.part == "train" or (not case.part and case.patient not in part_of)]
+        random = np.random.default_rng([seed, zlib.crc32(site.encode())])
+        assigned += hold_out(free, {part: share for part, share in shares.items() if part not in given}, random)
+    return sorted(assigned, key=lambda case: case.id)
+
+
+def hold_out(cases: Sequence[Case], shares: dict[Part, float], random: np.random.Generator) -> list[Case]:
+    """Draw each share of the patients, in order, for as long as enough remain to train on."""
+    remaining = [patient for stratum in patients_by_class(cases, random) for patient in stratum]
+    total = len(remaining)
+    assigned = []
+    for part, share in shares.items():
+        count = max(round(share * total), MIN_PATIENTS)
+        if not share or len(remaining) - count < MIN_PATIENTS:
+            continue
+        # Evenly spaced picks from a list ordered by class give each class its share, to within one patient.
+        picks = set(((np.arange(count) + random.random()) * len(remaining) / count).astype(int).tolist())
+        assigned += [replace(case, part=part) for pick in sorted(picks) for case in remaining[pick]]
+        remaining = [patient for place, patient in enumerate(remaining) if place not in picks]
+    return assigned + [replace(case, part="train") for patient in remaining for case in patient]
