@@ -1,0 +1,129 @@
+"""A run as its ledger tells it."""
+
+from collections import Counter
+from collections.abc import Iterable
+from itertools import pairwise
+from pathlib import Path
+from typing import Any, TypeVar
+
+from fedward.errors import InputError
+from fedward.evaluation.scoring import MAIN_METRIC
+from fedward.ledger import (
+    LEDGER_FILE,
+    Committed,
+    Contribution,
+    Ended,
+    Fairness,
+    Joined,
+    Ledger,
+    Resumed,
+    Row,
+    Scored,
+    Started,
+    Transfer,
+    Trouble,
+)
+from fedward.study import Study
+
+SUMMARY_FORMAT = 1
+BYTE_COUNTS = ("up", "down", "up_uncompressed", "down_uncompressed")
+E = TypeVar("E")
+
+
+class RunRecord:
+    """It can follow a ledger that is still being written."""
+
+    def __init__(self, folder: Path) -> None:
+        self.ledger = Ledger(folder / LEDGER_FILE)
+        self.rows: list[Row] = []
+        self.refresh()
+
+    def refresh(self) -> None:
+        self.rows += self.ledger.read_new()
+
+    def entries(self, kind: type[E]) -> list[E]:
+        return [row.entry for row in self.rows if isinstance(row.entry, kind)]
+
+    def last(self, kind: type[E]) -> E | None:
+        return next((row.entry for row in reversed(self.rows) if isinstance(row.entry, kind)), None)
+
+    @property
+    def study(self) -> Study:
+        if not (started := self.last(Started)):
+            raise InputError(f"{self.ledger.path.parent} is not the folder of a run: it has no {LEDGER_FILE}.")
+        return Study.model_validate(started.study)
+
+    @property
+    def ending(self) -> Ended | None:
+        """None while the run goes on."""
+        marks = (row.entry for row in reversed(self.rows) if isinstance(row.entry, Ended | Resumed))
+        return mark if isinstance(mark := next(marks, None), Ended) else None
+
+    @property
+    def metric(self) -> str:
+        return MAIN_METRIC[self.study.task]
+
+    @property
+    def rounds(self) -> int:
+        return committed.round if (committed := self.last(Committed)) else 0
+
+    @property
+    def seconds(self) -> float:
+        """Without the time for which an interrupted run stood still."""
+        steps = (
+            after.time - before.time for before, after in pairwise(self.rows) if not isinstance(after.entry, Resumed)
+        )
+        return sum(step.total_seconds() for step in steps)
+
+    def scored(self, part: str) -> list[Scored]:
+        return [entry for entry in self.entries(Scored) if entry.part == part]
+
+    def test(self, part: str = "test") -> Scored | None:
+        return next(reversed(self.scored(part)), None)
+
+    def bytes_moved(self, transfers: Iterable[Transfer] | None = None) -> dict[str, int]:
+        counted = self.entries(Transfer) if transfers is None else list(transfers)
+        return {name: sum(getattr(transfer, name) for transfer in counted) for name in BYTE_COUNTS}
+
+    def weights(self) -> dict[str, float]:
+        """Each site's share of all the weight that was given out."""
+        totals: Counter[str] = Counter()
+        for contribution in self.entries(Contribution):
+            totals[contribution.site] += contribution.weight  # type: ignore[assignment]
+        return {site: total / (totals.total() or 1) for site, total in totals.items()}
+
+    def summary(self) -> dict[str, Any]:
+        ended, test, shared, fairness = self.ending, self.test(), self.test("shared_test"), self.last(Fairness)
+        weights = self.weights()
+        summary = {
+            "format": SUMMARY_FORMAT,
+            "status": ended.status if ended else "running",
+            "cause": ended.cause if ended else None,
+            "rounds": self.rounds,
+            "selected_round": ended.selected_round if ended else None,
+            "seconds": round(self.seconds, 1),
+            "test": test.pooled.metrics if test else None,
+            "sites": {
+                joined.site: joined.model_dump(exclude={"kind", "site"})
+                | {
+                    "weight": weights.get(joined.site, 0.0),
+                    "contribution": fairness.contributions.get(joined.site) if fairness else None,
+                    "epsilon": None,
+                    "test": test.sites[joined.site].metrics if test and joined.site in test.sites else None,
+                }
+                for joined in self.entries(Joined)
+            },
+            "bytes": self.bytes_moved(),
+            "fairness": fairness.model_dump(exclude={"kind", "contributions"}) if fairness else None,
+            "troubles": len(self.entries(Trouble)),
+        }
+        if test and test.pooled.regions:
+            summary["regions"] = test.pooled.regions
+        if shared:
+            summary["shared_test"] = shared.pooled.metrics
+        return summary
+
+
+def saving(moved: dict[str, int]) -> float:
+    """How many times fewer bytes moved, both ways together, than full precision would have taken."""
+    return (moved["up_uncompressed"] + moved["down_uncompressed"]) / max(moved["up"] + moved["down"], 1)

@@ -1,0 +1,114 @@
+"""The built-in networks. MONAI and transformers take seconds to import, so only those that need them do."""
+
+from pathlib import Path
+from typing import Any
+
+from torch import Tensor, nn
+
+from fedward.errors import InputError
+from fedward.study import Study
+from fedward.study.coherence import DEFAULT_CHANNELS
+from fedward.study.model import PLUGIN_PREFIX
+from fedward.training.plugins import NotInstalledError, load_plugin
+from fedward.training.pretrained import load_backbone, require_loaded
+
+
+def build_module(study: Study, inputs: int, outputs: int, pretrained: Path | None) -> nn.Module:
+    """Draws on torch's global generator. `pretrained` is a folder with model.safetensors."""
+    model = study.model
+    if model.name in ("vit_b16", "mobilenet_v2"):
+        return _from_transformers(model.name, inputs, outputs, pretrained)
+    if model.name.startswith(PLUGIN_PREFIX):
+        module = load_plugin("fedward.models", model.name)(inputs, outputs, **model.options)
+    elif model.name == "small_cnn":
+        module = _small_cnn(inputs, outputs, model.norm or "group")
+    elif study.task == "classification":
+        module = _monai_classifier(model.name, inputs, outputs)
+    else:
+        module = _segmenter(model.name, inputs, outputs, model.channels or DEFAULT_CHANNELS[model.name], model.norm)
+    if pretrained:
+        load_backbone(module, pretrained)
+    return module
+
+
+def _small_cnn(inputs: int, outputs: int, norm: str) -> nn.Module:
+    """The compression paper's four layers: 61,256 parameters for eight classes in colour."""
+    layers: list[nn.Module] = []
+    for before, after in ((inputs, 32), (32, 64), (64, 64)):
+        scaling = nn.BatchNorm2d(after) if norm == "batch" else nn.GroupNorm(8 if norm == "group" else after, after)
+        layers += [nn.Conv2d(before, after, 3, padding=1), nn.MaxPool2d(2), scaling, nn.ReLU()]
+    return nn.Sequential(*layers, nn.AdaptiveAvgPool2d(3), nn.Flatten(), nn.Linear(64 * 9, outputs))
+
+
+def _monai_classifier(name: str, inputs: int, outputs: int) -> nn.Module:
+    from monai.networks.nets import EfficientNetBN, ResNet
+
+    if name == "efficientnet_b0":
+        module = EfficientNetBN("efficientnet-b0", pretrained=False, in_channels=inputs, num_classes=outputs)
+        return _with_usual_momentum(module)
+    block, depths = ("basic", [2, 2, 2, 2]) if name == "resnet18" else ("bottleneck", [3, 4, 6, 3])
+    return ResNet(
+        block,
+        depths,
+        [64, 128, 256, 512],
+        spatial_dims=2,
+        n_input_channels=inputs,
+        conv1_t_stride=2,
+        shortcut_type="B",
+        bias_downsample=False,
+        num_classes=outputs,
+    )
+
+
+def _segmenter(name: str, inputs: int, outputs: int, channels: list[int], norm: str | None) -> nn.Module:
+    from monai.networks.nets import SegResNet, UNet
+
+    deeper = len(channels) - 1
+    norm = norm or ("instance" if name == "unet" else "group")
+    scaling: Any = {"batch": "batch", "instance": ("instance", {"affine": True}), "group": ("group", {"num_groups": 1})}
+    if name == "unet":
+        return UNet(3, inputs, outputs, channels, [2] * deeper, num_res_units=2, norm=scaling[norm])
+    depths = (1, *[2] * (deeper - 1), 4)
+    return SegResNet(3, channels[0], inputs, outputs, norm=scaling[norm], blocks_down=depths, blocks_up=(1,) * deeper)
+
+
+class _Logits(nn.Module):
+    def __init__(self, classifier: nn.Module) -> None:
+        super().__init__()
+        self.network = classifier
+
+    def forward(self, images: Tensor) -> Tensor:
+        return self.network(images).logits
+
+
+def _from_transformers(name: str, inputs: int, outputs: int, pretrained: Path | None) -> nn.Module:
+    try:
+        import transformers
+    except ImportError:
+        raise NotInstalledError(f"model.name: {name} needs fedward's `transformers` extra to be installed.") from None
+    transformers.logging.set_verbosity_error()
+    transformers.logging.disable_progress_bar()
+    if name == "vit_b16":
+        kind, config = transformers.ViTForImageClassification, transformers.ViTConfig(num_labels=outputs)
+    else:
+        kind = transformers.MobileNetV2ForImageClassification
+        config = transformers.MobileNetV2Config(num_labels=outputs, num_channels=inputs, classifier_dropout_prob=0.2)
+    if not pretrained:
+        return _with_usual_momentum(_Logits(kind(config)))
+    try:
+        module, report = kind.from_pretrained(
+            pretrained, config=config, ignore_mismatched_sizes=True, use_safetensors=True, output_loading_info=True
+        )
+    except Exception as error:  # transformers passes on whatever its readers raise
+        raise InputError(f"model.pretrained: cannot load {pretrained}: {error}") from None
+    unfilled = [*report["missing_keys"], *(key for key, *_ in report["mismatched_keys"])]
+    require_loaded([key for key in unfilled if not key.startswith("classifier.")])
+    return _with_usual_momentum(_Logits(module))
+
+
+def _with_usual_momentum(module: nn.Module) -> nn.Module:
+    """These two come with momenta that either never settle in a short round, or remember one batch alone."""
+    for layer in module.modules():
+        if isinstance(layer, nn.BatchNorm2d):
+            layer.momentum = 0.1
+    return module

@@ -1,0 +1,28 @@
+"""Finds the layers that have a role, by their kind and order, so that a plugin needs to declare nothing."""
+
+from torch import nn
+
+from fedward.errors import InputError
+
+CONVOLUTIONS = (nn.Conv2d, nn.Conv3d, nn.ConvTranspose2d, nn.ConvTranspose3d)
+NORMS = (nn.modules.batchnorm._NormBase, nn.GroupNorm, nn.LayerNorm)
+
+
+def head_of(module: nn.Module) -> tuple[str, nn.Module]:
+    """The last linear or convolutional layer, with its name."""
+    layers = [(name, layer) for name, layer in module.named_modules() if isinstance(layer, (nn.Linear, *CONVOLUTIONS))]
+    if not layers:
+        raise InputError("model.name: the model has no linear or convolutional layer.")
+    return layers[-1]
+
+
+def bottleneck_of(module: nn.Module) -> nn.Module:
+    """The last of the widest convolutions."""
+    return max(reversed(convolutions_of(module)), key=lambda layer: layer.out_channels)
+
+
+def convolutions_of(module: nn.Module) -> list[nn.modules.conv._ConvNd]:
+    """Without a ResNet's shortcuts, which leaves ResNet-18 the 3,904 maps of the FedCMC paper."""
+    return [
+        layer for name, layer in module.named_modules() if isinstance(layer, CONVOLUTIONS) and "downsample" not in name
+    ]

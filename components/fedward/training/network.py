@@ -1,0 +1,89 @@
+"""A study's model, with its tensors sorted into those that travel, those that stay, and those that are frozen."""
+
+from collections.abc import Iterable, Mapping
+
+import torch
+from torch import Tensor, nn
+
+from fedward.errors import InputError
+from fedward.study import Study
+from fedward.study.signature import Signature
+from fedward.training.architectures import build_module
+from fedward.training.layers import NORMS, head_of
+from fedward.training.pretrained import locate_weights
+from fedward.update import Array, Layout, TensorSpec, Weights
+
+MAX_MODEL_BYTES = 500_000_000
+"""A model travels inside one message, of which the server holds several copies."""
+
+
+class Network:
+    def __init__(self, study: Study, signature: Signature, at_site: bool = False) -> None:
+        """The same study and signature give the same first model everywhere, where the same weights are at hand."""
+        self._head_only = study.model.head_only
+        try:
+            pretrained = locate_weights(study.model.pretrained, not at_site) if study.model.pretrained else None
+        except InputError:
+            if not at_site:
+                raise
+            # A site downloads nothing. Its first model will differ, and the server will send the right one.
+            pretrained = None
+        with torch.random.fork_rng(devices=[]):
+            torch.manual_seed(study.seed)
+            self.module = build_module(study, len(signature.channels), len(signature.outputs), pretrained).float()
+
+        _, head = head_of(self.module)
+        if self._head_only:
+            self.module.requires_grad_(False)
+            head.requires_grad_(True)
+        names = list(self.module.state_dict())
+        trained = [name for name, parameter in self.module.named_parameters() if parameter.requires_grad]
+        buffers = [name for name, _ in self.module.named_buffers() if name in names and not self._head_only]
+        kept = self._kept_local(study, names)
+
+        self.whole = self._layout([], names)
+        """Every tensor, for the first model."""
+        self.layout = self._layout((n for n in trained if n not in kept), (n for n in buffers if n not in kept))
+        self.local = self._layout((n for n in trained if n in kept), (n for n in buffers if n in kept))
+        if self.whole.nbytes > MAX_MODEL_BYTES:
+            raise InputError(
+                f"model: it takes {self.whole.nbytes / 1e6:.0f} MB, and the limit is {MAX_MODEL_BYTES / 1e6:.0f} MB."
+            )
+
+    def tensors(self) -> dict[str, Array]:
+        """Views on a CPU: copy what must outlast the next step."""
+        return {name: tensor.cpu().numpy() for name, tensor in self.module.state_dict().items()}
+
+    def read(self, layout: Layout) -> Weights:
+        return layout.gather(self.tensors())
+
+    def write(self, layout: Layout, weights: Weights) -> None:
+        self.load(layout.scatter(weights))
+
+    def load(self, tensors: Mapping[str, Array]) -> None:
+        own = self.module.state_dict()
+        for name, values in tensors.items():
+            own[name].copy_(torch.tensor(values))
+
+    def shared_parameters(self) -> list[Tensor]:
+        return [self.module.get_parameter(spec.name) for spec in self.layout.parameters]
+
+    def train(self) -> None:
+        # A frozen backbone must not go on collecting statistics that are never sent.
+        self.module.train(not self._head_only)
+
+    def _kept_local(self, study: Study, names: list[str]) -> set[str]:
+        if study.strategy.keep_local != "norms":
+            return set(names if study.strategy.keep_local == "all" else ())
+        kept = {name for name in names if isinstance(self._owner(name), NORMS)}
+        if not kept:
+            raise InputError("strategy.keep_local: 'norms' needs a model with normalisation layers.")
+        return kept
+
+    def _owner(self, name: str) -> nn.Module:
+        return self.module.get_submodule(name.rpartition(".")[0])
+
+    def _layout(self, parameters: Iterable[str], buffers: Iterable[str]) -> Layout:
+        tensors = self.tensors()
+        specs = {name: TensorSpec(name, tensor.shape, tensor.dtype.name) for name, tensor in tensors.items()}
+        return Layout(tuple(specs[name] for name in parameters), tuple(specs[name] for name in buffers))

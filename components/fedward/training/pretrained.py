@@ -1,0 +1,76 @@
+"""Published weights, from a folder or the Hugging Face hub. Only safetensors are read."""
+
+import re
+from pathlib import Path
+
+import safetensors.torch
+from torch import Tensor, nn
+
+from fedward.errors import InputError
+from fedward.training.layers import head_of
+
+WEIGHTS_FILE = "model.safetensors"
+
+# timm's EfficientNet-B0 in MONAI's words. The first stage has no expansion, so its names shift.
+_FIRST_BLOCK_OF_STAGE = (0, 1, 3, 5, 8, 11, 15)
+_OUTER = {"conv_stem": "_conv_stem", "bn1": "_bn0", "conv_head": "_conv_head", "bn2": "_bn1", "classifier": "_fc"}
+_SHARED = {"conv_dw": "_depthwise_conv", "se.conv_reduce": "_se_reduce", "se.conv_expand": "_se_expand"}
+_FIRST_STAGE = _SHARED | {"bn1": "_bn1", "conv_pw": "_project_conv", "bn2": "_bn2"}
+_LATER_STAGE = _SHARED | {
+    "conv_pw": "_expand_conv",
+    "bn1": "_bn0",
+    "bn2": "_bn1",
+    "conv_pwl": "_project_conv",
+    "bn3": "_bn2",
+}
+
+
+def locate_weights(source: str, download: bool) -> Path:
+    """The folder that holds the weights."""
+    if ((folder := Path(source).expanduser()) / WEIGHTS_FILE).is_file():
+        return folder
+    import huggingface_hub
+
+    try:
+        return Path(huggingface_hub.hf_hub_download(source, WEIGHTS_FILE, local_files_only=not download)).parent
+    except Exception as error:  # the hub's errors, and its HTTP client's, share no base class
+        raise InputError(
+            f"model.pretrained: {source!r} is neither a folder with {WEIGHTS_FILE} nor a Hugging Face repository "
+            f"that can be reached from here ({type(error).__name__})."
+        ) from None
+
+
+def load_backbone(module: nn.Module, folder: Path) -> None:
+    """Fill every tensor, or refuse. Only the head may differ, and then keeps its fresh values."""
+    try:
+        published = safetensors.torch.load_file(folder / WEIGHTS_FILE)
+    except safetensors.SafetensorError as error:
+        raise InputError(f"model.pretrained: {folder / WEIGHTS_FILE} is not a safetensors file: {error}") from None
+    own = module.state_dict()
+    if "conv_stem.weight" in published and "_conv_stem.weight" in own:
+        published = {_monai_name(name): tensor for name, tensor in published.items()}
+    fitted = {name: _fitted(published[name], own[name]) for name in own.keys() & published.keys()}
+    usable = {name: tensor for name, tensor in fitted.items() if tensor.shape == own[name].shape}
+    head = head_of(module)[0]
+    require_loaded([name for name in own if name not in usable and not name.startswith(f"{head}.")])
+    module.load_state_dict(usable, strict=False)
+
+
+def require_loaded(unfilled: list[str]) -> None:
+    if unfilled:
+        raise InputError(f"model.pretrained: it lacks {len(unfilled)} of this model's tensors, such as {unfilled[0]}.")
+
+
+def _fitted(published: Tensor, own: Tensor) -> Tensor:
+    """A colour network answers a grey picture as the sum of its first filters does."""
+    grey = published.ndim == own.ndim == 4 and (published.shape[1], own.shape[1]) == (3, 1)
+    return published.sum(dim=1, keepdim=True) if grey else published
+
+
+def _monai_name(name: str) -> str:
+    layer, _, tensor = name.rpartition(".")
+    if not (found := re.fullmatch(r"blocks\.([0-6])\.(\d+)\.(.+)", layer)):
+        return f"{_OUTER.get(layer)}.{tensor}"
+    stage, block = int(found[1]), int(found[2])
+    part = (_LATER_STAGE if stage else _FIRST_STAGE).get(found[3])
+    return f"_blocks.{stage}.{_FIRST_BLOCK_OF_STAGE[stage] + block}.{part}.{tensor}"

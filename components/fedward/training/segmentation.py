@@ -1,0 +1,70 @@
+"""3D segmentation of one or several regions, which may be nested."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from fedward.data.cache import Sample
+from fedward.data.cases import Case
+from fedward.data.patches import cut_patch, jitter, mirrored_axes
+from fedward.data.preprocess import PreparedVolume, prepare_volume
+from fedward.data.splits import MIN_PATIENTS
+from fedward.evaluation.segmentation import tally_case
+from fedward.training.workload import Workload
+from fedward.update import Array
+
+
+class Segmentation(Workload):
+    def _prepare(self, case: Case) -> Sample:
+        return prepare_volume(case, self.study, self.signature)
+
+    def batch(self, cases: Sequence[Case], random: np.random.Generator) -> tuple[Tensor, Tensor]:
+        augment, images, masks = self.study.augment, [], []
+        for case in cases:
+            image, mask = cut_patch(PreparedVolume(*self.samples[case]), self.study.shape, augment.foreground, random)
+            axes = mirrored_axes(3, augment, random)
+            images.append(np.flip(image, axes))
+            masks.append(self._regions(np.flip(mask, axes)))
+        return self.device.images(jitter(np.stack(images), augment, random)), self.device.images(np.stack(masks))
+
+    def losses(self, logits: Tensor, targets: Tensor, weights: Tensor) -> Tensor:
+        return self._loss(logits, targets) @ weights / weights.sum()
+
+    @torch.no_grad()
+    def predict(self, module: nn.Module, image: Array) -> Array:
+        """Each region's mask for a whole volume, by overlapping windows of the patch's size."""
+        from monai.inferers import sliding_window_inference
+
+        def window(patches: Tensor) -> Tensor:
+            with self.device.autocast():
+                return module(patches).float()
+
+        volume = torch.tensor(image[None]).float()
+        logits = sliding_window_inference(
+            volume, self.study.shape, 1, window, overlap=0.5, mode="gaussian", sw_device=self.device.name, device="cpu"
+        )
+        assert isinstance(logits, Tensor)
+        if not logits.isfinite().all():
+            raise FloatingPointError("the model's outputs are not finite")
+        return (logits[0] > 0).numpy()
+
+    def _tally(self, module: nn.Module, cases: Sequence[Case], final: bool) -> Array | None:
+        tallies = []
+        for case in cases:
+            volume = PreparedVolume(*self.samples[case])
+            spacing = volume.spacing if final else None
+            tallies.append(tally_case(self.predict(module, volume.image), self._regions(volume.mask), spacing))
+        total = np.sum(tallies, axis=0)
+        for region, row in enumerate(total):
+            # A region that one patient alone has would give that patient's score away.
+            if (
+                len({case.patient for case, tally in zip(cases, tallies, strict=True) if tally[region, 0]})
+                < MIN_PATIENTS
+            ):
+                row[:] = 0
+        return total if total.any() else None
+
+    def _regions(self, mask: Array) -> Array:
+        return np.stack([np.logical_or.reduce([mask == v for v in values]) for values in self.signature.mask_values])

@@ -1,0 +1,70 @@
+"""The local training loop."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+
+from fedward.data.cases import Case
+from fedward.study.model import Training
+from fedward.training.network import Network
+from fedward.training.objectives import Objective
+from fedward.training.workload import Workload
+
+
+@dataclass(frozen=True)
+class Trainer:
+    network: Network
+    workload: Workload
+    checkpoint: Callable[[], None] = lambda: None
+    """Called before each step; it raises when the job has been stopped."""
+
+    def fit(
+        self,
+        cases: Sequence[Case],
+        epochs: int,
+        lr: float,
+        random: np.random.Generator,
+        objective: Objective | None = None,
+    ) -> float:
+        """Train with a fresh optimiser, and return the mean loss."""
+        study, device = self.workload.study, self.workload.device
+        objective = objective or Objective(self.network, device)
+        optimizer, scaler = _optimizer(self.network, study.training), device.scaler()
+        weights = self.workload.output_weights(cases)
+        batches = [batch for _ in range(epochs) for batch in self.workload.epoch(cases, random)]
+        total = torch.zeros((), device=device.name)
+        torch.manual_seed(int(random.integers(2**63)))
+        self.network.train()
+        for batch in batches:
+            self.checkpoint()
+            share = min(1, len(batch) / study.training.batch_size) if study.strategy.normalise_lr else 1
+            optimizer.param_groups[0]["lr"] = lr * share
+            images, targets = self.workload.batch(batch, random)
+            with device.autocast():
+                logits, penalty = objective.forward(images)
+            losses = self.workload.losses(logits.float(), targets, weights)
+            optimizer.zero_grad()
+            scaler.scale((losses + penalty).mean()).backward()
+            scaler.step(optimizer)
+            scaler.update()
+            objective.after_step(len(batches))
+            total += losses.detach().mean()
+        return float(total) / len(batches)
+
+
+def learning_rate(training: Training, round_number: int) -> float:
+    """The cosine starts at the full rate in round 1, and would reach zero one round after the last."""
+    if training.schedule == "constant":
+        return training.lr
+    return training.lr * (1 + math.cos(math.pi * (round_number - 1) / training.rounds)) / 2
+
+
+def _optimizer(network: Network, training: Training) -> torch.optim.Optimizer:
+    parameters = [parameter for parameter in network.module.parameters() if parameter.requires_grad]
+    if training.optimizer == "sgd":
+        return torch.optim.SGD(parameters, momentum=training.momentum, weight_decay=training.weight_decay, foreach=True)
+    kind = torch.optim.Adam if training.optimizer == "adam" else torch.optim.AdamW
+    return kind(parameters, weight_decay=training.weight_decay, fused=True)
