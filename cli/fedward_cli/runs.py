@@ -1,0 +1,69 @@
+"""Commands that run a study on this machine."""
+
+import itertools
+import signal
+import tempfile
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from fedward_cli.options import Overrides, StudyFile
+from fedward_cli.studies import template
+
+if TYPE_CHECKING:
+    from fedward.study import Study
+
+_DEMO_SITES = {"synthetic-a": 20, "synthetic-b": 14, "synthetic-c": 10}
+_DEMO_SHAPE = (40, 40, 32)
+
+
+def run(
+    study_file: StudyFile,
+    data: Annotated[Path, typer.Option(help="A folder, a manifest or an .npz file.", show_default=False)],
+    out: Annotated[Path, typer.Option(help="A new or empty folder for the results.", show_default=False)],
+    overrides: Overrides = None,
+    baseline: Annotated[
+        Path | None,
+        typer.Option(help="The results of this study with strategy.name=local, to report each site's gain."),
+    ] = None,
+    resume: Annotated[bool, typer.Option("--resume", help="Go on with the interrupted run in --out.")] = False,
+) -> None:
+    """Run a study in FLARE's simulator, with one dataset split into sites."""
+    from fedward.study import load_study
+
+    _simulate(load_study(study_file, overrides or ()), data, out, baseline, resume)
+
+
+def demo(
+    out: Annotated[Path | None, typer.Option(help="A new or empty folder.", show_default="runs/demo-N")] = None,
+    overrides: Overrides = None,
+) -> None:
+    """Segment synthetic tumours across three synthetic sites. It downloads nothing."""
+    from fedward.data.phantoms import write_phantoms
+    from fedward.study import load_study
+
+    out = out or next(path for n in itertools.count(1) if not (path := Path(f"runs/demo-{n}")).exists())
+    with tempfile.TemporaryDirectory(prefix="fedward-synthetic-") as scratch:
+        (study_file := Path(scratch, "demo.yaml")).write_text(template("demo"))
+        study = load_study(study_file, overrides or ())
+        print(study.description)
+        write_phantoms(Path(scratch, "phantoms"), _DEMO_SITES, _DEMO_SHAPE)
+        _simulate(study, Path(scratch, "phantoms"), out)
+
+
+def _simulate(study: "Study", data: Path, out: Path, baseline: Path | None = None, resume: bool = False) -> None:
+    from fedward.data.source import Source
+    from fedward.simulation.preparation import prepare_simulation
+    from fedward.simulation.running import run_simulation
+    from fedward_cli.display import RunDisplay, print_results
+
+    # A scheduler's SIGTERM, or a closed terminal, should tidy up as Ctrl-C does.
+    for ending in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+        if ending != signal.SIGHUP or signal.getsignal(ending) != signal.SIG_IGN:
+            signal.signal(ending, signal.default_int_handler)
+    with RunDisplay(study) as display:
+        simulation = prepare_simulation(study, Source(path=data), out, baseline, resume)
+        display.starting(simulation)
+        record = run_simulation(simulation, display.update)
+    print_results(record, out)

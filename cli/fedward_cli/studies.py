@@ -1,0 +1,72 @@
+"""Commands that work on a study file alone."""
+
+import json
+from enum import StrEnum
+from importlib.resources import files
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from fedward.errors import InputError
+from fedward_cli.options import Overrides, StudyFile
+
+
+class TaskChoice(StrEnum):
+    classification = "classification"
+    segmentation = "segmentation"
+
+
+def template(name: str) -> str:
+    return files("fedward_cli").joinpath("templates", f"{name}.yaml").read_text(encoding="utf-8")
+
+
+def init(
+    path: Annotated[Path, typer.Argument(help="The file to write.")] = Path("study.yaml"),
+    task: Annotated[TaskChoice, typer.Option(help="What the study is for.")] = TaskChoice.classification,
+) -> None:
+    """Write a commented study file to start from."""
+    try:
+        with path.open("x", encoding="utf-8") as file:
+            file.write(template(task))
+    except OSError as error:
+        raise InputError(f"Cannot write {path}: {error.strerror}") from None
+    print(f"Wrote {path}. Edit it, then: fedward run {path} --data FOLDER --out runs/first")
+
+
+def validate(
+    study_file: StudyFile,
+    overrides: Overrides = None,
+    as_json: Annotated[bool, typer.Option("--json", help="Print the study with every default filled in.")] = False,
+) -> None:
+    """Check a study file."""
+    from fedward.study import load_study
+
+    study = load_study(study_file, overrides or ())
+    links = study.compression
+    print(
+        study.model_dump_json(indent=2)
+        if as_json
+        else f"{study_file} is valid: {study.task} with {study.model.name}, {study.training.rounds} rounds of "
+        f"{study.strategy.name}, uplink {links.uplink.codec}, downlink {links.downlink.codec}."
+    )
+
+
+def schema() -> None:
+    """Print the study file's JSON Schema, for an editor's completion and checks."""
+    from fedward.study import Study
+
+    print(json.dumps({"$schema": "https://json-schema.org/draft/2020-12/schema"} | Study.model_json_schema(), indent=2))
+
+
+def export(
+    study_file: StudyFile,
+    out: Annotated[Path, typer.Option(help="A new or empty folder.", show_default=False)],
+    overrides: Overrides = None,
+) -> None:
+    """Write a study as a plain FLARE job folder, with no code in it."""
+    from fedward.job import export_job
+    from fedward.study import load_study
+
+    export_job(load_study(study_file, overrides or ()), out)
+    print(f"Wrote the FLARE job {out}")

@@ -1,0 +1,52 @@
+"""Hands FLARE's tasks to the site's desk."""
+
+from pathlib import Path
+from typing import ClassVar
+
+from nvflare.apis.executor import Executor
+from nvflare.apis.fl_context import FLContext
+from nvflare.apis.shareable import Shareable
+from nvflare.apis.signal import Signal
+
+from fedward.errors import RunError
+from fedward.messages import DESK_KEY, MESSAGE_KEY
+from fedward.site.desk import Desk
+from fedward.site.registry import home_of
+from fedward.study.loading import load_job_study
+from fedward.training.classification import Classification
+from fedward.training.segmentation import Segmentation
+from fedward.training.workload import Workload
+
+
+class _SiteExecutor(Executor):
+    workload: ClassVar[type[Workload]]
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._desk: Desk | None = None
+        self._abort = Signal()
+
+    def execute(self, task_name: str, shareable: Shareable, fl_ctx: FLContext, abort_signal: Signal) -> Shareable:
+        self._abort = abort_signal
+        if self._desk is None:
+            site = fl_ctx.get_identity_name()
+            study = load_job_study(Path(fl_ctx.get_workspace().get_app_config_dir(fl_ctx.get_job_id())))
+            self._desk = Desk(site, study, home_of(site), self.workload, self._stop_if_aborted)
+        fl_ctx.set_prop(DESK_KEY, self._desk, private=True, sticky=False)
+        return Shareable({MESSAGE_KEY: self._desk.answer(shareable[MESSAGE_KEY])})
+
+    def _stop_if_aborted(self) -> None:
+        if self._abort.triggered:
+            raise RunError("The job was stopped.")
+
+
+class ClassificationExecutor(_SiteExecutor):
+    """Trains and evaluates a 2D classifier on the site's own images."""
+
+    workload = Classification
+
+
+class SegmentationExecutor(_SiteExecutor):
+    """Trains and evaluates a 3D segmentation network on the site's own volumes."""
+
+    workload = Segmentation

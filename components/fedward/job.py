@@ -1,0 +1,55 @@
+"""A study as a FLARE job folder: JSON alone, with no code in it."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+from fedward.errors import InputError
+from fedward.messages import REPLIES, Train, task_name
+from fedward.study import Study
+from fedward.study.loading import JOB_STUDY_FILE
+
+COMPONENT_PREFIXES = ("fedward.controllers.", "fedward.executors.", "fedward.filters.")
+"""What a FLARE site or server must add to its `class_allow_list`."""
+
+_CONTROLLERS = {"rounds": "RoundsController", "buffer": "BufferedController"}
+_EXECUTORS = {"classification": "ClassificationExecutor", "segmentation": "SegmentationExecutor"}
+
+
+def export_job(study: Study, folder: Path, *, run: str | None = None, poll_seconds: float = 1.0) -> None:
+    """Write the job into a folder that is new or empty. `poll_seconds` is how often an idle site asks for work."""
+    require_empty(folder)
+    controller = f"fedward.controllers.{_CONTROLLERS[study.strategy.schedule]}"
+    executor = f"fedward.executors.{_EXECUTORS[study.task]}"
+    documents: dict[str, Any] = {
+        "meta.json": {
+            "name": study.name,
+            "resource_spec": {},
+            "min_clients": study.strategy.quorum or 1,
+            "deploy_map": {"app": ["@ALL"]},
+        },
+        "app/config/config_fed_server.json": {
+            "format_version": 2,
+            "server": {"task_request_interval": poll_seconds},
+            "workflows": [{"id": "s", "path": controller, "args": {"run": run} if run else {}}],
+            "components": [],
+        },
+        "app/config/config_fed_client.json": {
+            "format_version": 2,
+            "executors": [{"tasks": [task_name(kind) for kind in REPLIES], "executor": {"path": executor, "args": {}}}],
+            "task_result_filters": [
+                {"tasks": [task_name(Train)], "filters": [{"path": "fedward.filters.CompressionFilter", "args": {}}]}
+            ],
+            "components": [],
+        },
+        # Apart from FLARE's own configuration, in which `{name}` in a user's text would be substituted.
+        f"app/config/{JOB_STUDY_FILE}": study.model_dump(mode="json"),
+    }
+    for name, document in documents.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_text(json.dumps(document, indent=2) + "\n")
+
+
+def require_empty(folder: Path) -> None:
+    if folder.exists() and not (folder.is_dir() and not any(folder.iterdir())):
+        raise InputError(f"{folder} already exists and is not empty. Name another folder, or remove it.")

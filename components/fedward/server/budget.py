@@ -1,0 +1,42 @@
+"""How many bytes the next payloads may take, in each direction."""
+
+from fedward.compression.pacing import CLOSING_BYTES, ENVELOPE_BYTES, Traffic, allowance, link_budget, schedule_of
+from fedward.errors import InputError
+from fedward.study import Study
+from fedward.update import Layout
+
+
+class Budget:
+    def __init__(self, study: Study, layout: Layout, sites: int) -> None:
+        self._links, self._layout, self._sites = study.compression, layout, sites
+        self._updates, self._steps = schedule_of(study, sites)
+        self._envelope = ENVELOPE_BYTES + sum(spec.nbytes for spec in layout.buffers)
+        least = (self._updates + 2 * sites) * self._envelope + sites * CLOSING_BYTES
+        for name, link in (("uplink", self._links.uplink), ("downlink", self._links.downlink)):
+            if link.budget and link.budget <= least:
+                raise InputError(
+                    f"compression.{name}.budget: got {link.budget:,} bytes; envelopes and buffers take about {least:,}."
+                )
+        self.update((Traffic(), Traffic()), steps_taken=0)
+
+    def update(self, totals: tuple[Traffic, Traffic], steps_taken: int) -> None:
+        """A downlink delta is paid for by every site, as each will fetch it sooner or later."""
+        up, down = totals
+        left = max(self._updates - up.messages, 0)
+        self.uplink = self._allowance("uplink", up, left, left)
+        self.downlink = self._allowance(
+            "downlink", down, (self._steps - steps_taken + self._lag) * self._sites, left + self._sites
+        )
+
+    @property
+    def _lag(self) -> int:
+        """Where not every site takes every step at once, deltas already made are still to be fetched."""
+        return 0 if self._updates == self._steps * self._sites else 2
+
+    def _allowance(self, direction: str, traffic: Traffic, payloads: int, messages: int) -> int:
+        link = getattr(self._links, direction)
+        if link.codec != "adaptive":
+            return 0
+        budget = link_budget(link, self._layout.nbytes, self._updates)
+        free = budget - traffic.total - messages * traffic.envelope(self._envelope) - self._sites * CLOSING_BYTES
+        return allowance(link, free, payloads, budget // self._updates)

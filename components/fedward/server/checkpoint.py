@@ -1,0 +1,78 @@
+"""The server's state after a round, as one file from which the run can go on."""
+
+from collections import Counter
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+from pydantic import BaseModel, Field
+
+from fedward.compression.pacing import Traffic
+from fedward.ledger import Entry, Ledger
+from fedward.messages import Counts
+from fedward.storage import load_arrays, save_arrays
+from fedward.study.signature import Signature
+from fedward.update import Array
+
+CHECKPOINT_FILE = "checkpoint.safetensors"
+
+
+class Progress(BaseModel):
+    """Everything about a run in training that is not an array."""
+
+    signature: Signature
+    counts: dict[str, Counts]
+    sites_at_start: int
+    round: int = 0
+    """The last one committed."""
+    version: int = 0
+    best_version: int = 0
+    best_round: int = 0
+    best_score: float = -1.0
+    tickets: int = 0
+    """Given out so far, under a buffer."""
+    accepted: dict[str, int] = Field(default_factory=dict)
+    """Each site's last ticket that was used."""
+    reports: Counter[str] = Field(default_factory=Counter)
+    """How many of each site's updates were used."""
+    shares: dict[str, float] = Field(default_factory=dict)
+    agreement: dict[str, tuple[float, int]] = Field(default_factory=dict)
+    """Each site's sum of agreements, and their number."""
+    held: dict[str, list[int]] = Field(default_factory=dict)
+    traffic: tuple[Traffic, Traffic] = Field(default_factory=lambda: (Traffic(), Traffic()))
+    allowance: int = 0
+    """For the next updates."""
+
+
+class _Notes(BaseModel):
+    progress: Progress
+    ledger_length: int
+    entries: list[Entry]
+    """The round's own, which follow the checkpoint into the ledger."""
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    progress: Progress
+    groups: dict[str, dict[str, Array]]
+
+    def commit(self, folder: Path, ledger: Ledger, entries: list[Entry]) -> None:
+        arrays = {f"{group}/{name}": array for group, named in self.groups.items() for name, array in named.items()}
+        notes = _Notes(progress=self.progress, ledger_length=ledger.length, entries=entries)
+        save_arrays(folder / CHECKPOINT_FILE, arrays, notes.model_dump(mode="json"))
+        ledger.append(entries)
+
+    @classmethod
+    def recover(cls, folder: Path, ledger: Ledger) -> "Checkpoint | None":
+        """Read the last checkpoint, and add to the ledger any of its rows that a crash kept out."""
+        if not (folder / CHECKPOINT_FILE).exists():
+            return None
+        arrays, stored = load_arrays(folder / CHECKPOINT_FILE)
+        notes = _Notes.model_validate(stored)
+        ledger.read_new()
+        ledger.append(notes.entries[ledger.length - notes.ledger_length :])
+        groups: dict[str, dict[str, Array]] = {}
+        for key, array in arrays.items():
+            group, _, name = key.partition("/")
+            groups.setdefault(group, {})[name] = np.array(array)
+        return cls(notes.progress, groups)

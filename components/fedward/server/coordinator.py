@@ -1,0 +1,166 @@
+"""The server's state during training, and the steps that both schedules take with it."""
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from fedward.aggregation.combining import Deferred, combine, combine_buffers
+from fedward.aggregation.optimizer import ServerOptimizer
+from fedward.aggregation.weighting import Claim, Shares, Weighting
+from fedward.compression.codec import Context
+from fedward.compression.downlink import Downlink, Snapshot
+from fedward.compression.entropy import Integers
+from fedward.errors import PayloadError, RunError
+from fedward.evaluation.scoring import Scoring
+from fedward.ledger import Committed, Contribution, Scored, Trouble
+from fedward.messages import Evaluate, Train, Trained, decode_tally
+from fedward.server.budget import Budget
+from fedward.server.checkpoint import Checkpoint, Progress
+from fedward.server.dispatcher import Answer
+from fedward.server.enrolment import Enrolment
+from fedward.server.received import Received
+from fedward.server.session import Session
+from fedward.update import Array
+
+
+class Coordinator:
+    def __init__(self, session: Session, enrolment: Enrolment, checkpoint: Checkpoint | None) -> None:
+        self.session, self.study, self.layout = session, session.study, enrolment.network.layout
+        self.scoring = Scoring(self.study.task, enrolment.signature.outputs)
+        fresh = Progress(signature=enrolment.signature, counts={}, sites_at_start=len(session.sites))
+        self.progress = checkpoint.progress if checkpoint else fresh
+        self.progress.counts |= enrolment.counts
+        self.counts = self.progress.counts
+        self.best = Snapshot(0, enrolment.network.read(self.layout))
+        self.downlink = Downlink(self.study.compression.downlink, self.layout, self.best)
+        self.budget = Budget(self.study, self.layout, self.progress.sites_at_start)
+        self.weighting = Weighting(self.study.strategy, self.progress.shares)
+        self.optimizer = ServerOptimizer(self.study.strategy)
+        if checkpoint:
+            self._restore(checkpoint.groups)
+
+    def train_task(self, site: str, ticket: int, round_number: int, model: Snapshot | None = None) -> Train:
+        transfer = self.downlink.transfer(model or self.downlink.latest, self.session.dispatcher.held[site])
+        accepted, weight = self.progress.accepted.get(site, 0), self.progress.shares.get(site, 0.0)
+        return Train(
+            self.session.run, transfer, self.best.version, accepted, ticket, round_number, self.budget.uplink, weight
+        )
+
+    def evaluate_task(self, site: str, model: Snapshot, final: bool) -> Evaluate:
+        transfer = self.downlink.transfer(model, self.session.dispatcher.held[site])
+        return Evaluate(self.session.run, transfer, self.best.version, self.progress.accepted.get(site, 0), final)
+
+    def admit(self, answer: Answer) -> tuple[Received, Array | None] | Trouble:
+        """The update and validation tally of a training reply. This is the one place where they are checked."""
+        site, task, reply = answer.site, answer.task, answer.outcome
+        if isinstance(reply, Trouble):
+            return reply
+        assert isinstance(task, Train) and isinstance(reply, Trained)
+        try:
+            received = Received(site, task, reply, self.study.compression.uplink, self.layout, self.session.folder)
+            return received, self.read_tally(site, reply.validation, final=False)
+        except PayloadError as error:
+            return Trouble(round=task.round, site=site, outcome="rejected", cause=str(error))
+
+    def read_tally(self, site: str, coded: Integers | None, final: bool) -> Array | None:
+        if (tally := decode_tally(coded, self.scoring.shape(final))) is not None:
+            self.scoring.validate(tally, self.counts[site].test_cases if final else self.counts[site].validation_cases)
+        return tally
+
+    def shares(self, sites: Sequence[str], updates: Mapping[str, Received]) -> Shares:
+        """The sites' shares, by what each last reported."""
+        agreement = self.contributions()
+        claims = {
+            site: updates[site].claim(counts, agreement.get(site))
+            if site in updates
+            else Claim(counts.cases, counts.core_cases)
+            for site, counts in ((site, self.counts[site]) for site in sites)
+        }
+        return self.weighting.shares(claims)
+
+    def contributions(self) -> dict[str, float]:
+        return {site: total / count for site, (total, count) in sorted(self.progress.agreement.items())}
+
+    def accept(self, update: Received) -> None:
+        self.progress.accepted[update.site] = update.ticket
+        self.progress.reports[update.site] += 1
+
+    def credit(self, agreements: Mapping[str, float | None]) -> None:
+        for site, agreement in agreements.items():
+            if agreement is not None:
+                total, count = self.progress.agreement.get(site, (0.0, 0))
+                self.progress.agreement[site] = (total + agreement, count + 1)
+
+    def step(
+        self,
+        round_number: int,
+        updates: Sequence[Received],
+        weights: Sequence[float],
+        agreements: Sequence[float | None],
+        deltas: Sequence[Deferred] | None = None,
+    ) -> None:
+        """Make the next model version. Weights that add up to less than one make a shorter step."""
+        strategy, latest, total = self.study.strategy, self.downlink.latest, sum(weights)
+        shares = [weight / total if total else 1 / len(weights) for weight in weights]
+        with np.errstate(over="ignore", invalid="ignore"):
+            combined = combine(strategy, deltas or [update.delta for update in updates], shares)
+            step = self.optimizer.step(combined * np.float32(total))
+            if not np.isfinite(latest.weights.parameters + 2 * step).all():
+                raise RunError(f"The model overflowed in round {round_number}. Try a lower training.lr.")
+        buffers = combine_buffers(strategy, latest.weights.buffers, [u.buffers for u in updates], shares, min(total, 1))
+        for update, weight, agreement in zip(updates, weights, agreements, strict=True):
+            self.session.note(
+                Contribution(
+                    round=round_number,
+                    site=update.site,
+                    version=latest.version + 1,
+                    weight=weight,
+                    size=self.counts[update.site].core_cases,
+                    quality=update.quality,
+                    staleness=latest.version - update.version,
+                    agreement=agreement,
+                    loss=update.loss,
+                )
+            )
+        self.budget.update(self.session.dispatcher.totals, latest.version)
+        random = np.random.default_rng([self.study.seed, latest.version, 2])
+        self.downlink.publish(step, buffers, Context(self.layout.shapes, random, self.budget.downlink))
+
+    def validated(self, round_number: int, tallies: Mapping[str, Array], model: Snapshot | None) -> None:
+        """Note how the model after that round scored. Where one `model` was scored, it may become the best."""
+        if not tallies:
+            return
+        pooled = self.scoring.pool(tallies)
+        sites = {site: self.scoring.score(tally) for site, tally in sorted(tallies.items())}
+        self.session.note(Scored(round=round_number, part="validation", pooled=pooled, sites=sites))
+        score, selecting = self.scoring.main(pooled), self.study.training.select == "best"
+        if selecting and model and round_number and score is not None and score >= self.progress.best_score:
+            self.best, self.progress.best_round, self.progress.best_score = model, round_number, score
+
+    def commit(self) -> None:
+        """Close the next round."""
+        progress, downlink, dispatcher = self.progress, self.downlink, self.session.dispatcher
+        progress.round += 1
+        progress.version, progress.best_version = downlink.latest.version, self.best.version
+        progress.held = {site: sorted(versions) for site, versions in dispatcher.held.items()}
+        progress.traffic, progress.allowance = dispatcher.totals, self.budget.uplink
+        groups = {
+            "latest": self.layout.scatter(downlink.latest.weights),
+            "best": self.layout.scatter(self.best.weights),
+            "moments": self.optimizer.moments,
+            "deltas": {str(version): np.frombuffer(delta, np.uint8) for version, delta in downlink.deltas.items()},
+            "downlink": {} if downlink.residual is None else {"residual": downlink.residual},
+        }
+        entries = [*self.session.drain(), Committed(round=progress.round, model=downlink.latest.digest.hex())]
+        Checkpoint(progress, groups).commit(self.session.folder, self.session.ledger, entries)
+
+    def _restore(self, groups: Mapping[str, dict[str, Array]]) -> None:
+        progress, downlink, dispatcher = self.progress, self.downlink, self.session.dispatcher
+        downlink.latest = Snapshot(progress.version, self.layout.gather(groups.get("latest", {})))
+        downlink.deltas = {int(version): delta.tobytes() for version, delta in groups.get("deltas", {}).items()}
+        downlink.residual = groups.get("downlink", {}).get("residual")
+        self.best = Snapshot(progress.best_version, self.layout.gather(groups.get("best", {})))
+        self.optimizer.moments = groups.get("moments", {})
+        dispatcher.held.update({site: set(versions) for site, versions in progress.held.items()})
+        # The bytes of a lost round are in the ledger but not paced, so that the model comes out the same.
+        dispatcher.totals, self.budget.uplink = progress.traffic, progress.allowance

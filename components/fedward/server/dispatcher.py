@@ -1,0 +1,148 @@
+"""Tasks out and replies in, each with a deadline, and with its bytes counted."""
+
+import time
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal, Protocol
+
+from fedward.compression.pacing import Traffic
+from fedward.errors import PayloadError
+from fedward.ledger import Transfer, Trouble
+from fedward.messages import (
+    REPLIES,
+    Cause,
+    Evaluate,
+    Failed,
+    Reply,
+    Setup,
+    Task,
+    Train,
+    Trained,
+    decode_message,
+    encode_message,
+    task_name,
+)
+from fedward.update import Layout
+
+
+@dataclass(frozen=True)
+class Delivery:
+    site: str
+    message: bytes | None
+    """None where the transport itself reports a failure."""
+    down: int
+    up: int
+
+
+class Transport(Protocol):
+    """Carries one task at a time for each site."""
+
+    @property
+    def sites(self) -> Sequence[str]: ...
+
+    def send(self, site: str, task: str, message: bytes) -> None:
+        """Return at once."""
+
+    def receive(self, timeout: float) -> Delivery | None:
+        """The next reply, or None after the time-out."""
+
+    def withdraw(self, site: str) -> int:
+        """Give up on the site's task, and return the bytes that it had fetched."""
+
+
+@dataclass(frozen=True)
+class Answer:
+    site: str
+    task: Task
+    outcome: Reply | Trouble
+
+
+@dataclass(frozen=True)
+class _Pending:
+    task: Task
+    round: int
+    due: float
+
+
+class Dispatcher:
+    def __init__(self, transport: Transport, deadline: float) -> None:
+        self._transport, self._deadline = transport, deadline
+        self._pending: dict[str, _Pending] = {}
+        self.layout = Layout(())
+        self.transfers: list[Transfer] = []
+        """Those not yet in the ledger."""
+        self.totals = (Traffic(), Traffic())
+        """Up, and down."""
+        self.held: defaultdict[str, set[int]] = defaultdict(set)
+        """The model versions that each site is known to hold."""
+
+    @property
+    def busy(self) -> list[str]:
+        return sorted(self._pending)
+
+    def ask(self, site: str, task: Task, round_number: int) -> None:
+        self._pending[site] = _Pending(task, round_number, time.monotonic() + self._deadline)
+        self._transport.send(site, task_name(type(task)), encode_message(task))
+
+    def next_answer(self) -> Answer:
+        site, first = min(self._pending.items(), key=lambda item: item[1].due)
+        if (delivery := self._transport.receive(max(first.due - time.monotonic(), 0))) is None:
+            self.withdraw(site)
+            cause = f"it did not answer within strategy.deadline ({self._deadline:g} s)"
+            return Answer(site, first.task, Trouble(round=first.round, site=site, outcome="late", cause=cause))
+        pending = self._pending.pop(delivery.site)
+        outcome = self._read(delivery, pending)
+        self._count(delivery, pending, outcome)
+        return Answer(delivery.site, pending.task, outcome)
+
+    def withdraw(self, site: str) -> None:
+        if fetched := self._transport.withdraw(site):
+            self._count(Delivery(site, None, fetched, 0), self._pending[site], None)
+        del self._pending[site]
+
+    def _read(self, delivery: Delivery, pending: _Pending) -> Reply | Trouble:
+        site, task = delivery.site, pending.task
+
+        def trouble(outcome: Literal["failed", "rejected"], cause: object) -> Trouble:
+            return Trouble(round=pending.round, site=site, outcome=outcome, cause=str(cause))
+
+        if delivery.message is None:
+            return trouble("failed", "FLARE could not run the task there")
+        try:
+            reply = decode_message(delivery.message)
+        except PayloadError as error:
+            return trouble("rejected", error)
+        if isinstance(reply, Failed):
+            if reply.cause == Cause.OUT_OF_SYNC:
+                self.held[site].clear()
+            return trouble("rejected" if reply.cause == Cause.NOT_FINITE else "failed", reply.cause)
+        if not isinstance(reply, Reply) or not isinstance(reply, REPLIES[type(task)]):
+            return trouble("rejected", "it answers another task")
+        if isinstance(task, Train | Evaluate):
+            self.held[site] = {task.model.version} | (self.held[site] & {task.keep})
+        return reply
+
+    def _count(self, delivery: Delivery, pending: _Pending, outcome: Reply | Trouble | None) -> None:
+        task, trained = pending.task, isinstance(outcome, Trained)
+        payloads = task.model.payloads if isinstance(task, Train | Evaluate) else ()
+        first_model = len(task.first_model) if isinstance(task, Setup) else 0
+        self._add(
+            Transfer(
+                round=pending.round,
+                site=delivery.site,
+                task=task_name(type(task)),
+                down=delivery.down,
+                up=delivery.up,
+                down_uncompressed=self.layout.nbytes if payloads else first_model,
+                up_uncompressed=self.layout.nbytes if trained else 0,
+                down_payload=sum(map(len, payloads)) + first_model,
+                up_payload=len(outcome.payload) if isinstance(outcome, Trained) else 0,
+            )
+        )
+
+    def _add(self, transfer: Transfer) -> None:
+        self.transfers.append(transfer)
+        up, down = self.totals
+        up.add(transfer.up, transfer.up_payload, transfer.task == task_name(Train))
+        down.add(transfer.down, transfer.down_payload, transfer.task == task_name(Train))

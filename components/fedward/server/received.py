@@ -1,0 +1,35 @@
+"""A site's update, checked, and then held in its compressed form until it is needed."""
+
+import tempfile
+import weakref
+from pathlib import Path
+
+from fedward.aggregation.weighting import Claim
+from fedward.compression.codecs import decompress
+from fedward.compression.lossless import unpack_exactly
+from fedward.messages import Counts, Train, Trained
+from fedward.study.compression import Link
+from fedward.update import Layout, Update, Vector
+
+_IN_MEMORY = 1 << 20
+
+
+class Received:
+    def __init__(self, site: str, task: Train, reply: Trained, link: Link, layout: Layout, folder: Path) -> None:
+        """Raises `PayloadError` for an update that must not touch the model."""
+        self.site, self.ticket, self.version = site, task.ticket, task.model.version
+        self.loss, self.quality, self._error_without = reply.loss, reply.quality, reply.error_without
+        self._link, self._shapes = link, layout.shapes
+        self.buffers = unpack_exactly(reply.buffers, layout.buffers)
+        layout.validate(Update(decompress(link, reply.payload, self._shapes), self.buffers))
+        # Large payloads wait on disk, so the server's memory does not grow with the number of sites.
+        self._payload = tempfile.SpooledTemporaryFile(_IN_MEMORY, dir=str(folder))  # noqa: SIM115
+        weakref.finalize(self, self._payload.close)
+        self._payload.write(reply.payload)
+
+    def delta(self) -> Vector:
+        self._payload.seek(0)
+        return decompress(self._link, self._payload.read(), self._shapes)
+
+    def claim(self, counts: Counts, agreement: float | None) -> Claim:
+        return Claim(counts.cases, counts.core_cases, self.quality, self._error_without, agreement)

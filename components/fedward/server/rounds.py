@@ -1,0 +1,44 @@
+"""The synchronous schedule: FedAvg (McMahan et al., 2017), and every strategy that waits for its sites."""
+
+from functools import partial
+
+import numpy as np
+
+from fedward.aggregation.agreement import agreements
+from fedward.ledger import Trouble
+from fedward.server.coordinator import Coordinator
+from fedward.server.received import Received
+
+
+def train_in_rounds(coordinator: Coordinator) -> None:
+    for round_number in range(coordinator.progress.round + 1, coordinator.study.training.rounds + 1):
+        updates = _collect(coordinator, round_number)
+        scores = agreements({site: update.delta for site, update in updates.items()}, {})
+        for update in updates.values():
+            coordinator.accept(update)
+        coordinator.credit(scores)
+        shares = coordinator.shares(list(updates), updates)
+        coordinator.step(
+            round_number, list(updates.values()), [shares[s] for s in updates], [scores[s] for s in updates]
+        )
+        coordinator.commit()
+
+
+def _collect(coordinator: Coordinator, round_number: int) -> dict[str, Received]:
+    """The round's usable updates, in the order of their sites' names."""
+    session, study, model = coordinator.session, coordinator.study, coordinator.downlink.latest
+    random = np.random.default_rng([study.seed, round_number, 3])
+    sites = [session.sites[place] for place in random.permutation(len(session.sites))][: study.strategy.sites_per_round]
+    task_for = partial(coordinator.train_task, ticket=round_number, round_number=round_number)
+    updates, tallies, remaining = {}, {}, len(sites)
+    for answer in session.gather(sites, task_for, round_number):
+        if isinstance(admitted := coordinator.admit(answer), Trouble):
+            remaining -= 1
+            session.tolerate(admitted, remaining, len(sites))
+            continue
+        updates[answer.site], tally = admitted
+        if tally is not None:
+            tallies[answer.site] = tally
+    # The sites scored the model that they received, which is last round's.
+    coordinator.validated(round_number - 1, tallies, model)
+    return dict(sorted(updates.items()))

@@ -1,0 +1,76 @@
+"""What every phase of a run shares: its sites, its quorum and its ledger."""
+
+from collections.abc import Callable, Iterable, Iterator
+from pathlib import Path
+
+from fedward.errors import RunError
+from fedward.ledger import LEDGER_FILE, Contribution, Ended, Entry, Ledger, Scored, Transfer, Trouble
+from fedward.messages import Cause, Task
+from fedward.server.dispatcher import Answer, Dispatcher, Transport
+from fedward.study import Study
+
+_PAST_TENSE = {"failed": "failed", "late": "was late", "rejected": "had its reply rejected"}
+
+
+class Session:
+    def __init__(self, study: Study, run: str, folder: Path, transport: Transport) -> None:
+        self.study, self.run, self.folder = study, run, folder
+        self.sites = sorted(transport.sites)
+        """Those still taking part."""
+        self.dispatcher = Dispatcher(transport, study.strategy.deadline)
+        self.ledger = Ledger(folder / LEDGER_FILE)
+        self.earlier = [row.entry for row in self.ledger.read_new()]
+        """What earlier jobs of this run wrote."""
+        self._noted: list[Entry] = []
+
+    def note(self, entry: Entry) -> None:
+        self._noted.append(entry)
+
+    def note_once(self, entry: Entry) -> None:
+        if entry not in self.earlier:
+            self.note(entry)
+
+    def give_up(self, ending: Ended) -> None:
+        """Bytes moved and troubles seen stand. The rest of an open round would be written again on resuming."""
+        self._noted = [entry for entry in self._noted if not isinstance(entry, Contribution | Scored)]
+        self.record(ending)
+
+    def drain(self) -> list[Entry]:
+        """The entries since the last call, in an order that does not depend on who answered first."""
+        transfers: list[Transfer] = sorted(self.dispatcher.transfers, key=lambda row: (row.round, row.site))
+        entries = [*transfers, *self._noted]
+        self.dispatcher.transfers, self._noted = [], []
+        return entries
+
+    def record(self, *entries: Entry) -> None:
+        self.ledger.append([*self.drain(), *entries])
+
+    def next_answer(self, task_for: Callable[[str], Task], round_number: int) -> Answer:
+        """A site that has lost its model is sent a whole one, once, before that counts against it."""
+        while True:
+            answer = self.dispatcher.next_answer()
+            out_of_sync = isinstance(answer.outcome, Trouble) and answer.outcome.cause == str(Cause.OUT_OF_SYNC)
+            model = getattr(answer.task, "model", None)
+            if not (out_of_sync and model and model.base is not None):
+                return answer
+            self.dispatcher.ask(answer.site, task_for(answer.site), round_number)
+
+    def gather(self, sites: Iterable[str], task_for: Callable[[str], Task], round_number: int) -> Iterator[Answer]:
+        """Ask the sites at once, and yield their answers as they come."""
+        for site in sites:
+            self.dispatcher.ask(site, task_for(site), round_number)
+        while self.dispatcher.busy:
+            yield self.next_answer(task_for, round_number)
+
+    def tolerate(self, trouble: Trouble, remaining: int, asked: int) -> None:
+        """Note a site's trouble, and end the run unless the `remaining` sites may go on without it.
+
+        With no quorum stated, only rejected replies are borne, and only from less than half of the sites.
+        """
+        self.note(trouble)
+        quorum = self.study.strategy.quorum
+        enough = remaining >= min(quorum, asked) if quorum else trouble.outcome == "rejected" and 2 * remaining > asked
+        if not enough:
+            when = f"in round {trouble.round}" if trouble.round else "before training"
+            short = f" That leaves {remaining} of the {quorum} sites of the quorum." if quorum else ""
+            raise RunError(f"Site {trouble.site} {_PAST_TENSE[trouble.outcome]} {when}: {trouble.cause}.{short}")

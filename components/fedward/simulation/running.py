@@ -1,0 +1,67 @@
+"""Runs a prepared simulation, and leaves its results in the output folder however it ends."""
+
+import json
+import time
+from collections.abc import Callable
+
+from fedward.errors import RunError
+from fedward.evaluation.fairness import assess_fairness
+from fedward.evaluation.record import RunRecord
+from fedward.evaluation.report import render_report
+from fedward.ledger import Ended, Fairness, Ledger, Trouble
+from fedward.server.checkpoint import Checkpoint
+from fedward.simulation.preparation import Simulation
+from fedward.simulation.simulator import FLARE_LOG, start_simulator
+from fedward.site.state import SITE_LOG
+
+_WATCH_SECONDS = 0.2
+_START_SECONDS = 300
+
+
+def run_simulation(simulation: Simulation, on_progress: Callable[[RunRecord], None] = lambda record: None) -> RunRecord:
+    """Raises `RunError` unless the run finished."""
+    record = RunRecord(simulation.out)
+    earlier = len(record.rows)
+    ending = Ended(status="aborted", cause="The run was interrupted.")
+    try:
+        with start_simulator(simulation) as simulator:
+            started = time.monotonic()
+            while len(record.rows) == earlier or not record.ending:
+                time.sleep(_WATCH_SECONDS)
+                fault = simulator.fault()
+                record.refresh()
+                on_progress(record)
+                if len(record.rows) == earlier and time.monotonic() - started > _START_SECONDS:
+                    fault = f"FLARE's simulator did not start within {_START_SECONDS} s."
+                if fault:
+                    ending = Ended(status="failed", cause=fault)
+                    break
+    finally:
+        record.refresh()
+        if len(record.rows) > earlier:
+            ending = record.ending or ending
+            _close(simulation, record, ending)
+    if ending.status != "finished":
+        raise RunError(f"{ending.cause}\n{_details(simulation, record)}")
+    return record
+
+
+def _close(simulation: Simulation, record: RunRecord, ending: Ended) -> None:
+    """Add what the server could not write, and the views of its ledger."""
+    ledger = Ledger(record.ledger.path)
+    if not record.ending:
+        Checkpoint.recover(simulation.out, ledger)
+        ledger.append([ending])
+    if simulation.alone is not None and (test := record.test()) and (fairness := record.last(Fairness)):
+        ledger.append([assess_fairness(simulation.study.task, test.sites, fairness.contributions, simulation.alone)])
+    record.refresh()
+    (simulation.out / "summary.json").write_text(json.dumps(record.summary(), indent=2) + "\n")
+    (simulation.out / "report.html").write_text(render_report(record), encoding="utf-8")
+
+
+def _details(simulation: Simulation, record: RunRecord) -> str:
+    """The simulated sites are the user's own, so what a real site would keep to itself can be shown."""
+    trouble = record.last(Trouble)
+    if trouble and (log := simulation.out / "sites" / trouble.site / SITE_LOG).exists():
+        return f"  {log.read_text().strip().splitlines()[-1]}\nThe site's log is {log}"
+    return f"FLARE's log is {simulation.out / FLARE_LOG}"

@@ -1,0 +1,110 @@
+"""FLARE's simulator as a child process that can be watched, and ended with all that it started."""
+
+import os
+import subprocess
+import sys
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+import psutil
+
+from fedward.simulation.preparation import Simulation
+from fedward.site.registry import HOME_VARIABLE
+from fedward.site.state import run_folder
+
+FLARE_LOG = "flare.log"
+
+
+class Simulator:
+    def __init__(self, process: subprocess.Popen[bytes]) -> None:
+        self._process = process
+        self._family = {psutil.Process(process.pid)}
+        self._workers: dict[str, psutil.Process] = {}
+
+    def fault(self) -> str | None:
+        """Why the run cannot go on, if so. FLARE itself would wait for ever on a site whose process has died."""
+        for child in self._new_children():
+            with suppress(psutil.Error, ValueError):
+                # Until a child has started its own program it shows its parent's command, and is looked at again.
+                command = child.cmdline()
+                self._workers[command[command.index("--client") + 1]] = child
+        if self._process.poll() is not None:
+            return f"FLARE's simulator ended early, with exit code {self._process.returncode}."
+        for site, worker in self._workers.items():
+            if not _alive(worker):
+                return f"The process of site {site} died. The system may have run out of memory."
+        return None
+
+    def stop(self) -> None:
+        # FLARE gives each site a session of its own, which a signal to our group would miss.
+        while running := [process for process in self._family if _status(process) not in _STILL]:
+            for process in running:
+                with suppress(psutil.Error):
+                    process.suspend()
+            self._new_children()
+        for process in self._family:
+            with suppress(psutil.Error):
+                process.kill()
+        self._process.wait()
+        while any(map(_alive, self._family)):
+            psutil.wait_procs(self._family, timeout=0.02)
+
+    def _new_children(self) -> set[psutil.Process]:
+        with suppress(psutil.Error):
+            self._family.update(psutil.Process(self._process.pid).children(recursive=True))
+        return self._family - set(self._workers.values())
+
+
+_GONE = (psutil.STATUS_ZOMBIE, psutil.STATUS_DEAD)
+_STILL = (*_GONE, psutil.STATUS_STOPPED, psutil.STATUS_TRACING_STOP)
+
+
+def _status(process: psutil.Process) -> str:
+    try:
+        return process.status() if process.is_running() else psutil.STATUS_DEAD
+    except psutil.Error:
+        return psutil.STATUS_DEAD
+
+
+def _alive(process: psutil.Process) -> bool:
+    return _status(process) not in _GONE
+
+
+@contextmanager
+def start_simulator(simulation: Simulation) -> Iterator[Simulator]:
+    out, sites = simulation.out, simulation.sites
+    # FLARE splits its workspace's path at spaces, so that lies in a folder of our own choosing.
+    with tempfile.TemporaryDirectory(prefix="fedward-") as scratch, (out / FLARE_LOG).open("ab") as output:
+        # The server writes straight into the output folder, so even a killed run leaves its files in place.
+        home = Path(scratch, "home")
+        run_folder(home, simulation.run).parent.mkdir(parents=True)
+        run_folder(home, simulation.run).symlink_to(out)
+        (home / "sites").symlink_to(out / "sites")
+        threads = max(
+            1,
+            len(psutil.Process().cpu_affinity() if sys.platform == "linux" else range(os.cpu_count() or 1))
+            // len(sites),
+        )
+        defaults = {
+            "OMP_NUM_THREADS": str(threads),
+            # Otherwise glibc hands each batch's activations back to the kernel, and faults them in again.
+            "MALLOC_MMAP_THRESHOLD_": str(32 << 20),
+            "MALLOC_TRIM_THRESHOLD_": str(256 << 20),
+        }
+        process = subprocess.Popen(
+            [sys.executable, "-m", __package__, str(simulation.job), f"{scratch}/workspace", *sites],
+            cwd=scratch,
+            env=defaults | os.environ | {HOME_VARIABLE: str(home), "TMPDIR": scratch, "PYTHONUNBUFFERED": "1"},
+            stdin=subprocess.PIPE,
+            stdout=output,
+            stderr=subprocess.STDOUT,
+            start_new_session=True,
+        )
+        with process:
+            simulator = Simulator(process)
+            try:
+                yield simulator
+            finally:
+                simulator.stop()

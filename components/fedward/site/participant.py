@@ -1,0 +1,176 @@
+"""A site's side of one run: it answers the server's tasks, whatever carries them."""
+
+import shutil
+import time
+import zlib
+from collections.abc import Callable
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+
+from fedward.compression.downlink import receive
+from fedward.compression.lossless import unpack_exactly
+from fedward.data.cases import Case
+from fedward.errors import InputError
+from fedward.messages import (
+    Counts,
+    Describe,
+    Described,
+    Evaluate,
+    Evaluated,
+    Ready,
+    Reply,
+    Setup,
+    Task,
+    Train,
+    encode_tally,
+)
+from fedward.site.holdings import Holdings
+from fedward.site.local_round import LocalRound
+from fedward.site.registry import Entry, Registry
+from fedward.site.state import RunState, run_folder
+from fedward.site.uplink import Uplink
+from fedward.storage import load_arrays, save_arrays
+from fedward.study import Study
+from fedward.study.signature import Signature
+from fedward.training.classification import Classification
+from fedward.training.core_set import extract_core_set
+from fedward.training.network import Network
+from fedward.training.personalisation import personalise
+from fedward.training.trainer import Trainer
+from fedward.training.workload import Workload
+from fedward.update import Weights
+
+
+class UnknownDatasetError(InputError):
+    """The study names a dataset that the site has not registered."""
+
+
+class Participant:
+    def __init__(
+        self, site: str, study: Study, home: Path, run: str, workload: type[Workload], checkpoint: Callable[[], None]
+    ) -> None:
+        self.site, self.study, self.run = site, study, run
+        self.folder = run_folder(home, run)
+        self._registry = Registry.read(home)
+        self._state = RunState(self.folder)
+        self._workload, self._checkpoint = workload, checkpoint
+
+    def answer(self, task: Task) -> Reply:
+        match task:
+            case Describe():
+                return Described(self._holdings.offer)
+            case Setup():
+                return self._set_up(task)
+            case Train():
+                return self._train(task)
+            case Evaluate():
+                return self._evaluate(task)
+
+    def uplink(self, task: Train) -> Uplink:
+        return Uplink(self.study, self.site, self._trainer.network.layout.shapes, self._state, task)
+
+    @cached_property
+    def _entry(self) -> Entry:
+        if self.study.dataset not in self._registry.datasets:
+            raise UnknownDatasetError(f"No dataset is registered as {self.study.dataset}. See `fedward data add`.")
+        return self._registry.datasets[self.study.dataset]
+
+    @cached_property
+    def _holdings(self) -> Holdings:
+        return Holdings.find(self._entry, self.study)
+
+    @cached_property
+    def _trainer(self) -> Trainer:
+        """Built from what the set-up stored, so that a restarted process needs no second set-up."""
+        first_model, notes = load_arrays(self.folder / "setup.safetensors")
+        channels, outputs, mask_values, per_patient = notes["signature"]
+        signature = Signature(tuple(channels), tuple(outputs), tuple(map(tuple, mask_values)), per_patient)
+        network = Network(self.study, signature, at_site=True)
+        network.load(first_model)
+        workload = self._workload(self.study, signature, self._registry.cache_megabytes * 10**6, self.folder / "cache")
+        workload.device.place(network.module)
+        return Trainer(network, workload, self._checkpoint)
+
+    @cached_property
+    def _training(self) -> list[Case]:
+        cases, workload, path = self._holdings.parts["train"], self._trainer.workload, self.folder / "core.safetensors"
+        if not (self.study.strategy.core_set and isinstance(workload, Classification)):
+            return cases
+        if not path.exists():
+            core = extract_core_set(self._trainer, workload, cases, self._random(0))
+            save_arrays(path, {}, {"cases": [case.id for case in core]})
+        chosen = set(load_arrays(path)[1]["cases"])
+        return [case for case in cases if case.id in chosen]
+
+    def _set_up(self, task: Setup) -> Ready:
+        if not task.first_model:
+            save_arrays(self.folder / "setup.safetensors", {}, {"signature": task.signature})
+            self.__dict__.pop("_trainer", None)
+        network, workload, parts = self._trainer.network, self._trainer.workload, self._holdings.parts
+        if task.first_model:
+            network.write(
+                network.whole, Weights(np.empty(0, np.float32), unpack_exactly(task.first_model, network.whole.buffers))
+            )
+            save_arrays(self.folder / "setup.safetensors", network.tensors(), {"signature": task.signature})
+        digest = network.read(network.whole).digest()
+        if digest != task.digest:
+            return Ready(None)
+        # A file that cannot be read should stop the run now, and not at the final test.
+        for case in (case for cases in parts.values() for case in cases):
+            self._checkpoint()
+            workload.samples[case]
+        self._hold(0, others=None)
+        return Ready(Counts(len(parts["train"]), len(self._training), len(parts["validation"]), len(parts["test"])))
+
+    def _train(self, task: Train) -> Reply:
+        shared = self._take_model(task)
+        started = time.monotonic()
+        local = LocalRound(self._trainer, self._state, self._training, self._holdings.parts["validation"])
+        reply = local.run(task, shared, self._random(task.ticket))
+        # Only a simulated site may be told to waste time.
+        if self._entry.share and (slowdown := self.study.simulation.slowdown.get(self.site)):
+            time.sleep((slowdown - 1) * (time.monotonic() - started))
+        return reply
+
+    def _evaluate(self, task: Evaluate) -> Evaluated:
+        self._take_model(task)
+        trainer, parts = self._trainer, self._holdings.parts
+        tally = trainer.workload.tally(
+            trainer.network.module, parts["test" if task.final else "validation"], task.final
+        )
+        reply = Evaluated(encode_tally(tally))
+        if task.final and self.study.strategy.personalised:
+            tensors, own = personalise(trainer, self._training, parts["test"], self._random(0))
+            save_arrays(self.folder / "model.safetensors", tensors, {"signature": trainer.workload.signature._asdict()})
+            reply = Evaluated(encode_tally(own), reply.tally if self.study.strategy.keep_local == "none" else None)
+        if task.final:
+            shutil.rmtree(self.folder / "cache", ignore_errors=True)
+            self.__dict__.pop("_trainer")
+        return reply
+
+    def _take_model(self, task: Train | Evaluate) -> Weights:
+        """Put the task's model version into the network, with the site's own layers as they were at that version."""
+        self._state.settle(task.accepted)
+        network, transfer = self._trainer.network, task.model
+        held = None if transfer.base is None else self._state.version(transfer.base)
+        base = None if held is None else network.layout.gather(held)
+        shared = receive(transfer, base, self.study.compression.downlink, network.layout)
+        network.load(held or {})
+        network.write(network.layout, shared)
+        tested = isinstance(task, Evaluate) and task.final and transfer.base == transfer.version
+        if not tested and (own := self._state.recall("local_layers")):
+            network.load(own[0])
+        self._hold(transfer.version, others=(transfer.base, task.keep))
+        return shared
+
+    def _hold(self, version: int, others: tuple[int | None, ...] | None) -> None:
+        network = self._trainer.network
+        tensors = network.layout.scatter(network.read(network.layout)) | network.local.scatter(
+            network.read(network.local)
+        )
+        self._state.hold(version, tensors, others)
+
+    def _random(self, ticket: int) -> np.random.Generator:
+        return np.random.default_rng([self.study.seed, zlib.crc32(self.site.encode()), ticket])

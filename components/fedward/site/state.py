@@ -1,0 +1,60 @@
+"""What a site remembers between tasks. It is all on disk, so a new process goes on where the last one stopped."""
+
+import shutil
+from collections.abc import Collection, Mapping
+from pathlib import Path
+from typing import Any
+
+from fedward.storage import load_arrays, save_arrays
+from fedward.update import Array
+
+SITE_LOG = "errors.log"
+"""In the site's home. It holds what the server is never told."""
+
+Saved = tuple[dict[str, Array], dict[str, Any]]
+
+
+def run_folder(home: Path, run: str) -> Path:
+    return home / "runs" / run
+
+
+class RunState:
+    """State that belongs to an update counts only once the server has accepted that update.
+
+    If the update was late or rejected, or the server went back to a checkpoint,
+    the site goes on from the state before it, and so loses no residual and counts nothing twice.
+    """
+
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+
+    def settle(self, accepted: int) -> None:
+        for pending in self.folder.glob("pending-*"):
+            if pending.name == f"pending-{accepted}":
+                (self.folder / "accepted").mkdir(exist_ok=True)
+                for file in pending.glob("*.safetensors"):
+                    file.replace(self.folder / "accepted" / file.name)
+            shutil.rmtree(pending)
+
+    def recall(self, name: str) -> Saved | None:
+        return _load(self.folder / "accepted" / f"{name}.safetensors")
+
+    def propose(
+        self, ticket: int, name: str, arrays: Mapping[str, Array], notes: Mapping[str, Any] | None = None
+    ) -> None:
+        save_arrays(self.folder / f"pending-{ticket}" / f"{name}.safetensors", arrays, notes)
+
+    def version(self, number: int) -> dict[str, Array] | None:
+        saved = _load(self.folder / "versions" / f"{number}.safetensors")
+        return saved[0] if saved else None
+
+    def hold(self, number: int, arrays: Mapping[str, Array], others: Collection[int | None] | None) -> None:
+        """Store a model version and, where `others` are named, drop the rest."""
+        save_arrays(self.folder / "versions" / f"{number}.safetensors", arrays)
+        for file in (self.folder / "versions").glob("*.safetensors"):
+            if others is not None and int(file.stem) not in (number, *others):
+                file.unlink()
+
+
+def _load(path: Path) -> Saved | None:
+    return load_arrays(path) if path.exists() else None

@@ -1,0 +1,67 @@
+"""The server's and the sites' real logic in one process, for tests of many strategies and faults.
+
+What FLARE itself does is tested through FLARE, in test_simulation.py.
+"""
+
+from fedward.data.discovery import find_cases
+from fedward.data.partition import partition
+from fedward.data.source import Source
+from fedward.data.splits import assign_parts
+from fedward.ledger import Ledger
+from fedward.server.buffered import train_with_buffer
+from fedward.server.conduct import conduct
+from fedward.server.dispatcher import Delivery
+from fedward.server.rounds import train_in_rounds
+from fedward.site.desk import Desk
+from fedward.site.registry import Entry, Registry, SimulatedShare
+from fedward.study.model import Split
+from fedward.training.classification import Classification
+from fedward.training.segmentation import Segmentation
+
+RUN = "0123456789ab"
+
+
+class Loopback:
+    """`tamper(site, task, reply)` may change a reply, or return None to make it late."""
+
+    def __init__(self, study, data, folder, tamper=None, pick=0, restart=False, envelope=0):
+        self.study, self.folder = study, folder
+        self.tamper, self.pick, self.restart, self.envelope = tamper, pick, restart, envelope
+        cases = assign_parts(find_cases(Source(path=data), study).cases, study.holdout, study.seed)
+        self.sites = list(partition(cases, study.simulation, study.seed))
+        split = study.simulation.model_dump(include=set(Split.model_fields))
+        for site in self.sites:
+            entry = Entry(path=data, share=SimulatedShare(**split, site=site, seed=study.seed))
+            Registry(datasets={study.dataset: entry}).write(folder / site)
+        self.desks, self.tasks, self.late = {}, {}, set()
+
+    def run(self):
+        schedule = train_with_buffer if self.study.strategy.schedule == "buffer" else train_in_rounds
+        conduct(self.study, RUN, self.folder / "server", self, schedule)
+        return self
+
+    def entries(self, kind):
+        rows = Ledger(self.folder / "server" / "ledger.jsonl").read_new()
+        return [row.entry for row in rows if isinstance(row.entry, kind)]
+
+    def send(self, site, task, message):
+        self.tasks[site] = (task, message)
+
+    def receive(self, timeout):
+        while waiting := [site for site in self.tasks if site not in self.late]:
+            site = self.pick(waiting) if callable(self.pick) else waiting[self.pick]
+            task, message = self.tasks[site]
+            if self.restart or site not in self.desks:
+                workload = Classification if self.study.task == "classification" else Segmentation
+                self.desks[site] = Desk(site, self.study, self.folder / site, workload)
+            reply = self.desks[site].compress(self.desks[site].answer(message))
+            if self.tamper and (reply := self.tamper(site, task, reply)) is None:
+                self.late.add(site)
+                continue
+            del self.tasks[site]
+            return Delivery(site, reply, len(message) + self.envelope, len(reply) + self.envelope)
+        return None
+
+    def withdraw(self, site):
+        self.late.discard(site)
+        return len(self.tasks.pop(site)[1])
