@@ -129,7 +129,7 @@ def check(
     if sheet and (sheet.suffix.lower() != ".png" or _exists(sheet)):
         raise InputError(f"--sheet {sheet}: give the name of a .png file that does not exist yet.")
     study = load_study(study_file, overrides or ()) if study_file else None
-    entry = _entry(_stored_options(data, study), images, columns, patient_pattern, partition, rename)
+    entry = _entry(stored_options(data, study), images, columns, patient_pattern, partition, rename)
     try:
         report = _check_with_progress(entry, study)
     except FileError as error:
@@ -158,7 +158,7 @@ def _check_with_progress(entry: "Entry", study: "Study | None") -> "Report":
         return check_dataset(entry, study, lambda done, total: bar.update(task, completed=done, total=total))
 
 
-def _stored_options(data: str | None, study: "Study | None") -> dict[str, Any]:
+def stored_options(data: str | None, study: "Study | None") -> dict[str, Any]:
     from fedward.site.registry import Registry, home_of
 
     if not (name := data or (study and study.dataset)):

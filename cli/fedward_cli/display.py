@@ -9,8 +9,8 @@ from rich.progress import BarColumn, Progress, SpinnerColumn, TextColumn
 from rich.table import Column, Table
 
 from fedward.evaluation.record import RunRecord, saving
-from fedward.evaluation.wording import METRIC_NAMES, byte_size, duration, figure
-from fedward.ledger import Committed, Joined, Trouble
+from fedward.evaluation.wording import METRIC_NAMES, byte_size, duration, figure, withheld
+from fedward.ledger import Committed, Joined, Readiness, Trouble
 from fedward.simulation.preparation import Simulation
 from fedward.study import Study
 
@@ -81,7 +81,29 @@ class RunDisplay:
 
 
 def print_results(record: RunRecord, out: Path) -> None:
-    summary, console = record.summary(), plain_console()
+    console = plain_console()
+    if readiness := record.last(Readiness):
+        console.print(_readiness_table(readiness))
+    if record.rounds:
+        _print_scores(record, console)
+    console.print(f"Report: {out / 'report.html'}", soft_wrap=True)
+
+
+def _readiness_table(readiness: Readiness) -> Table:
+    sites = readiness.sites.values()
+    table = Table("Readiness", *(Column(site, justify="right") for site in readiness.sites), box=box.SIMPLE_HEAD)
+    table.add_row("Data", *("ready" if site.ready else "problems" for site in sites))
+    table.add_row("Patients", *(withheld(site.patients) for site in sites))
+    table.add_row("Cases", *(withheld(site.cases) for site in sites))
+    for label in next(iter(sites)).labels:
+        table.add_row(f"  {label}", *(withheld(site.labels[label]) for site in sites))
+    for name, row in readiness.divergence.items():
+        table.add_row(f"KL({name} ‖ column)", *(figure(row.get(site)) for site in readiness.sites))
+    return table
+
+
+def _print_scores(record: RunRecord, console: Console) -> None:
+    summary = record.summary()
     metrics = [metric for metric in summary["test"] or () if metric in _HEADLINE_METRICS]
     headings = ("Training cases", "Weight", *(METRIC_NAMES[metric] for metric in metrics))
     table = Table("Site", *(Column(heading, justify="right") for heading in headings), box=box.SIMPLE_HEAD)
@@ -101,4 +123,3 @@ def print_results(record: RunRecord, out: Path) -> None:
     )
     console.print(table)
     console.print(f"Moved {byte_size(moved['up'])} up and {byte_size(moved['down'])} down{fewer}.", soft_wrap=True)
-    console.print(f"Report: {out / 'report.html'}", soft_wrap=True)

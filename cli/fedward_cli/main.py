@@ -6,10 +6,10 @@ from typing import Annotated
 import typer
 
 from fedward.errors import InputError, RunError
-from fedward_cli import data, runs, studies
+from fedward_cli import data, plan, runs, studies
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
-for command in (runs.demo, studies.init, studies.validate, studies.schema, runs.run):
+for command in (runs.demo, studies.init, studies.validate, studies.schema, plan.plan, runs.run):
     app.command()(command)
 
 job = typer.Typer(help="FLARE job folders.", no_args_is_help=True)

@@ -8,10 +8,12 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from fedward_cli.data import stored_options
 from fedward_cli.options import Overrides, StudyFile
 from fedward_cli.studies import template
 
 if TYPE_CHECKING:
+    from fedward.data.source import Source
     from fedward.study import Study
 
 _DEMO_SITES = {"synthetic-a": 20, "synthetic-b": 14, "synthetic-c": 10}
@@ -20,8 +22,13 @@ _DEMO_SHAPE = (40, 40, 32)
 
 def run(
     study_file: StudyFile,
-    data: Annotated[Path, typer.Option(help="A folder, a manifest or an .npz file.", show_default=False)],
     out: Annotated[Path, typer.Option(help="A new or empty folder for the results.", show_default=False)],
+    data: Annotated[
+        str | None,
+        typer.Option(
+            help="A folder, a manifest, an .npz file or a registered name.", show_default="the study's dataset"
+        ),
+    ] = None,
     overrides: Overrides = None,
     baseline: Annotated[
         Path | None,
@@ -30,9 +37,11 @@ def run(
     resume: Annotated[bool, typer.Option("--resume", help="Go on with the interrupted run in --out.")] = False,
 ) -> None:
     """Run a study in FLARE's simulator, with one dataset split into sites."""
+    from fedward.site.registry import Entry
     from fedward.study import load_study
 
-    _simulate(load_study(study_file, overrides or ()), data, out, baseline, resume)
+    study = load_study(study_file, overrides or ())
+    _simulate(study, Entry(**stored_options(data, study)), out, baseline, resume)
 
 
 def demo(
@@ -41,6 +50,7 @@ def demo(
 ) -> None:
     """Segment synthetic tumours across three synthetic sites. It downloads nothing."""
     from fedward.data.phantoms import write_phantoms
+    from fedward.data.source import Source
     from fedward.study import load_study
 
     out = out or next(path for n in itertools.count(1) if not (path := Path(f"runs/demo-{n}")).exists())
@@ -49,11 +59,10 @@ def demo(
         study = load_study(study_file, overrides or ())
         print(study.description)
         write_phantoms(Path(scratch, "phantoms"), _DEMO_SITES, _DEMO_SHAPE)
-        _simulate(study, Path(scratch, "phantoms"), out)
+        _simulate(study, Source(path=Path(scratch, "phantoms")), out)
 
 
-def _simulate(study: "Study", data: Path, out: Path, baseline: Path | None = None, resume: bool = False) -> None:
-    from fedward.data.source import Source
+def _simulate(study: "Study", source: "Source", out: Path, baseline: Path | None = None, resume: bool = False) -> None:
     from fedward.simulation.preparation import prepare_simulation
     from fedward.simulation.running import run_simulation
     from fedward_cli.display import RunDisplay, print_results
@@ -63,7 +72,7 @@ def _simulate(study: "Study", data: Path, out: Path, baseline: Path | None = Non
         if ending != signal.SIGHUP or signal.getsignal(ending) != signal.SIG_IGN:
             signal.signal(ending, signal.default_int_handler)
     with RunDisplay(study) as display:
-        simulation = prepare_simulation(study, Source(path=data), out, baseline, resume)
+        simulation = prepare_simulation(study, source, out, baseline, resume)
         display.starting(simulation)
         record = run_simulation(simulation, display.update)
     print_results(record, out)

@@ -1,6 +1,7 @@
 """A study as a FLARE job folder: JSON alone, with no code in it."""
 
 import json
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -12,30 +13,49 @@ from fedward.study.loading import JOB_STUDY_FILE
 COMPONENT_PREFIXES = ("fedward.controllers.", "fedward.executors.", "fedward.filters.")
 """What a FLARE site or server must add to its `class_allow_list`."""
 
+ROWS_COMMAND = "fedward.rows"
+MAKE_WAY_COMMAND = "fedward.make_way"
+JOB_RESULTS = "fedward"
+"""The folder, in a job's download, that holds the ledger and the model."""
+
 _CONTROLLERS = {"rounds": "RoundsController", "buffer": "BufferedController"}
 _EXECUTORS = {"classification": "ClassificationExecutor", "segmentation": "SegmentationExecutor"}
 
 
-def export_job(study: Study, folder: Path, *, run: str | None = None, poll_seconds: float = 1.0) -> None:
-    """Write the job into a folder that is new or empty. `poll_seconds` is how often an idle site asks for work."""
+def export_job(
+    study: Study,
+    folder: Path,
+    *,
+    run: str | None = None,
+    poll_seconds: float = 1.0,
+    sites: Sequence[str] = (),
+    silence: float | None = None,
+) -> None:
+    """Write the job into a folder that is new or empty.
+
+    `poll_seconds` is how often an idle site asks for work. Without `sites`, the job goes to all that are connected.
+    A site that says nothing for `silence` seconds is given up; the simulator's sites send no heartbeat, and need None.
+    """
     require_empty(folder)
     controller = f"fedward.controllers.{_CONTROLLERS[study.strategy.schedule]}"
     executor = f"fedward.executors.{_EXECUTORS[study.task]}"
+    arguments = {name: value for name, value in {"run": run, "silence": silence}.items() if value}
     documents: dict[str, Any] = {
         "meta.json": {
             "name": study.name,
             "resource_spec": {},
-            "min_clients": study.strategy.quorum or 1,
-            "deploy_map": {"app": ["@ALL"]},
+            "min_clients": sites_needed(study, len(sites)),
+            "deploy_map": {"app": ["server", *sites] if sites else ["@ALL"]},
         },
         "app/config/config_fed_server.json": {
             "format_version": 2,
             "server": {"task_request_interval": poll_seconds},
-            "workflows": [{"id": "s", "path": controller, "args": {"run": run} if run else {}}],
+            "workflows": [{"id": "s", "path": controller, "args": arguments}],
             "components": [],
         },
         "app/config/config_fed_client.json": {
             "format_version": 2,
+            **({"job_heartbeat_interval": silence / 8} if silence else {}),
             "executors": [{"tasks": [task_name(kind) for kind in REPLIES], "executor": {"path": executor, "args": {}}}],
             "task_result_filters": [
                 {"tasks": [task_name(Train)], "filters": [{"path": "fedward.filters.CompressionFilter", "args": {}}]}
@@ -48,6 +68,11 @@ def export_job(study: Study, folder: Path, *, run: str | None = None, poll_secon
     for name, document in documents.items():
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
         (folder / name).write_text(json.dumps(document, indent=2) + "\n")
+
+
+def sites_needed(study: Study, invited: int) -> int:
+    """Without a quorum, every site that was invited must take part."""
+    return max(study.strategy.quorum or invited, study.strategy.sites_per_round or 1)
 
 
 def require_empty(folder: Path) -> None:

@@ -16,6 +16,8 @@ from fedward.storage import require_format
 
 LEDGER_FORMAT = 1
 LEDGER_FILE = "ledger.jsonl"
+SILENT = "it has stopped, or its network is down"
+"""The cause of a `Trouble` that a new job can mend, once the site is back."""
 
 
 class _Entry(BaseModel):
@@ -46,6 +48,22 @@ class Agreed(_Entry):
     parameters: int
     """Those that travel."""
     per_patient: bool
+
+
+class SiteReadiness(_Entry):
+    """None stands for a count that the site withheld as too small."""
+
+    ready: bool
+    cases: int | None
+    patients: int | None
+    labels: dict[str, int | None]
+
+
+class Readiness(_Entry):
+    kind: Literal["readiness"] = "readiness"
+    sites: dict[str, SiteReadiness]
+    divergence: dict[str, dict[str, float]]
+    """KL(row ‖ column) between the sites' class shares, in nats."""
 
 
 class Joined(_Entry):
@@ -146,7 +164,20 @@ class Ended(_Entry):
     selected_round: int | None = None
 
 
-Entry = Started | Resumed | Agreed | Joined | Transfer | Contribution | Trouble | Scored | Committed | Fairness | Ended
+Entry = (
+    Started
+    | Resumed
+    | Readiness
+    | Agreed
+    | Joined
+    | Transfer
+    | Contribution
+    | Trouble
+    | Scored
+    | Committed
+    | Fairness
+    | Ended
+)
 _ENTRY: TypeAdapter[Entry] = TypeAdapter(Annotated[Entry, Field(discriminator="kind")])
 
 

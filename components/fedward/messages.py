@@ -29,6 +29,11 @@ class Describe(NamedTuple):
     run: RunId
 
 
+class Survey(NamedTuple):
+    run: RunId
+    signature: Signature
+
+
 class Setup(NamedTuple):
     run: RunId
     signature: Signature
@@ -64,6 +69,15 @@ class Evaluate(NamedTuple):
 
 class Described(NamedTuple):
     offer: Signature
+
+
+class Surveyed(NamedTuple):
+    """None stands for a count that is too small to release."""
+
+    ready: bool
+    cases: Natural | None
+    patients: Natural | None
+    labels: tuple[Natural | None, ...]
 
 
 class Counts(NamedTuple):
@@ -125,8 +139,8 @@ class Failed(NamedTuple):
     cause: Cause
 
 
-Task = Describe | Setup | Train | Evaluate
-Reply = Described | Ready | Trained | Evaluated | Failed
+Task = Describe | Survey | Setup | Train | Evaluate
+Reply = Described | Surveyed | Ready | Trained | Evaluated | Failed
 
 # A message's place here is its number on the wire: add to the end.
 _KINDS: tuple[type[Task | Reply], ...] = (
@@ -139,8 +153,16 @@ _KINDS: tuple[type[Task | Reply], ...] = (
     Trained,
     Evaluate,
     Evaluated,
+    Survey,
+    Surveyed,
 )
-REPLIES: dict[type[Task], type[Reply]] = {Describe: Described, Setup: Ready, Train: Trained, Evaluate: Evaluated}
+REPLIES: dict[type[Task], type[Reply]] = {
+    Describe: Described,
+    Survey: Surveyed,
+    Setup: Ready,
+    Train: Trained,
+    Evaluate: Evaluated,
+}
 
 
 def task_name(kind: type[Task]) -> str:

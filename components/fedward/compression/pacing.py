@@ -5,8 +5,9 @@ from dataclasses import dataclass
 
 from fedward.study import Study
 from fedward.study.compression import Link
+from fedward.update import Layout
 
-ENVELOPE_BYTES = 1000
+ENVELOPE_BYTES = 850
 """What FLARE's headers and ours add to a message, until one has been measured."""
 CLOSING_BYTES = 2500
 """Held back for each site's last validation and its test scores."""
@@ -39,6 +40,15 @@ def schedule_of(study: Study, sites: int) -> tuple[int, int]:
     if strategy.schedule == "buffer":
         return rounds * sites, math.ceil(rounds * sites / strategy.buffer_size)
     return rounds * min(strategy.sites_per_round or sites, sites), rounds
+
+
+def envelope_bytes(layout: Layout) -> int:
+    return ENVELOPE_BYTES + sum(spec.nbytes for spec in layout.buffers)
+
+
+def least_bytes(layout: Layout, updates: int, sites: int) -> int:
+    """What one direction takes with no payload at all."""
+    return updates * envelope_bytes(layout) + sites * (2 * ENVELOPE_BYTES + CLOSING_BYTES)
 
 
 def link_budget(link: Link, model_bytes: int, updates: int) -> int:

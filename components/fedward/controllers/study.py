@@ -1,8 +1,10 @@
 """Runs a study's schedule as a FLARE workflow."""
 
+import fcntl
 import secrets
+import time
 from pathlib import Path
-from typing import ClassVar
+from typing import IO, ClassVar
 
 from nvflare.apis.event_type import EventType
 from nvflare.apis.fl_constant import FLContextKey
@@ -11,8 +13,12 @@ from nvflare.apis.impl.controller import Controller
 from nvflare.apis.signal import Signal
 from pydantic import TypeAdapter
 
+from fedward.controllers.presence import Presence
 from fedward.controllers.transport import FlareTransport
+from fedward.controllers.window import Window
 from fedward.errors import InputError, RunError
+from fedward.job import MAKE_WAY_COMMAND, ROWS_COMMAND
+from fedward.ledger import LEDGER_FILE
 from fedward.messages import RunId
 from fedward.server.buffered import train_with_buffer
 from fedward.server.conduct import AbortedError, Schedule, conduct
@@ -25,14 +31,27 @@ from fedward.study.loading import load_job_study
 class _StudyController(Controller):
     schedule: ClassVar[Schedule]
 
-    def __init__(self, run: str | None = None) -> None:
-        """`run` is twelve hexadecimal digits that name the run's folders; by default each job draws its own."""
+    def __init__(self, run: str | None = None, silence: float | None = None) -> None:
+        """`run` is twelve hexadecimal digits that name the run's folders; by default each job draws its own.
+
+        A site that says nothing for `silence` seconds is given up for this job.
+        """
         super().__init__()
         self.run = TypeAdapter(RunId).validate_python(run or secrets.token_hex(6))
+        self.silence = silence
         self._transport: FlareTransport | None = None
 
     def start_controller(self, fl_ctx: FLContext) -> None:
-        pass
+        self._sites = sorted(client.name for client in fl_ctx.get_engine().get_clients())
+        self._presence = Presence(self._sites, self.silence)
+        note_activity = self.communicator.client_is_active
+
+        def hear(site: str, reason: str, fl_ctx: FLContext) -> None:
+            self._presence.hear(site)
+            note_activity(site, reason, fl_ctx)
+
+        # FLARE fires no event for the heartbeat of a site's job process.
+        self.communicator.client_is_active = hear
 
     def stop_controller(self, fl_ctx: FLContext) -> None:
         self._transport = None
@@ -41,9 +60,18 @@ class _StudyController(Controller):
         study = load_job_study(Path(fl_ctx.get_workspace().get_app_config_dir(fl_ctx.get_job_id())))
         folder = run_folder(home_of("server"), self.run)
         self.log_info(fl_ctx, f"fedward writes this run's ledger and model to {folder}")
-        self._transport = FlareTransport(self, fl_ctx, abort_signal)
+        window = Window(folder, self._sites, self._presence)
+        fl_ctx.get_engine().register_app_command(ROWS_COMMAND, window.rows)
+        fl_ctx.get_engine().register_app_command(MAKE_WAY_COMMAND, window.make_way)
+        self._transport = FlareTransport(self, fl_ctx, abort_signal, self._presence, window.stop_if_making_way)
+        folder.mkdir(parents=True, exist_ok=True)
         try:
-            conduct(study, self.run, folder, self._transport, type(self).schedule)
+            with (folder / LEDGER_FILE).open("ab") as ledger:
+                _wait_for_lock(ledger, abort_signal)
+                try:
+                    conduct(study, self.run, folder, self._transport, type(self).schedule)
+                finally:
+                    window.leave_results(Path(fl_ctx.get_workspace().get_run_dir(fl_ctx.get_job_id())))
         except AbortedError:
             return
         except (RunError, InputError) as error:
@@ -56,6 +84,16 @@ class _StudyController(Controller):
             self._transport.on_fetch(
                 fl_ctx.get_peer_context().get_identity_name(), fl_ctx.get_prop(FLContextKey.TASK_DATA)
             )
+
+
+def _wait_for_lock(ledger: IO[bytes], abort: Signal) -> None:
+    """An earlier job of the same run may still be on its way out."""
+    while not abort.triggered:
+        try:
+            return fcntl.flock(ledger, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            time.sleep(0.2)
+    raise AbortedError("The job was stopped.")
 
 
 class RoundsController(_StudyController):

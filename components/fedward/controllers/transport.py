@@ -2,7 +2,7 @@
 
 import queue
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from nvflare.apis.controller_spec import ClientTask, Task
@@ -13,6 +13,7 @@ from nvflare.apis.shareable import ReservedHeaderKey, Shareable, make_copy
 from nvflare.apis.signal import Signal
 from nvflare.fuel.utils import fobs
 
+from fedward.controllers.presence import Presence
 from fedward.messages import MESSAGE_KEY
 from fedward.server.conduct import AbortedError
 from fedward.server.dispatcher import Delivery
@@ -27,7 +28,15 @@ class _Errand:
 
 
 class FlareTransport:
-    def __init__(self, controller: Controller, fl_ctx: FLContext, abort: Signal) -> None:
+    def __init__(
+        self,
+        controller: Controller,
+        fl_ctx: FLContext,
+        abort: Signal,
+        presence: Presence,
+        before_send: Callable[[], None],
+    ) -> None:
+        self._presence, self._before_send = presence, before_send
         self._controller, self._fl_ctx, self._abort = controller, fl_ctx, abort
         self._errands: dict[str, _Errand] = {}
         self._results: queue.SimpleQueue[tuple[str, Task, Shareable]] = queue.SimpleQueue()
@@ -37,10 +46,12 @@ class FlareTransport:
         return [client.name for client in self._fl_ctx.get_engine().get_clients()]
 
     def send(self, site: str, task: str, message: bytes) -> None:
+        self._before_send()
         errand = self._errands[site] = _Errand(
             Task(task, Shareable({MESSAGE_KEY: message}), result_received_cb=self._enqueue)
         )
-        self._controller.send(errand.task, self._fl_ctx, targets=[site])
+        if not self._presence.is_lost(site):
+            self._controller.send(errand.task, self._fl_ctx, targets=[site])
 
     def on_fetch(self, site: str, shareable: Shareable) -> None:
         """Keep what FLARE is about to send. It adds headers to it yet, so it is measured later."""
@@ -50,6 +61,8 @@ class FlareTransport:
     def receive(self, timeout: float) -> Delivery | None:
         due = time.monotonic() + timeout
         while not self._abort.triggered:
+            if silent := next(filter(self._presence.is_lost, self._errands), None):
+                return Delivery(silent, None, self.withdraw(silent), 0, lost=True)
             try:
                 site, task, result = self._results.get(
                     timeout=min(_ABORT_CHECK_SECONDS, max(due - time.monotonic(), 0))
@@ -57,6 +70,9 @@ class FlareTransport:
             except queue.Empty:
                 if time.monotonic() >= due:
                     return None
+                continue
+            if result.get_return_code() == ReturnCode.TASK_ABORTED:
+                # FLARE stops a job at the sites first. That is no fault of theirs, and the server's turn is coming.
                 continue
             if site in self._errands and self._errands[site].task is task:
                 message = result.get(MESSAGE_KEY) if result.get_return_code() == ReturnCode.OK else None

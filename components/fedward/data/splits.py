@@ -36,7 +36,9 @@ def patients_by_class(cases: Sequence[Case], random: np.random.Generator) -> lis
 def assign_parts(cases: Sequence[Case], holdout: Holdout, seed: int) -> list[Case]:
     """Give each case a part. A split that came with the data is kept; a part that it lacks comes out of training."""
     assigned = []
-    for site, own in grouped(cases, lambda case: case.site or "").items():
+    # A patient who was scanned at two sites is split with one of them, and has that part at both.
+    home = {case.patient: case.site or "" for case in cases}
+    for site, own in grouped(cases, lambda case: home[case.patient]).items():
         given = {case.part for case in own}
         shares: dict[Part, float] = {"test": holdout.test, "validation": holdout.validation}
         held = [case for case in own if case.part in shares]

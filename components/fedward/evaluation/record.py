@@ -16,6 +16,7 @@ from fedward.ledger import (
     Fairness,
     Joined,
     Ledger,
+    Readiness,
     Resumed,
     Row,
     Scored,
@@ -119,6 +120,8 @@ class RunRecord:
         }
         if test and test.pooled.regions:
             summary["regions"] = test.pooled.regions
+        if readiness := self.last(Readiness):
+            summary["readiness"] = readiness.model_dump(exclude={"kind"})
         if shared:
             summary["shared_test"] = shared.pooled.metrics
         return summary

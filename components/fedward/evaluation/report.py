@@ -12,15 +12,21 @@ import yaml
 from fedward.evaluation import charts
 from fedward.evaluation.charts import COLOURS, Chart, Series, line_chart
 from fedward.evaluation.record import RunRecord, saving
-from fedward.evaluation.wording import METRIC_NAMES, byte_size, duration, figure
-from fedward.ledger import Agreed, Contribution, Fairness, Joined, Started, Transfer, Trouble
+from fedward.evaluation.wording import METRIC_NAMES, byte_size, duration, figure, withheld
+from fedward.ledger import Agreed, Contribution, Fairness, Joined, Readiness, Started, Transfer, Trouble
 
 
 def render_report(record: RunRecord) -> str:
     environment = jinja2.Environment(
         autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True
     )
-    environment.filters |= {"figure": figure, "bytes": byte_size, "duration": duration, "saving": saving}
+    environment.filters |= {
+        "figure": figure,
+        "bytes": byte_size,
+        "duration": duration,
+        "saving": saving,
+        "withheld": withheld,
+    }
     template = environment.from_string(files(__package__).joinpath("report.html.jinja").read_text(encoding="utf-8"))
     sites = [joined.site for joined in record.entries(Joined)]
     colours = dict(zip(sites, itertools.cycle(COLOURS)))
@@ -34,6 +40,7 @@ def render_report(record: RunRecord) -> str:
         started=record.last(Started),
         began=record.rows[0].time,
         agreed=record.last(Agreed),
+        readiness=record.last(Readiness),
         test=record.test(),
         shared_test=record.test("shared_test"),
         fairness=record.last(Fairness),

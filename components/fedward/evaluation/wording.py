@@ -17,6 +17,10 @@ def figure(value: float | None, metric: str = "") -> str:
     return "–" if value is None else f"{value:.1f}" if metric == "hd95" else f"{value:.3f}"
 
 
+def withheld(count: int | None) -> str:
+    return "withheld" if count is None else f"{count:,}"
+
+
 def byte_size(count: float) -> str:
     for unit in ("B", "kB", "MB", "GB"):
         if count < 999.5:

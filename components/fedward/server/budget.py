@@ -1,6 +1,14 @@
 """How many bytes the next payloads may take, in each direction."""
 
-from fedward.compression.pacing import CLOSING_BYTES, ENVELOPE_BYTES, Traffic, allowance, link_budget, schedule_of
+from fedward.compression.pacing import (
+    CLOSING_BYTES,
+    Traffic,
+    allowance,
+    envelope_bytes,
+    least_bytes,
+    link_budget,
+    schedule_of,
+)
 from fedward.errors import InputError
 from fedward.study import Study
 from fedward.update import Layout
@@ -10,8 +18,8 @@ class Budget:
     def __init__(self, study: Study, layout: Layout, sites: int) -> None:
         self._links, self._layout, self._sites = study.compression, layout, sites
         self._updates, self._steps = schedule_of(study, sites)
-        self._envelope = ENVELOPE_BYTES + sum(spec.nbytes for spec in layout.buffers)
-        least = (self._updates + 2 * sites) * self._envelope + sites * CLOSING_BYTES
+        self._envelope = envelope_bytes(layout)
+        least = least_bytes(layout, self._updates, sites)
         for name, link in (("uplink", self._links.uplink), ("downlink", self._links.downlink)):
             if link.budget and link.budget <= least:
                 raise InputError(

@@ -12,8 +12,9 @@ from fedward.messages import Evaluated
 from fedward.server.checkpoint import Checkpoint
 from fedward.server.coordinator import Coordinator
 from fedward.server.dispatcher import Transport
-from fedward.server.enrolment import Enrolment, enrol
+from fedward.server.enrolment import Enrolment, enrol, settle
 from fedward.server.session import Session
+from fedward.server.survey import survey
 from fedward.storage import save_arrays
 from fedward.study import Study
 from fedward.update import Array
@@ -33,7 +34,14 @@ def conduct(study: Study, run: str, folder: Path, transport: Transport, schedule
         return
     checkpoint = _open(session)
     try:
-        enrolment = enrol(session, checkpoint.progress.signature if checkpoint else None)
+        session.require_sites()
+        signature = checkpoint.progress.signature if checkpoint else settle(session)
+        if study.readiness != "none" and not checkpoint:
+            survey(session, signature)
+        if study.readiness == "only":
+            session.record(Ended(status="finished"))
+            return
+        enrolment = enrol(session, signature)
         session.record()
         coordinator = Coordinator(session, enrolment, checkpoint)
         schedule(coordinator)

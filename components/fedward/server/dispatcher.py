@@ -8,7 +8,7 @@ from typing import Literal, Protocol
 
 from fedward.compression.pacing import Traffic
 from fedward.errors import PayloadError
-from fedward.ledger import Transfer, Trouble
+from fedward.ledger import SILENT, Transfer, Trouble
 from fedward.messages import (
     REPLIES,
     Cause,
@@ -33,6 +33,8 @@ class Delivery:
     """None where the transport itself reports a failure."""
     down: int
     up: int
+    lost: bool = False
+    """The site has fallen silent."""
 
 
 class Transport(Protocol):
@@ -93,7 +95,8 @@ class Dispatcher:
             return Answer(site, first.task, Trouble(round=first.round, site=site, outcome="late", cause=cause))
         pending = self._pending.pop(delivery.site)
         outcome = self._read(delivery, pending)
-        self._count(delivery, pending, outcome)
+        if delivery.down or not delivery.lost:
+            self._count(delivery, pending, outcome)
         return Answer(delivery.site, pending.task, outcome)
 
     def withdraw(self, site: str) -> None:
@@ -107,6 +110,8 @@ class Dispatcher:
         def trouble(outcome: Literal["failed", "rejected"], cause: object) -> Trouble:
             return Trouble(round=pending.round, site=site, outcome=outcome, cause=str(cause))
 
+        if delivery.lost:
+            return trouble("failed", SILENT)
         if delivery.message is None:
             return trouble("failed", "FLARE could not run the task there")
         try:

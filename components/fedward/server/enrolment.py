@@ -19,13 +19,15 @@ class Enrolment:
     counts: dict[str, Counts]
 
 
-def enrol(session: Session, settled: Signature | None) -> Enrolment:
-    """`settled` is the signature of a run that is being resumed."""
+def settle(session: Session) -> Signature:
+    described = _ask(session, session.sites, lambda site: Describe(session.run))
+    return agree(
+        session.study, {site: reply.offer for site, reply in described.items() if isinstance(reply, Described)}
+    )
+
+
+def enrol(session: Session, signature: Signature) -> Enrolment:
     study, run = session.study, session.run
-    needed = max(study.strategy.quorum or 1, study.strategy.sites_per_round or 1)
-    if len(session.sites) < needed:
-        raise RunError(f"The study's strategy needs {needed} sites, and {len(session.sites)} are connected.")
-    signature = settled or _settle(session)
     network = Network(study, signature)
     first = network.read(network.whole)
     setup = Setup(run, signature, first.digest())
@@ -46,13 +48,6 @@ def enrol(session: Session, settled: Signature | None) -> Enrolment:
         session.dispatcher.held[site] = {0}
     session.dispatcher.layout = network.layout
     return Enrolment(signature, network, counts)
-
-
-def _settle(session: Session) -> Signature:
-    described = _ask(session, session.sites, lambda site: Describe(session.run))
-    return agree(
-        session.study, {site: reply.offer for site, reply in described.items() if isinstance(reply, Described)}
-    )
 
 
 def _ask(session: Session, sites: Iterable[str], task_for: Callable[[str], Task]) -> dict[str, Reply]:

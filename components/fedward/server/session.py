@@ -23,6 +23,10 @@ class Session:
         """What earlier jobs of this run wrote."""
         self._noted: list[Entry] = []
 
+    def require_sites(self) -> None:
+        if len(self.sites) < (needed := self.study.strategy.quorum or 1):
+            raise RunError(f"The study needs {needed} sites, and {len(self.sites)} are connected.")
+
     def note(self, entry: Entry) -> None:
         self._noted.append(entry)
 

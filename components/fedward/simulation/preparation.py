@@ -14,7 +14,7 @@ from fedward.evaluation.record import RunRecord
 from fedward.job import export_job, require_empty
 from fedward.ledger import Score, Started
 from fedward.server.budget import Budget
-from fedward.site.holdings import Holdings
+from fedward.site.holdings import offer_of
 from fedward.site.registry import Entry, Registry, SimulatedShare
 from fedward.study import Study
 from fedward.study.model import Split
@@ -54,7 +54,7 @@ def prepare_simulation(
         raise InputError("\n  ".join(["The data cannot be used:", *map(str, report.problems[:_PROBLEMS_SHOWN]), *rest]))
     sites = partition(assign_parts(report.dataset.cases, study.holdout, study.seed), study.simulation, study.seed)
     _check_sites(study, list(sites))
-    signature = agree(study, {site: Holdings.of(report.dataset, cases).offer for site, cases in sites.items()})
+    signature = agree(study, {site: offer_of(report.dataset, cases) for site, cases in sites.items()})
     _check_model(study, signature, len(sites))
 
     simulation = Simulation(
@@ -74,7 +74,7 @@ def prepare_simulation(
 def register_share(study: Study, source: Source, site: str, home: Path) -> None:
     split = study.simulation.model_dump(include=set(Split.model_fields))
     share = SimulatedShare(**split, site=site, seed=study.seed)
-    entry = Entry(**source.model_dump(include=set(Source.model_fields)) | {"path": source.path.absolute()}, share=share)
+    entry = Entry(**source.anchored(Path.cwd()).model_dump(include=set(Source.model_fields)), share=share)
     Registry(datasets={study.dataset: entry}).write(home)
 
 

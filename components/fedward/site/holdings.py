@@ -1,41 +1,59 @@
 """The cases that a site brings to a study."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
-from fedward.data.cases import PARTS, Case, Dataset, Part
+from fedward.data.cases import PARTS, Case, Dataset, Part, Problem
+from fedward.data.check import check_dataset
 from fedward.data.discovery import find_cases
+from fedward.data.overlap import patients_in_two_splits
 from fedward.data.partition import partition
+from fedward.data.readiness import count_site
 from fedward.data.splits import assign_parts, grouped
 from fedward.errors import InputError
+from fedward.messages import Described, Surveyed
 from fedward.site.registry import Entry
 from fedward.study import Study
 from fedward.study.signature import Signature
 
 
-@dataclass(frozen=True)
-class Holdings:
-    parts: dict[Part, list[Case]]
-    offer: Signature
+def find_parts(entry: Entry, study: Study) -> dict[Part, list[Case]]:
+    dataset = find_cases(entry, study)
+    _refuse([*dataset.problems, *patients_in_two_splits(dataset.cases)])
+    cases = own_cases(entry, study, dataset)
+    parts = {part: [case for case in cases if case.part == part] for part in PARTS}
+    if not parts["train"]:
+        raise InputError("The dataset has no case to train on.")
+    return parts
 
-    @classmethod
-    def find(cls, entry: Entry, study: Study) -> "Holdings":
-        dataset = find_cases(entry, study)
-        if dataset.problems:
-            raise InputError("\n".join(map(str, dataset.problems)))
-        cases = assign_parts(dataset.cases, study.holdout, study.seed)
-        if entry.share:
-            cases = partition(cases, entry.share, entry.share.seed)[entry.share.site]
-        return cls.of(dataset, cases)
 
-    @classmethod
-    def of(cls, dataset: Dataset, cases: Sequence[Case]) -> "Holdings":
-        parts = {part: [case for case in cases if case.part == part] for part in PARTS}
-        if not parts["train"]:
-            raise InputError("The dataset has no case to train on.")
-        patients = grouped(cases, lambda case: case.patient).values()
-        one_label_each = all(len({case.label for case in own}) == 1 for own in patients)
-        mask_values = tuple(tuple(values) for values in dataset.regions.values())
-        return cls(
-            parts, Signature(dataset.channels, dataset.classes or tuple(dataset.regions), mask_values, one_label_each)
-        )
+def own_cases(entry: Entry, study: Study, dataset: Dataset) -> list[Case]:
+    cases = assign_parts(dataset.cases, study.holdout, study.seed)
+    return partition(cases, entry.share, entry.share.seed)[entry.share.site] if entry.share else cases
+
+
+def offer_of(dataset: Dataset, cases: Sequence[Case]) -> Signature:
+    patients = grouped(cases, lambda case: case.patient).values()
+    one_label_each = all(len({case.label for case in own}) == 1 for own in patients)
+    mask_values = tuple(tuple(values) for values in dataset.regions.values())
+    return Signature(dataset.channels, dataset.classes or tuple(dataset.regions), mask_values, one_label_each)
+
+
+def describe(entry: Entry, study: Study) -> Described:
+    dataset = find_cases(entry, study)
+    # A survey goes on in spite of problems, and reports the site as not ready beside its counts.
+    _refuse(dataset.problems if study.readiness == "none" else ())
+    return Described(offer_of(dataset, own_cases(entry, study, dataset)))
+
+
+def take_stock(entry: Entry, study: Study, signature: Signature) -> Surveyed:
+    """Read everything once, as `fedward data check` does; that command lists any problems at the site."""
+    report = check_dataset(entry, study)
+    counts = count_site(study.task, own_cases(entry, study, report.dataset), report.cases_with)
+    absent = None if counts.cases is None else 0
+    labels = tuple(counts.labels.get(name, absent) for name in signature.outputs)
+    return Surveyed(not report.problems, counts.cases, counts.patients, labels)
+
+
+def _refuse(problems: Sequence[Problem]) -> None:
+    if problems:
+        raise InputError("\n".join(map(str, problems)))

@@ -11,22 +11,22 @@ import numpy as np
 
 from fedward.compression.downlink import receive
 from fedward.compression.lossless import unpack_exactly
-from fedward.data.cases import Case
+from fedward.data.cases import Case, Part
 from fedward.errors import InputError
 from fedward.messages import (
     Counts,
     Describe,
-    Described,
     Evaluate,
     Evaluated,
     Ready,
     Reply,
     Setup,
+    Survey,
     Task,
     Train,
     encode_tally,
 )
-from fedward.site.holdings import Holdings
+from fedward.site.holdings import describe, find_parts, take_stock
 from fedward.site.local_round import LocalRound
 from fedward.site.registry import Entry, Registry
 from fedward.site.state import RunState, run_folder
@@ -60,7 +60,9 @@ class Participant:
     def answer(self, task: Task) -> Reply:
         match task:
             case Describe():
-                return Described(self._holdings.offer)
+                return describe(self._entry, self.study)
+            case Survey():
+                return take_stock(self._entry, self.study, task.signature)
             case Setup():
                 return self._set_up(task)
             case Train():
@@ -78,8 +80,8 @@ class Participant:
         return self._registry.datasets[self.study.dataset]
 
     @cached_property
-    def _holdings(self) -> Holdings:
-        return Holdings.find(self._entry, self.study)
+    def _parts(self) -> dict[Part, list[Case]]:
+        return find_parts(self._entry, self.study)
 
     @cached_property
     def _trainer(self) -> Trainer:
@@ -95,7 +97,7 @@ class Participant:
 
     @cached_property
     def _training(self) -> list[Case]:
-        cases, workload, path = self._holdings.parts["train"], self._trainer.workload, self.folder / "core.safetensors"
+        cases, workload, path = self._parts["train"], self._trainer.workload, self.folder / "core.safetensors"
         if not (self.study.strategy.core_set and isinstance(workload, Classification)):
             return cases
         if not path.exists():
@@ -108,7 +110,7 @@ class Participant:
         if not task.first_model:
             save_arrays(self.folder / "setup.safetensors", {}, {"signature": task.signature})
             self.__dict__.pop("_trainer", None)
-        network, workload, parts = self._trainer.network, self._trainer.workload, self._holdings.parts
+        network, workload, parts = self._trainer.network, self._trainer.workload, self._parts
         if task.first_model:
             network.write(
                 network.whole, Weights(np.empty(0, np.float32), unpack_exactly(task.first_model, network.whole.buffers))
@@ -127,7 +129,7 @@ class Participant:
     def _train(self, task: Train) -> Reply:
         shared = self._take_model(task)
         started = time.monotonic()
-        local = LocalRound(self._trainer, self._state, self._training, self._holdings.parts["validation"])
+        local = LocalRound(self._trainer, self._state, self._training, self._parts["validation"])
         reply = local.run(task, shared, self._random(task.ticket))
         # Only a simulated site may be told to waste time.
         if self._entry.share and (slowdown := self.study.simulation.slowdown.get(self.site)):
@@ -136,7 +138,7 @@ class Participant:
 
     def _evaluate(self, task: Evaluate) -> Evaluated:
         self._take_model(task)
-        trainer, parts = self._trainer, self._holdings.parts
+        trainer, parts = self._trainer, self._parts
         tally = trainer.workload.tally(
             trainer.network.module, parts["test" if task.final else "validation"], task.final
         )

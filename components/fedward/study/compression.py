@@ -1,8 +1,9 @@
 """The `compression` keys of a study."""
 
+import re
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import ByteSize, Field, model_validator
+from pydantic import BeforeValidator, ByteSize, Field, model_validator
 
 from fedward.study.section import Section, Share
 
@@ -23,6 +24,16 @@ CODEC_DEFAULTS: dict[CodecName, dict[str, Any]] = {
 }
 
 
+def _whole_amount(given: Any) -> Any:
+    # Pydantic reads as far as it can, and would take "1,5 GB" for one byte.
+    if isinstance(given, str) and not re.fullmatch(r"\s*\d+(\.\d+)?\s*[A-Za-z]*\s*", given):
+        raise ValueError(f"got {given!r}; write an amount such as 200MB or 1.5GB")
+    return given
+
+
+Bytes = Annotated[ByteSize, Field(gt=0), BeforeValidator(_whole_amount)]
+
+
 class Link(Section):
     """Compression in one direction. A key that is left out takes its codec's default."""
 
@@ -30,7 +41,7 @@ class Link(Section):
     """`adaptive` is the recommended codec."""
     ratio: Annotated[float, Field(ge=2, le=10_000)] | None = None
     """adaptive: how many times fewer bytes to send over the whole study, envelopes included."""
-    budget: Annotated[ByteSize, Field(gt=0)] | None = None
+    budget: Bytes | None = None
     """adaptive: the bytes that all sites together may move this way in the whole study, such as 100MB."""
     fraction: Share | None = None
     """topk, randk, hybrid: the share of values sent. wsocomp: the share left untouched."""

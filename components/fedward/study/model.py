@@ -174,6 +174,8 @@ class Study(Section):
     """Classification: the classes in order. Default: all that the sites' data has."""
     regions: Annotated[dict[Label, MaskValues], Field(min_length=1, max_length=64)] | None = None
     """Segmentation: the mask values of each region; regions may overlap. Default: the labels of dataset.json."""
+    readiness: Literal["none", "first", "only"] = "none"
+    """Have every site check its data and give its counts, before training or instead of it."""
     image: Image = Image()
     model: Model = Model()
     training: Training = Training()

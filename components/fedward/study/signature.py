@@ -28,6 +28,7 @@ def agree(study: Study, offers: Mapping[str, Signature]) -> Signature:
 
 def _classes(study: Study, offers: Mapping[str, Signature]) -> Signature:
     lists = {offer.outputs for offer in offers.values()}
+    # Where the sites' lists differ, any fixed order will do: it is stored with the model.
     found = next(iter(lists)) if len(lists) == 1 else tuple(sorted({name for names in lists for name in names}))
     classes = tuple(study.classes or found)
     if not 2 <= len(classes) <= MAX_CLASSES:

@@ -1,0 +1,67 @@
+"""`fedward plan`: the bytes and the time of a study under each codec."""
+
+from typing import Annotated
+
+import typer
+
+from fedward.errors import InputError
+from fedward_cli.options import Overrides, StudyFile
+
+
+def plan(
+    study_file: StudyFile,
+    budget: Annotated[str | None, typer.Option(metavar="200MB", help="The most that the whole study may move.")] = None,
+    bandwidth: Annotated[str, typer.Option(metavar="10Mbit", help="Of a site's link, each second.")] = "10Mbit",
+    sites: Annotated[
+        int | None, typer.Option(min=1, show_default="simulation.sites", help="How many take part.")
+    ] = None,
+    overrides: Overrides = None,
+) -> None:
+    """Estimate a study's bytes and transfer time under each codec, and recommend one."""
+    from rich import box
+    from rich.table import Column, Table
+
+    from fedward.evaluation.wording import byte_size, duration
+    from fedward.planning import plan_study
+    from fedward.study import load_study
+    from fedward_cli.display import plain_console
+
+    study = load_study(study_file, overrides or ())
+    allowed = None if budget is None else _bytes_in("--budget", budget)
+    speed = _bytes_in("--bandwidth", bandwidth.strip().removesuffix("/s").replace("bps", "bit"))
+    found = plan_study(study, sites or (1 if study.simulation.split == "pooled" else study.simulation.sites))
+
+    headings = ("All sites", "Ratio", f"Time at {bandwidth}", *(["Fits"] if allowed else []))
+    table = Table("Codec, both ways", *(Column(heading, justify="right") for heading in headings), box=box.SIMPLE_HEAD)
+    rows = {estimate.link.codec: estimate.total for estimate in found.estimates}
+    for name, total in (*rows.items(), ("as the study has it", found.as_written)):
+        fits = ["yes" if total <= allowed else "no"] if allowed else []
+        table.add_row(
+            name, byte_size(total), f"{rows['none'] / total:.1f}×", duration(total / found.sites / speed), *fits
+        )
+    console = plain_console()
+    console.print(
+        f"{study.name}: {found.layout.size:,} parameters travel ({byte_size(found.layout.nbytes)}), "
+        f"for {study.training.rounds} rounds at {found.sites} sites. Time is one site's, on its own link."
+    )
+    console.print(table)
+    if not (best := found.recommend(allowed)):
+        raise InputError(
+            f"Nothing fits {budget}: envelopes and buffers take {byte_size(found.least)}. Use fewer rounds."
+        )
+    keys = f"codec: {best.link.codec}" + (f", budget: {int(best.link.budget)}" if best.link.budget else "")
+    console.print(f"Recommended: {best.link.codec}, which moves {byte_size(best.total)}.")
+    print(f"compression:\n  uplink: {{{keys}}}\n  downlink: {{{keys}}}")
+    if best.total < rows["adaptive"]:
+        console.print("That is tighter than adaptive's default. Simulate the study to see what it costs in accuracy.")
+
+
+def _bytes_in(flag: str, text: str) -> int:
+    from pydantic import TypeAdapter, ValidationError
+
+    from fedward.study.compression import Bytes
+
+    try:
+        return int(TypeAdapter(Bytes).validate_python(text))
+    except ValidationError:
+        raise InputError(f"{flag}: got {text!r}; give an amount such as 200MB, 1.5GB or 10Mbit") from None

@@ -1,0 +1,26 @@
+"""Which sites of a job are still there. FLARE takes ten minutes to notice that one is not."""
+
+import time
+from collections.abc import Iterable
+
+_START_SECONDS = 120
+"""For a site's job process to load torch and speak for the first time."""
+
+
+class Presence:
+    """A site that has been silent for too long stays lost for this job. A later job can take it back in."""
+
+    def __init__(self, sites: Iterable[str], silence: float | None) -> None:
+        self._silence = silence
+        self._due = dict.fromkeys(sites, time.monotonic() + _START_SECONDS)
+        self.lost: dict[str, float] = {}
+        """When each was given up, in seconds since the epoch."""
+
+    def hear(self, site: str) -> None:
+        if self._silence:
+            self._due[site] = time.monotonic() + self._silence
+
+    def is_lost(self, site: str) -> bool:
+        if self._silence and site not in self.lost and time.monotonic() > self._due[site]:
+            self.lost[site] = time.time()
+        return site in self.lost

@@ -1,0 +1,61 @@
+"""What a running job shows to an admin session, and what it leaves for the download."""
+
+import os
+import shutil
+import threading
+from pathlib import Path
+from typing import Any
+
+from fedward.controllers.presence import Presence
+from fedward.job import JOB_RESULTS
+from fedward.ledger import LEDGER_FILE
+from fedward.server.checkpoint import CHECKPOINT_FILE
+from fedward.server.conduct import MODEL_FILE, AbortedError
+
+_ROWS_AT_ONCE = 2000
+
+
+class Window:
+    def __init__(self, folder: Path, sites: list[str], presence: Presence) -> None:
+        self._folder, self._sites, self._presence = folder, sites, presence
+        self._offsets = [0]
+        """Where each row of the ledger begins, as far as it has been read."""
+        self._lock = threading.Lock()
+        self._make_way_after: int | None = None
+
+    def rows(self, topic: str, request: dict[str, Any], fl_ctx: object) -> dict[str, Any]:
+        """The ledger's lines after the first `after`, and who takes part."""
+        after = int(request["after"])
+        return {"rows": self._lines_after(after), "sites": self._sites, "lost": dict(self._presence.lost)}
+
+    def make_way(self, topic: str, request: object, fl_ctx: object) -> dict[str, Any]:
+        """End the job once the round in hand is committed, so that a new job with more sites loses no work."""
+        if self._make_way_after is None:
+            self._make_way_after = self._checkpoint_time()
+        return {}
+
+    def stop_if_making_way(self) -> None:
+        if self._make_way_after is not None and self._checkpoint_time() != self._make_way_after:
+            raise AbortedError("The job made way for one that takes a returned site back in.")
+
+    def leave_results(self, job_folder: Path) -> None:
+        """FLARE archives a job's own folder, and serves that."""
+        (job_folder / JOB_RESULTS).mkdir(exist_ok=True)
+        for name in (MODEL_FILE, LEDGER_FILE):
+            if (self._folder / name).exists():
+                draft = shutil.copyfile(self._folder / name, job_folder / JOB_RESULTS / "draft")
+                draft.replace(job_folder / JOB_RESULTS / name)
+
+    def _checkpoint_time(self) -> int:
+        path = self._folder / CHECKPOINT_FILE
+        return path.stat().st_mtime_ns if path.exists() else 0
+
+    def _lines_after(self, after: int) -> list[str]:
+        if not (self._folder / LEDGER_FILE).exists():
+            return []
+        with self._lock, (self._folder / LEDGER_FILE).open("rb") as file:
+            file.seek(self._offsets[-1])
+            while (line := file.readline()).endswith(b"\n"):
+                self._offsets.append(self._offsets[-1] + len(line))
+            wanted = self._offsets[after : after + _ROWS_AT_ONCE + 1] or [0]
+            return os.pread(file.fileno(), wanted[-1] - wanted[0], wanted[0]).decode().splitlines()

@@ -1,0 +1,79 @@
+"""What a study will move under each codec, before it is run."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from fedward.compression.codec import Context
+from fedward.compression.codecs import compress
+from fedward.compression.pacing import least_bytes, link_budget, schedule_of
+from fedward.study import Study
+from fedward.study.compression import CODEC_DEFAULTS, Link
+from fedward.study.signature import Signature
+from fedward.update import Layout
+
+
+@dataclass(frozen=True)
+class Estimate:
+    link: Link
+    total: int
+    """Both ways, for all sites."""
+
+
+@dataclass(frozen=True)
+class Plan:
+    layout: Layout
+    sites: int
+    estimates: list[Estimate]
+    """For each codec at its defaults, used both ways."""
+    as_written: int
+    least: int
+    """What envelopes, buffers and scores take whatever the codec."""
+
+    def recommend(self, budget: int | None) -> Estimate | None:
+        """The least lossy codec that fits. None where nothing does."""
+        by_codec = {estimate.link.codec: estimate for estimate in self.estimates}
+        if budget is None:
+            return by_codec["adaptive"]
+        for estimate in (by_codec["none"], by_codec["fp16"]):
+            if estimate.total <= budget:
+                return estimate
+        return (
+            Estimate(Link.model_validate({"codec": "adaptive", "budget": budget // 2}), budget)
+            if budget // 2 > self.least // 2
+            else None
+        )
+
+
+def plan_study(study: Study, sites: int) -> Plan:
+    layout = _layout(study)
+    updates, steps = schedule_of(study, sites)
+    least = least_bytes(layout, updates, sites)
+    random = np.random.default_rng(0)
+    # Laplace noise has about the tails of a real update, which is all that the fixed codecs' sizes depend on.
+    sample = random.laplace(size=layout.size).astype(np.float32)
+
+    def one_way(link: Link, payloads: int) -> int:
+        if link.codec == "adaptive":
+            return max(link_budget(link, layout.nbytes, updates), least)
+        payload = len(compress(link, sample, Context(layout.shapes, random)))
+        # A site that has missed several deltas gets the whole model if that is smaller.
+        return least + min(payloads * payload, updates * 4 * layout.size)
+
+    links = [Link(codec=codec) for codec in CODEC_DEFAULTS]
+    estimates = [Estimate(link, one_way(link, updates) + one_way(link, steps * sites)) for link in links]
+    as_written = one_way(study.compression.uplink, updates) + one_way(study.compression.downlink, steps * sites)
+    return Plan(layout, sites, estimates, as_written, 2 * least)
+
+
+def _layout(study: Study) -> Layout:
+    """Where the study leaves them to the data, two classes or one region, and one sequence, are assumed."""
+    from fedward.training.network import Network
+
+    if study.task == "classification":
+        signature = Signature(tuple("RGB" if study.image.colour == "rgb" else "L"), tuple(study.classes or "ab"))
+    else:
+        signature = Signature(tuple(study.image.channels or "a"), tuple(study.regions or "a"))
+    return Network(
+        study.model_copy(update={"model": study.model.model_copy(update={"pretrained": None})}), signature
+    ).layout

@@ -1,0 +1,29 @@
+"""The readiness summary: every site checks its data and gives its counts, before anything is trained."""
+
+from fedward.data.readiness import SiteCounts, label_divergence
+from fedward.ledger import Readiness, SiteReadiness, Trouble
+from fedward.messages import Cause, Survey, Surveyed
+from fedward.server.session import Session
+from fedward.study.signature import Signature
+
+
+def survey(session: Session, signature: Signature) -> None:
+    """Hears every site out, so that one report names all that are not ready."""
+    task, asked = Survey(session.run, signature), len(session.sites)
+    sites, counts, troubles = {}, {}, []
+    for answer in sorted(session.gather(session.sites, lambda site: task, 0), key=lambda answer: answer.site):
+        site, reply = answer.site, answer.outcome
+        if isinstance(reply, Surveyed) and len(reply.labels) == len(signature.outputs):
+            counts[site] = SiteCounts(
+                reply.cases, reply.patients, dict(zip(signature.outputs, reply.labels, strict=True))
+            )
+            sites[site] = SiteReadiness(ready=reply.ready, **vars(counts[site]))
+            if reply.ready:
+                continue
+        unfit = Trouble(round=0, site=site, outcome="failed", cause=str(Cause.BAD_DATA))
+        troubles.append(reply if isinstance(reply, Trouble) else unfit)
+    divergence = label_divergence(counts) if session.study.task == "classification" else {}
+    session.note_once(Readiness(sites=sites, divergence=divergence))
+    for trouble in troubles:
+        session.sites.remove(trouble.site)
+        session.tolerate(trouble, len(session.sites), asked)

@@ -1,0 +1,142 @@
+"""FLARE's admin session, typed, and opened again whenever it breaks."""
+
+import json
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from nvflare.apis.fl_exception import FLCommunicationError
+from nvflare.fuel.flare_api import api_spec as flare
+from nvflare.fuel.flare_api.flare_api import Session
+
+from fedward.errors import InputError, RunError
+from fedward.job import MAKE_WAY_COMMAND, ROWS_COMMAND
+
+_CONNECT_SECONDS = 10
+_COMMAND_SECONDS = 30
+_BROKEN = (
+    ConnectionError,
+    FLCommunicationError,
+    flare.AuthenticationError,
+    flare.InternalError,
+    flare.NoReply,
+    flare.SessionClosed,
+    RuntimeError,
+)
+_NOT_ANSWERING = (flare.JobNotRunning, flare.InternalError, flare.NoReply)
+_ALIVE = ("SUBMITTED", "APPROVED", "DISPATCHED", "RUNNING")
+
+
+class UnreachableError(RunError):
+    """The server does not answer. Nothing is lost, and the same call may succeed later."""
+
+
+@dataclass(frozen=True)
+class Job:
+    status: str
+    """FLARE's own word for it."""
+    refusals: dict[str, str]
+    """What each site that would not deploy the job answered."""
+
+    @property
+    def alive(self) -> bool:
+        return self.status in _ALIVE
+
+
+@dataclass(frozen=True)
+class View:
+    """What a running job says of itself."""
+
+    rows: list[str]
+    sites: list[str]
+    lost: dict[str, float]
+
+
+class Admin:
+    def __init__(self, kit: Path) -> None:
+        self._kit = kit.absolute()
+        self._session: Session | None = None
+        try:
+            settings = json.loads((kit / "startup" / "fed_admin.json").read_bytes())["admin"]
+        except (OSError, ValueError, KeyError):
+            raise InputError(f"{kit} is not an admin kit: it has no readable startup/fed_admin.json.") from None
+        self._user, self.host, self.port = settings["username"], settings["host"], settings["port"]
+
+    def close(self) -> None:
+        if self._session:
+            with suppress(*_BROKEN):
+                self._session.close()
+            self._session = None
+
+    def sites(self) -> dict[str, float]:
+        """The connected sites, each with the time of its last heartbeat by the server's clock."""
+        with self._connected() as session:
+            return {site.name: site.last_connect_time for site in session.get_connected_client_list()}
+
+    def submit(self, folder: Path, token: str) -> str:
+        """The same token always gives the same job, so a submission whose answer was lost can be repeated."""
+        with self._connected() as session:
+            try:
+                return session.submit_job(str(folder.absolute()), submit_token=token)
+            except flare.SubmitTokenConflict as conflict:
+                return conflict.existing_job_id
+            except (flare.AuthorizationError, flare.InvalidJobDefinition) as error:
+                raise InputError(f"The server refused the job: {error}") from None
+
+    def job(self, job: str) -> Job:
+        with self._connected() as session:
+            try:
+                meta = session.get_job_meta(job)
+            except flare.JobNotFound:
+                return Job("UNKNOWN", {})
+        answers = (line.partition(": ") for line in meta.get("job_deploy_detail") or ())
+        refusals = {site: why for site, _, why in answers if why and not why.startswith(("OK", "no reply"))}
+        return Job(meta["status"], refusals)
+
+    def view(self, job: str, after: int) -> View | None:
+        answer = self._command(job, ROWS_COMMAND, {"after": after})
+        return View(answer["rows"], answer["sites"], answer["lost"]) if answer else None
+
+    def make_way(self, job: str) -> None:
+        self._command(job, MAKE_WAY_COMMAND, {})
+
+    def abort(self, job: str) -> None:
+        with self._connected() as session, suppress(flare.JobNotFound, *_NOT_ANSWERING):
+            session.abort_job(job)
+
+    @contextmanager
+    def download(self, job: str) -> Iterator[Path]:
+        """The server's folder of a job that has ended."""
+        with self._connected() as session:
+            if not (location := session.download_job_result(job)):
+                raise flare.NoReply("the download broke off")
+        try:
+            yield Path(location, "workspace")
+        finally:
+            shutil.rmtree(location, ignore_errors=True)
+
+    def _command(self, job: str, topic: str, request: dict[str, Any]) -> dict[str, Any] | None:
+        """None while the job starts or ends."""
+        with self._connected() as session, suppress(*_NOT_ANSWERING):
+            return session.do_app_command(job, topic, request)
+        return None
+
+    @contextmanager
+    def _connected(self) -> Iterator[Session]:
+        try:
+            if self._session is None:
+                self._session = Session(self._user, str(self._kit))
+                self._session.try_connect(_CONNECT_SECONDS)
+                self._session.set_timeout(_COMMAND_SECONDS)
+            yield self._session
+        except _BROKEN as error:
+            if self._session:
+                # Logging out would wait for the server.
+                self._session.api.close()
+                self._session = None
+            raise UnreachableError(
+                f"The server at {self.host}:{self.port} does not answer, or refuses this kit."
+            ) from error

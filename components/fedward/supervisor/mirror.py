@@ -1,0 +1,65 @@
+"""The study lead's copy of a run: the server's ledger line for line, the model, and the views of them."""
+
+import json
+import shutil
+from pathlib import Path
+
+from fedward.errors import InputError, RunError
+from fedward.evaluation.record import RunRecord
+from fedward.evaluation.report import render_report
+from fedward.job import MODEL_FILE
+from fedward.ledger import LEDGER_FILE, Ended, Row
+
+
+_DIVERGED = "The server's ledger does not continue the copy in {}. Was the server restored from an older backup?"
+
+
+class DivergedError(RunError):
+    """The server's ledger is not the one that was copied so far."""
+
+
+class Mirror:
+    def __init__(self, folder: Path) -> None:
+        self.folder, self._path = folder, folder / LEDGER_FILE
+        self.record = RunRecord(folder)
+
+    def extend(self, lines: list[str]) -> None:
+        """Rows that do not continue the hash chain are not kept."""
+        if not lines:
+            return
+        with self._path.open("ab") as file:
+            kept = self.record.ledger.offset
+            file.truncate(kept)
+            file.write("".join(f"{line}\n" for line in lines).encode())
+            file.flush()
+            try:
+                self.record.refresh()
+            except InputError:
+                file.truncate(kept)
+                self.record = RunRecord(self.folder)
+                raise DivergedError(_DIVERGED.format(self.folder)) from None
+
+    def reconcile(self, results: Path) -> None:
+        """Take what a job left. One that was killed left nothing, and the next job will serve its rows."""
+        if not (results / LEDGER_FILE).exists():
+            return
+        ours, theirs = (
+            path.read_text().split("\n")[:-1] if path.exists() else [] for path in (self._path, results / LEDGER_FILE)
+        )
+        if theirs[: len(ours)] != ours:
+            raise DivergedError(_DIVERGED.format(self.folder))
+        self.extend(theirs[len(ours) :])
+        if (results / MODEL_FILE).exists() and self.finished:
+            shutil.move(results / MODEL_FILE, self.folder / f".{MODEL_FILE}").replace(self.folder / MODEL_FILE)
+
+    @property
+    def finished(self) -> bool:
+        return bool(self.record.ending and self.record.ending.status == "finished")
+
+    def write_views(self, ending: Ended) -> None:
+        """`ending` may be one that the server never wrote, so it goes into the views and not into the ledger."""
+        record = RunRecord(self.folder)
+        if record.rows:
+            record.rows.append(Row(len(record.rows) + 1, record.rows[-1].time, ending))
+            (self.folder / "summary.json").write_text(json.dumps(record.summary(), indent=2) + "\n")
+            (self.folder / "report.html").write_text(render_report(record), encoding="utf-8")

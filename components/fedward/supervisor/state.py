@@ -1,0 +1,53 @@
+"""What the supervisor knows about a run. It is all on disk, so another process can take over."""
+
+import json
+from pathlib import Path
+from typing import Literal, Self
+
+from pydantic import BaseModel, Field
+
+from fedward.errors import InputError
+from fedward.messages import RunId
+from fedward.storage import require_format, write_atomically
+from fedward.study import Study
+
+SUPERVISION_FILE = "supervision.json"
+SUPERVISION_FORMAT = 1
+
+
+class Supervision(BaseModel):
+    format: int = SUPERVISION_FORMAT
+    run: RunId
+    study: Study
+    sites: list[str]
+    """Those invited."""
+    status: Literal["waiting", "running", "finished", "failed", "aborted"] = "waiting"
+    detail: str = ""
+    """What the run waits for, or why it ended, for people."""
+    jobs: list[str] = Field(default_factory=list)
+    """FLARE's ids. While the run is `running`, the last is its job."""
+    refusals: dict[str, str] = Field(default_factory=dict)
+    """Sites that would not deploy the last job, with their answers."""
+    rows_before_job: int = 0
+    fruitless_jobs: int = 0
+    """The latest jobs in a row that committed no round."""
+    since: float
+    """When the status last changed, in seconds since the epoch."""
+    abort_wanted: bool = False
+
+    @property
+    def over(self) -> bool:
+        return self.status not in ("waiting", "running")
+
+    @classmethod
+    def read(cls, folder: Path) -> Self:
+        path = folder / SUPERVISION_FILE
+        try:
+            document = json.loads(path.read_bytes())
+        except (OSError, ValueError):
+            raise InputError(f"{folder} is not the folder of a run on a server: it has no {path.name}.") from None
+        require_format(path, document.get("format"), SUPERVISION_FORMAT)
+        return cls.model_validate(document)
+
+    def write(self, folder: Path) -> None:
+        write_atomically(folder / SUPERVISION_FILE, self.model_dump_json(indent=2).encode())
