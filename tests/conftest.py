@@ -1,3 +1,4 @@
+import itertools
 import os
 from pathlib import Path
 
@@ -19,3 +20,37 @@ def real_data():
     if not folder.is_dir():
         pytest.skip("the public test images are absent; set FEDWARD_TEST_DATA to their folder")
     return folder
+
+
+@pytest.fixture(scope="session")
+def shades(tmp_path_factory):
+    from support.studies import write_shades
+
+    return write_shades(tmp_path_factory.mktemp("data") / "shades")
+
+
+@pytest.fixture(scope="session")
+def phantoms(tmp_path_factory):
+    from fedward.data.phantoms import write_phantoms
+
+    folder = tmp_path_factory.mktemp("data") / "phantoms"
+    write_phantoms(folder, {"a": 8, "b": 7, "tiny": 1}, (20, 20, 14))
+    return folder
+
+
+@pytest.fixture
+def loopback(tmp_path, shades):
+    """Makes a federation of the shades' three sites, in a folder of its own."""
+    import torch
+
+    from support.loopback import Loopback
+    from support.studies import PICTURES, study_of
+
+    torch.set_num_threads(1)
+    numbers = itertools.count()
+
+    def make(*overrides, data=shades, document=PICTURES, folder=None, **options):
+        study = study_of(tmp_path, *overrides, document=document)
+        return Loopback(study, data, folder or tmp_path / f"federation-{next(numbers)}", **options)
+
+    return make

@@ -3,17 +3,26 @@
 What FLARE itself does is tested through FLARE, in test_simulation.py.
 """
 
+import itertools
+
+import msgpack
+import numpy as np
+
+from fedward.compression.codecs import uncompressed
 from fedward.data.discovery import find_cases
 from fedward.data.partition import partition
 from fedward.data.source import Source
 from fedward.data.splits import assign_parts
-from fedward.ledger import Ledger
+from fedward.evaluation.record import RunRecord
+from fedward.ledger import Committed, Ledger
+from fedward.messages import decode_message, encode_message
 from fedward.server.buffered import train_with_buffer
 from fedward.server.conduct import conduct
 from fedward.server.dispatcher import Delivery
 from fedward.server.rounds import train_in_rounds
 from fedward.site.desk import Desk
 from fedward.site.registry import Entry, Registry, SimulatedShare
+from fedward.storage import load_arrays
 from fedward.study.model import Split
 from fedward.training.classification import Classification
 from fedward.training.segmentation import Segmentation
@@ -65,3 +74,34 @@ class Loopback:
     def withdraw(self, site):
         self.late.discard(site)
         return len(self.tasks.pop(site)[1])
+
+    def model(self):
+        return load_arrays(self.folder / "server" / "model.safetensors")[0]
+
+    def digests(self):
+        return [committed.model for committed in self.entries(Committed)]
+
+    def summary(self):
+        return RunRecord(self.folder / "server").summary()
+
+    def site_folder(self, site):
+        return self.folder / site / "runs" / RUN
+
+
+def edit_update(site, change, times=(1,)):
+    """A `tamper` that hands some of a site's training replies, counted from one, to `change`."""
+    seen = itertools.count(1)
+
+    def tamper(sender, task, reply):
+        if sender != site or task != "train" or next(seen) not in times:
+            return reply
+        changed = change(decode_message(reply))
+        return changed if changed is None or isinstance(changed, bytes) else encode_message(changed)
+
+    return tamper
+
+
+def scaled(reply, factor):
+    """An uncompressed update times a factor."""
+    values = np.frombuffer(msgpack.unpackb(reply.payload[1:])[0], np.float32)
+    return reply._replace(payload=uncompressed(values * np.float32(factor)))

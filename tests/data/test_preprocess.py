@@ -1,0 +1,80 @@
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from PIL import Image
+
+from fedward.data.cache import CaseCache
+from fedward.data.cases import Case
+from fedward.data.patches import cut_patch
+from fedward.data.preprocess import PreparedVolume, prepare_picture, prepare_volume, scale_intensity
+from fedward.errors import InputError
+from fedward.study.signature import Signature
+from support.synthetic_files import classification, segmentation, write_nifti
+
+SIGNATURE = Signature(("t1",), ("lesion",), ((1,),))
+MASK = np.zeros((12, 10, 8), np.uint8)
+MASK[2:6, 2:4, 2:6] = 1
+
+
+def prepared(folder, mask, affine, **image):
+    files = [write_nifti(folder / f"{name}.nii", voxels, affine) for name, voxels in (("i", 1 + 9 * mask), ("m", mask))]
+    study = segmentation().model_copy(update={"image": segmentation().image.model_copy(update=image)})
+    return prepare_volume(Case("c", "p", (files[0],), mask=files[1]), study, SIGNATURE)
+
+
+def test_any_orientation_gives_the_same_ras_volume(tmp_path):
+    plain = prepared(tmp_path / "a", MASK, np.diag([1, 2, 3, 1]))
+    turned = prepared(
+        tmp_path / "b",
+        MASK[::-1].transpose(2, 0, 1),
+        np.array([[0, -1, 0, 11], [0, 0, 2, 0], [3, 0, 0, 0], [0, 0, 0, 1]]),
+    )
+    assert all(map(np.array_equal, plain, turned))
+    assert plain.spacing.tolist() == [1, 2, 3]
+
+
+def test_resampling_keeps_the_lesions_size_and_place(tmp_path):
+    volume = prepared(tmp_path, MASK, np.diag([1, 3, 3, 1]), spacing=[1, 1, 1], intensity="minmax")
+    assert (volume.mask.sum(), volume.spacing.tolist()) == (MASK.sum() * 9, [1, 1, 1])
+    assert volume.image[0][volume.mask == 1].mean() > 0.8
+    assert volume.mask[tuple(volume.foreground.T)].all()
+
+
+def test_an_undeclared_mask_value_is_an_error_at_the_site(tmp_path):
+    with pytest.raises(InputError, match=r"holds \[3\]"):
+        prepared(tmp_path, 3 * MASK, np.eye(4))
+
+
+def test_intensity_scaling():
+    assert scale_intensity(np.array([2.0, 4, 10]), "minmax").tolist() == [0, 0.25, 1]
+    assert scale_intensity(np.array([0.0, 0, 2, 4]), "zscore").tolist() == [-3, -3, -1, 1]
+    assert not scale_intensity(np.zeros(3), "zscore").any()
+
+
+def test_a_grey_picture_and_its_rgb_copy_are_alike(tmp_path):
+    grey = Image.fromarray(np.arange(240, dtype=np.uint8).reshape(12, 20))
+    grey.save(tmp_path / "grey.png")
+    grey.convert("RGB").save(tmp_path / "rgb.png")
+    for colour, channels in (("rgb", 3), ("grey", 1)):
+        study = classification(image={"size": 32, "colour": colour})
+        first, second = (prepare_picture(Case(n, n, (tmp_path / n,)), study)[0] for n in ("grey.png", "rgb.png"))
+        assert first.shape == (channels, 32, 32)
+        np.testing.assert_allclose(first, second, atol=2e-3)
+
+
+@given(st.tuples(*[st.integers(4, 20)] * 3), st.integers(0, 99))
+def test_a_foreground_patch_has_its_size_holds_a_label_and_lines_up(shape, seed):
+    volume = PreparedVolume(MASK[None].astype(np.float16), MASK, np.ones(3), np.argwhere(MASK))
+    image, mask = cut_patch(volume, shape, 1.0, np.random.default_rng(seed))
+    assert mask.shape == shape
+    assert mask.any()
+    assert np.array_equal(image[0], mask)
+
+
+def test_the_cache_prepares_once_and_spills_past_its_bound(tmp_path):
+    calls = []
+    cache = CaseCache(lambda case: calls.append(case) or (np.full(100, int(case.id), np.uint8),), 250, tmp_path)
+    cases = [Case(str(n), "p", ()) for n in range(5)]
+    assert [cache[case][0][0] for case in cases * 2] == [0, 1, 2, 3, 4] * 2
+    assert (len(calls), len(list(tmp_path.glob("*.npy")))) == (5, 3)

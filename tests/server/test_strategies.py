@@ -1,0 +1,122 @@
+import itertools
+from collections import Counter
+
+import numpy as np
+import pytest
+
+from fedward.errors import RunError
+from fedward.ledger import Committed, Contribution, Transfer, Trouble
+from fedward.messages import Cause, Failed
+from fedward.storage import load_arrays
+from fedward.study.strategy import PRESETS
+from support.loopback import edit_update, scaled
+from support.studies import VOLUMES, write_shades
+
+ADAPTIVE = ("compression.uplink.codec=adaptive", "compression.downlink.codec=adaptive")
+
+
+@pytest.mark.parametrize("links", [(), ADAPTIVE], ids=["none", "adaptive"])
+@pytest.mark.parametrize("name", [name for name in PRESETS if name not in ("fedavg", "fsf3a")])
+def test_each_preset_learns_and_is_not_fedavg(loopback, name, links):
+    keys = ("model.norm=batch", "training.lr=0.005", "training.rounds=6", *links)
+    federation = loopback(f"strategy.name={name}", *keys).run()
+    assert all(site["test"]["auc"] > 0.85 for site in federation.summary()["sites"].values())
+    assert federation.digests()[-1] != loopback(*keys).run().digests()[-1]
+
+
+@pytest.mark.parametrize("network", ["unet", "segresnet"])
+def test_fsf3a_runs_on_each_segmentation_network(loopback, phantoms, network):
+    federation = loopback("strategy.name=fsf3a", f"model.name={network}", data=phantoms, document=VOLUMES).run()
+    first, second = ([row for row in federation.entries(Contribution) if row.round == n] for n in (1, 2))
+    assert first[2].weight == pytest.approx((1 / 3 + 1 / (2 + 3**0.5 + 1)) / 2)
+    assert second[0].loss < first[0].loss
+
+
+def test_the_ledger_has_each_sites_weight_size_quality_and_agreement(loopback):
+    rows = loopback().run().entries(Contribution)[:3]
+    assert [(row.size, row.weight) for row in rows] == pytest.approx([(36, 36 / 108), (54, 54 / 108), (18, 18 / 108)])
+    assert all(0 <= row.quality <= 1 and -1 <= row.agreement <= 1 and row.staleness == 0 for row in rows)
+
+
+def test_fedbn_sends_no_norm_layer_and_local_sends_nothing(loopback):
+    fedbn, local = (loopback(f"strategy.name={name}", "model.norm=batch").run() for name in ("fedbn", "local"))
+    assert max(row.up_uncompressed for row in fedbn.entries(Transfer)) == 4 * (56_320 + 577 * 3)
+    assert local.summary()["bytes"]["up_uncompressed"] == 0
+    first, second = (load_arrays(fedbn.site_folder(site) / "model.safetensors")[0] for site in "ab")
+    assert np.array_equal(first["0.weight"], second["0.weight"])
+    assert not np.array_equal(first["2.running_mean"], second["2.running_mean"])
+
+
+def test_scaffolds_corrections_cancel_across_sites(loopback):
+    federation = loopback("strategy.name=scaffold", "training.rounds=4").run()
+    drifts = [
+        load_arrays(federation.site_folder(site) / "accepted" / "scaffold.safetensors")[0]["drift"] for site in "abc"
+    ]
+    assert np.abs(np.dot([2, 3, 1], drifts) / 6).max() < 1e-3 * np.abs(drifts[0]).max()
+
+
+@pytest.mark.parametrize("combine", ["median", "trimmed_mean", "clipped_mean"])
+def test_robust_rules_bear_a_site_that_sends_minus_ten_times_its_update(loopback, tmp_path, combine):
+    data = write_shades(tmp_path / "five", [(site, 24) for site in "abcde"])
+
+    def run(rule):
+        attack = edit_update("c", lambda reply: scaled(reply, -10), times=range(99))
+        return (
+            loopback(
+                f"strategy.combine={rule}",
+                "training.rounds=6",
+                "training.lr=0.005",
+                "training.select=last",
+                data=data,
+                tamper=attack,
+            )
+            .run()
+            .summary()
+        )
+
+    robust = run(combine)
+    assert robust["test"]["auc"] > 0.9 > run("mean")["test"]["auc"]
+    assert min(robust["sites"], key=lambda site: robust["sites"][site]["contribution"]) == "c"
+
+
+def slow_c():
+    """A `pick` under which site c answers once in nine."""
+    turns = itertools.count(1)
+    return lambda waiting: (
+        "c" if "c" in waiting and (next(turns) % 9 == 0 or waiting == ["c"]) else next(s for s in waiting if s != "c")
+    )
+
+
+def test_no_site_waits_for_a_slow_one_and_its_weight_is_restored(loopback):
+    keys = ("strategy.name=fedbuff", "strategy.staleness=constant", "strategy.weights=uniform", "training.rounds=15")
+    corrected, plain = (loopback(*keys, f"strategy.rate_correction={on}", pick=slow_c()).run() for on in (True, False))
+    rows = corrected.entries(Contribution)
+    assert len(rows) == 15 * 3
+    assert [row.round for row in corrected.entries(Committed)] == list(range(1, 16))
+    assert Counter(row.site for row in rows)["c"] == 5
+    assert max(row.staleness for row in rows if row.site == "c") >= 2
+    assert plain.summary()["sites"]["c"]["weight"] == pytest.approx(1 / 9)
+    assert corrected.summary()["sites"]["c"]["weight"] > 0.25
+
+
+def test_an_update_past_the_greatest_staleness_is_not_used(loopback):
+    federation = loopback("strategy={name: fedbuff, max_staleness: 1}", "training.rounds=8", pick=slow_c()).run()
+    assert {(row.site, row.outcome) for row in federation.entries(Trouble)} == {("c", "late")}
+    assert max(row.staleness for row in federation.entries(Contribution)) == 1
+
+
+def test_simulated_staleness_is_drawn_and_repeatable(loopback):
+    keys = ("strategy={name: fedbuff, buffer_size: 2}", "simulation.staleness=3", "training.rounds=8", *ADAPTIVE)
+    federation = loopback(*keys).run()
+    assert len({row.staleness for row in federation.entries(Contribution)}) > 1
+    assert federation.digests() == loopback(*keys, pick=-1).run().digests()
+
+
+def test_under_a_buffer_a_failing_site_ends_the_run_or_is_dropped(loopback):
+    def failing():
+        return edit_update("b", lambda _: Failed(Cause.DISK), times=range(2, 99))
+
+    with pytest.raises(RunError, match="Site b failed"):
+        loopback("strategy.name=fedbuff", tamper=failing()).run()
+    federation = loopback("strategy={name: fedbuff, quorum: 2}", "training.rounds=5", tamper=failing()).run()
+    assert (len(federation.entries(Trouble)), len(federation.entries(Contribution))) == (3, 15)
