@@ -49,7 +49,10 @@ class RunDisplay:
             self._console.print(f"Warning: {warning}", soft_wrap=True)
         if (more := len(simulation.warnings) - _WARNINGS_SHOWN) > 0:
             self._console.print(f"`fedward data check` lists {more} more warnings.")
-        self._show(f"starting FLARE with {', '.join(simulation.sites)}", 0)
+        self.say(f"starting FLARE with {', '.join(simulation.sites)}")
+
+    def say(self, line: str) -> None:
+        self._show(line, 0)
 
     def update(self, record: RunRecord) -> None:
         fresh, self._rows = record.rows[self._rows :], len(record.rows)

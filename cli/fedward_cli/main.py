@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from fedward.errors import InputError, RunError
-from fedward_cli import data, plan, runs, studies
+from fedward_cli import data, nodes, plan, poc, provisioning, runs, studies
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
 for command in (runs.demo, studies.init, studies.validate, studies.schema, plan.plan, runs.run):
@@ -16,6 +16,12 @@ job = typer.Typer(help="FLARE job folders.", no_args_is_help=True)
 job.command()(studies.export)
 app.add_typer(job, name="job")
 app.add_typer(data.app, name="data")
+
+for operation in (provisioning.provision, provisioning.doctor):
+    app.command()(operation)
+app.add_typer(nodes.server, name="server")
+app.add_typer(nodes.site, name="site")
+app.add_typer(poc.app, name="poc")
 
 
 def _print_version(wanted: bool) -> None:

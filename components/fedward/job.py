@@ -13,11 +13,6 @@ from fedward.study.loading import JOB_STUDY_FILE
 COMPONENT_PREFIXES = ("fedward.controllers.", "fedward.executors.", "fedward.filters.")
 """What a FLARE site or server must add to its `class_allow_list`."""
 
-ROWS_COMMAND = "fedward.rows"
-MAKE_WAY_COMMAND = "fedward.make_way"
-JOB_RESULTS = "fedward"
-"""The folder, in a job's download, that holds the ledger and the model."""
-
 _CONTROLLERS = {"rounds": "RoundsController", "buffer": "BufferedController"}
 _EXECUTORS = {"classification": "ClassificationExecutor", "segmentation": "SegmentationExecutor"}
 

@@ -16,6 +16,7 @@ from fedward.storage import require_format
 
 LEDGER_FORMAT = 1
 LEDGER_FILE = "ledger.jsonl"
+MODEL_FILE = "model.safetensors"
 SILENT = "it has stopped, or its network is down"
 """The cause of a `Trouble` that a new job can mend, once the site is back."""
 
@@ -195,14 +196,14 @@ class Ledger:
         self.path = path
         self.length = 0
         self._head = ""
-        self._offset = 0
+        self.offset = 0
 
     def read_new(self) -> list[Row]:
         """The rows since the last call, checked against the chain. A line still being written is left for later."""
         if not self.path.exists():
             return []
         with self.path.open("rb") as file:
-            file.seek(self._offset)
+            file.seek(self.offset)
             return [self._accept(line) for line in file if line.endswith(b"\n")]
 
     def append(self, entries: Iterable[Entry]) -> None:
@@ -210,7 +211,7 @@ class Ledger:
         self.path.parent.mkdir(parents=True, exist_ok=True)
         with self.path.open("ab") as file:
             # Only the half line of a writer that crashed can lie past the offset.
-            file.truncate(self._offset)
+            file.truncate(self.offset)
             for entry in entries:
                 now = datetime.now(UTC).isoformat(timespec="milliseconds")
                 fields = {"number": self.length + 1, "time": now, **entry.model_dump(mode="json")}
@@ -230,7 +231,7 @@ class Ledger:
             raise InputError(f"{self.path}: row {self.length + 1} was changed, or a row before it was removed")
         if self.length == 0:
             require_format(self.path, fields.get("format"), LEDGER_FORMAT)
-        self.length, self._head, self._offset = self.length + 1, stated, self._offset + len(line)
+        self.length, self._head, self.offset = self.length + 1, stated, self.offset + len(line)
         return Row(fields["number"], datetime.fromisoformat(fields["time"]), _ENTRY.validate_python(fields))
 
 

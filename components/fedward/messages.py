@@ -19,6 +19,10 @@ MESSAGE_KEY = "fedward"
 """Where a FLARE Shareable holds the message."""
 DESK_KEY = "fedward.desk"
 """Where the executor leaves the site's desk, in FLARE's context, for the outbound filters."""
+ROWS_COMMAND = "fedward.rows"
+MAKE_WAY_COMMAND = "fedward.make_way"
+JOB_RESULTS = "fedward"
+"""The folder, in a job's download, that holds the ledger and the model."""
 
 RunId = Annotated[str, StringConstraints(pattern=r"^[0-9a-f]{12}$")]
 Natural = Annotated[int, Field(ge=0, lt=2**31)]

@@ -17,9 +17,8 @@ from fedward.controllers.presence import Presence
 from fedward.controllers.transport import FlareTransport
 from fedward.controllers.window import Window
 from fedward.errors import InputError, RunError
-from fedward.job import MAKE_WAY_COMMAND, ROWS_COMMAND
 from fedward.ledger import LEDGER_FILE
-from fedward.messages import RunId
+from fedward.messages import MAKE_WAY_COMMAND, ROWS_COMMAND, RunId
 from fedward.server.buffered import train_with_buffer
 from fedward.server.conduct import AbortedError, Schedule, conduct
 from fedward.server.rounds import train_in_rounds

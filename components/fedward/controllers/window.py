@@ -7,10 +7,10 @@ from pathlib import Path
 from typing import Any
 
 from fedward.controllers.presence import Presence
-from fedward.job import JOB_RESULTS
-from fedward.ledger import LEDGER_FILE
+from fedward.ledger import LEDGER_FILE, MODEL_FILE
+from fedward.messages import JOB_RESULTS
 from fedward.server.checkpoint import CHECKPOINT_FILE
-from fedward.server.conduct import MODEL_FILE, AbortedError
+from fedward.server.conduct import AbortedError
 
 _ROWS_AT_ONCE = 2000
 

@@ -7,7 +7,7 @@ from pathlib import Path
 from fedward.compression.downlink import Snapshot
 from fedward.errors import InputError, PayloadError, RunError
 from fedward.evaluation.fairness import assess_fairness
-from fedward.ledger import Ended, Resumed, Scored, Started, Trouble
+from fedward.ledger import MODEL_FILE, Ended, Resumed, Scored, Started, Trouble
 from fedward.messages import Evaluated
 from fedward.server.checkpoint import Checkpoint
 from fedward.server.coordinator import Coordinator
@@ -19,7 +19,6 @@ from fedward.storage import save_arrays
 from fedward.study import Study
 from fedward.update import Array
 
-MODEL_FILE = "model.safetensors"
 Schedule = Callable[[Coordinator], None]
 
 

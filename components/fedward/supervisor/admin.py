@@ -3,7 +3,7 @@
 import json
 import shutil
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, redirect_stdout, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -13,7 +13,7 @@ from nvflare.fuel.flare_api import api_spec as flare
 from nvflare.fuel.flare_api.flare_api import Session
 
 from fedward.errors import InputError, RunError
-from fedward.job import MAKE_WAY_COMMAND, ROWS_COMMAND
+from fedward.messages import MAKE_WAY_COMMAND, ROWS_COMMAND
 
 _CONNECT_SECONDS = 10
 _COMMAND_SECONDS = 30
@@ -28,6 +28,7 @@ _BROKEN = (
 )
 _NOT_ANSWERING = (flare.JobNotRunning, flare.InternalError, flare.NoReply)
 _ALIVE = ("SUBMITTED", "APPROVED", "DISPATCHED", "RUNNING")
+_ARCHIVED = ("FINISHED:COMPLETED", "FINISHED:ABORTED", "FINISHED:EXECUTION_EXCEPTION", "FINISHED:ABNORMAL")
 
 
 class UnreachableError(RunError):
@@ -44,6 +45,11 @@ class Job:
     @property
     def alive(self) -> bool:
         return self.status in _ALIVE
+
+    @property
+    def archived(self) -> bool:
+        """Whether the server kept the job's folder."""
+        return self.status in _ARCHIVED
 
 
 @dataclass(frozen=True)
@@ -129,7 +135,8 @@ class Admin:
         try:
             if self._session is None:
                 self._session = Session(self._user, str(self._kit))
-                self._session.try_connect(_CONNECT_SECONDS)
+                with redirect_stdout(None):
+                    self._session.try_connect(_CONNECT_SECONDS)
                 self._session.set_timeout(_COMMAND_SECONDS)
             yield self._session
         except _BROKEN as error:

@@ -1,15 +1,13 @@
 """The study lead's copy of a run: the server's ledger line for line, the model, and the views of them."""
 
 import json
-import shutil
 from pathlib import Path
 
 from fedward.errors import InputError, RunError
 from fedward.evaluation.record import RunRecord
 from fedward.evaluation.report import render_report
-from fedward.job import MODEL_FILE
-from fedward.ledger import LEDGER_FILE, Ended, Row
-
+from fedward.ledger import LEDGER_FILE, MODEL_FILE, Ended, Row
+from fedward.storage import write_atomically
 
 _DIVERGED = "The server's ledger does not continue the copy in {}. Was the server restored from an older backup?"
 
@@ -50,7 +48,7 @@ class Mirror:
             raise DivergedError(_DIVERGED.format(self.folder))
         self.extend(theirs[len(ours) :])
         if (results / MODEL_FILE).exists() and self.finished:
-            shutil.move(results / MODEL_FILE, self.folder / f".{MODEL_FILE}").replace(self.folder / MODEL_FILE)
+            write_atomically(self.folder / MODEL_FILE, (results / MODEL_FILE).read_bytes())
 
     @property
     def finished(self) -> bool:

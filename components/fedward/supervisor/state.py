@@ -31,8 +31,9 @@ class Supervision(BaseModel):
     rows_before_job: int = 0
     fruitless_jobs: int = 0
     """The latest jobs in a row that committed no round."""
-    since: float
-    """When the status last changed, in seconds since the epoch."""
+    heartbeats: dict[str, float] = Field(default_factory=dict)
+    """By the server's clock. A site is back once it has sent a later one."""
+    waiting_since: float | None = None
     abort_wanted: bool = False
 
     @property

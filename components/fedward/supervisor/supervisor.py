@@ -6,14 +6,15 @@ import secrets
 import shutil
 import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, Self
 
 from fedward.errors import InputError
 from fedward.evaluation.record import RunRecord
-from fedward.job import JOB_RESULTS, MODEL_FILE, export_job, require_empty, sites_needed
-from fedward.ledger import SILENT, Committed, Ended, Trouble
+from fedward.job import export_job, require_empty, sites_needed
+from fedward.ledger import MODEL_FILE, SILENT, Committed, Ended, Trouble
+from fedward.messages import JOB_RESULTS
 from fedward.study import Study
 from fedward.supervisor.admin import Admin, Job, UnreachableError
 from fedward.supervisor.mirror import DivergedError, Mirror
@@ -21,8 +22,6 @@ from fedward.supervisor.state import Supervision
 
 _WATCH_SECONDS = 0.5
 _FRUITLESS_JOBS = 5
-_QUEUE_SECONDS = 60
-"""A job that has not started by then is withdrawn if sites have left meanwhile."""
 
 
 class Supervisor:
@@ -54,9 +53,10 @@ class Supervisor:
         present = [site for site in invited if site in connected]
         if len(present) < (needed := sites_needed(study, len(invited))):
             absent = "".join(f" {site} is not." for site in invited if site not in connected)
-            raise InputError(f"The study needs {needed} of its sites. Connected: {', '.join(present) or 'none'}.{absent}")
-        # Sites that are absent at the start are not waited for.
-        state = Supervision(run=secrets.token_hex(6), study=study, sites=invited, since=time.time() - self._silence)
+            raise InputError(
+                f"The study needs {needed} of its sites. Connected: {', '.join(present) or 'none'}.{absent}"
+            )
+        state = Supervision(run=secrets.token_hex(6), study=study, sites=invited)
         try:
             state.write(folder)
         except OSError as error:
@@ -70,8 +70,7 @@ class Supervisor:
                 raise InputError(f"The run in {folder} has finished.")
             if state.over:
                 _become(state, "waiting", "", fruitless_jobs=0, abort_wanted=False)
-            elif state.status == "waiting":
-                state.since = time.time()
+            state.waiting_since = None
             return state
 
     def abort(self, folder: Path) -> Supervision:
@@ -94,9 +93,7 @@ class Supervisor:
             except UnreachableError as error:
                 self._wait(state, str(error))
             except (DivergedError, InputError) as error:
-                if state.status == "running":
-                    self._admin.abort(state.jobs[-1])
-                _become(state, "failed", str(error))
+                self._give_up(state, str(error))
             if state.over:
                 ending = mirror.record.ending if state.status == "finished" else None
                 mirror.write_views(ending or Ended.model_validate({"status": state.status, "cause": state.detail}))
@@ -123,7 +120,7 @@ class Supervisor:
         present = [site for site in state.sites if site in connected and self._is_back(state, site, connected)]
         absent = [site for site in state.sites if site not in present]
         # After a restart of the server the sites come back one by one, and the quorum alone should not run ahead.
-        gathering = absent and time.time() - state.since < self._silence
+        gathering = absent and state.jobs and time.time() - (state.waiting_since or time.time()) < self._silence
         if gathering or len(present) < sites_needed(state.study, len(state.sites)):
             return self._wait(state, f"Waiting for {', '.join(absent)}.")
         job = mirror.folder / "job"
@@ -131,7 +128,7 @@ class Supervisor:
         poll = 0.05 if self._admin.host in ("localhost", "127.0.0.1") else 1.0
         export_job(state.study, job, run=state.run, poll_seconds=poll, sites=present, silence=self._silence)
         state.jobs.append(self._admin.submit(job, token=f"{state.run}-{len(state.jobs)}"))
-        state.heartbeats = {site: connected.get(site, 0.0) for site in state.sites}
+        state.heartbeats = connected
         _become(state, "running", "", rows_before_job=len(mirror.record.rows), refusals={})
         return None
 
@@ -140,13 +137,15 @@ class Supervisor:
         state.refusals = job.refusals
         if not job.alive:
             return self._conclude(state, mirror, job)
-        connected = self._admin.sites()
-        stranded = job.status == "SUBMITTED" and time.time() - state.since > _QUEUE_SECONDS
-        if state.abort_wanted or (stranded and self._too_few(state, connected)):
+        if state.abort_wanted:
             self._admin.abort(state.jobs[-1])
-            state.withdrawn = not state.abort_wanted
-        state.detail, state.seen = "", time.time()
-        if view := self._admin.view(state.jobs[-1], after=len(mirror.record.rows)):
+        if job.status == "SUBMITTED":
+            return self._wait(state, "The job is in the server's queue.")
+        connected = self._admin.sites()
+        state.detail, state.waiting_since = "", None
+        # A job that has written its end answers no more, and FLARE would log each question as an error.
+        ended = len(mirror.record.rows) > state.rows_before_job and mirror.record.ending
+        if not ended and (view := self._admin.view(state.jobs[-1], after=len(mirror.record.rows))):
             mirror.extend(view.rows)
             state.heartbeats |= view.lost
             outside = {*state.sites, *view.lost} - (set(view.sites) - set(view.lost)) - set(job.refusals)
@@ -157,9 +156,10 @@ class Supervisor:
 
     def _conclude(self, state: Supervision, mirror: Mirror, job: Job) -> None:
         """The job has ended. Its end is the run's, or else the run waits for another."""
-        if job.status.startswith("FINISHED") and job.status not in _NOTHING_LEFT and not state.withdrawn:
+        if job.archived:
             with self._admin.download(state.jobs[-1]) as workspace:
                 mirror.reconcile(workspace / JOB_RESULTS)
+        state.heartbeats = self._admin.sites()
         entries = [row.entry for row in mirror.record.rows[state.rows_before_job :]]
         ending = entries[-1] if entries and isinstance(entries[-1], Ended) else None
         trouble = next((entry for entry in reversed(entries) if isinstance(entry, Trouble | Committed)), None)
@@ -174,23 +174,25 @@ class Supervisor:
             _become(state, "aborted", "The run was aborted.")
         elif ending and ending.status == "failed" and not silent:
             _become(state, "failed", lost)
-        elif job.status == "FINISHED:ABORTED" and not state.withdrawn:
+        elif job.status == "FINISHED:ABORTED":
             _become(state, "aborted", "The job was aborted at the server.")
         elif job.status == "FINISHED:FAILED_TO_RUN" and refused:
             _become(state, "failed", refused)
         elif fruitless >= _FRUITLESS_JOBS:
             _become(state, "failed", f"{fruitless} jobs in a row ended without a round. The last: {lost}")
         else:
-            _become(state, "waiting", lost, fruitless_jobs=fruitless, withdrawn=False)
+            _become(state, "waiting", lost, fruitless_jobs=fruitless)
 
     def _wait(self, state: Supervision, reason: str) -> None:
-        state.detail = reason
-        if time.time() - max(state.since, state.seen) > self._patience:
-            _become(state, "failed", f"Gave up after {self._patience:g} s. {reason}")
+        state.detail, state.waiting_since = reason, state.waiting_since or time.time()
+        if time.time() - state.waiting_since > self._patience:
+            self._give_up(state, f"Gave up after {self._patience:g} s. {reason}")
 
-    @staticmethod
-    def _too_few(state: Supervision, connected: dict[str, float]) -> bool:
-        return sum(site in connected for site in state.sites) < sites_needed(state.study, len(state.sites))
+    def _give_up(self, state: Supervision, reason: str) -> None:
+        if state.status == "running":
+            with suppress(UnreachableError):
+                self._admin.abort(state.jobs[-1])
+        _become(state, "failed", reason)
 
     @staticmethod
     def _is_back(state: Supervision, site: str, connected: dict[str, float]) -> bool:
@@ -198,11 +200,8 @@ class Supervisor:
         return connected.get(site, 0.0) > state.heartbeats.get(site, 0.0)
 
 
-_NOTHING_LEFT = ("FINISHED:ABANDONED", "FINISHED:FAILED_TO_RUN", "FINISHED:CAN_NOT_SCHEDULE")
-
-
 def _become(state: Supervision, status: str, detail: str, **fields: Any) -> None:
-    for name, value in {"status": status, "detail": detail, "since": time.time(), **fields}.items():
+    for name, value in {"status": status, "detail": detail, "waiting_since": None, **fields}.items():
         setattr(state, name, value)
 
 

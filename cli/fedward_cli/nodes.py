@@ -1,0 +1,100 @@
+"""`fedward server` and `fedward site`: start, look at and stop what runs on this machine."""
+
+import json
+import sys
+from typing import TYPE_CHECKING, Annotated, Literal
+
+import typer
+
+from fedward.errors import InputError, RunError
+from fedward_cli import provisioning, supervised
+from fedward_cli.provisioning import AsJson, KitFolder, kit_folder
+
+if TYPE_CHECKING:
+    from fedward_provision.node import Node
+
+_START_SECONDS = 30
+Role = Literal["server", "site"]
+Foreground = Annotated[bool, typer.Option("--foreground", help="Stay in this process, for systemd or a container.")]
+
+
+def _commands(role: Role, purpose: str) -> typer.Typer:
+    app = typer.Typer(help=purpose, no_args_is_help=True)
+
+    @app.command(help=f"Start the {role}.")
+    def start(kit: KitFolder = None, foreground: Foreground = False) -> None:
+        _start(role, kit, foreground)
+
+    @app.command(help=f"Say whether the {role} is up. Exit 1 if it is not.")
+    def status(as_json: AsJson = False) -> None:
+        _status(role, as_json)
+
+    @app.command(help=f"Stop the {role} and its jobs. Their runs go on when it is back.")
+    def stop() -> None:
+        node = _node(role)
+        print(f"Stopping the {role}." if node.processes() else f"No {role} is running in {node.home}.")
+        node.stop()
+
+    return app
+
+
+def _node(role: Role) -> "Node":
+    from fedward.site.registry import home_of
+    from fedward_provision.node import Node
+
+    node = Node.at(home_of())
+    if (kit := node.kit()) and kit.manifest.role != role:
+        raise InputError(f"{node.home} is the home of {kit.manifest.name}. Give the {role} its own, with FEDWARD_HOME.")
+    return node
+
+
+def _start(role: Role, folder: KitFolder, foreground: bool) -> None:
+    from fedward_provision.doctor import check_credentials, check_port
+    from fedward_provision.kit import Kit
+
+    kit, node = Kit.read(kit_folder(folder), role), _node(role)
+    if parent := node.parent():
+        if foreground or node.kit() != kit:
+            raise InputError(f"A {role} is running in {node.home}, as process {parent.pid}. Stop it first.")
+        print(f"The {role} is running already, as process {parent.pid}.")
+        return
+    for finding in check_credentials(kit):
+        if finding.level == "fault":
+            raise InputError(f"{finding.detail} {finding.remedy}")
+        if finding.remedy:
+            print(f"Warning: {finding.detail} {finding.remedy}", file=sys.stderr)
+    if role == "server" and (port := check_port(kit, node)).level == "fault":
+        raise RunError(f"{port.detail} {port.remedy}")
+    if foreground:
+        node.become(kit.folder)
+    try:
+        process = node.spawn(kit.folder)
+    except OSError as error:
+        raise InputError(f"Cannot write to {node.home}: {error.strerror}. FEDWARD_HOME chooses another.") from None
+    if not node.await_ready(process, _START_SECONDS):
+        print("It is not ready yet, and keeps trying. `fedward doctor` may say why.", file=sys.stderr)
+    _status(role, as_json=False)
+
+
+def _status(role: Role, as_json: bool) -> None:
+    node = _node(role)
+    parent, kit, state = node.parent(), node.kit(), node.state()
+    if as_json:
+        status = {"state": state, "name": kit and kit.manifest.name, "pid": parent and parent.pid}
+        print(json.dumps({"format": 1, **status, "jobs": len(node.jobs()), "home": str(node.home)}, indent=2))
+    elif kit and parent:
+        address = f"{kit.manifest.host}:{kit.manifest.port}"
+        print(f"{kit.manifest.name}: {state} ({address}), process {parent.pid}, jobs: {len(node.jobs())}")
+        print(f"Home: {node.home}\nLog: {node.workspace / 'log.txt'}")
+    else:
+        print(f"No {role} is running in {node.home}.")
+    if kit and (warning := kit.expiry_warning()):
+        print(f"Warning: {warning}", file=sys.stderr)
+    if state not in ("listening", "connected"):
+        raise typer.Exit(1)
+
+
+server = _commands("server", "The consortium's server, and studies on it.")
+server.command()(supervised.run)
+site = _commands("site", "A hospital's site.")
+site.command()(provisioning.request)

@@ -1,0 +1,98 @@
+"""`fedward poc`: a real server and its sites on this machine."""
+
+import json
+import os
+import shlex
+import signal
+from enum import StrEnum
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from fedward.errors import InputError
+from fedward_cli.provisioning import AsJson
+
+if TYPE_CHECKING:
+    from fedward_provision.poc import Poc
+
+app = typer.Typer(help="A provisioned server and its sites on this machine, inside one folder.", no_args_is_help=True)
+Folder = Annotated[Path, typer.Option("--dir", help="The POC's folder.", show_default=False)]
+
+
+class SplitChoice(StrEnum):
+    iid = "iid"
+    dirichlet = "dirichlet"
+
+
+@app.command()
+def up(
+    folder: Folder,
+    datasets: Annotated[
+        list[str] | None, typer.Option("--dataset", metavar="NAME=PATH", help="A dataset to split among the sites.")
+    ] = None,
+    sites: Annotated[int | None, typer.Option(min=1, max=32, help="How many sites.", show_default="3")] = None,
+    split: Annotated[SplitChoice, typer.Option(help="How patients are dealt to the sites.")] = SplitChoice.iid,
+    as_json: AsJson = False,
+) -> None:
+    """Make the POC if the folder is new, and start whatever is not running."""
+    from fedward.study.model import Split
+    from fedward_provision.poc import Poc
+
+    named = dict(map(_dataset, datasets or ()))
+    if len(named) < len(datasets or ()):
+        raise InputError("--dataset: a name is given twice.")
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    poc = Poc.prepare(folder, sites)
+    poc.share(named, Split(split=split.value))
+    poc.up()
+    _print(poc, as_json)
+    if not as_json:
+        print(f"Run a study: fedward server run STUDY --kit {shlex.quote(str(poc.admin_kit))} --out FOLDER")
+
+
+@app.command()
+def status(folder: Folder, as_json: AsJson = False) -> None:
+    """Show the server and the sites. Exit 1 unless all are up."""
+    from fedward_provision.poc import Poc
+
+    if not _print(Poc.read(folder), as_json):
+        raise typer.Exit(1)
+
+
+@app.command()
+def down(folder: Folder) -> None:
+    """Stop the POC. Its folder stays, and `up` starts it again."""
+    from fedward_provision.poc import Poc
+
+    Poc.read(folder).down()
+    print(f"Stopped the POC in {folder}.")
+
+
+def _dataset(text: str) -> tuple[str, Path]:
+    from pydantic import TypeAdapter, ValidationError
+
+    from fedward.study.section import Name
+
+    name, _, place = text.partition("=")
+    try:
+        TypeAdapter(Name).validate_python(name if place else "")
+    except ValidationError:
+        raise InputError(f"--dataset {text}: write NAME=PATH, with a name of letters, digits, '.', '_', '-'.") from None
+    if not os.access(path := Path(os.path.expanduser(place)), os.R_OK):  # noqa: PTH111
+        raise InputError(f"--dataset {text}: cannot read {path}.")
+    return name, path
+
+
+def _print(poc: "Poc", as_json: bool) -> bool:
+    """Returns whether all are up."""
+    states = {name: node.state() for name, node in poc.nodes.items()}
+    if as_json:
+        nodes = {name: {"state": states[name], "home": str(node.home)} for name, node in poc.nodes.items()}
+        where = {"server": f"127.0.0.1:{poc.port}", "admin_kit": str(poc.admin_kit)}
+        print(json.dumps({"format": 1, "url": None, "token": None, **where, "nodes": nodes}, indent=2))
+    else:
+        print(f"POC in {poc.folder}, on 127.0.0.1:{poc.port}")
+        for name, state in states.items():
+            print(f"  {name:9}{state}")
+    return set(states.values()) == {"listening", "connected"}

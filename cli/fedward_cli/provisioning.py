@@ -1,0 +1,100 @@
+"""Commands that make kits, and check them."""
+
+import json
+import os
+import sys
+from dataclasses import asdict
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from fedward.errors import InputError
+
+PASSPHRASE_VARIABLE = "FEDWARD_PASSPHRASE"
+
+KitFolder = Annotated[Path | None, typer.Option("--kit", help="The kit's folder.", show_default="~/.fedward/kit")]
+AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+
+
+def kit_folder(given: Path | None) -> Path:
+    from fedward.site.registry import home_of
+    from fedward_provision.kit import KIT_FOLDER
+
+    return given or home_of() / KIT_FOLDER
+
+
+def provision(
+    consortium_file: Annotated[Path, typer.Argument(metavar="CONSORTIUM", help="The consortium file.")],
+    out: Annotated[
+        Path | None,
+        typer.Option(help="The folder of the authority and the kits.", show_default="NAME, beside the file"),
+    ] = None,
+    renew: Annotated[
+        list[str] | None, typer.Option(metavar="KIT", help="Give a site, `server` or `admin` a new certificate.")
+    ] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Make or update the kits of the server, the sites and the admin, and list their expiry dates."""
+    from fedward_provision import provision as provisioning
+    from fedward_provision.certificates import expiry_notice
+    from fedward_provision.consortium import Consortium
+
+    consortium = Consortium.read(consortium_file)
+    out = out or consortium_file.parent / consortium.name
+    done = provisioning.provision(consortium, out, _passphrase, renew or ())
+    if as_json:
+        print(json.dumps({"format": 1, **asdict(done)}, indent=2, default=lambda time: time.isoformat()))
+    else:
+        rows = [("Kit", "Expires", "Key", ""), ("(root)", f"{done.root_expires:%Y-%m-%d}", done.root_fingerprint, "")]
+        for kit in done.kits:
+            change = f"hand out {out / 'kits' / kit.name}" if kit.changed else "unchanged"
+            rows.append((kit.name, f"{kit.expires:%Y-%m-%d}", kit.fingerprint, change))
+        width = max(len(row[0]) for row in rows)
+        for name, expires, key, change in rows:
+            print(f"{name:{width}}  {expires:10}  {key:39}  {change}".rstrip())
+        if done.removed:
+            print(f"Removed, once the server has its current kit: {', '.join(done.removed)}.")
+    for kit in done.kits:
+        if notice := expiry_notice(kit.expires):
+            print(f"Warning: the certificate of {kit.name} {notice}. Add --renew {kit.name}.", file=sys.stderr)
+
+
+def request(
+    name: Annotated[str, typer.Argument(help="The site's name in the consortium.")], kit: KitFolder = None
+) -> None:
+    """Make a key that never leaves this machine, and a request for its certificate."""
+    from fedward_provision.provision import request_certificate
+
+    fingerprint = request_certificate(name, kit_folder(kit), Path(f"{name}.csr"))
+    print(f"Send {name}.csr to the consortium, and tell them this fingerprint by another channel: {fingerprint}")
+    print(f"Copy the kit that they send back over {kit_folder(kit)}, where the key is.")
+
+
+def doctor(kit: KitFolder = None, as_json: AsJson = False) -> None:
+    """Check a kit, this machine and the way to the server. Exit 2 if there is a fault."""
+    from fedward.site.registry import home_of
+    from fedward_provision.doctor import examine
+    from fedward_provision.kit import Kit
+    from fedward_provision.node import Node
+
+    findings = []
+    for finding in examine(Kit.read(kit_folder(kit)), Node.at(home_of())):
+        findings.append(finding)
+        if not as_json:
+            print(f"{finding.level:8}{finding.check:10}{finding.detail}", flush=True)
+            if finding.remedy:
+                print(f"{'':18}{finding.remedy}")
+    if as_json:
+        print(json.dumps({"format": 1, "findings": [asdict(finding) for finding in findings]}, indent=2))
+    if any(finding.level == "fault" for finding in findings):
+        raise typer.Exit(2)
+
+
+def _passphrase(new: bool) -> str:
+    if passphrase := os.environ.get(PASSPHRASE_VARIABLE):
+        return passphrase
+    if not sys.stdin.isatty():
+        raise InputError(f"The authority's key needs its passphrase. Use a terminal, or set {PASSPHRASE_VARIABLE}.")
+    question = "A new passphrase for the authority's key" if new else "The authority's passphrase"
+    return typer.prompt(question, hide_input=True, confirmation_prompt=new, err=True)

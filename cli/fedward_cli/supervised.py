@@ -1,0 +1,63 @@
+"""`fedward server run`: a study on a real server, to its end."""
+
+import logging
+import signal
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from fedward.errors import InputError, RunError
+from fedward_cli.options import Overrides, StudyFile
+
+
+def run(
+    study_file: StudyFile,
+    kit: Annotated[Path, typer.Option(help="The admin kit.", show_default=False)],
+    out: Annotated[Path, typer.Option(help="A new or empty folder for the results.", show_default=False)],
+    overrides: Overrides = None,
+    sites: Annotated[
+        list[str] | None, typer.Option("--site", metavar="NAME", help="Invite this site.", show_default="all connected")
+    ] = None,
+    resume: Annotated[bool, typer.Option("--resume", help="Go on with the run in --out.")] = False,
+) -> None:
+    """Run a study on the sites of a server, and resume it after any crash."""
+    from fedward.evaluation.record import RunRecord
+    from fedward.study import load_study
+    from fedward.supervisor import Supervision, Supervisor
+    from fedward_cli.display import RunDisplay, print_results
+    from fedward_provision.kit import Kit
+
+    study = load_study(study_file, overrides or ())
+    if warning := Kit.read(kit, "admin").expiry_warning():
+        print(f"Warning: {warning}", file=sys.stderr)
+    if resume:
+        began = Supervision.read(out)
+        if began.study != study or sorted(set(sites or began.sites)) != began.sites:
+            raise InputError(f"--resume: the run in {out} began with another study or other sites.")
+    # FLARE would log every attempt to reach a server that is down.
+    logging.getLogger().addHandler(logging.NullHandler())
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    said: set[str] = set()
+
+    def show(state: Supervision, record: RunRecord) -> None:
+        nonlocal said
+        display.update(record)
+        news = {f"{site} refused the job: {why}" for site, why in state.refusals.items()} | {state.detail}
+        for line in sorted(news - said - {""}) if not state.over else ():
+            print(line, file=sys.stderr)
+        said = news
+
+    with Supervisor(kit) as supervisor, RunDisplay(study) as display:
+        state = supervisor.resume(out) if resume else supervisor.begin(study, out, sites or ())
+        display.say(f"run {state.run} with {', '.join(state.sites)}")
+        try:
+            state = supervisor.follow(out, show)
+        except KeyboardInterrupt:
+            print("Stopping the job. --resume goes on from the last round.", file=sys.stderr)
+            supervisor.abort(out)
+            state = supervisor.follow(out, show)
+    if state.status != "finished":
+        raise RunError(state.detail)
+    print_results(RunRecord(out), out)

@@ -1,0 +1,104 @@
+"""The consortium's certificate authority. It keeps its own key, encrypted, and nobody else's."""
+
+import json
+from collections.abc import Callable, Sequence
+from datetime import UTC, datetime, timedelta
+from pathlib import Path
+
+from cryptography import x509
+from cryptography.hazmat.primitives import serialization
+from cryptography.hazmat.primitives.asymmetric import rsa
+from nvflare.lighter.utils import Identity, generate_cert
+from pydantic import BaseModel, Field
+
+from fedward.errors import InputError
+from fedward.storage import require_format, write_atomically
+from fedward_provision.certificates import certificate_pem, key_pem, new_key, read_file
+
+AUTHORITY_FILE = "authority.json"
+AUTHORITY_FORMAT = 1
+ORGANISATION = "fedward"
+MIN_PASSPHRASE = 12
+_ROOT_LIFE = timedelta(days=20 * 365)
+_ROOT_BITS = 3072
+_CLOCK_ALLOWANCE = timedelta(hours=1)
+
+Passphrase = Callable[[bool], str]
+"""Asked at most once, and only if something has to be signed. It is told whether the passphrase is a new one."""
+
+
+class _Books(BaseModel):
+    format: int = AUTHORITY_FORMAT
+    consortium: str
+    root: str
+    encrypted_key: str
+    issued: dict[str, str] = Field(default_factory=dict)
+    """The latest certificate of each kit."""
+    removed: list[str] = Field(default_factory=list)
+
+
+class Authority:
+    def __init__(self, folder: Path, consortium: str, passphrase: Passphrase) -> None:
+        """Open the authority in the folder, or make one. Nothing is written before `save`."""
+        self._path, self._passphrase = folder / AUTHORITY_FILE, passphrase
+        self._key: rsa.RSAPrivateKey | None = None
+        self._books = self._read() if self._path.exists() else self._found(consortium)
+        if self._books.consortium != consortium:
+            raise InputError(f"{folder} belongs to the consortium {self._books.consortium}. Name another with --out.")
+        self.root = x509.load_pem_x509_certificate(self._books.root.encode())
+        self.issued = {name: x509.load_pem_x509_certificate(pem.encode()) for name, pem in self._books.issued.items()}
+        self.removed = set(self._books.removed)
+
+    def sign(
+        self, subject: str, key: rsa.RSAPublicKey, days: int, role: str | None = None, hosts: Sequence[str] = ()
+    ) -> x509.Certificate:
+        now = datetime.now(UTC)
+        if self.root.not_valid_after_utc <= now:
+            raise InputError("The root certificate has expired. Provision into a new folder, and hand out new kits.")
+        return generate_cert(
+            Identity(subject, ORGANISATION, role),
+            Identity(self._books.consortium),
+            self._unlocked(),
+            key,
+            server_default_host=hosts[0] if hosts else None,
+            server_additional_hosts=list(hosts),
+            not_valid_before=now - _CLOCK_ALLOWANCE,
+            not_valid_after=min(now + timedelta(days=days), self.root.not_valid_after_utc),
+        )
+
+    def save(self) -> None:
+        self._books.issued = {name: certificate_pem(issued).decode() for name, issued in sorted(self.issued.items())}
+        self._books.removed = sorted(self.removed)
+        content = self._books.model_dump_json(indent=2).encode()
+        if not self._path.exists() or self._path.read_bytes() != content:
+            write_atomically(self._path, content)
+
+    def _read(self) -> _Books:
+        try:
+            document = json.loads(read_file(self._path))
+            require_format(self._path, document["format"], AUTHORITY_FORMAT)
+            return _Books.model_validate(document)
+        except InputError:
+            raise
+        except (ValueError, KeyError, TypeError):
+            raise InputError(f"{self._path} is damaged. Restore it from its backup.") from None
+
+    def _found(self, consortium: str) -> _Books:
+        if len(passphrase := self._passphrase(True)) < MIN_PASSPHRASE:
+            raise InputError(f"The passphrase needs at least {MIN_PASSPHRASE} characters.")
+        key = self._key = new_key(_ROOT_BITS)
+        now, name = datetime.now(UTC), Identity(consortium)
+        life = {"not_valid_before": now - _CLOCK_ALLOWANCE, "not_valid_after": now + _ROOT_LIFE}
+        root = certificate_pem(generate_cert(name, name, key, key.public_key(), ca=True, **life))
+        return _Books(consortium=consortium, root=root.decode(), encrypted_key=key_pem(key, passphrase).decode())
+
+    def _unlocked(self) -> rsa.RSAPrivateKey:
+        if self._key is None:
+            passphrase = self._passphrase(False).encode()
+            try:
+                key = serialization.load_pem_private_key(self._books.encrypted_key.encode(), passphrase)
+            except (ValueError, TypeError):
+                raise InputError(f"That is not the passphrase of {self._path}. Nothing was changed.") from None
+            assert isinstance(key, rsa.RSAPrivateKey)
+            self._key = key
+        return self._key

@@ -1,0 +1,180 @@
+"""Finds what would keep a kit from working on this machine, and says how to mend it."""
+
+import json
+import os
+import shutil
+import socket
+import subprocess
+import sys
+from collections.abc import Iterator
+from datetime import UTC, datetime
+from importlib.metadata import version
+from pathlib import Path
+
+from cryptography.exceptions import InvalidSignature
+
+from fedward.errors import InputError
+from fedward.site.registry import Registry
+from fedward_provision import certificates
+from fedward_provision.finding import Finding, fault, fine, warning
+from fedward_provision.kit import REMOVED_FILE, Kit
+from fedward_provision.node import Node
+from fedward_provision.probe import probe_server
+
+_GIGABYTE = 10**9
+_GPU_QUERY = "import torch; print(torch.cuda.get_device_name() if torch.cuda.is_available() else '')"
+
+
+def examine(kit: Kit, node: Node) -> Iterator[Finding]:
+    role = kit.manifest.role
+    credentials = list(check_credentials(kit))
+    yield from credentials
+    yield _versions(kit)
+    if role != "admin":
+        yield _lockdown(kit)
+        yield _disk(node.home)
+    if role == "server":
+        yield check_port(kit, node)
+    elif all(finding.level != "fault" for finding in credentials):
+        yield from probe_server(kit)
+    if role == "site":
+        yield _gpu()
+        yield from _datasets(node.home)
+
+
+def check_credentials(kit: Kit) -> Iterator[Finding]:
+    manifest = kit.manifest
+    try:
+        root, own = certificates.read_certificate(kit.root), certificates.read_certificate(kit.certificate)
+        key = certificates.read_key(kit.key)
+    except InputError as error:
+        requested = "A site that sent a request copies the kit over the folder in which it made that request."
+        yield fault("kit", str(error), f"Copy the whole kit again, as the account that runs it. {requested}")
+        return
+    try:
+        own.verify_directly_issued_by(root)
+    except (ValueError, InvalidSignature):
+        yield fault("kit", "The certificate was not signed by the kit's root.", "Copy the whole kit again.")
+        return
+    if key.public_key() != own.public_key():
+        yield fault("kit", "The key is not the one that the certificate was made for.", kit.renewal)
+        return
+    root_print = certificates.fingerprint(root.public_key())
+    yield fine("kit", f"{manifest.name} of {manifest.consortium}, under the root {root_print}")
+
+    if kit.key.stat().st_mode & 0o077:
+        yield fault("key", f"Other accounts can read {kit.key}.", "Set its mode to 600, with chmod.")
+    covered = certificates.covered_hosts(own) if manifest.role == "server" else manifest.server_hosts
+    if missing := [host for host in manifest.server_hosts if host not in covered]:
+        detail = f"The certificate covers {', '.join(covered)}, and not {', '.join(missing)}."
+        yield fault("names", detail, "Run `fedward provision` again, and copy the server's whole kit.")
+    elif manifest.role == "server":
+        yield fine("names", ", ".join(covered))
+
+    now, expires = datetime.now(UTC), min(own.not_valid_after_utc, root.not_valid_after_utc)
+    if now < own.not_valid_before_utc:
+        detail = f"By this machine's clock, the certificate starts only on {own.not_valid_before_utc:%Y-%m-%d %H:%M}Z."
+        yield fault("clock", detail, "Set the clock, with NTP.")
+    if notice := certificates.expiry_notice(expires):
+        yield (fault if expires < now else warning)("expiry", f"The certificate {notice}.", kit.renewal)
+    else:
+        yield fine("expiry", f"{expires:%Y-%m-%d}")
+
+
+def check_port(kit: Kit, node: Node) -> Finding:
+    port = kit.manifest.port
+    if node.state() == "listening":
+        return fine("port", f"The server is listening on {port}.")
+    loopback = certificates.common_name(certificates.read_certificate(kit.certificate).subject) == "localhost"
+    with socket.socket() as probe:
+        probe.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        try:
+            probe.bind(("127.0.0.1" if loopback else "", port))
+        except OSError as error:
+            remedy = "Stop the program that has it, or choose another server.port, above 1023, and provision again."
+            return fault("port", f"The server cannot listen on {port}: {error.strerror}.", remedy)
+    return fine("port", f"{port} is free.")
+
+
+def _versions(kit: Kit) -> Finding:
+    made = kit.manifest.versions
+    installed = {package: version(package) for package in made}
+
+    def listed(versions: dict[str, str]) -> str:
+        return ", ".join(f"{package} {number}" for package, number in versions.items())
+
+    if all(made[package].split(".")[:2] == installed[package].split(".")[:2] for package in made):
+        return fine("versions", listed(installed))
+    detail = f"The kit was made with {listed(made)}, and this is {listed(installed)}."
+    return warning("versions", detail, "Install the consortium's release, or ask for a kit from this one.")
+
+
+def _lockdown(kit: Kit) -> Finding:
+    remedy = "Copy the kit again as it was provisioned."
+    try:
+        resources = json.loads((kit.folder / "local" / "resources.json").read_bytes())
+        roles = json.loads((kit.folder / "local" / "authorization.json").read_bytes())["permissions"].values()
+        if kit.manifest.role == "server":
+            json.loads((kit.folder / REMOVED_FILE).read_bytes())
+    except (OSError, ValueError, KeyError) as error:
+        return fault("lockdown", f"The kit's settings cannot be read: {error}", remedy)
+
+    def granted(right: str) -> bool:
+        return any(not isinstance(rights, dict) or rights.get(right, "none") != "none" for rights in roles)
+
+    openings = {
+        "code in jobs": granted("byoc"),
+        "a remote shell": granted("shell_commands"),
+        "any class": "*" in resources.get("class_allow_list", "*")
+        or resources.get("class_list_enforcement_mode") == "warn",
+        "log streaming": kit.manifest.role == "site" and resources.get("allow_log_streaming") is not False,
+    }
+    if allowed := [opening for opening, is_open in openings.items() if is_open]:
+        return fault("lockdown", f"The kit allows {', '.join(allowed)}.", remedy)
+    return fine("lockdown", "No code in jobs, no remote shell, no log streaming.")
+
+
+def _disk(home: Path) -> Finding:
+    place = next(folder for folder in (home, *home.parents) if folder.exists())
+    remedy = "FEDWARD_HOME chooses another folder."
+    if not os.access(place, os.W_OK):
+        return fault("disk", f"This account cannot write to {place}.", f"Change its owner. {remedy}")
+    free = shutil.disk_usage(place).free / _GIGABYTE
+    detail = f"{free:,.1f} GB are free for {home}."
+    return (
+        fine("disk", detail) if free >= 10 else (fault if free < 1 else warning)("disk", detail, f"Make room. {remedy}")
+    )
+
+
+def _gpu() -> Finding:
+    # In a process of its own: a broken driver can crash or hang the one that asks.
+    try:
+        answer = subprocess.run([sys.executable, "-P", "-c", _GPU_QUERY], capture_output=True, text=True, timeout=120)
+    except subprocess.TimeoutExpired:
+        return fault("gpu", "torch did not answer in two minutes.", "Check the driver with nvidia-smi.")
+    if answer.returncode:
+        last = answer.stderr.strip().rpartition("\n")[2]
+        return fault("gpu", f"torch does not load. {last}", "Install fedward again, in a new virtual environment.")
+    if name := answer.stdout.strip():
+        return fine("gpu", name)
+    if shutil.which("nvidia-smi"):
+        remedy = "Install the CUDA build of torch that fits the driver, and check CUDA_VISIBLE_DEVICES."
+        return warning("gpu", "There is an NVIDIA driver, but torch finds no GPU, and will train on the CPU.", remedy)
+    return fine("gpu", "None: this site trains on the CPU.")
+
+
+def _datasets(home: Path) -> Iterator[Finding]:
+    try:
+        datasets = Registry.read(home).datasets
+    except InputError as error:
+        yield fault("datasets", str(error), "Mend the file, or remove it and use `fedward data add`.")
+        return
+    if not datasets:
+        remedy = "Run `fedward data add NAME PATH`, as the account that runs the site."
+        yield warning("datasets", f"None is registered in {home}.", remedy)
+    for name, entry in datasets.items():
+        if unreadable := [path for _, path in entry if isinstance(path, Path) and not os.access(path, os.R_OK)]:
+            remedy = f"Mount it and let this account read it, or use `fedward data add {name} PATH --replace`."
+            yield fault("datasets", f"{name}: cannot read {unreadable[0]}.", remedy)
+        else:
+            yield fine("datasets", f"{name}: {entry.path}")

@@ -1,0 +1,49 @@
+"""The process in which FLARE's server or site runs: KIT."""
+
+import fcntl
+import os
+import runpy
+import shutil
+import sys
+from pathlib import Path
+
+from fedward.site.registry import home_of
+from fedward_provision.kit import REMOVED_FILE, Kit
+from fedward_provision.node import READY_FILE, Node, end
+
+_HEARTBEAT_SECONDS = 4
+
+
+def _launch(kit: Kit, node: Node) -> None:
+    os.umask(0o077)
+    node.workspace.mkdir(parents=True, exist_ok=True)
+    os.chdir(node.workspace)
+    try:
+        fcntl.flock(os.open(".", os.O_RDONLY), fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        sys.exit(f"A server or site is already running in {node.home}.")
+    # The jobs of a parent that was killed.
+    end(node.jobs())
+    Path(READY_FILE).unlink(missing_ok=True)
+    shutil.rmtree("tmp", ignore_errors=True)
+    for name in ("tmp", "transfer"):
+        Path(name).mkdir(exist_ok=True)
+    # Copies, because FLARE does not follow links. The kit itself can then be read-only, or replaced at any time.
+    for name in ("startup", "local"):
+        shutil.rmtree(name, ignore_errors=True)
+        shutil.copytree(kit.folder / name, name)
+        Path(name).chmod(0o700)
+    if kit.manifest.role == "server":
+        Path(REMOVED_FILE).unlink(missing_ok=True)
+        Path(REMOVED_FILE).symlink_to(kit.folder / REMOVED_FILE)
+
+    side = "server" if kit.manifest.role == "server" else "client"
+    settings = ["secure_train=true", "org=fedward", "config_folder=config"]
+    if side == "client":
+        settings += [f"uid={kit.manifest.name}", f"heart_beat_interval={_HEARTBEAT_SECONDS}"]
+    sys.argv[1:] = ["-m", str(Path.cwd()), "-s", f"fed_{side}.json", "--set", *settings]
+    runpy.run_module(f"nvflare.private.fed.app.{side}.{side}_train", run_name="__main__")
+
+
+if __name__ == "__main__":
+    _launch(Kit.read(Path(sys.argv[1])), Node.at(home_of()))

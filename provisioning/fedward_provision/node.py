@@ -1,0 +1,150 @@
+"""A server or a site as processes on this machine."""
+
+import os
+import subprocess
+import sys
+import time
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal, NoReturn
+
+import psutil
+
+from fedward.errors import RunError
+from fedward.site.registry import HOME_VARIABLE
+from fedward_provision.kit import Kit
+
+READY_FILE = "ready"
+NODE_VARIABLE = "FEDWARD_NODE"
+"""Marks every process of a node, so that they are found even after their parent was killed."""
+_LAUNCHER = "fedward_provision.launcher"
+_STOP_SECONDS = 10
+
+State = Literal["stopped", "starting", "listening", "connecting", "connected"]
+
+
+@dataclass(frozen=True)
+class Node:
+    home: Path
+    """Absolute, with no link in it."""
+
+    @classmethod
+    def at(cls, home: Path) -> "Node":
+        return cls(home.resolve())
+
+    @property
+    def workspace(self) -> Path:
+        """FLARE's folder: its logs and jobs, and a copy of the kit."""
+        return self.home / "flare"
+
+    @property
+    def log(self) -> Path:
+        """What FLARE printed before its own log was open, and when it crashed."""
+        return self.home / "start.log"
+
+    def processes(self) -> list[psutil.Process]:
+        found = psutil.process_iter(["environ"])
+        return [process for process in found if (process.info["environ"] or {}).get(NODE_VARIABLE) == str(self.home)]
+
+    def parent(self) -> psutil.Process | None:
+        """The long-lived process. The others are its jobs."""
+        return next((process for process in self.processes() if _LAUNCHER in _command(process)), None)
+
+    def kit(self) -> Kit | None:
+        """The one that it runs with."""
+        command = _command(parent) if (parent := self.parent()) else []
+        return Kit.read(Path(command[-1])) if command else None
+
+    def jobs(self) -> list[psutil.Process]:
+        return [p for p in self.processes() if any(word.endswith("_process") for word in _command(p)[:4])]
+
+    def state(self) -> State:
+        """A site is `connected` once the server has admitted it, and for as long as its connection stands."""
+        if not ((parent := self.parent()) and (kit := self.kit())):
+            return "stopped"
+        ready = (self.workspace / READY_FILE).exists()
+        if kit.manifest.role == "server":
+            return "listening" if ready else "starting"
+        with suppress(psutil.Error):
+            links = parent.net_connections("tcp") if ready else ()
+            if any(link.raddr[1:] == (kit.manifest.port,) for link in links if link.status == psutil.CONN_ESTABLISHED):
+                return "connected"
+        return "connecting"
+
+    def spawn(self, kit: Path, defaults: Mapping[str, str] = {}) -> subprocess.Popen[bytes]:
+        """Start it in the background."""
+        (self.workspace / READY_FILE).unlink(missing_ok=True)
+        self.home.mkdir(parents=True, exist_ok=True)
+        with self.log.open("wb") as log:
+            return subprocess.Popen(
+                self._command(kit),
+                env=self._environment(defaults),
+                stdin=subprocess.DEVNULL,
+                stdout=subprocess.DEVNULL,
+                stderr=log,
+                start_new_session=True,
+            )
+
+    def become(self, kit: Path) -> NoReturn:
+        """Start it in place of this process, for a service manager."""
+        os.execve(sys.executable, self._command(kit), self._environment({}))
+
+    def await_ready(self, process: subprocess.Popen[bytes], seconds: float) -> bool:
+        due = time.monotonic() + seconds
+        while not (self.workspace / READY_FILE).exists():
+            if process.poll() is not None:
+                last = self.log.read_text(errors="replace").strip().rpartition("\n")[2]
+                raise RunError(f"FLARE ended as it started. {last}\nSee {self.log} and {self.workspace / 'log.txt'}")
+            if time.monotonic() > due:
+                return False
+            time.sleep(0.1)
+        return True
+
+    def stop(self) -> None:
+        """All that matters is on disk at every moment, so nothing has to be waited for."""
+        # The parent first: otherwise it would report its jobs as failed, and FLARE would end them at every site.
+        if parent := self.parent():
+            end([parent])
+        while processes := self.processes():
+            end(processes)
+
+    def _command(self, kit: Path) -> list[str]:
+        return [sys.executable, "-P", "-u", "-m", _LAUNCHER, str(kit.absolute())]
+
+    def _environment(self, defaults: Mapping[str, str]) -> dict[str, str]:
+        tuning = {
+            # Otherwise glibc hands each batch's activations back to the kernel, and faults them in again.
+            "MALLOC_MMAP_THRESHOLD_": str(32 << 20),
+            "MALLOC_TRIM_THRESHOLD_": str(256 << 20),
+            "NVFLARE_CLIENT_OUTCOME_WAIT_TIMEOUT": "15",
+        }
+        fixed = {
+            HOME_VARIABLE: str(self.home),
+            NODE_VARIABLE: str(self.home),
+            "TMPDIR": str(self.workspace / "tmp"),
+            # FLARE then leaves the text of exceptions out of what it logs and sends.
+            "NVFLARE_SECURE_LOGGING": "1",
+        }
+        return {**tuning, **defaults, **os.environ, **fixed}
+
+
+def end(processes: list[psutil.Process]) -> None:
+    for signal in (psutil.Process.terminate, psutil.Process.kill):
+        for process in processes:
+            with suppress(psutil.NoSuchProcess):
+                signal(process)
+        due = time.monotonic() + _STOP_SECONDS
+        # A zombie has no command.
+        while (processes := list(filter(_command, processes))) and time.monotonic() < due:
+            time.sleep(0.05)
+    if processes:
+        raise RunError(f"Process {processes[0].pid} does not end.")
+
+
+def _command(process: psutil.Process) -> list[str]:
+    try:
+        return process.cmdline()
+    except psutil.Error:
+        return []

@@ -1,0 +1,115 @@
+"""A proof of concept: a provisioned server and its sites on loopback, wholly inside one folder."""
+
+import json
+import os
+import secrets
+import socket
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Self
+
+from fedward.errors import InputError, RunError
+from fedward.job import require_empty
+from fedward.site.registry import Entry, SimulatedShare, register
+from fedward.storage import require_format, write_atomically
+from fedward.study.model import Split
+from fedward_provision.consortium import ADMIN, SERVER, Consortium, Server, Site
+from fedward_provision.node import Node
+
+POC_FILE = "poc.json"
+POC_FORMAT = 1
+_READY_SECONDS = 120
+
+
+@dataclass(frozen=True)
+class Poc:
+    folder: Path
+    sites: list[str]
+    port: int
+
+    @classmethod
+    def read(cls, folder: Path) -> Self:
+        try:
+            document = json.loads((folder / POC_FILE).read_bytes())
+        except (OSError, ValueError):
+            raise InputError(f"There is no POC in {folder}. `fedward poc up` makes one.") from None
+        require_format(folder / POC_FILE, document["format"], POC_FORMAT)
+        return cls(folder.resolve(), document["sites"], document["port"])
+
+    @classmethod
+    def prepare(cls, folder: Path, sites: int | None) -> Self:
+        """The POC in the folder, or a new one. If another program has taken its port, it moves to a free one."""
+        if not (folder / POC_FILE).exists():
+            require_empty(folder)
+            poc = cls(folder.resolve(), [f"site-{number + 1}" for number in range(sites or 3)], _free_port(0))
+        elif sites in (None, len((poc := cls.read(folder)).sites)):
+            running = any(node.parent() for node in poc.nodes.values())
+            poc = poc if running else cls(poc.folder, poc.sites, _free_port(poc.port))
+        else:
+            raise InputError(f"The POC in {folder} has {len(poc.sites)} sites. For {sites}, name another folder.")
+        poc._provision()
+        return poc
+
+    @property
+    def nodes(self) -> dict[str, Node]:
+        return {name: Node(self.folder / name) for name in (SERVER, *self.sites)}
+
+    @property
+    def admin_kit(self) -> Path:
+        return self.kit(ADMIN)
+
+    def kit(self, name: str) -> Path:
+        return self.folder / "provisioned" / "kits" / name
+
+    def share(self, datasets: Mapping[str, Path], split: Split) -> None:
+        """Each site reads the same files, and uses its own patients among them."""
+        for name, path in datasets.items():
+            for site in self.sites:
+                share = SimulatedShare(**split.model_dump() | {"sites": len(self.sites)}, site=site, seed=0)
+                register(self.nodes[site].home, name, Entry(path=path.absolute(), share=share), replace=True)
+
+    def up(self) -> None:
+        """Start whatever is not running, and return once the server has admitted every site."""
+        cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+        defaults = {
+            "OMP_NUM_THREADS": str(max(1, cores // len(self.sites))),
+            "XDG_CACHE_HOME": str(self.folder / "cache"),
+        }
+        stopped = {name: node for name, node in self.nodes.items() if not node.parent()}
+        try:
+            started = {name: node.spawn(self.kit(name), defaults) for name, node in stopped.items()}
+            for name, process in started.items():
+                if not stopped[name].await_ready(process, _READY_SECONDS):
+                    raise RunError(f"{name} was not ready in {_READY_SECONDS} s. See {stopped[name].workspace}/log.txt")
+        except BaseException:
+            for node in stopped.values():
+                node.stop()
+            raise
+
+    def down(self) -> None:
+        for node in self.nodes.values():
+            node.stop()
+
+    def _provision(self) -> None:
+        from fedward_provision.provision import provision
+
+        try:
+            document = {"format": POC_FORMAT, "sites": self.sites, "port": self.port}
+            write_atomically(self.folder / POC_FILE, json.dumps(document, indent=2).encode())
+        except OSError as error:
+            raise InputError(f"Cannot write to {self.folder}: {error.strerror}.") from None
+        server, sites = Server(host="127.0.0.1", port=self.port), [Site(name=name) for name in self.sites]
+        consortium = Consortium(name="poc", server=server, sites=sites, certificate_days=3650)
+        # Nothing is signed after the first time, so the passphrase is thrown away.
+        provision(consortium, self.folder / "provisioned", lambda new: secrets.token_urlsafe())
+
+
+def _free_port(wanted: int) -> int:
+    with socket.socket() as probe:
+        probe.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        try:
+            probe.bind(("127.0.0.1", wanted))
+        except OSError:
+            probe.bind(("127.0.0.1", 0))
+        return probe.getsockname()[1]

@@ -1,0 +1,188 @@
+"""Brings the kits in a folder into line with the consortium file, and touches nothing that is right already."""
+
+import fcntl
+import os
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from datetime import datetime
+from importlib.metadata import version
+from importlib.resources import files
+from pathlib import Path
+
+from cryptography.hazmat.primitives.asymmetric import rsa
+
+from fedward.errors import InputError
+from fedward.job import require_empty
+from fedward.storage import write_atomically
+from fedward_provision import certificates
+from fedward_provision.authority import AUTHORITY_FILE, Authority, Passphrase
+from fedward_provision.consortium import ADMIN, SERVER, Consortium, check_site_name
+from fedward_provision.flare_files import ADMIN_ROLE, ADMIN_USER, Files, as_json, flare_files
+from fedward_provision.kit import (
+    KIT_FILE,
+    KIT_FORMAT,
+    REMOVED_FILE,
+    ROOT_FILE,
+    Manifest,
+    Role,
+    certificate_file,
+    key_file,
+)
+
+
+@dataclass(frozen=True)
+class Outcome:
+    name: str
+    role: Role
+    expires: datetime
+    fingerprint: str
+    changed: list[str]
+    """The files of its kit that were written."""
+
+
+@dataclass(frozen=True)
+class Provisioned:
+    kits: list[Outcome]
+    removed: list[str]
+    root_expires: datetime
+    root_fingerprint: str
+
+
+@dataclass(frozen=True)
+class _Member:
+    manifest: Manifest
+    subject: str
+    requested: rsa.RSAPublicKey | None = None
+
+
+def provision(consortium: Consortium, out: Path, passphrase: Passphrase, renew: Collection[str] = ()) -> Provisioned:
+    """`out` gets `authority.json`, and a folder for each kit under `kits`."""
+    members = list(_members(consortium))
+    names = [member.manifest.name for member in members]
+    for name in set(renew) - set(names):
+        raise InputError(f"--renew {name}: there is no such kit. There are: {', '.join(names)}.")
+    if not (out / AUTHORITY_FILE).exists():
+        require_empty(out)
+    contents = flare_files(consortium)
+    with _locked(out):
+        authority = Authority(out, consortium.name, passphrase)
+        _settle_removals(consortium, authority, names)
+        contents[SERVER][REMOVED_FILE] = as_json({"format": KIT_FORMAT, "sites": sorted(authority.removed)})
+        # Everything is signed before anything is written, so a wrong passphrase changes nothing.
+        for member in members:
+            kit = member.manifest
+            contents[kit.name] |= _credentials(member, authority, consortium, kit.name in renew) | _papers(kit)
+        # A crash in between must not leave kits whose root is lost. `--renew` mends a kit whose key was.
+        authority.save()
+        outcomes = [_write(member.manifest, contents, authority, out / "kits") for member in members]
+    root = authority.root
+    return Provisioned(
+        outcomes, sorted(authority.removed), root.not_valid_after_utc, certificates.fingerprint(root.public_key())
+    )
+
+
+def request_certificate(name: str, kit: Path, request: Path) -> str:
+    """Make a site's key in its kit folder, unless it has one, and a request for it. Returns the key's fingerprint."""
+    try:
+        check_site_name(name)
+    except ValueError as error:
+        raise InputError(f"NAME: {error}") from None
+    path = kit / key_file("site")
+    try:
+        if not path.exists():
+            write_atomically(path, certificates.key_pem(certificates.new_key()))
+        key = certificates.read_key(path)
+        request.write_bytes(certificates.request_pem(name, key))
+    except OSError as error:
+        raise InputError(f"Cannot write {error.filename}: {error.strerror}.") from None
+    return certificates.fingerprint(key.public_key())
+
+
+def _members(consortium: Consortium) -> Iterator[_Member]:
+    server = consortium.server
+    versions = {package: version(package) for package in ("fedward", "nvflare")}
+
+    def manifest(role: Role, name: str, host: str | None = None, port: int | None = None) -> Manifest:
+        dialled = host or server.host
+        return Manifest(
+            consortium=consortium.name,
+            role=role,
+            name=name,
+            host=dialled,
+            port=port or server.port,
+            server_hosts=server.hosts if role == "server" else [dialled],
+            versions=versions,
+        )
+
+    yield _Member(manifest("server", SERVER), server.identity)
+    yield _Member(manifest("admin", ADMIN), ADMIN_USER)
+    for site in consortium.sites:
+        requested = certificates.requested_key(site.request, site.name) if site.request else None
+        yield _Member(manifest("site", site.name, site.host, site.port), site.name, requested)
+
+
+def _settle_removals(consortium: Consortium, authority: Authority, names: list[str]) -> None:
+    for name in authority.removed.intersection(names):
+        raise InputError(f"{name} was removed, and its old certificate would work again. Add it under another name.")
+    for name in set(consortium.removed) - set(authority.issued) - authority.removed:
+        raise InputError(f"removed: {name} never had a kit. These have: {', '.join(authority.issued) or 'none'}.")
+    authority.removed.update(consortium.removed)
+    for name in set(authority.issued) - set(names) - authority.removed:
+        raise InputError(f"{name} has a valid kit, and is no longer under `sites`. Put it back, or under `removed`.")
+
+
+def _credentials(member: _Member, authority: Authority, consortium: Consortium, renew: bool) -> Files:
+    """A private key is written once, with the certificate that is made for it."""
+    kit, written = member.manifest, {}
+    hosts = kit.server_hosts if kit.role == "server" else []
+    held = authority.issued.get(kit.name)
+    key = member.requested or (held.public_key() if held and not renew else None)
+    if not isinstance(key, rsa.RSAPublicKey):
+        private = certificates.new_key()
+        key, written[key_file(kit.role)] = private.public_key(), certificates.key_pem(private)
+    fits = held and held.public_key() == key and certificates.common_name(held.subject) == member.subject
+    if renew or not (held and fits) or (hosts and certificates.covered_hosts(held) != hosts):
+        role = ADMIN_ROLE if kit.role == "admin" else None
+        authority.issued[kit.name] = authority.sign(member.subject, key, consortium.certificate_days, role, hosts)
+    return written | {
+        certificate_file(kit.role): certificates.certificate_pem(authority.issued[kit.name]),
+        ROOT_FILE: certificates.certificate_pem(authority.root),
+    }
+
+
+def _papers(kit: Manifest) -> Files:
+    templates = files(__package__) / "templates"
+    papers = {KIT_FILE: as_json(kit.model_dump()), "README.txt": (templates / f"{kit.role}.txt").read_bytes()}
+    if kit.role != "admin":
+        unit = (templates / "unit.service").read_text().format(role=kit.role)
+        papers[f"fedward-{kit.role}@.service"] = unit.encode()
+    return papers
+
+
+def _write(kit: Manifest, contents: dict[str, Files], authority: Authority, kits: Path) -> Outcome:
+    folder, certificate = kits / kit.name, authority.issued[kit.name]
+    key, changed = folder / key_file(kit.role), []
+    for name, content in sorted(contents[kit.name].items()):
+        if not (folder / name).exists() or (folder / name).read_bytes() != content:
+            write_atomically(folder / name, content)
+            changed.append(name)
+    # A site that has gone over to a key of its own must not have it overwritten by the old one.
+    if changed and key.exists() and certificates.read_key(key).public_key() != certificate.public_key():
+        key.unlink()
+    fingerprint = certificates.fingerprint(certificate.public_key())
+    return Outcome(kit.name, kit.role, certificate.not_valid_after_utc, fingerprint, changed)
+
+
+@contextmanager
+def _locked(out: Path) -> Iterator[None]:
+    try:
+        out.mkdir(mode=0o700, parents=True, exist_ok=True)
+        lock = os.open(out, os.O_RDONLY)
+        try:
+            fcntl.flock(lock, fcntl.LOCK_EX)
+            yield
+        finally:
+            os.close(lock)
+    except OSError as error:
+        raise InputError(f"Cannot write to {out}: {error.strerror}.") from None
