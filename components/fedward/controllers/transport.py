@@ -11,6 +11,7 @@ from nvflare.apis.fl_context import FLContext
 from nvflare.apis.impl.controller import Controller
 from nvflare.apis.shareable import ReservedHeaderKey, Shareable, make_copy
 from nvflare.apis.signal import Signal
+from nvflare.apis.utils.fl_context_utils import gen_new_peer_ctx
 from nvflare.fuel.utils import fobs
 
 from fedward.controllers.presence import Presence
@@ -95,7 +96,8 @@ class FlareTransport:
 def _as_sent(result: Shareable, fl_ctx: FLContext) -> Shareable:
     """Without the headers that the server's FLARE has added since it arrived, and with the one it took out."""
     sent = make_copy(result, exclude_headers=[ServerCommandKey.FL_CLIENT, ReservedHeaderKey.PEER_PROPS])
-    sent.set_peer_context(fl_ctx.get_peer_context())
+    # Its public part alone: the server has put the whole result into the private part.
+    sent.set_peer_context(gen_new_peer_ctx(fl_ctx.get_peer_context()))
     return sent
 
 
