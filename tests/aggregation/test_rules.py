@@ -117,7 +117,7 @@ def test_staleness_discounts():
 
 
 def test_a_buffered_weight_is_the_papers_for_equal_sites_and_corrects_for_a_fast_one():
-    shares, reports = {"fast": 0.5, "slow": 0.5}, {"fast": 79, "slow": 19}
+    shares, reports = {"fast": 0.5, "slow": 0.5}, {"fast": 80, "slow": 20}
     plain, corrected = Strategy(name="fedbuff", rate_correction=False), Strategy(name="fedbuff")
     assert buffered_weight(plain, "fast", 3, shares, reports) == approx(1 / 2 / 3)
     fast, slow = (buffered_weight(corrected, site, 0, shares, reports) for site in shares)

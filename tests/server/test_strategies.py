@@ -34,7 +34,8 @@ def test_fsf3a_runs_on_each_segmentation_network(loopback, phantoms, network):
 
 def test_the_ledger_has_each_sites_weight_size_quality_and_agreement(loopback):
     rows = loopback().run().entries(Contribution)[:3]
-    assert [(row.size, row.weight) for row in rows] == pytest.approx([(36, 36 / 108), (54, 54 / 108), (18, 18 / 108)])
+    assert [row.size for row in rows] == [36, 54, 18]
+    assert [row.weight for row in rows] == pytest.approx([1 / 3, 1 / 2, 1 / 6])
     assert all(0 <= row.quality <= 1 and -1 <= row.agreement <= 1 and row.staleness == 0 for row in rows)
 
 
@@ -96,7 +97,7 @@ def test_no_site_waits_for_a_slow_one_and_its_weight_is_restored(loopback):
     assert Counter(row.site for row in rows)["c"] == 5
     assert max(row.staleness for row in rows if row.site == "c") >= 2
     assert plain.summary()["sites"]["c"]["weight"] == pytest.approx(1 / 9)
-    assert corrected.summary()["sites"]["c"]["weight"] > 0.25
+    assert corrected.summary()["sites"]["c"]["weight"] == pytest.approx(1 / 3, abs=0.03)
 
 
 def test_an_update_past_the_greatest_staleness_is_not_used(loopback):

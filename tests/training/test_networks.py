@@ -17,7 +17,8 @@ PLUGIN = """
 import torch
 
 def perceptron(inputs, outputs, width=4):
-    return torch.nn.Sequential(torch.nn.Flatten(), torch.nn.Linear(inputs * 64, int(width)), torch.nn.Linear(int(width), outputs))
+    hidden = torch.nn.Linear(inputs * 64, int(width))
+    return torch.nn.Sequential(torch.nn.Flatten(), hidden, torch.nn.Linear(int(width), outputs))
 
 def seven(logits, labels):
     return 7 + 0 * logits.sum(dim=1)

@@ -21,10 +21,7 @@ def buffered_weight(
 
     Without the correction every site is taken to report equally often. No update counts for more than itself.
     """
-    rate = 1 / len(shares)
-    if strategy.rate_correction:
-        # One report each is assumed, so that the first arrivals are not taken for the only sites.
-        rate = (reports.get(site, 0) + 1) / sum(reports.get(other, 0) + 1 for other in shares)
+    rate = reports[site] / sum(reports.values()) if strategy.rate_correction else 1 / len(shares)
     return min(1.0, discount(strategy.staleness, staleness) * shares[site] / rate / strategy.buffer_size)
 
 

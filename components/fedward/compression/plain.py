@@ -1,5 +1,7 @@
 """`none`: float32 as it is."""
 
+import numpy as np
+
 from fedward.compression.codec import Context
 from fedward.compression.wire import read_array, unpack
 from fedward.update import Shapes, Vector, size_of
@@ -7,10 +9,10 @@ from fedward.update import Shapes, Vector, size_of
 
 class Plain:
     @staticmethod
-    def fields(values: Vector) -> tuple[bytes]:
-        return (values.astype("<f4", copy=False).tobytes(),)
+    def fields(values: Vector) -> tuple[memoryview]:
+        return (np.ascontiguousarray(values, "<f4").view(np.uint8).data,)
 
-    def encode(self, values: Vector, context: Context) -> tuple[bytes]:
+    def encode(self, values: Vector, context: Context) -> tuple[memoryview]:
         return self.fields(values)
 
     def decode(self, content: memoryview, shapes: Shapes) -> Vector:

@@ -17,13 +17,14 @@ _CONTRASTS = {
     "flair": (0.45, 0.95, 0.6, 0.8),
 }
 _MASK_VALUES = np.array([0, 2, 1, 4], np.uint8)
-_FIELD_OF_VIEW = 160.0
 
 
-def write_phantoms(folder: Path, sites: Mapping[str, int], shape: tuple[int, int, int], seed: int = 0) -> None:
+def write_phantoms(
+    folder: Path, sites: Mapping[str, int], shape: tuple[int, int, int], field_of_view: float = 160
+) -> None:
     """Write BraTS-style case folders, and a cases.csv that gives each one's site."""
-    random = np.random.default_rng(seed)
-    affine = np.diag([*[_FIELD_OF_VIEW / shape[0]] * 3, 1])
+    random = np.random.default_rng(0)
+    affine = np.diag([*[field_of_view / shape[0]] * 3, 1])
     rows = ["case_id,site"]
     for site, count in sites.items():
         gain, gamma, noise = random.uniform((300, 0.8, 0.03), (1500, 1.25, 0.08))

@@ -115,10 +115,10 @@ class Participant:
             network.write(
                 network.whole, Weights(np.empty(0, np.float32), unpack_exactly(task.first_model, network.whole.buffers))
             )
-            save_arrays(self.folder / "setup.safetensors", network.tensors(), {"signature": task.signature})
-        digest = network.read(network.whole).digest()
-        if digest != task.digest:
+        if network.read(network.whole).digest() != task.digest:
             return Ready(None)
+        # Frozen tensors are checked only now, so a later process must not depend on rebuilding them.
+        save_arrays(self.folder / "setup.safetensors", network.tensors(), {"signature": task.signature})
         # A file that cannot be read should stop the run now, and not at the final test.
         for case in (case for cases in parts.values() for case in cases):
             self._checkpoint()

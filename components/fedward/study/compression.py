@@ -12,7 +12,7 @@ CodecName = Literal["none", "adaptive", "fp16", "qsgd", "terngrad", "signsgd", "
 # Each codec's own keys, with their defaults.
 CODEC_DEFAULTS: dict[CodecName, dict[str, Any]] = {
     "none": {},
-    "adaptive": {"ratio": 110.0, "budget": None, "error_feedback": True, "look_ahead": 0.5},
+    "adaptive": {"ratio": 102.0, "budget": None, "error_feedback": True, "look_ahead": 0.5},
     "fp16": {"error_feedback": False},
     "qsgd": {"levels": 8, "bucket": 512, "error_feedback": False},
     "terngrad": {"error_feedback": True},

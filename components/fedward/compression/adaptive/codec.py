@@ -6,7 +6,6 @@ is rounded to one step for the whole model. Decoding sums whole numbers, so ever
 
 import itertools
 import math
-import os
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -23,13 +22,13 @@ from fedward.compression.wire import pack, require, unpack
 from fedward.update import Array, Shapes, Vector, size_of, split
 
 # A rank-one part is sent where it keeps this many squared steps of energy for each of its bits.
-_WORTH = float(os.environ.get("WORTH", 0.09))
+_WORTH = 0.07
 # The plan overrates what is left after the parts, so it may exceed the allowance; the parts alone may not.
-_PLAN_SLACK, _PARTS_SHARE = float(os.environ.get("SLACK", 3)), 0.8
+_PLAN_SLACK, _PARTS_SHARE = 3.0, 0.8
 _UNITS_PER_STEP = 2**12
 _FIXED_BYTES = 90
-_TOLERANCE = 0.03
-ALPHA = float(os.environ.get("ALPHA", 0))
+_TOLERANCE = 0.05
+"""The share of an allowance that may go unused; pacing hands it to later rounds."""
 
 
 class Fields(NamedTuple):
@@ -60,16 +59,10 @@ class _Tensor:
 class Adaptive:
     def encode(self, values: Vector, context: Context) -> Fields:
         # Scaled to below one, so that no square overflows or vanishes.
-        scale = int(np.frexp(max(values.max(initial=0), -values.min(initial=0)))[1]) + max(
-            _emphases(context.shapes), default=0
-        )
-        tensors = [
-            _analyse(np.ldexp(tensor, emphasis - scale), shape, context.random)
-            for tensor, shape, emphasis in zip(
-                split(values, context.shapes), context.shapes, _emphases(context.shapes), strict=True
-            )
-        ]
-        allowed = 8 * ((1 - _TOLERANCE / 2) * context.allowance - _FIXED_BYTES)
+        scale = int(np.frexp(max(values.max(initial=0), -values.min(initial=0)))[1])
+        pieces = zip(split(values, context.shapes), context.shapes, strict=True)
+        tensors = [_analyse(np.ldexp(tensor, -scale), shape, context.random) for tensor, shape in pieces]
+        allowed = 8 * (context.allowance - _FIXED_BYTES)
         step, ranks, part_bits = _plan(tensors, allowed)
         unit = 2.0 ** math.floor(math.log2(step / _UNITS_PER_STEP))
         gains = np.concatenate(
@@ -78,18 +71,17 @@ class Adaptive:
         ranks = np.array([len(tensor.left) for tensor in tensors], np.int64)
         sizes = _segment_sizes(context.shapes, ranks)
 
-        costs, aim, head = (
-            _remainder_bits(tensors),
-            allowed - part_bits - sizes.size,
-            (encode_integers(ranks), encode_integers(gains)),
-        )
+        parts = encode_integers(ranks), encode_integers(gains)
+
+        # The estimate is good to a few percent. A second try corrects it, and later ones only ever shrink.
+        costs, aim = _remainder_bits(tensors, 512), allowed - part_bits - sizes.size
         for attempt in itertools.count():
             sparse, level = _round_remainders(tensors, rate.step_for(costs, aim))
-            fields = Fields(int(math.log2(unit)) + scale, round(level / unit), *head, encode_segments(sparse, sizes))
+            fields = Fields(int(math.log2(unit)) + scale, round(level / unit), *parts, encode_segments(sparse, sizes))
             spare = context.allowance - len(pack(fields)) - 1
-            if 0 <= spare <= _TOLERANCE * context.allowance or (spare >= 0 and attempt) or (spare < 0 and aim <= 0):
+            if (spare >= 0 and (attempt or spare <= _TOLERANCE * context.allowance)) or (spare < 0 and aim <= 0):
                 break
-            aim += 8 * (spare - _TOLERANCE / 4 * context.allowance * 2**attempt)
+            aim += 8 * (spare - _TOLERANCE / 8 * context.allowance * 2**attempt)
         return fields
 
     def decode(self, content: memoryview, shapes: Shapes) -> Vector:
@@ -105,9 +97,9 @@ class Adaptive:
             sparse, [rows for s, rank in zip(shapes, ranks, strict=True) for rows in (rank, rank, _taps(s))]
         )
         values = np.zeros(size_of(shapes), np.float32)
-        for tensor, shape, gain, emphasis in zip(split(values, shapes), shapes, gains, _emphases(shapes), strict=True):
+        for tensor, shape, gain in zip(split(values, shapes), shapes, gains, strict=True):
             left, right, remainder = next(blocks), next(blocks), next(blocks)
-            kernel, unit = kernel_of(shape), 2.0 ** (fields.exponent - BASIS_BITS - emphasis)
+            kernel, unit = kernel_of(shape), 2.0 ** (fields.exponent - BASIS_BITS)
             if gain.size:
                 matrix = tensor.reshape(shape[0], -1)
                 columns, rows = (
@@ -120,11 +112,6 @@ class Adaptive:
             coefficients = _dense(remainder._replace(positions=places), touched.size).T
             tensor.reshape(-1, _taps(shape))[touched] += to_taps(coefficients, kernel) * (fields.level * unit)
         return np.clip(values, np.finfo(np.float32).min, np.finfo(np.float32).max, out=values)
-
-
-def _emphases(shapes: Shapes) -> list[int]:
-    largest = max((math.prod(s) for s in shapes), default=0).bit_length()
-    return [int(ALPHA * (largest - math.prod(s).bit_length()) + 0.5) for s in shapes]
 
 
 def _taps(shape: tuple[int, ...]) -> int:
@@ -149,9 +136,11 @@ def _analyse(tensor: Vector, shape: tuple[int, ...], random: np.random.Generator
     )
 
 
-def _remainder_bits(tensors: list[_Tensor]) -> Array:
+def _remainder_bits(tensors: list[_Tensor], samples: int) -> Array:
     return rate.bits(
-        np.concatenate([rate.histograms(np.empty((0, 0), np.float32)), *(rate.histograms(t.planes) for t in tensors)])
+        np.concatenate(
+            [rate.histograms(np.empty((0, 0), np.float32)), *(rate.histograms(t.planes, samples) for t in tensors)]
+        )
     ).sum(axis=0)
 
 
@@ -166,7 +155,7 @@ def _plan(tensors: list[_Tensor], allowed: float) -> tuple[float, Array, float]:
             kept = rate.kept_energy(left) / energies * rate.kept_energy(right)
             worthy = np.logical_and.accumulate(kept > _WORTH * rate.STEPS**2 * cost)
             ranks[place], part_bits = worthy.sum(axis=0), part_bits + (cost * worthy).sum(axis=0)
-    costs = np.maximum((part_bits + _remainder_bits(tensors)) / _PLAN_SLACK, part_bits / _PARTS_SHARE)
+    costs = np.maximum((part_bits + _remainder_bits(tensors, 32)) / _PLAN_SLACK, part_bits / _PARTS_SHARE)
     choice = min(int(np.searchsorted(rate.STEPS, rate.step_for(costs, allowed))), rate.STEPS.size - 1)
     return float(rate.STEPS[choice]), ranks[:, choice], float(part_bits[choice])
 
@@ -182,7 +171,7 @@ def _subtract_parts(tensor: _Tensor, rank: int, step: float, unit: float) -> Arr
     gains = np.rint(fits[0] * fits[1] / np.linalg.norm(exact[0], axis=1) / unit)
     tensor.left, tensor.right, gains = left[gains > 0], right[gains > 0], gains[gains > 0]
     if gains.size:
-        tensor.values -= ((tensor.left.T * (gains * unit)) @ tensor.right).ravel()
+        tensor.values -= ((tensor.left.T * (gains * np.float32(unit))) @ tensor.right).ravel()
     return gains
 
 

@@ -20,13 +20,13 @@ _LEVELS = np.floor(_MAGNITUDES[:, None] / STEPS + 1 - ROUND_UP)
 _NONZERO, _EXCESS = (_LEVELS > 0).astype(np.float32), (_LEVELS - 1).clip(0).astype(np.float32)
 _ALONG, _SQUARED = (_LEVELS * _MAGNITUDES[:, None]).astype(np.float32), (_LEVELS**2).astype(np.float32)
 _SEGMENT_BITS = 7
-_SAMPLED_COLUMNS = 2048
 
 
-def histograms(rows: Vector) -> Array:
-    """One for each row. Long rows are sampled."""
+def histograms(rows: Vector, samples: int = 1024) -> Array:
+    """One for each row, from at least so many of its values."""
     length = rows.shape[1]
-    sample = np.abs(rows[:, :: length // _SAMPLED_COLUMNS // 6 * 6 + 1 if length > 6 * _SAMPLED_COLUMNS else 1])
+    # A stride of 6k + 1 does not keep meeting the same channel or tap.
+    sample = np.abs(rows[:, :: length // samples // 6 * 6 + 1])
     bins = ((sample.view(np.int32) >> _SHIFT) - (_TOP - _BINS)).clip(0, _BINS - 1) + _BINS * np.arange(len(rows))[
         :, None
     ]

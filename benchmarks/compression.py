@@ -1,0 +1,110 @@
+"""Accuracy against measured bytes."""
+
+from fedward.evaluation.record import RunRecord, saving
+from fedward.evaluation.wording import byte_size
+from fedward.ledger import Transfer
+from harness import ADAPTIVE, Bench, each, main, mean, score, table
+
+# The comparison paper's Table 2, with its nominal ratios. It compresses the uplink alone.
+PAPER = {
+    "none": ("1", "{codec: none}"),
+    "qsgd, 4 levels": ("12.8", "{codec: qsgd, levels: 4}"),
+    "qsgd, 8 levels": ("9.1", "{codec: qsgd, levels: 8}"),
+    "qsgd, 16 levels": ("6.4", "{codec: qsgd, levels: 16}"),
+    "terngrad": ("16", "{codec: terngrad}"),
+    "signsgd, majority vote": ("32", "{codec: signsgd}", "strategy.combine=majority_vote"),
+    "topk 10%": ("10", "{codec: topk, fraction: 0.1}"),
+    "topk 1%": ("100", "{codec: topk, fraction: 0.01}"),
+    "topk 0.1%": ("1000", "{codec: topk, fraction: 0.001}"),
+    "randk 1%": ("100", "{codec: randk, fraction: 0.01}"),
+    "hybrid": ("400", "{codec: hybrid}"),
+}
+
+
+def ratio(run: RunRecord) -> float:
+    return saving(run.bytes_moved())
+
+
+def headline(bench: Bench) -> None:
+    plain, ours = bench.over_seeds("blood"), bench.over_seeds("blood", *ADAPTIVE)
+    kept = mean(map(score, ours)) / mean(map(score, plain))
+    table(
+        ["none", "adaptive", "Kept", "Ratio"],
+        [[each(map(score, plain)), each(map(score, ours)), f"{kept:.1%}", each(map(ratio, ours), 1)]],
+    )
+
+
+def segmentation(bench: Bench) -> None:
+    runs = {"none": bench.run("lgg"), "adaptive": bench.run("lgg", *ADAPTIVE)}
+    runs["adaptive, ratio 300"] = bench.run("lgg", *ADAPTIVE, *_ratios(300))
+    rows = [[name, f"{score(run):.3f}", f"{score(run, 'hd95'):.1f}", f"{ratio(run):.1f}"] for name, run in runs.items()]
+    table(["Codec", "Dice", "HD95 (mm)", "Ratio"], rows)
+
+
+def frontier(bench: Bench) -> None:
+    plain, rows = mean(map(score, bench.over_seeds("blood"))), []
+    for target in (50, 200):
+        runs = bench.over_seeds("blood", *ADAPTIVE, *_ratios(target))
+        rows.append(
+            [
+                target,
+                f"{mean(map(ratio, runs)):.0f}",
+                f"{_payload_ratio(runs):.0f}",
+                each(map(score, runs)),
+                f"{mean(map(score, runs)) / plain:.1%}",
+            ]
+        )
+    table(["Target", "Ratio", "Uplink payloads alone", "Balanced accuracy", "Kept"], rows)
+
+
+def papers(bench: Bench) -> None:
+    configurations = {
+        name: (nominal, f"compression.uplink={link}", *rest) for name, (nominal, link, *rest) in PAPER.items()
+    }
+    configurations["adaptive, both ways"] = ("102", *ADAPTIVE)
+    plain, rows = bench.over_seeds("blood"), []
+    for name, (nominal, *overrides) in configurations.items():
+        runs = bench.over_seeds("blood", *overrides)
+        reached = [_to_target(run, baseline) for run, baseline in zip(runs, plain, strict=True)]
+        uplink = mean(moved["up_uncompressed"] / moved["up"] for moved in (run.bytes_moved() for run in runs))
+        costs = ["not reached", "", ""]
+        if all(reached):
+            rounds, up, both = (mean(column) for column in zip(*reached, strict=True))
+            costs = [f"{rounds:.0f}", byte_size(up), byte_size(both)]
+        rows.append([name, nominal, f"{_payload_ratio(runs):.1f}", f"{uplink:.1f}", each(map(score, runs)), *costs])
+    table(
+        [
+            "Uplink",
+            "Nominal",
+            "Payload",
+            "Message",
+            "Balanced accuracy",
+            "Rounds to 95%",
+            "Up by then",
+            "Both ways by then",
+        ],
+        rows,
+    )
+
+
+def _ratios(target: int) -> list[str]:
+    return [f"compression.{way}.ratio={target}" for way in ("uplink", "downlink")]
+
+
+def _payload_ratio(runs: list[RunRecord]) -> float:
+    rows = [row for run in runs for row in run.entries(Transfer)]
+    return sum(row.up_uncompressed for row in rows) / sum(row.up_payload for row in rows)
+
+
+def _to_target(run: RunRecord, baseline: RunRecord) -> tuple[int, int, int] | None:
+    """Rounds, bytes up and bytes both ways until validation reaches 95% of the baseline's last score."""
+    target = 0.95 * baseline.scored("validation")[-1].pooled.metrics[run.metric]
+    for scored in run.scored("validation"):
+        if scored.pooled.metrics[run.metric] >= target:
+            moved = run.bytes_moved(row for row in run.entries(Transfer) if row.round <= scored.round)
+            return scored.round, moved["up"], moved["up"] + moved["down"]
+    return None
+
+
+if __name__ == "__main__":
+    main(__doc__, [headline, segmentation, frontier, papers])

@@ -1,0 +1,120 @@
+"""Runs studies through the installed `fedward` command, and prints Markdown tables.
+
+A finished run in the results folder is read instead of being repeated, so benchmarks share their baselines.
+"""
+
+import argparse
+import hashlib
+import os
+import shutil
+import statistics
+import subprocess
+import sys
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from fedward.evaluation.record import RunRecord
+from fedward.ledger import Ended
+from fedward.study import load_study
+
+ROOT = Path(__file__).resolve().parents[1]
+DATASETS = {
+    "blood": "blood-cells-pbc",
+    "lgg": "lgg-3d",
+    "lgg-slices": "lgg-slices-2d",
+    "hippocampus": "Task04_Hippocampus",
+}
+ADAPTIVE = ("compression.uplink.codec=adaptive", "compression.downlink.codec=adaptive")
+
+
+@dataclass(frozen=True)
+class Bench:
+    data: Path
+    results: Path
+    seeds: Sequence[int]
+
+    def study_file(self, name: str) -> Path:
+        return ROOT / "jobs" / name / "study.yaml"
+
+    def folder(self, name: str, overrides: Sequence[str], variant: str = "") -> Path:
+        study = load_study(self.study_file(name), overrides)
+        return self.results / f"{name}-{hashlib.sha256((study.model_dump_json() + variant).encode()).hexdigest()[:10]}"
+
+    def run(self, name: str, *overrides: str, data: Path | None = None, baseline: Path | None = None) -> RunRecord:
+        out = self.folder(name, overrides, data.name if data else "")
+        if needs_running(out):
+            command = [
+                str(Path(sys.executable).with_name("fedward")),
+                "run",
+                str(self.study_file(name)),
+                "--out",
+                str(out),
+            ]
+            command += [
+                "--data",
+                str(data or self.data / DATASETS[name]),
+                *(f"--set={override}" for override in overrides),
+            ]
+            command += ["--baseline", str(baseline)] if baseline else []
+            began = os.times().elapsed
+            done = subprocess.run(command, capture_output=True, text=True, timeout=7200)
+            # A run that diverged is a result; anything else is a fault of the benchmark.
+            if done.returncode and "training.lr" not in done.stderr:
+                raise SystemExit(done.stderr)
+            (out / "wall-seconds").write_text(f"{os.times().elapsed - began:.1f}")
+            print(f"ran {name} {' '.join(overrides)} in {(out / 'wall-seconds').read_text()} s", file=sys.stderr)
+        return RunRecord(out)
+
+    def over_seeds(self, name: str, *overrides: str) -> list[RunRecord]:
+        return [self.run(name, *overrides, f"seed={seed}") for seed in self.seeds]
+
+
+def needs_running(out: Path) -> bool:
+    ended = RunRecord(out).last(Ended)
+    if ended and ended.status != "aborted" and (out / "wall-seconds").exists():
+        return False
+    shutil.rmtree(out, ignore_errors=True)
+    return True
+
+
+def wall_seconds(record: RunRecord) -> float:
+    """From the command's start to its end."""
+    return float((record.ledger.path.parent / "wall-seconds").read_text())
+
+
+def score(record: RunRecord, metric: str | None = None) -> float:
+    test = record.summary()["test"]
+    return test[metric or record.metric] if test else float("nan")
+
+
+def mean(values: Iterable[float]) -> float:
+    return statistics.fmean(values)
+
+
+def each(values: Iterable[float], digits: int = 3) -> str:
+    """The mean, and each value after it where there are several."""
+    values = list(values)
+    return f"{mean(values):.{digits}f}" + (
+        f" ({', '.join(f'{v:.{digits}f}' for v in values)})" if len(values) > 1 else ""
+    )
+
+
+def table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    for row in (headings, ["---"] * len(headings), *rows):
+        print("|", " | ".join(map(str, row)), "|")
+    print(flush=True)
+
+
+def main(description: str | None, parts: Sequence[Callable[[Bench], None]]) -> None:
+    by_name = {part.__name__: part for part in parts}
+    parser = argparse.ArgumentParser(description=description)
+    parser.add_argument("parts", nargs="*", help=f"any of {', '.join(by_name)}; default: all")
+    parser.add_argument(
+        "--data", type=Path, default=os.environ.get("FEDWARD_TEST_DATA", ROOT.parent / "shared" / "data")
+    )
+    parser.add_argument("--results", type=Path, default=ROOT / "runs" / "benchmarks")
+    parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1, 2])
+    options = parser.parse_args()
+    for name in options.parts or by_name:
+        by_name[name](Bench(options.data.resolve(), options.results.resolve(), options.seeds))

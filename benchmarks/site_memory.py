@@ -1,0 +1,79 @@
+"""A site's peak memory while the papers' U-Net trains a round on synthetic 240×240×155 four-sequence cases."""
+
+import shutil
+import subprocess
+import sys
+import time
+from contextlib import suppress
+from pathlib import Path
+
+import nibabel
+import numpy as np
+import psutil
+
+from fedward.data.phantoms import write_phantoms
+from harness import Bench, main, table
+
+STUDY = """
+name: synthetic-brats
+task: segmentation
+dataset: synthetic
+regions: {whole: [1, 2, 4], core: [1, 4], enhancing: [4]}
+image: {channels: [t1, t1ce, t2, flair], spacing: [1, 1, 1], size: 128}
+model: {name: unet, norm: batch}
+training: {rounds: 1, batch_size: 1}
+holdout: {validation: 0, test: 0.05}
+simulation: {split: pooled}
+"""
+_DISTINCT = 4
+
+
+def memory(bench: Bench) -> None:
+    folder = bench.results / "site-memory"
+    write_phantoms(folder / "phantoms", {"synthetic": _DISTINCT}, (240, 240, 155), field_of_view=240)
+    (folder / "study.yaml").write_text(STUDY)
+    table(
+        ["Cases", "Peak memory of the site (GB)", "Seconds"], [[cases, *_measure(folder, cases)] for cases in (20, 40)]
+    )
+
+
+def _measure(folder: Path, cases: int) -> tuple[str, str]:
+    data = folder / f"{cases}-cases"
+    for number in range(cases):
+        (case := data / f"case-{number}").mkdir(parents=True)
+        for file in (folder / "phantoms" / f"synthetic-{number % _DISTINCT + 1:03}").iterdir():
+            _variant(file, case / f"{case.name}_{file.name.split('_')[1].removesuffix('.gz')}", number)
+    command = [
+        Path(sys.executable).with_name("fedward"),
+        "run",
+        folder / "study.yaml",
+        "--data",
+        data,
+        "--out",
+        folder / f"{cases}-out",
+    ]
+    peak, began = 0, time.monotonic()
+    with subprocess.Popen(command, stdout=subprocess.DEVNULL) as run:
+        while run.poll() is None:
+            with suppress(psutil.Error, OSError, IndexError):
+                site = [
+                    child for child in psutil.Process(run.pid).children(recursive=True) if "--client" in child.cmdline()
+                ][0]
+                peak = max(peak, 1024 * int(Path(f"/proc/{site.pid}/status").read_text().split("VmHWM:")[1].split()[0]))
+            time.sleep(0.2)
+    if run.returncode:
+        raise SystemExit("The run failed.")
+    shutil.rmtree(data)
+    return f"{peak / 1e9:.2f}", f"{time.monotonic() - began:.0f}"
+
+
+def _variant(source: Path, target: Path, shift: int) -> None:
+    """A phantom moved by some voxels: much quicker than drawing a new one, and no copy of another case."""
+    volume = nibabel.load(source)
+    nibabel.save(
+        nibabel.Nifti1Image(np.roll(np.asarray(volume.dataobj), shift // _DISTINCT, axis=0), volume.affine), target
+    )
+
+
+if __name__ == "__main__":
+    main(__doc__, [memory])

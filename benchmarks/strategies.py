@@ -1,0 +1,164 @@
+"""The strategies on real data."""
+
+import json
+import random
+from pathlib import Path
+
+import pandas
+
+from fedward.data.source import Source
+from fedward.evaluation.record import RunRecord
+from fedward.ledger import Committed, Joined
+from fedward.simulation.preparation import prepare_simulation
+from fedward.simulation.running import run_simulation
+from fedward.study import load_study
+from harness import DATASETS, Bench, each, main, mean, needs_running, score, table
+
+FEDCMC = {
+    "FedAvg": (),
+    "FedProx": ("strategy.name=fedprox",),
+    "MOON": ("strategy.name=moon",),
+    "FedCMC": ("strategy.name=fedcmc",),
+    "FedCMC without fair weights": ("strategy.name=fedcmc", "strategy.weights=uniform"),
+    "FedCMC without them and the core set": (
+        "strategy.name=fedcmc",
+        "strategy.weights=uniform",
+        "strategy.core_set=false",
+    ),
+}
+FSF3A = {
+    "FedAvg": (),
+    "ASWA alone": ("strategy.weights=aswa",),
+    "CLSL alone": ("strategy.name=fsf3a", "strategy.weights=cases"),
+    "Both": ("strategy.name=fsf3a",),
+}
+ATTACK = """
+from nvflare.apis.filter import Filter
+from fedward.compression.codecs import UNCOMPRESSED, decompress, uncompressed
+from fedward.messages import MESSAGE_KEY, decode_message, encode_message
+
+class Attack(Filter):
+    def process(self, shareable, fl_ctx):
+        if fl_ctx.get_identity_name() == "site-2":
+            reply = decode_message(shareable[MESSAGE_KEY])
+            delta = decompress(UNCOMPRESSED, reply.payload, [((len(reply.payload) - 7) // 4,)])
+            shareable[MESSAGE_KEY] = encode_message(reply._replace(payload=uncompressed(-10 * delta)))
+        return shareable
+"""
+
+
+def fedbuff(bench: Bench) -> None:
+    """A slow site changes FedAvg's time and not its model, so FedAvg is run without one."""
+    rows = []
+    for norm in ((), ("model.norm=batch",)):
+        waiting = bench.over_seeds("blood", *norm)
+        buffered = bench.over_seeds("blood", *norm, "strategy.name=fedbuff", "simulation.slowdown.site-5=5")
+        kept = mean(map(score, buffered)) / mean(map(score, waiting))
+        rows.append(
+            ["batch" if norm else "group", each(map(score, waiting)), each(map(score, buffered)), f"{kept:.1%}"]
+        )
+    table(["Norm", "FedAvg", "FedBuff", "Kept"], rows)
+
+
+def waiting(bench: Bench) -> None:
+    """Equal sites, so that the slow one is what FedAvg waits for."""
+    keys = ("simulation.split=iid", "simulation.slowdown.site-5=5", "training.rounds=12")
+    runs = {name: bench.run("blood", f"strategy.name={name}", *keys) for name in ("fedavg", "fedbuff")}
+    rows = [
+        [name, f"{_training_seconds(run):.0f}", f"{run.seconds:.0f}", f"{score(run):.3f}"] for name, run in runs.items()
+    ]
+    table(["Strategy", "Seconds of training", "With set-up and test", "Balanced accuracy"], rows)
+
+
+def fedcmc(bench: Bench) -> None:
+    sites, rows, summaries = ("CS", "DU", "FG", "HT"), [], {}
+    for name, overrides in {"Each site alone": ("strategy.name=local",), **FEDCMC}.items():
+        runs = []
+        for seed in bench.seeds:
+            alone = bench.folder("lgg-slices", ["strategy.name=local", f"seed={seed}"]) if name in FEDCMC else None
+            runs.append(bench.run("lgg-slices", *overrides, f"seed={seed}", baseline=alone))
+        summaries[name] = [run.summary() for run in runs]
+        areas = [mean(one["sites"][site]["test"]["auc"] for one in summaries[name]) for site in sites]
+        spread = mean(one["fairness"]["spread"] for one in summaries[name])
+        rows.append([name, *(f"{value:.3f}" for value in (*areas, mean(areas), spread))])
+    table(["AUC", *sites, "Mean", "Spread"], rows)
+    own = [[one["sites"][site] for one in summaries["FedCMC"]] for site in sites]
+    shares = [f"{mean(one['core_cases'] / one['cases'] for one in site):.0%}" for site in own]
+    weights = [f"{mean(one['weight'] for one in site):.2f}" for site in own]
+    table(["FedCMC", *sites], [["Core set", *shares], ["Weight", *weights]])
+    print(
+        "Correlation of contribution with gain:",
+        [round(one["fairness"]["correlation"], 2) for one in summaries["FedCMC"]],
+    )
+
+
+def cheating(bench: Bench) -> None:
+    images = bench.data / DATASETS["lgg-slices"]
+    manifest = pandas.read_csv(images / "labels.csv", dtype=str)
+    manifest["path"] = [str(images / path) for path in manifest["path"]]
+    own = manifest["site"] == "HT"
+    copied = pandas.concat([manifest, *[manifest[own]] * 4])
+    shuffled = manifest.copy()
+    shuffled.loc[own, "label"] = random.Random(0).sample(list(manifest.loc[own, "label"]), own.sum())
+    bench.results.mkdir(parents=True, exist_ok=True)
+    for name, rows in (("copied.csv", copied), ("shuffled.csv", shuffled)):
+        rows.to_csv(bench.results / name, index=False)
+
+    honest = bench.run("lgg-slices", "strategy.name=fedcmc", "seed=0").summary()["sites"]["HT"]
+    keys = ("strategy.core_set=true", "strategy.focal=true", "training.rounds=1")
+    padded = bench.run("lgg-slices", *keys, data=bench.results / "copied.csv").summary()["sites"]["HT"]
+    table(
+        ["Site HT", "Cases", "D"],
+        [
+            [name, one["cases"], one["core_cases"]]
+            for name, one in (("as it is", honest), ("each image five times", padded))
+        ],
+    )
+
+    runs = {
+        "true labels": bench.run("lgg-slices"),
+        "HT's shuffled": bench.run("lgg-slices", data=bench.results / "shuffled.csv"),
+    }
+    sites = {name: run.summary()["sites"] for name, run in runs.items()}
+    rows = [[name, *(f"{one['contribution']:.3f}" for one in by_site.values())] for name, by_site in sites.items()]
+    table(["Contribution", *sites["true labels"]], rows)
+
+
+def attack(bench: Bench) -> None:
+    rows = []
+    for rule in ("mean", "median"):
+        clean, attacked = bench.run("blood", f"strategy.combine={rule}"), _attacked(bench, f"strategy.combine={rule}")
+        rows.append([rule, f"{score(clean):.3f}", f"{score(attacked):.3f}"])
+    table(["Combine", "Clean", "With site-2 sending −10× its update"], rows)
+
+
+def fsf3a(bench: Bench) -> None:
+    runs = {name: bench.run("lgg", *overrides) for name, overrides in FSF3A.items()}
+    table(
+        ["Strategy", "Dice", "HD95 (mm)"],
+        [[name, f"{score(run):.3f}", f"{score(run, 'hd95'):.1f}"] for name, run in runs.items()],
+    )
+
+
+def _training_seconds(run: RunRecord) -> float:
+    ready, done = (max(row.time for row in run.rows if isinstance(row.entry, kind)) for kind in (Joined, Committed))
+    return (done - ready).total_seconds()
+
+
+def _attacked(bench: Bench, override: str) -> RunRecord:
+    """The exported job, with a hostile filter added as a site's own administrator could add it."""
+    if needs_running(out := bench.folder("blood", [override], "attacked")):
+        study = load_study(bench.study_file("blood"), [override])
+        simulation = prepare_simulation(study, Source(path=bench.data / DATASETS["blood"]), out)
+        (custom := simulation.job / "app" / "custom").mkdir()
+        (custom / "attack.py").write_text(ATTACK)
+        client = Path(simulation.job, "app", "config", "config_fed_client.json")
+        config = json.loads(client.read_text())
+        config["task_result_filters"][0]["filters"].insert(0, {"path": "attack.Attack", "args": {}})
+        client.write_text(json.dumps(config))
+        (out / "wall-seconds").write_text(f"{run_simulation(simulation).seconds:.1f}")
+    return RunRecord(out)
+
+
+if __name__ == "__main__":
+    main(__doc__, [fedbuff, waiting, fedcmc, cheating, attack, fsf3a])

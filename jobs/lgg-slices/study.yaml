@@ -1,0 +1,16 @@
+# Is there tumour in this slice? The same patients and hospitals as the lgg study, from a manifest.
+name: lgg-slices
+task: classification
+dataset: lgg-slices
+classes: [no_tumor, tumor]
+image:
+  size: 32
+model:
+  name: small_cnn
+training:
+  rounds: 15
+  batch_size: 32
+  optimizer: adam
+  lr: 0.001
+simulation:
+  split: natural
