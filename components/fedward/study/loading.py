@@ -4,7 +4,7 @@ import difflib
 import json
 from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, get_args, get_origin
 
 from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
@@ -84,6 +84,7 @@ def _explain_one(details: ErrorDetails, root: type[BaseModel]) -> str:
 def _section(location: Iterable[str], section: type[BaseModel]) -> type[BaseModel]:
     for part in location:
         inner = section.model_fields[part].annotation if part in section.model_fields else None
+        inner = get_args(inner)[0] if get_origin(inner) is list else inner
         if isinstance(inner, type) and issubclass(inner, BaseModel):
             section = inner
     return section
