@@ -53,6 +53,8 @@ def _start(role: Role, folder: KitFolder, foreground: bool) -> None:
     from fedward_provision.kit import Kit
 
     kit, node = Kit.read(kit_folder(folder), role), _node(role)
+    if kit.folder.resolve().is_relative_to(node.workspace):
+        raise InputError(f"{node.workspace} is FLARE's own folder, and is rewritten at each start. Move the kit.")
     if parent := node.parent():
         if foreground or node.kit() != kit:
             raise InputError(f"A {role} is running in {node.home}, as process {parent.pid}. Stop it first.")

@@ -34,6 +34,8 @@ _LOG_STREAMING = ("site_log_streamer", "log_receiver")
 # With FLARE's window of 64 MB, acknowledged every 16 MB, a link under 2 Mbit/s times out, and heartbeats queue for
 # minutes behind a model.
 _STREAMING = {"streaming_chunk_size": 256 << 10, "streaming_ack_interval": 512 << 10, "streaming_window_size": 2 << 20}
+# FLARE sends a chunk again after 5 s, while the first copy is still in the queue, and so chokes a slow link.
+_STREAMING |= {"streaming_retry_wait": 60, "streaming_retry_timeout": 240}
 
 Files = dict[str, bytes]
 

@@ -2,7 +2,13 @@
 
 import time
 from collections.abc import Iterable
+from contextlib import suppress
 
+from fedward.errors import PayloadError
+from fedward.ledger import SILENT
+from fedward.messages import Failed, decode_message
+
+_FAILURE_BYTES = 32
 _START_SECONDS = 120
 """For a site's job process to load torch and speak for the first time."""
 
@@ -15,12 +21,20 @@ class Presence:
         self._due = dict.fromkeys(sites, time.monotonic() + _START_SECONDS)
         self.lost: dict[str, float] = {}
         """When each was given up, in seconds since the epoch."""
+        self.troubles: dict[str, str] = {}
+        """Why a site could not do its last task. The ledger learns of it only when the round closes."""
 
     def hear(self, site: str) -> None:
         if self._silence:
             self._due[site] = time.monotonic() + self._silence
 
+    def note_reply(self, site: str, message: bytes) -> None:
+        self.troubles.pop(site, None)
+        with suppress(PayloadError):
+            if len(message) <= _FAILURE_BYTES and isinstance(reply := decode_message(message), Failed):
+                self.troubles[site] = str(reply.cause)
+
     def is_lost(self, site: str) -> bool:
         if self._silence and site not in self.lost and time.monotonic() > self._due[site]:
-            self.lost[site] = time.time()
+            self.lost[site], self.troubles[site] = time.time(), SILENT
         return site in self.lost

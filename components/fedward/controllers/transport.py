@@ -77,10 +77,9 @@ class FlareTransport:
                 continue
             if site in self._errands and self._errands[site].task is task:
                 message = result.get(MESSAGE_KEY) if result.get_return_code() == ReturnCode.OK else None
-                down, up = _length(self._errands.pop(site).fetched), _length(result)
-                return Delivery(
-                    site, bytes(message) if isinstance(message, bytes | bytearray | memoryview) else None, down, up
-                )
+                content = bytes(message) if isinstance(message, bytes | bytearray | memoryview) else None
+                self._presence.note_reply(site, content or b"")
+                return Delivery(site, content, _length(self._errands.pop(site).fetched), _length(result))
         raise AbortedError("The job was stopped.")
 
     def withdraw(self, site: str) -> int:

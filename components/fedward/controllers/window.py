@@ -25,8 +25,8 @@ class Window:
 
     def rows(self, topic: str, request: dict[str, Any], fl_ctx: object) -> dict[str, Any]:
         """The ledger's lines after the first `after`, and who takes part."""
-        after = int(request["after"])
-        return {"rows": self._lines_after(after), "sites": self._sites, "lost": dict(self._presence.lost)}
+        presence = {"lost": dict(self._presence.lost), "troubles": dict(self._presence.troubles)}
+        return {"rows": self._lines_after(int(request["after"])), "sites": self._sites, **presence}
 
     def make_way(self, topic: str, request: object, fl_ctx: object) -> dict[str, Any]:
         """End the job once the round in hand is committed, so that a new job with more sites loses no work."""

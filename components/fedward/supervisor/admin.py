@@ -16,7 +16,7 @@ from fedward.errors import InputError, RunError
 from fedward.messages import MAKE_WAY_COMMAND, ROWS_COMMAND
 
 _CONNECT_SECONDS = 10
-_COMMAND_SECONDS = 30
+_COMMAND_SECONDS = 15
 _BROKEN = (
     ConnectionError,
     FLCommunicationError,
@@ -28,7 +28,6 @@ _BROKEN = (
 )
 _NOT_ANSWERING = (flare.JobNotRunning, flare.InternalError, flare.NoReply)
 _ALIVE = ("SUBMITTED", "APPROVED", "DISPATCHED", "RUNNING")
-_ARCHIVED = ("FINISHED:COMPLETED", "FINISHED:ABORTED", "FINISHED:EXECUTION_EXCEPTION", "FINISHED:ABNORMAL")
 
 
 class UnreachableError(RunError):
@@ -46,11 +45,6 @@ class Job:
     def alive(self) -> bool:
         return self.status in _ALIVE
 
-    @property
-    def archived(self) -> bool:
-        """Whether the server kept the job's folder."""
-        return self.status in _ARCHIVED
-
 
 @dataclass(frozen=True)
 class View:
@@ -59,6 +53,7 @@ class View:
     rows: list[str]
     sites: list[str]
     lost: dict[str, float]
+    troubles: dict[str, str]
 
 
 class Admin:
@@ -104,7 +99,7 @@ class Admin:
 
     def view(self, job: str, after: int) -> View | None:
         answer = self._command(job, ROWS_COMMAND, {"after": after})
-        return View(answer["rows"], answer["sites"], answer["lost"]) if answer else None
+        return View(answer["rows"], answer["sites"], answer["lost"], answer["troubles"]) if answer else None
 
     def make_way(self, job: str) -> None:
         self._command(job, MAKE_WAY_COMMAND, {})
@@ -114,15 +109,16 @@ class Admin:
             session.abort_job(job)
 
     @contextmanager
-    def download(self, job: str) -> Iterator[Path]:
-        """The server's folder of a job that has ended."""
-        with self._connected() as session:
-            if not (location := session.download_job_result(job)):
-                raise flare.NoReply("the download broke off")
+    def download(self, job: str) -> Iterator[Path | None]:
+        """The server's folder of a job that has ended. There is none if it never started, or the server crashed."""
+        location = None
+        with self._connected() as session, suppress(flare.InternalError, flare.JobNotFound):
+            location = session.download_job_result(job)
         try:
-            yield Path(location, "workspace")
+            yield Path(location, "workspace") if location else None
         finally:
-            shutil.rmtree(location, ignore_errors=True)
+            if location:
+                shutil.rmtree(location, ignore_errors=True)
 
     def _command(self, job: str, topic: str, request: dict[str, Any]) -> dict[str, Any] | None:
         """None while the job starts or ends."""

@@ -143,11 +143,11 @@ class Supervisor:
             return self._wait(state, "The job is in the server's queue.")
         connected = self._admin.sites()
         state.detail, state.waiting_since = "", None
-        # A job that has written its end answers no more, and FLARE would log each question as an error.
-        ended = len(mirror.record.rows) > state.rows_before_job and mirror.record.ending
-        if not ended and (view := self._admin.view(state.jobs[-1], after=len(mirror.record.rows))):
+        # A job that has finished answers no more, and FLARE would log each question as an error.
+        if not mirror.finished and (view := self._admin.view(state.jobs[-1], after=len(mirror.record.rows))):
             mirror.extend(view.rows)
             state.heartbeats |= view.lost
+            state.detail = " ".join(f"{site}: {cause}." for site, cause in sorted(view.troubles.items()))
             outside = {*state.sites, *view.lost} - (set(view.sites) - set(view.lost)) - set(job.refusals)
             if returned := sorted(site for site in outside if self._is_back(state, site, connected)):
                 state.detail = f"Back after this round: {', '.join(returned)}."
@@ -156,8 +156,8 @@ class Supervisor:
 
     def _conclude(self, state: Supervision, mirror: Mirror, job: Job) -> None:
         """The job has ended. Its end is the run's, or else the run waits for another."""
-        if job.archived:
-            with self._admin.download(state.jobs[-1]) as workspace:
+        with self._admin.download(state.jobs[-1]) as workspace:
+            if workspace:
                 mirror.reconcile(workspace / JOB_RESULTS)
         state.heartbeats = self._admin.sites()
         entries = [row.entry for row in mirror.record.rows[state.rows_before_job :]]

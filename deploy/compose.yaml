@@ -1,0 +1,33 @@
+# One service on each machine: `docker compose up -d server`, or `docker compose up -d site`.
+# FEDWARD_HOME is a folder of the host with the kit in kit/, and FEDWARD_USER is its owner, as UID:GID.
+name: fedward
+
+x-node: &node
+  image: fedward
+  build: {context: .., dockerfile: deploy/Dockerfile}
+  user: ${FEDWARD_USER:?set it to the UID:GID that owns FEDWARD_HOME}
+  init: true
+  restart: unless-stopped
+  cap_drop: [ALL]
+  security_opt: ["no-new-privileges:true"]
+
+services:
+  server:
+    <<: *node
+    profiles: [server]
+    command: [server, start, --foreground]
+    ports: ["${FEDWARD_PORT:-8002}:${FEDWARD_PORT:-8002}"]
+    volumes:
+      - ${FEDWARD_HOME:?set it to the folder that holds kit/}:/fedward
+    healthcheck: {test: [CMD, fedward, server, status], interval: 1m, start_period: 1m}
+
+  site:
+    <<: *node
+    profiles: [site]
+    command: [site, start, --foreground]
+    volumes:
+      - ${FEDWARD_HOME:?set it to the folder that holds kit/}:/fedward
+      - ${FEDWARD_DATA:-/srv/images}:/data:ro
+    healthcheck: {test: [CMD, fedward, site, status], interval: 1m, start_period: 1m}
+    # For a GPU, with NVIDIA's container toolkit:
+    # gpus: all

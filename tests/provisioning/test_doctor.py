@@ -1,0 +1,91 @@
+import json
+import shutil
+from datetime import UTC, datetime, timedelta
+
+import pytest
+
+from fedward.site.registry import Entry, register
+from fedward_provision.doctor import check_credentials
+from fedward_provision.kit import Kit
+from fedward_provision.probe import check_clock
+from operations.rig import fedward, free_port
+
+
+def complaints(folder):
+    findings = [finding for finding in check_credentials(Kit.read(folder)) if finding.level != "ok"]
+    assert all(finding.remedy for finding in findings)
+    return [f"{finding.level}: {finding.detail}" for finding in findings]
+
+
+@pytest.mark.parametrize(
+    ("damage", "message"),
+    [
+        (lambda kit: kit.key.unlink(), "Cannot read"),
+        (lambda kit: kit.key.chmod(0o644), "Other accounts can read"),
+        (lambda kit: kit.certificate.write_text("text"), "is not a certificate"),
+        (lambda kit: shutil.copy(kit.folder.parent / "south/startup/client.key", kit.key), "not the one"),
+        (lambda kit: shutil.copy(kit.folder.parent / "south/startup/client.crt", kit.root), "not signed"),
+    ],
+)
+def test_a_damaged_kit_is_a_fault(office, damage, message):
+    assert complaints(office.kits / "north") == []
+    damage(Kit.read(office.kits / "north"))
+    [complaint] = complaints(office.kits / "north")
+    assert complaint.startswith("fault") and message in complaint
+
+
+def test_a_declared_name_that_the_certificate_lacks_is_printed(office):
+    old = (office.kits / "server/startup/server.crt").read_bytes()
+    office.document["server"]["aliases"].append("new.example.org")
+    office.provision()
+    (office.kits / "server/startup/server.crt").write_bytes(old)
+    covered = "fl.example.org, fl.internal, 203.0.113.7"
+    assert complaints(office.kits / "server") == [f"fault: The certificate covers {covered}, and not new.example.org."]
+
+
+def test_expiry_is_announced_thirty_days_ahead(office):
+    office.document["certificate_days"] = 30
+    office.provision(renew=["north"])
+    assert complaints(office.kits / "north")[0].startswith("warning: The certificate expires in 29 days")
+
+
+def test_a_wrong_clock_is_noticed():
+    assert "behind the server's" in check_clock(datetime.now(UTC) + timedelta(hours=2)).detail
+
+
+def test_every_fault_of_a_site_is_listed_at_once_with_a_remedy(office, tmp_path):
+    office.document["server"] = {"host": "127.0.0.1", "port": free_port()}
+    office.provision()
+    kit = office.kits / "north"
+    for name, old, new in (
+        ("local/authorization.json", '"byoc": "none"', '"byoc": "any"'),
+        ("kit.json", '"nvflare": "2.', '"nvflare": "1.'),
+    ):
+        (kit / name).write_text((kit / name).read_text().replace(old, new))
+    register(tmp_path / "home", "scans", Entry(path=tmp_path / "unmounted"))
+    done = fedward("doctor", "--kit", kit, "--json", home=tmp_path / "home")
+    found = {finding["check"]: finding for finding in json.loads(done.stdout)["findings"] if finding["remedy"]}
+    assert done.returncode == 2
+    assert found["lockdown"]["detail"] == "The kit allows code in jobs."
+    assert "Nothing listens" in found["server"]["detail"]
+    assert "unmounted" in found["datasets"]["detail"]
+    assert found["versions"]["level"] == "warning"
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["site", "start"], "There is no kit"),
+        (["site", "start", "--kit", "trial/kits/server"], "this needs the site kit"),
+        (["site", "request", "../x"], "starting with a letter"),
+        (["poc", "down", "--dir", "trial"], "There is no POC"),
+        (["poc", "up", "--dir", "trial"], "is not empty"),
+        (["poc", "up", "--dir", "new", "--dataset", "scans"], "write NAME=PATH"),
+        (["poc", "up", "--dir", "new", "--dataset", "scans=absent"], "cannot read absent"),
+    ],
+)
+def test_a_command_given_the_wrong_thing_says_so_and_writes_nothing(office, arguments, message):
+    before = set(office.folder.rglob("*"))
+    done = fedward(*arguments, cwd=office.folder)
+    assert done.returncode == 2 and message in done.stderr
+    assert set(office.folder.rglob("*")) == before
