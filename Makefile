@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: setup demo test test-faults lint
+.PHONY: setup demo test test-faults lint jobs
 
 setup: .venv/.installed
 
@@ -19,6 +19,11 @@ test: setup
 # Kills real servers and sites, and cuts their network. The network tests need root, and iproute2.
 test-faults: setup
 	$(BIN)/pytest -m faults
+
+jobs: setup
+	for study in jobs/*/study.yaml; do \
+		rm -rf $${study%/*}/job && $(BIN)/fedward job export $$study --out $${study%/*}/job || exit; \
+	done
 
 lint: setup
 	$(BIN)/ruff check .

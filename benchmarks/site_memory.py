@@ -55,10 +55,9 @@ def _measure(folder: Path, cases: int) -> tuple[str, str]:
     peak, began = 0, time.monotonic()
     with subprocess.Popen(command, stdout=subprocess.DEVNULL) as run:
         while run.poll() is None:
-            with suppress(psutil.Error, OSError, IndexError):
-                site = [
-                    child for child in psutil.Process(run.pid).children(recursive=True) if "--client" in child.cmdline()
-                ][0]
+            with suppress(psutil.Error, OSError, IndexError, StopIteration):
+                family = psutil.Process(run.pid).children(recursive=True)
+                site = next(child for child in family if "--client" in child.cmdline())
                 peak = max(peak, 1024 * int(Path(f"/proc/{site.pid}/status").read_text().split("VmHWM:")[1].split()[0]))
             time.sleep(0.2)
     if run.returncode:

@@ -44,6 +44,10 @@ def plan(
         f"{study.name}: {found.layout.size:,} parameters travel ({byte_size(found.layout.nbytes)}), "
         f"for {study.training.rounds} rounds at {found.sites} sites. Time is one site's, on its own link."
     )
+    if not (study.classes or (study.regions and study.image.channels)):
+        console.print(
+            "The study leaves its outputs to the data, so the fewest are assumed. List them for an exact size."
+        )
     console.print(table)
     if not (best := found.recommend(allowed)):
         raise InputError(

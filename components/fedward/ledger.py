@@ -17,7 +17,7 @@ from fedward.storage import require_format
 LEDGER_FORMAT = 1
 LEDGER_FILE = "ledger.jsonl"
 MODEL_FILE = "model.safetensors"
-SILENT = "it has stopped, or its network is down"
+SILENT = "it has stopped, or cannot reach the server"
 """The cause of a `Trouble` that a new job can mend, once the site is back."""
 
 
@@ -108,7 +108,7 @@ class Contribution(_Entry):
     staleness: int
     agreement: float | None
     """The cosine between this update and the other sites', which the server measures."""
-    loss: float
+    loss: float | None
 
 
 class Trouble(_Entry):
@@ -151,7 +151,7 @@ class Fairness(_Entry):
     """The sample standard deviation of the sites' test scores."""
     worst_site: str | None
     contributions: dict[str, float]
-    """Each site's mean agreement."""
+    """Each site's mean agreement, with steps counted by their length."""
     gains: dict[str, float] | None = None
     """Each site's test score less its score when it trained alone."""
     correlation: float | None = None

@@ -21,6 +21,7 @@ DESK_KEY = "fedward.desk"
 """Where the executor leaves the site's desk, in FLARE's context, for the outbound filters."""
 ROWS_COMMAND = "fedward.rows"
 MAKE_WAY_COMMAND = "fedward.make_way"
+DROP_COMMAND = "fedward.drop"
 JOB_RESULTS = "fedward"
 """The folder, in a job's download, that holds the ledger and the model."""
 
@@ -99,7 +100,8 @@ class Ready(NamedTuple):
 class Trained(NamedTuple):
     payload: bytes
     buffers: bytes
-    loss: float
+    loss: float | None
+    """None where it would be one patient's."""
     validation: Integers | None
     """The tally of the model that the site received."""
     quality: Unit | None

@@ -30,6 +30,7 @@ def test_fsf3a_runs_on_each_segmentation_network(loopback, phantoms, network):
     first, second = ([row for row in federation.entries(Contribution) if row.round == n] for n in (1, 2))
     assert first[2].weight == pytest.approx((1 / 3 + 1 / (2 + 3**0.5 + 1)) / 2)
     assert second[0].loss < first[0].loss
+    assert first[2].loss is None, "the loss of a site of one patient is that patient's"
 
 
 def test_the_ledger_has_each_sites_weight_size_quality_and_agreement(loopback):

@@ -111,7 +111,6 @@ class _Buffered:
         updates = [update for update, _ in self._buffer]
         others = {site: update.delta for site, update in self._last.items()}
         scores = agreements({update.site: update.delta for update in updates}, others)
-        coordinator.credit(scores)
         shares = coordinator.shares(sorted({*self._session.sites, *scores}), self._last)
         weights = [
             buffered_weight(strategy, u.site, latest.version - u.version, shares, self._progress.reports)

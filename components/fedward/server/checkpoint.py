@@ -36,8 +36,8 @@ class Progress(BaseModel):
     reports: Counter[str] = Field(default_factory=Counter)
     """How many of each site's updates were used."""
     shares: dict[str, float] = Field(default_factory=dict)
-    agreement: dict[str, tuple[float, int]] = Field(default_factory=dict)
-    """Each site's sum of agreements, and their number."""
+    agreement: dict[str, tuple[float, float]] = Field(default_factory=dict)
+    """Each site's sum of agreement × the step's length, and its sum of those lengths."""
     held: dict[str, list[int]] = Field(default_factory=dict)
     traffic: tuple[Traffic, Traffic] = Field(default_factory=lambda: (Traffic(), Traffic()))
     allowance: int = 0

@@ -20,7 +20,7 @@ from fedward.server.dispatcher import Answer
 from fedward.server.enrolment import Enrolment
 from fedward.server.received import Received
 from fedward.server.session import Session
-from fedward.update import Array
+from fedward.update import Array, norm
 
 
 class Coordinator:
@@ -79,17 +79,11 @@ class Coordinator:
         return self.weighting.shares(claims)
 
     def contributions(self) -> dict[str, float]:
-        return {site: total / count for site, (total, count) in sorted(self.progress.agreement.items())}
+        return {site: total / length for site, (total, length) in sorted(self.progress.agreement.items())}
 
     def accept(self, update: Received) -> None:
         self.progress.accepted[update.site] = update.ticket
         self.progress.reports[update.site] += 1
-
-    def credit(self, agreements: Mapping[str, float | None]) -> None:
-        for site, agreement in agreements.items():
-            if agreement is not None:
-                total, count = self.progress.agreement.get(site, (0.0, 0))
-                self.progress.agreement[site] = (total + agreement, count + 1)
 
     def step(
         self,
@@ -108,7 +102,12 @@ class Coordinator:
             if not np.isfinite(latest.weights.parameters + 2 * step).all():
                 raise RunError(f"The model overflowed in round {round_number}. Try a lower training.lr.")
         buffers = combine_buffers(strategy, latest.weights.buffers, [u.buffers for u in updates], shares, min(total, 1))
+        length = norm(step)
         for update, weight, agreement in zip(updates, weights, agreements, strict=True):
+            # By the step's length: once the model has settled, honest sites' updates cancel and so disagree.
+            if agreement is not None and length:
+                total_agreement, travelled = self.progress.agreement.get(update.site, (0.0, 0.0))
+                self.progress.agreement[update.site] = (total_agreement + agreement * length, travelled + length)
             self.session.note(
                 Contribution(
                     round=round_number,

@@ -16,7 +16,6 @@ def train_in_rounds(coordinator: Coordinator) -> None:
         scores = agreements({site: update.delta for site, update in updates.items()}, {})
         for update in updates.values():
             coordinator.accept(update)
-        coordinator.credit(scores)
         shares = coordinator.shares(list(updates), updates)
         coordinator.step(
             round_number, list(updates.values()), [shares[s] for s in updates], [scores[s] for s in updates]

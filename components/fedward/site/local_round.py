@@ -14,6 +14,7 @@ from fedward.site.state import RunState
 from fedward.site.uplink import look_ahead
 from fedward.training.objectives import Objective
 from fedward.training.trainer import Trainer, learning_rate
+from fedward.training.workload import releasable
 from fedward.update import Vector, Weights
 
 
@@ -54,7 +55,7 @@ class LocalRound:
         return Trained(
             uncompressed(delta),
             pack_exactly(trained.buffers),
-            loss,
+            loss if releasable(self.training) else None,
             encode_tally(received),
             self._quality(),
             error_without,
