@@ -10,11 +10,13 @@ from typing import Any
 
 from nvflare.apis.event_type import EventType
 from nvflare.apis.fl_component import FLComponent
+from nvflare.apis.fl_constant import RunProcessKey
 from nvflare.apis.fl_context import FLContext
 from nvflare.app_common.job_launcher.client_process_launcher import ClientProcessJobLauncher
 from nvflare.app_common.job_launcher.server_process_launcher import ServerProcessJobLauncher
 from nvflare.app_common.storages.filesystem_storage import FilesystemStorage
 
+from fedward.messages import DROP_COMMAND
 from fedward_provision.kit import REMOVED_FILE
 from fedward_provision.node import READY_FILE
 
@@ -66,6 +68,10 @@ class ServerHooks(FLComponent):
                 removed = json.loads(Path(REMOVED_FILE).read_bytes())["sites"]
                 manager = engine.server.client_manager
                 engine.disable_clients([site for site in removed if not manager.is_client_disabled(site)])
+                # FLARE would let a disabled site go on in the jobs that it has joined.
+                for job, process in list(engine.run_processes.items()):
+                    if any(site.name in removed for site in list(process[RunProcessKey.PARTICIPANTS].values())):
+                        engine.send_app_command(job, DROP_COMMAND, {"sites": removed}, _CHECK_SECONDS)
             except (OSError, ValueError, KeyError) as error:
                 # It may be in the middle of being copied. Sites that were disabled stay so.
                 self.logger.warning(f"Cannot read the kit's {REMOVED_FILE}: {error}")

@@ -1,7 +1,9 @@
 """Who gets in, against one real server that is never restarted."""
 
 import json
+import os
 import shutil
+import subprocess
 import time
 from datetime import UTC, datetime, timedelta
 
@@ -15,7 +17,7 @@ from fedward_provision.authority import Authority
 from fedward_provision.kit import Kit
 from fedward_provision.node import Node
 from fedward_provision.probe import probe_server
-from operations.rig import PASSPHRASE, fedward, free_port, succeed, until
+from operations.rig import FEDWARD, PASSPHRASE, fedward, free_port, succeed, until
 
 
 class Deployment:
@@ -146,6 +148,21 @@ def test_the_doctor_prints_a_name_that_the_running_servers_certificate_lacks(dep
     mismatch = next(finding for finding in findings if finding.check == "names")
     assert mismatch.level == "fault"
     assert mismatch.detail == "The server's certificate covers 127.0.0.1, and this kit dials localhost."
+
+
+def test_in_the_foreground_the_command_is_the_site_and_ends_on_sigterm(deployment, connected):
+    deployment.add("managed")
+    home = deployment.home("managed")
+    command = [FEDWARD, "site", "start", "--foreground"]
+    with subprocess.Popen(command, env=os.environ | {"FEDWARD_HOME": str(home)}) as process:
+        try:
+            until(lambda: "managed" in connected())
+            assert Node.at(home).parent().pid == process.pid
+            process.terminate()
+            process.wait(60)
+        finally:
+            process.kill()
+    assert Node.at(home).state() == "stopped"
 
 
 def test_a_second_server_is_told_that_the_port_is_taken(deployment):

@@ -34,7 +34,11 @@ class Presence:
             if len(message) <= _FAILURE_BYTES and isinstance(reply := decode_message(message), Failed):
                 self.troubles[site] = str(reply.cause)
 
+    def give_up(self, site: str) -> None:
+        self.lost.setdefault(site, time.time())
+        self.troubles[site] = SILENT
+
     def is_lost(self, site: str) -> bool:
-        if self._silence and site not in self.lost and time.monotonic() > self._due[site]:
-            self.lost[site], self.troubles[site] = time.time(), SILENT
+        if self._silence and time.monotonic() > self._due[site]:
+            self.give_up(site)
         return site in self.lost

@@ -18,7 +18,7 @@ from fedward.controllers.transport import FlareTransport
 from fedward.controllers.window import Window
 from fedward.errors import InputError, RunError
 from fedward.ledger import LEDGER_FILE
-from fedward.messages import MAKE_WAY_COMMAND, ROWS_COMMAND, RunId
+from fedward.messages import DROP_COMMAND, MAKE_WAY_COMMAND, ROWS_COMMAND, RunId
 from fedward.server.buffered import train_with_buffer
 from fedward.server.conduct import AbortedError, Schedule, conduct
 from fedward.server.rounds import train_in_rounds
@@ -60,8 +60,9 @@ class _StudyController(Controller):
         folder = run_folder(home_of("server"), self.run)
         self.log_info(fl_ctx, f"fedward writes this run's ledger and model to {folder}")
         window = Window(folder, self._sites, self._presence)
-        fl_ctx.get_engine().register_app_command(ROWS_COMMAND, window.rows)
-        fl_ctx.get_engine().register_app_command(MAKE_WAY_COMMAND, window.make_way)
+        commands = {ROWS_COMMAND: window.rows, MAKE_WAY_COMMAND: window.make_way, DROP_COMMAND: window.drop}
+        for topic, command in commands.items():
+            fl_ctx.get_engine().register_app_command(topic, command)
         self._transport = FlareTransport(self, fl_ctx, abort_signal, self._presence, window.stop_if_making_way)
         folder.mkdir(parents=True, exist_ok=True)
         try:

@@ -34,6 +34,12 @@ class Window:
             self._make_way_after = self._checkpoint_time()
         return {}
 
+    def drop(self, topic: str, request: dict[str, Any], fl_ctx: object) -> dict[str, Any]:
+        """Send these sites nothing more."""
+        for site in set(request["sites"]).intersection(self._sites):
+            self._presence.give_up(site)
+        return {}
+
     def stop_if_making_way(self) -> None:
         if self._make_way_after is not None and self._checkpoint_time() != self._make_way_after:
             raise AbortedError("The job made way for one that takes a returned site back in.")
