@@ -36,14 +36,13 @@ def headline(bench: Bench) -> None:
 
 def segmentation(bench: Bench) -> None:
     runs = {"none": bench.run("lgg"), "adaptive": bench.run("lgg", *ADAPTIVE)}
-    runs["adaptive, ratio 300"] = bench.run("lgg", *ADAPTIVE, *_ratios(300))
     rows = [[name, f"{score(run):.3f}", f"{score(run, 'hd95'):.1f}", f"{ratio(run):.1f}"] for name, run in runs.items()]
     table(["Codec", "Dice", "HD95 (mm)", "Ratio"], rows)
 
 
 def frontier(bench: Bench) -> None:
     plain, rows = mean(map(score, bench.over_seeds("blood"))), []
-    for target in (50, 200):
+    for target in (200,):
         runs = bench.over_seeds("blood", *ADAPTIVE, *_ratios(target))
         rows.append(
             [

@@ -125,11 +125,8 @@ def cheating(bench: Bench) -> None:
 
 
 def attack(bench: Bench) -> None:
-    rows = []
-    for rule in ("mean", "median"):
-        clean, attacked = bench.run("blood", f"strategy.combine={rule}"), _attacked(bench, f"strategy.combine={rule}")
-        rows.append([rule, f"{score(clean):.3f}", f"{score(attacked):.3f}"])
-    table(["Combine", "Clean", "With site-2 sending −10× its update"], rows)
+    clean, attacked = bench.run("blood", "strategy.combine=median"), _attacked(bench, "strategy.combine=median")
+    table(["median, clean", "With site-2 sending −10× its update"], [[f"{score(clean):.3f}", f"{score(attacked):.3f}"]])
 
 
 def fsf3a(bench: Bench) -> None:

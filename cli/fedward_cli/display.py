@@ -1,5 +1,6 @@
 """What a run shows in the terminal. Names come from users, so nothing here is read as markup."""
 
+from datetime import UTC, datetime
 from pathlib import Path
 from typing import Self
 
@@ -34,6 +35,7 @@ class RunDisplay:
         )
         self._task = self._progress.add_task("", total=self._rounds)
         self._rows = 0
+        self._began = datetime.now(UTC)
 
     def __enter__(self) -> Self:
         self._progress.start()
@@ -56,7 +58,7 @@ class RunDisplay:
 
     def update(self, record: RunRecord) -> None:
         fresh, self._rows = record.rows[self._rows :], len(record.rows)
-        for trouble in (row.entry for row in fresh if isinstance(row.entry, Trouble)):
+        for trouble in (row.entry for row in fresh if isinstance(row.entry, Trouble) and row.time >= self._began):
             self._console.print(
                 f"{trouble.site}, round {trouble.round}: {trouble.outcome}: {trouble.cause}", soft_wrap=True
             )

@@ -97,6 +97,7 @@ def test_a_wrong_key_or_value_is_named(tmp_path, override, told):
         ("", "not a study"),
         (LEAST + "name: b\n", "line 4: the key name is given twice"),
         (LEAST + "training:\n\trounds: 3\n", "spaces, not tabs"),
+        (LEAST.replace("task: ", "task:\xa0"), "no-break spaces"),
         ((LEAST + "description: café\n").encode("cp1252"), "Save it as UTF-8"),
         (LEAST + "a: &a [1]\nb: *a\n", "alias"),
         (LEAST + "a: " + "[" * 5000, "nested deeper"),

@@ -39,6 +39,8 @@ def parse_yaml(content: bytes, source: str) -> Any:
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else 1
         hint = " Indent with spaces, not tabs." if "\\t" in str(error.problem) else ""
+        if "\xa0".encode() in content:
+            hint += " It holds no-break spaces, as text pasted from a page does: type plain ones."
         raise InputError(f"{source}, line {line}: this is not valid YAML: {error.problem}.{hint}") from None
     documents = [document for document in documents if document is not None]
     if len(documents) > 1:
