@@ -110,7 +110,7 @@ def test_the_admin_has_no_shell_and_cannot_ask_a_site_about_its_machine(poc):
         for target in ("server", "site-1"):
             with pytest.raises(AuthorizationError):
                 session.ls_target(target)
-        assert str(poc.folder) not in str(session.api.do_command("report_env site-1"))
+        assert "is not authorized for" in str(session.api.do_command("report_env site-1"))
     finally:
         session.close()
 
@@ -132,6 +132,21 @@ def test_after_a_server_crash_the_run_ends_with_the_model_of_an_unbroken_one(poc
         assert admin.job(crashed).status == "FINISHED:ABANDONED"
     finally:
         admin.close()
+
+
+@pytest.mark.faults
+def test_a_site_will_not_load_one_of_flares_own_classes(poc, tmp_path):
+    export_job(tiny_study(), tmp_path / "job", sites=["site-1"])
+    path = tmp_path / "job" / "app" / "config" / "config_fed_client.json"
+    streamer = {"id": "logs", "path": "nvflare.app_common.logging.job_log_streamer.JobLogStreamer", "args": {}}
+    path.write_text(json.dumps(json.loads(path.read_text()) | {"components": [streamer]}))
+    admin = Admin(poc.admin_kit)
+    try:
+        job = admin.submit(tmp_path / "job", "streamer")
+        until(lambda: not admin.job(job).alive)
+    finally:
+        admin.close()
+    assert "ComponentNotAuthorized" in (poc.nodes["site-1"].workspace / job / "log.txt").read_text()
 
 
 def test_a_job_with_code_is_refused_by_the_server_and_by_a_site_whose_server_allows_it(poc, tmp_path):
