@@ -19,6 +19,7 @@ FEDCMC = {
     "FedProx": ("strategy.name=fedprox",),
     "MOON": ("strategy.name=moon",),
     "FedCMC": ("strategy.name=fedcmc",),
+    "FedCMC without SBELM": ("strategy.name=fedcmc", "strategy.sbelm=false"),
     "FedCMC without fair weights": ("strategy.name=fedcmc", "strategy.weights=uniform"),
     "FedCMC without them and the core set": (
         "strategy.name=fedcmc",

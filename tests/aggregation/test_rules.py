@@ -123,6 +123,7 @@ def test_a_buffered_weight_is_the_papers_for_equal_sites_and_corrects_for_a_fast
     fast, slow = (buffered_weight(corrected, site, 0, shares, reports) for site in shares)
     assert (fast, slow) == approx((0.625 / 3, 2.5 / 3))
     assert 80 * fast == approx(20 * slow)
+    assert buffered_weight(corrected, "slow", 24, shares, {"fast": 99, "slow": 1}) == approx(1 / 5)
 
 
 def test_drawn_staleness_is_half_normal():

@@ -56,7 +56,7 @@ def test_sbelm_separates_classes_and_bears_one_that_is_absent():
 
 
 def test_fedcmc_prunes_scores_patients_and_keeps_the_personal_model_at_the_site(loopback):
-    federation = loopback("strategy.name=fedcmc", "training.loss=cross_entropy", "strategy.core_threshold=0.3").run()
+    federation = loopback("strategy.name=fedcmc").run()
     assert all(0.4 * site.cases <= site.core_cases <= site.cases for site in federation.entries(Joined))
     assert sum(site.cases - site.core_cases for site in federation.entries(Joined)) > 0
     test = next(scored for scored in federation.entries(Scored) if scored.part == "test")

@@ -19,10 +19,11 @@ def buffered_weight(
 ) -> float:
     """s(τ)/K × the site's share ÷ how often it reports, so that over time each site counts by its share.
 
-    Without the correction every site is taken to report equally often. No update counts for more than itself.
+    Without the correction every site is taken to report equally often. The correction stops at a whole update
+    before the discount: a rare site's update is also a very old one, and at full weight would wreck the model.
     """
     rate = reports[site] / sum(reports.values()) if strategy.rate_correction else 1 / len(shares)
-    return min(1.0, discount(strategy.staleness, staleness) * shares[site] / rate / strategy.buffer_size)
+    return discount(strategy.staleness, staleness) * min(1.0, shares[site] / rate / strategy.buffer_size)
 
 
 def draw_staleness(scale: float, greatest: int, random: np.random.Generator) -> int:

@@ -102,7 +102,7 @@ class Strategy(Section):
     """Layers that each site trains for itself and never sends."""
     core_set: bool = False
     """Classification: drop redundant images at the site before training."""
-    core_threshold: Annotated[float, Field(gt=0, lt=1)] = 0.1
+    core_threshold: Annotated[float, Field(gt=0, lt=1)] = 0.3
     """core_set: a held-out image is redundant when 1 − p(its class) is below this."""
     core_floor: Share = 0.4
     """core_set: the least share of each class's distinct images that is kept."""
@@ -112,7 +112,7 @@ class Strategy(Section):
     """Epochs for which each site fine-tunes the final model for itself."""
     sbelm: bool = False
     """Classification: each site fits a sparse Bayesian classifier on its model's convolutional features."""
-    sbelm_hidden: Annotated[int, Field(ge=2, le=2000)] = 200
+    sbelm_hidden: Annotated[int, Field(ge=2, le=2000)] = 50
     """sbelm: random hidden units before pruning."""
     per_patient: bool | None = None
     """Score patients instead of images. Default: with sbelm, if no patient has images of two classes."""

@@ -21,6 +21,10 @@ class Trainer:
     checkpoint: Callable[[], None] = lambda: None
     """Called before each step; it raises when the job has been stopped."""
 
+    def __post_init__(self) -> None:
+        # torch takes seconds over its first optimiser. Paid here, that does not make the first update a stale one.
+        _optimizer(self.network, self.workload.study.training)
+
     def fit(
         self,
         cases: Sequence[Case],
