@@ -5,6 +5,7 @@ A finished run in the results folder is read instead of being repeated, so bench
 
 import argparse
 import hashlib
+import itertools
 import os
 import shutil
 import statistics
@@ -101,8 +102,8 @@ def each(values: Iterable[float], digits: int = 3) -> str:
 
 
 def table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
-    for row in (headings, ["---"] * len(headings), *rows):
-        print("|", " | ".join(map(str, row)), "|")
+    for row in itertools.chain([headings, ["---"] * len(headings)], rows):
+        print("|", " | ".join(map(str, row)), "|", flush=True)
     print(flush=True)
 
 

@@ -19,21 +19,22 @@ name: synthetic-brats
 task: segmentation
 dataset: synthetic
 regions: {whole: [1, 2, 4], core: [1, 4], enhancing: [4]}
-image: {channels: [t1, t1ce, t2, flair], spacing: [1, 1, 1], size: 128}
+image: {channels: [t1, t1ce, t2, flair], spacing: [1, 1, 1], size: 96}
 model: {name: unet, norm: batch}
 training: {rounds: 1, batch_size: 1}
 holdout: {validation: 0, test: 0.05}
 simulation: {split: pooled}
 """
-_DISTINCT = 4
+_DISTINCT = 2
 
 
 def memory(bench: Bench) -> None:
     folder = bench.results / "site-memory"
+    shutil.rmtree(folder, ignore_errors=True)
     write_phantoms(folder / "phantoms", {"synthetic": _DISTINCT}, (240, 240, 155), field_of_view=240)
     (folder / "study.yaml").write_text(STUDY)
     table(
-        ["Cases", "Peak memory of the site (GB)", "Seconds"], [[cases, *_measure(folder, cases)] for cases in (20, 40)]
+        ["Cases", "Peak memory of the site (GB)", "Seconds"], ([cases, *_measure(folder, cases)] for cases in (20, 30))
     )
 
 
