@@ -70,11 +70,11 @@ class Readiness(_Entry):
 class Joined(_Entry):
     kind: Literal["joined"] = "joined"
     site: str
-    cases: int
-    """For training."""
-    core_cases: int
-    validation_cases: int
-    test_cases: int
+    cases: int | None
+    """For training. All four are None where the site's policy withholds them."""
+    core_cases: int | None
+    validation_cases: int | None
+    test_cases: int | None
 
 
 class Transfer(_Entry):
@@ -101,14 +101,27 @@ class Contribution(_Entry):
     version: int
     """The model version that it went into."""
     weight: float
-    size: int
-    """D: the cases that the site trained on."""
+    size: int | None
+    """D: the cases that the site trained on, unless it withholds that."""
     quality: float | None
     """Q: how the site's own model scored on its validation cases."""
     staleness: int
     agreement: float | None
     """The cosine between this update and the other sites', which the server measures."""
     loss: float | None
+
+
+class Spent(_Entry):
+    """What a site has spent on this run so far, by its own account, after an update."""
+
+    kind: Literal["spent"] = "spent"
+    round: int
+    site: str
+    unit: str
+    epsilon: float
+    delta: float
+    noise: float
+    """The noise's deviation over the sensitivity."""
 
 
 class Trouble(_Entry):
@@ -173,6 +186,7 @@ Entry = (
     | Joined
     | Transfer
     | Contribution
+    | Spent
     | Trouble
     | Scored
     | Committed

@@ -127,6 +127,18 @@ class Cause(IntEnum):
     OUT_OF_SYNC = 5
     NOT_FINITE = 6
     DISK = 7
+    POLICY_UNREADABLE = 8
+    DATASET_FORBIDDEN = 9
+    MODEL_FORBIDDEN = 10
+    PRIVACY_REQUIRED = 11
+    EPSILON_TOO_GREAT = 12
+    MASKS_REQUIRED = 13
+    NOT_APPROVED = 14
+    REJECTED = 15
+    BUDGET_SPENT = 16
+    STUDY_SPENT = 17
+    UNPROTECTED = 18
+    MASKING = 19
 
     def __str__(self) -> str:
         return {
@@ -138,6 +150,18 @@ class Cause(IntEnum):
             Cause.OUT_OF_SYNC: "it could not rebuild the server's model",
             Cause.NOT_FINITE: "its training gave NaN or infinity; try a lower training.lr",
             Cause.DISK: "it could not read or write its files",
+            Cause.POLICY_UNREADABLE: "it cannot read its own policy or privacy budget, and so allows nothing",
+            Cause.DATASET_FORBIDDEN: "its policy does not allow this dataset",
+            Cause.MODEL_FORBIDDEN: "its policy does not allow this model",
+            Cause.PRIVACY_REQUIRED: "its policy requires differential privacy, or a privacy.unit that covers more",
+            Cause.EPSILON_TOO_GREAT: "its policy requires a smaller privacy.epsilon or privacy.delta",
+            Cause.MASKS_REQUIRED: "its policy requires privacy.secure_aggregation",
+            Cause.NOT_APPROVED: "the study awaits its approval",
+            Cause.REJECTED: "it has rejected the study",
+            Cause.BUDGET_SPENT: "its privacy budget for this dataset is spent, or has too little left",
+            Cause.STUDY_SPENT: "it has spent all of the study's epsilon",
+            Cause.UNPROTECTED: "the job lacks a filter, or is not the one that the run began with",
+            Cause.MASKING: "it could not verify a step of secure aggregation",
         }[self]
 
 

@@ -7,7 +7,9 @@ from pydantic import BeforeValidator, ByteSize, Field, model_validator
 
 from fedward.study.section import Section, Share
 
-CodecName = Literal["none", "adaptive", "fp16", "qsgd", "terngrad", "signsgd", "topk", "randk", "hybrid", "wsocomp"]
+CodecName = Literal[
+    "none", "adaptive", "fp16", "qsgd", "terngrad", "signsgd", "topk", "randk", "hybrid", "wsocomp", "linear"
+]
 
 # Each codec's own keys, with their defaults.
 CODEC_DEFAULTS: dict[CodecName, dict[str, Any]] = {
@@ -22,6 +24,8 @@ CODEC_DEFAULTS: dict[CodecName, dict[str, Any]] = {
     "hybrid": {"fraction": 0.01, "error_feedback": True},
     "wsocomp": {"clusters": 32, "fraction": 0.6, "sparsify": "soft", "error_feedback": False},
 }
+# `linear` is apart: its payloads have a meaning only as a sum under secure aggregation.
+_ALL_DEFAULTS = CODEC_DEFAULTS | {"linear": {"fraction": 0.3, "levels": 6, "error_feedback": True, "look_ahead": 1.0}}
 
 
 def _whole_amount(given: Any) -> Any:
@@ -44,9 +48,9 @@ class Link(Section):
     budget: Bytes | None = None
     """adaptive: the bytes that all sites together may move this way in the whole study, such as 100MB."""
     fraction: Share | None = None
-    """topk, randk, hybrid: the share of values sent. wsocomp: the share left untouched."""
+    """topk, randk, hybrid, linear: the share of values sent. wsocomp: the share left untouched."""
     levels: Annotated[int, Field(ge=1, le=127)] | None = None
-    """qsgd: levels above zero."""
+    """qsgd, linear: levels above zero."""
     bucket: Annotated[int, Field(ge=16, le=65_536)] | None = None
     """qsgd: values that share one norm."""
     clusters: Annotated[int, Field(ge=0, le=255)] | None = None
@@ -64,17 +68,17 @@ class Link(Section):
         if not isinstance(given, dict) or not isinstance(given.get("codec"), str):
             return given
         stated = {key: value for key, value in given.items() if value is not None}
-        defaults = dict(CODEC_DEFAULTS.get(given["codec"], {}))
+        defaults = dict(_ALL_DEFAULTS.get(given["codec"], {}))
         if "budget" in stated:
             defaults.pop("ratio", None)
         return given | defaults | stated
 
     @model_validator(mode="after")
     def _refuse_foreign_keys(self) -> Self:
-        own = [*CODEC_DEFAULTS[self.codec], *(["look_ahead"] if self.error_feedback is not None else [])]
+        own = [*_ALL_DEFAULTS[self.codec], *(["look_ahead"] if self.error_feedback is not None else [])]
         for key, value in self.model_dump(exclude={"codec"}, exclude_none=True).items():
             if key not in own or self.codec == "none":
-                takes = ", ".join(CODEC_DEFAULTS[self.codec]) or "no other key"
+                takes = ", ".join(_ALL_DEFAULTS[self.codec]) or "no other key"
                 raise ValueError(
                     f"{key} (set to {value}) does not apply to the codec {self.codec}, which takes {takes}"
                 )

@@ -1,6 +1,7 @@
 """From a study file and its overrides to a `Study`, or to a message that says what to change."""
 
 import difflib
+import hashlib
 import json
 from collections.abc import Iterable, Mapping
 from pathlib import Path
@@ -40,6 +41,11 @@ def parse_study(document: Mapping[str, Any], source: str = "The study") -> Study
     if problems:
         raise InputError("\n  ".join([f"{source} is not valid:", *problems]))
     return study
+
+
+def study_hash(study: Study) -> str:
+    """What a site approves. Layout and comments do not change it, and nor does a later release's new key."""
+    return hashlib.sha256(json.dumps(study.model_dump(mode="json", exclude_defaults=True)).encode()).hexdigest()
 
 
 def explain(error: ValidationError, root: type[BaseModel]) -> list[str]:

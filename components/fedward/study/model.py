@@ -5,6 +5,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import BeforeValidator, Field, JsonValue, field_validator, model_validator
 
 from fedward.study.compression import Compression
+from fedward.study.privacy import Privacy
 from fedward.study.section import BelowOne, Count, Label, Name, NonNegative, Positive, Section
 from fedward.study.strategy import Strategy
 
@@ -120,26 +121,13 @@ class Holdout(Section):
     """Share of each site's patients."""
     test: BelowOne = 0.2
     """Share of each site's patients."""
+    method: Literal["stratified", "independent"] = "stratified"
+    """Exact shares of each class, or a draw for each patient alone. Default: independent under DP-SGD."""
 
     @model_validator(mode="after")
     def _leave_training_cases(self) -> Self:
         if self.validation + self.test > 0.9:
             raise ValueError(f"validation ({self.validation}) and test ({self.test}) must add up to 0.9 or less")
-        return self
-
-
-class Privacy(Section):
-    """Reserved. A study that asks for either protection is refused, so that it never runs without it."""
-
-    unit: Literal["none", "sample", "patient", "site"] = "none"
-    epsilon: Positive | None = None
-    delta: Positive | None = None
-    secure_aggregation: bool = False
-
-    @model_validator(mode="after")
-    def _refuse_what_is_not_enforced(self) -> Self:
-        if self.unit != "none" or self.epsilon or self.delta or self.secure_aggregation:
-            raise ValueError("this release has no differential privacy or secure aggregation; remove these keys")
         return self
 
 
@@ -198,6 +186,21 @@ class Study(Section):
             if isinstance(stated := filled.get(section, {}), dict):
                 filled[section] = defaults | stated
         return filled
+
+    @model_validator(mode="before")
+    @classmethod
+    def _fill_privacy_defaults(cls, given: Any) -> Any:
+        try:
+            privacy = Privacy.model_validate(given["privacy"])
+        except (TypeError, KeyError, ValueError):
+            return given
+        defaults: dict[str, dict[str, Any]] = {}
+        if privacy.in_training:
+            defaults["holdout"] = {"method": "independent"}
+        if privacy.secure_aggregation:
+            defaults["compression"] = {"uplink": {"codec": "linear"}}
+        stated = {section: given.get(section) or {} for section in defaults}
+        return given | {section: defaults[section] | keys for section, keys in stated.items() if isinstance(keys, dict)}
 
     @field_validator("classes", "regions")
     @classmethod

@@ -1,0 +1,1 @@
+"""Differential privacy and secure aggregation, as mathematics: no file, message or FLARE."""

@@ -1,0 +1,113 @@
+"""From Gaussian steps to ε, and from a target ε to the noise. Each ε is an upper bound, within half a percent or so."""
+
+import math
+import warnings
+from collections import Counter
+from collections.abc import Callable, Iterable
+from functools import lru_cache
+from typing import NamedTuple
+
+from scipy.optimize import brentq
+from scipy.special import log_ndtr, ndtr
+
+from fedward.errors import InputError
+
+_TOLERANCE = 0.005
+_LEAST_NOISE = 0.3
+"""Below this, with sampling, the accountant's grid grows past any memory."""
+
+
+class Steps(NamedTuple):
+    """So many Gaussian mechanisms, each on a Poisson sample."""
+
+    noise: float
+    """The noise's deviation over the sensitivity."""
+    rate: float
+    number: int
+
+
+def epsilon_of(history: Iterable[Steps], delta: float) -> float:
+    totals: Counter[tuple[float, float]] = Counter()
+    for steps in history:
+        totals[steps.noise, steps.rate] += steps.number
+    return _epsilon(tuple(Steps(*kind, number) for kind, number in sorted(totals.items()) if number), delta)
+
+
+@lru_cache
+def calibrate(epsilon: float, delta: float, rate: float, steps: int) -> float:
+    """About the least noise with which so many steps spend no more than ε."""
+    noise = _root(lambda noise: _gaussian_delta(epsilon, math.sqrt(steps) / noise) - delta) * (1 + 1e-6)
+    if rate == 1:
+        return noise
+    # The central limit of sampled steps (Bu et al., 2020) is a near guess, which spares the accountant most calls.
+    noise = max(1 / math.sqrt(math.log1p((1 / noise / rate) ** 2)), _LEAST_NOISE)
+    low, high, slope, last = 0.0, math.inf, -1.5, None
+    for _ in range(40):
+        excess = math.log(epsilon_of([Steps(noise, rate, steps)], delta) / epsilon)
+        if -_TOLERANCE <= excess <= 0 or (excess < 0 and noise == _LEAST_NOISE):
+            return noise
+        low, high = (noise, high) if excess > 0 else (low, noise)
+        if last and excess != last[1]:
+            slope = min((excess - last[1]) / math.log(noise / last[0]), -0.5)
+        last = noise, excess
+        noise = max(noise * math.exp(-(excess + _TOLERANCE / 2) / slope), _LEAST_NOISE)
+        noise = noise if low < noise < high else (low + high) / 2
+    raise InputError(f"privacy: no noise could be found for epsilon {epsilon:g} and delta {delta:g}.")
+
+
+def spending_curve(whole: Steps, delta: float) -> Callable[[int], float]:
+    """ε after any number of these steps, for little more than the cost of one ε."""
+    if whole.rate == 1:
+        return lambda number: epsilon_of([whole._replace(number=number)], delta)
+    composed = _composer((whole,), delta)
+    return lambda number: composed([number])
+
+
+@lru_cache
+def _epsilon(history: tuple[Steps, ...], delta: float) -> float:
+    if not history:
+        return 0.0
+    if any(steps.rate < 1 for steps in history):
+        return _composer(history, delta)([steps.number for steps in history])
+    shift = _shift(history)
+    return 0.0 if _gaussian_delta(0, shift) <= delta else _root(lambda e: _gaussian_delta(e, shift) - delta)
+
+
+def _composer(history: tuple[Steps, ...], delta: float) -> Callable[[list[int]], float]:
+    """Opacus's PRV accountant (Gopi et al., 2021), with each kind of step discretised once."""
+    from opacus.accountants.analysis import prv
+
+    numbers = [steps.number for steps in history]
+    rough = _shift(history)
+    error, delta_error = _TOLERANCE / 2 * min(max(3 * rough, 0.1), 40), delta / 1000
+    with warnings.catch_warnings(action="ignore"):
+        losses = [prv.PoissonSubsampledGaussianPRV(steps.rate, steps.noise) for steps in history]
+        reach = prv.compute_safe_domain_size(losses, numbers, eps_error=error, delta_error=delta_error)
+        domain = prv.Domain.create_aligned(
+            -reach, reach, error / math.sqrt(sum(numbers) * math.log(12 / delta_error) / 2)
+        )
+        grids = [
+            prv.discretize(prv.TruncatedPrivacyRandomVariable(loss, domain.t_min, domain.t_max), domain)
+            for loss in losses
+        ]
+
+    def composed(numbers: list[int]) -> float:
+        with warnings.catch_warnings(action="ignore"):
+            return float(prv.compose_heterogeneous(list(grids), numbers).compute_epsilon(delta, delta_error, error)[2])
+
+    return composed
+
+
+def _shift(history: tuple[Steps, ...]) -> float:
+    """μ of Gaussian differential privacy: exact without sampling, and an estimate with it."""
+    variances = (s.number * (s.noise**-2 if s.rate == 1 else s.rate**2 * math.expm1(s.noise**-2)) for s in history)
+    return math.sqrt(sum(variances))
+
+
+def _gaussian_delta(epsilon: float, shift: float) -> float:
+    """Balle and Wang (2018), theorem 8."""
+    return ndtr(shift / 2 - epsilon / shift) - math.exp(epsilon + log_ndtr(-shift / 2 - epsilon / shift))
+
+
+def _root(falling: Callable[[float], float]) -> float:
+    return brentq(falling, 1e-4, 1e7, xtol=1e-12, maxiter=500)

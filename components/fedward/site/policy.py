@@ -1,0 +1,102 @@
+"""The hospital's own terms, in a file that no job can reach."""
+
+from pathlib import Path
+from typing import Annotated, Self
+
+from pydantic import Field, ValidationError, model_validator
+
+from fedward.errors import InputError
+from fedward.messages import Cause
+from fedward.study import Study
+from fedward.study.loading import explain
+from fedward.study.privacy import UNITS, Delta, ProtectedUnit
+from fedward.study.section import Label, Name, Positive, Section
+from fedward.study.yaml_text import read_yaml
+
+POLICY_FILE = "policy.yaml"
+
+
+class RefusalError(InputError):
+    """The site declines. The server hears the cause alone; the message is for the site's own staff."""
+
+    def __init__(self, cause: Cause, message: str) -> None:
+        super().__init__(message)
+        self.cause = cause
+
+
+class Policy(Section):
+    format: Annotated[int, Field(ge=1, le=1)] = 1
+    datasets: list[Name] | None = None
+    """Those that studies may use. Default: all that are registered."""
+    models: list[Label] | None = None
+    """The values of `model.name` that are allowed. Default: all."""
+    require_unit: ProtectedUnit | None = None
+    """Require differential privacy, for this unit or one that covers more."""
+    max_study_epsilon: Positive | None = None
+    max_lifetime_epsilon: Positive | None = None
+    """For each dataset, over all its studies."""
+    max_delta: Delta = 1e-5
+    """The greatest δ of a study, and the δ at which a lifetime's ε is stated."""
+    require_secure_aggregation: bool = False
+    require_approval: bool = False
+    """Take part only in studies that were approved with `fedward site approve`."""
+    smallest_cell: Annotated[int, Field(ge=1, le=10_000)] = 1
+    """The fewest cases behind any count or score that leaves."""
+    release_counts: bool = True
+    release_metrics: bool = True
+    """Scores show how many cases were scored, so none leaves without `release_counts` either."""
+
+    @model_validator(mode="after")
+    def _limit_a_unit(self) -> Self:
+        if (self.max_study_epsilon or self.max_lifetime_epsilon) and not self.require_unit:
+            raise ValueError("a greatest epsilon needs require_unit, or a study without privacy would pass it")
+        return self
+
+    @classmethod
+    def read(cls, home: Path) -> Self:
+        """With no file, any study may run. A file that is there but in any doubt allows none."""
+        try:
+            return cls._read(home / POLICY_FILE)
+        except InputError as error:
+            raise RefusalError(Cause.POLICY_UNREADABLE, str(error)) from None
+
+    @classmethod
+    def _read(cls, path: Path) -> Self:
+        named = [file for file in path.parent.glob("*") if file.name.lower().startswith("policy")]
+        if path not in named:
+            for file in named:
+                raise InputError(f"{file} is not read. Name it {POLICY_FILE}, or move it away.")
+            return cls()
+        if not isinstance(document := read_yaml(path), dict):
+            raise InputError(f"{path} is not a policy: it needs lines such as `require_unit: patient`.")
+        for key in (key for key, value in document.items() if value is None):
+            raise InputError(f"{path}: {key} has no value. Give it one, or remove the line.")
+        try:
+            return cls.model_validate(document)
+        except ValidationError as error:
+            problems = [problem.removeprefix(": ") for problem in explain(error, cls)]
+            raise InputError("\n  ".join([f"{path} is not valid:", *problems])) from None
+
+    @property
+    def units(self) -> tuple[ProtectedUnit, ...]:
+        """Those that meet the requirement."""
+        return UNITS[UNITS.index(self.require_unit or UNITS[0]) :]
+
+    def offers(self, dataset: str) -> bool:
+        return self.datasets is None or dataset in self.datasets
+
+    def require(self, study: Study) -> None:
+        privacy = study.privacy
+        if not self.offers(study.dataset):
+            raise RefusalError(Cause.DATASET_FORBIDDEN, f"The policy's datasets do not include {study.dataset}.")
+        if self.models is not None and study.model.name not in self.models:
+            raise RefusalError(Cause.MODEL_FORBIDDEN, f"The policy's models do not include {study.model.name}.")
+        if self.require_unit and privacy.unit not in self.units:
+            message = f"The study's privacy.unit is {privacy.unit}, and the policy requires {' or '.join(self.units)}."
+            raise RefusalError(Cause.PRIVACY_REQUIRED, message)
+        epsilon = privacy.epsilon or 0
+        if self.require_unit and (epsilon > (self.max_study_epsilon or epsilon) or privacy.delta > self.max_delta):
+            message = f"The study's ε = {epsilon:g}, δ = {privacy.delta:g} exceeds max_study_epsilon or max_delta."
+            raise RefusalError(Cause.EPSILON_TOO_GREAT, message)
+        if self.require_secure_aggregation and not privacy.secure_aggregation:
+            raise RefusalError(Cause.MASKS_REQUIRED, "The policy requires privacy.secure_aggregation.")

@@ -1,0 +1,46 @@
+"""The `privacy` keys of a study."""
+
+from typing import Annotated, Literal, Self
+
+from pydantic import Field, model_validator
+
+from fedward.study.section import Positive, Section
+
+ProtectedUnit = Literal["sample", "patient", "site"]
+UNITS: tuple[ProtectedUnit, ...] = ("sample", "patient", "site")
+"""Each covers more than the one before it."""
+Epsilon = Annotated[float, Field(ge=0.1, le=100)]
+Delta = Annotated[float, Field(ge=1e-10, le=0.01)]
+
+LEAST_MASKED_SITES = 3
+GREATEST_MASKED_SHARE = 0.9
+"""A sum in which one site weighs more than this would hardly hide that site."""
+
+
+class Privacy(Section):
+    unit: Literal["none", ProtectedUnit] = "none"
+    """What differential privacy protects: one image or volume, all of one patient's, or all of a site's."""
+    epsilon: Epsilon | None = None
+    """What each site spends on the whole study."""
+    delta: Delta = 1e-5
+    clip: Positive = 1.0
+    """The greatest norm of one image's or patient's gradient, or of one site's update."""
+    secure_aggregation: bool = False
+    """Mask the updates, so that the server sees only their sum."""
+
+    @model_validator(mode="after")
+    def _refuse_half_a_guarantee(self) -> Self:
+        if self.unit == "none" and self.epsilon:
+            raise ValueError(f"epsilon ({self.epsilon:g}) protects nothing without a unit: {', '.join(UNITS)}")
+        if self.unit != "none" and not self.epsilon:
+            raise ValueError(f"unit: {self.unit} needs an epsilon, such as 8")
+        return self
+
+    @property
+    def differential(self) -> bool:
+        return self.unit != "none"
+
+    @property
+    def in_training(self) -> bool:
+        """Whether the noise comes from DP-SGD."""
+        return self.unit in ("sample", "patient")

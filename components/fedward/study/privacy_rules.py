@@ -1,0 +1,57 @@
+"""What cannot be combined with differential privacy or secure aggregation, and why."""
+
+from collections.abc import Iterator
+
+from fedward.study.model import Study
+from fedward.study.privacy import GREATEST_MASKED_SHARE
+
+
+def privacy_conflicts(study: Study) -> Iterator[str]:
+    if study.privacy.in_training:
+        yield from _with_dp_sgd(study)
+    if study.privacy.unit == "site":
+        yield from _with_noised_updates(study)
+    if study.privacy.secure_aggregation:
+        yield from _with_masks(study)
+    elif study.compression.uplink.codec == "linear":
+        yield "compression.uplink.codec: linear needs privacy.secure_aggregation; without masks, adaptive does better"
+    if study.compression.downlink.codec == "linear":
+        yield "compression.downlink.codec: linear is for masked updates; use adaptive"
+
+
+def _with_dp_sgd(study: Study) -> Iterator[str]:
+    if study.strategy.core_set:
+        yield "strategy.core_set: one case can change which others are kept, which DP-SGD cannot bound; set it to false"
+    if study.training.class_weights == "balanced":
+        yield "training.class_weights: 'balanced' counts private labels; under DP-SGD, state a weight for each class"
+    if study.holdout.method != "independent":
+        yield "holdout.method: under DP-SGD it must be independent, so that one patient cannot move another's part"
+
+
+def _with_noised_updates(study: Study) -> Iterator[str]:
+    strategy = study.strategy
+    if strategy.weights in ("size", "quality", "size_quality", "fedce"):
+        yield f"strategy.weights: {strategy.weights} is measured before the noise of privacy.unit: site; use cases"
+    if strategy.keep_local != "none":
+        yield "strategy.keep_local: under privacy.unit: site, local layers get no noise, and the scores would show them"
+
+
+def _with_masks(study: Study) -> Iterator[str]:
+    strategy, links = study.strategy, study.compression
+    hidden = "privacy.secure_aggregation hides them"
+    if strategy.schedule != "rounds":
+        yield "privacy.secure_aggregation: masks cancel only within a round, so it needs strategy.schedule: rounds"
+    if strategy.combine != "mean":
+        yield f"strategy.combine: {strategy.combine} needs single updates, and {hidden}"
+    if strategy.weights == "fedce":
+        yield f"strategy.weights: fedce needs single updates, and {hidden}"
+    if strategy.keep_local == "all":
+        yield "privacy.secure_aggregation: with strategy.keep_local: all, there is no update to mask"
+    if strategy.sites_per_round:
+        yield "strategy.sites_per_round: secure aggregation needs more than half of all sites in every round"
+    if (strategy.max_weight or 0) > GREATEST_MASKED_SHARE:
+        yield f"strategy.max_weight: got {strategy.max_weight}; a sum hides no site above {GREATEST_MASKED_SHARE}"
+    if links.uplink.codec not in ("linear", "none"):
+        yield f"compression.uplink.codec: {links.uplink.codec} payloads cannot be summed under masks; use linear or none"
+    if links.downlink.budget:
+        yield "compression.downlink.budget: it cannot bound the key exchange of secure aggregation; give a ratio"
