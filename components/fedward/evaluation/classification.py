@@ -1,8 +1,10 @@
 """Classification scores from tallies, which add up across sites and name no case.
 
-A tally has a row for each class: its row of the confusion matrix, and then, for test cases,
-histograms of that class's log-odds among its own cases and among the others.
+A tally has a row for each class: its row of the confusion matrix and then, for the final model, histograms of
+that class's log-odds among its own cases and among the others, and the number of patients behind each.
 """
+
+from typing import NamedTuple
 
 import numpy as np
 
@@ -10,21 +12,50 @@ from fedward.ledger import Score
 from fedward.update import Array
 
 BINS = 256
+FINAL_COLUMNS = 2 * BINS + 2
 # Bins are even in asinh(log-odds): fine where models hesitate, and still apart where they are sure.
 _WIDEST = np.arcsinh(40.0)
+EDGES = np.sinh(np.linspace(-_WIDEST, _WIDEST, BINS + 1))
+"""In log-odds. The outermost bins take all that lies beyond."""
 
 
-def tally_classes(logits: Array, labels: Array, with_histograms: bool) -> Array:
+class Histograms(NamedTuple):
+    """One class against the rest."""
+
+    own: Array
+    others: Array
+    own_patients: int
+    other_patients: int
+
+    @property
+    def two_sided(self) -> bool:
+        return bool(self.own.any() and self.others.any())
+
+
+def log_odds(logits: Array) -> Array:
+    """Of each class against the rest: (cases, classes)."""
+    rest = [np.logaddexp.reduce(np.delete(logits, own, axis=1), axis=1) for own in range(logits.shape[1])]
+    return logits - np.transpose(rest)
+
+
+def tally_classes(logits: Array, labels: Array, with_histograms: bool, patients: Array | None = None) -> Array:
+    """Without `patients`, each case is a patient of its own."""
     classes = logits.shape[1]
     confusion = np.bincount(labels * classes + logits.argmax(axis=1), minlength=classes**2).reshape(classes, classes)
     if not with_histograms:
         return confusion
-    histograms = []
-    for own in range(classes):
-        log_odds = logits[:, own] - np.logaddexp.reduce(np.delete(logits, own, axis=1), axis=1)
-        bins = ((np.arcsinh(log_odds) / _WIDEST + 1) / 2 * BINS).clip(0, BINS - 1).astype(int)
-        histograms.append(np.bincount(bins + BINS * (labels != own), minlength=2 * BINS))
-    return np.hstack([confusion, histograms])
+    patients = np.arange(len(labels)) if patients is None else patients
+    rows = []
+    for own, bins in enumerate(np.searchsorted(EDGES[1:-1], log_odds(logits).T, side="right")):
+        behind = [len(np.unique(patients[side])) for side in (labels == own, labels != own)]
+        rows.append(np.append(np.bincount(bins + BINS * (labels != own), minlength=2 * BINS), behind))
+    return np.hstack([confusion, rows])
+
+
+def histograms_of(tally: Array) -> list[Histograms]:
+    """For each class of a final tally. The arrays are views."""
+    rows = tally[:, len(tally) :]
+    return [Histograms(row[:BINS], row[BINS : 2 * BINS], int(row[-2]), int(row[-1])) for row in rows]
 
 
 def score_classes(tally: Array) -> Score:
@@ -40,13 +71,11 @@ def score_classes(tally: Array) -> Score:
     }
     if tally.shape[1] == classes:
         return Score(count=int(actual.sum()), metrics=metrics)
-    areas = [
-        _auc(own, others) for own, others in tally[:, classes:].reshape(classes, 2, BINS) if own.any() and others.any()
-    ]
+    areas = [one.own @ share_below(one.others) / one.own.sum() for one in histograms_of(tally) if one.two_sided]
     metrics["auc"] = float(np.mean(areas)) if areas else None
     return Score(count=int(actual.sum()), metrics=metrics, confusion=confusion.tolist())
 
 
-def _auc(positives: Array, negatives: Array) -> float:
-    """The chance that a positive outscores a negative; a shared bin counts half."""
-    return float(positives @ (np.cumsum(negatives) - negatives / 2) / positives.sum() / negatives.sum())
+def share_below(histogram: Array) -> Array:
+    """For each bin, the share of cases that score lower; those in the bin count half."""
+    return (np.cumsum(histogram) - histogram / 2) / histogram.sum()

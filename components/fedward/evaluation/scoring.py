@@ -4,8 +4,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from fedward.errors import PayloadError
-from fedward.evaluation.classification import BINS, score_classes
-from fedward.evaluation.segmentation import columns, score_regions
+from fedward.evaluation.classification import FINAL_COLUMNS, histograms_of, score_classes
+from fedward.evaluation.segmentation import columns, histograms_in, score_regions
 from fedward.ledger import Score
 from fedward.study.model import TaskName
 from fedward.update import Array
@@ -20,15 +20,23 @@ class Scoring:
 
     def shape(self, final: bool) -> tuple[int, int]:
         rows = len(self.outputs)
-        return rows, (rows + 2 * BINS * final if self.task == "classification" else columns(final))
+        return rows, (rows + FINAL_COLUMNS * final if self.task == "classification" else columns(final))
 
     def validate(self, tally: Array, cases: int) -> None:
         """Refuse a tally that could not have come from that many cases."""
         if not tally[:, : len(tally) if self.task == "classification" else 2].any():
             raise PayloadError("its scores count no case")
         score = self.score(tally)
-        if score.count > cases or any((value or 0) > 1 for name, value in score.metrics.items() if name != "hd95"):
+        counted = max(score.count, self._most_in_a_histogram(tally))
+        if counted > cases or any((value or 0) > 1 for name, value in score.metrics.items() if name != "hd95"):
             raise PayloadError("its scores are impossible")
+
+    def _most_in_a_histogram(self, tally: Array) -> int:
+        if tally.shape != self.shape(final=True):
+            return 0
+        if self.task == "classification":
+            return max(int(one.own.sum() + one.others.sum()) for one in histograms_of(tally))
+        return max(int(histograms_in(row).sum(axis=1).max()) for row in tally)
 
     def score(self, tally: Array) -> Score:
         return score_classes(tally) if self.task == "classification" else score_regions(tally, self.outputs)

@@ -100,7 +100,8 @@ def _evaluate(coordinator: Coordinator, model: Snapshot, final: bool) -> tuple[d
         site, outcome = answer.site, answer.outcome
         if isinstance(outcome, Evaluated):
             try:
-                own[site], shared[site] = (coordinator.read_tally(site, coded, final) for coded in outcome)
+                coded = (outcome.tally, outcome.shared_tally)
+                own[site], shared[site] = (coordinator.read_tally(site, one, final) for one in coded)
             except PayloadError as error:
                 outcome = Trouble(round=rounds, site=site, outcome="rejected", cause=str(error))
         if isinstance(outcome, Trouble):
