@@ -1,5 +1,6 @@
 """Training, validation and test parts: by patient, stratified by class, and separately for each site."""
 
+import hashlib
 import zlib
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Sequence
@@ -46,8 +47,22 @@ def assign_parts(cases: Sequence[Case], holdout: Holdout, seed: int) -> list[Cas
         assigned += held + [replace(c, part=part_of[c.patient]) for c in own if not c.part and c.patient in part_of]
         free = [case for case in own if case.part == "train" or (not case.part and case.patient not in part_of)]
         random = np.random.default_rng([seed, zlib.crc32(site.encode())])
-        assigned += hold_out(free, {part: share for part, share in shares.items() if part not in given}, random)
+        lacking = {part: share for part, share in shares.items() if part not in given}
+        independent = holdout.method == "independent"
+        assigned += _drawn_alone(free, lacking, seed) if independent else hold_out(free, lacking, random)
     return sorted(assigned, key=lambda case: case.id)
+
+
+def _drawn_alone(cases: Sequence[Case], shares: dict[Part, float], seed: int) -> list[Case]:
+    """A patient's part depends on no other patient, so datasets that differ in one train on sets that differ in one."""
+    parts: list[Part] = [*shares, "train"]
+    edges = np.cumsum(list(shares.values()))
+
+    def part_of(patient: str) -> Part:
+        draw = int.from_bytes(hashlib.sha256(f"{seed} {patient}".encode(errors="surrogateescape")).digest()[:8])
+        return parts[np.searchsorted(edges, draw / 2**64, side="right")]
+
+    return [replace(case, part=part_of(case.patient)) for case in cases]
 
 
 def hold_out(cases: Sequence[Case], shares: dict[Part, float], random: np.random.Generator) -> list[Case]:
