@@ -43,6 +43,8 @@ def prepare_simulation(
     study: Study, source: Source, out: Path, baseline: Path | None = None, resume: bool = False
 ) -> Simulation:
     """Check the study against the data; then write the job, and each simulated site's registry, into `out`."""
+    if study.browsers.sites:
+        raise InputError("browsers.sites: a simulation has no page to join from. Use a POC, or --set browsers=null.")
     run = _interrupted_run(study, out) if resume else None
     if not resume:
         require_empty(out)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from fedward.study.browsers import browser_conflicts
 from fedward.study.model import LOSSES, NETWORKS, PLUGIN_PREFIX, Study
 from fedward.study.privacy_rules import privacy_conflicts
 
@@ -12,6 +13,7 @@ _BATCH_NORM_NETWORKS = ("resnet18", "resnet50", "efficientnet_b0", "mobilenet_v2
 def conflicts(study: Study) -> Iterator[str]:
     yield from _task_conflicts(study)
     yield from _model_conflicts(study)
+    yield from browser_conflicts(study)
     yield from _strategy_conflicts(study)
     yield from privacy_conflicts(study)
 

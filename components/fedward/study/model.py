@@ -4,6 +4,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, JsonValue, field_validator, model_validator
 
+from fedward.study.browsers import Browsers
 from fedward.study.compression import Compression
 from fedward.study.privacy import Privacy
 from fedward.study.section import BelowOne, Count, Label, Name, NonNegative, Positive, Section
@@ -172,6 +173,7 @@ class Study(Section):
     strategy: Strategy = Strategy()
     compression: Compression = Compression()
     privacy: Privacy = Privacy()
+    browsers: Browsers = Browsers()
     simulation: Simulation = Simulation()
     seed: Annotated[int, Field(ge=0, lt=2**32)] = 0
 
