@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, NamedTuple
 
 from pydantic import BaseModel, ConfigDict, Field, TypeAdapter
 
@@ -31,6 +31,10 @@ class Started(_Entry):
     run: str
     study: dict[str, Any]
     versions: dict[str, str]
+    guarantees: list[str] = []
+    """The privacy statement, in the words of the release that ran."""
+    outside: list[str] = []
+    """What left the sites with no formal guarantee."""
 
 
 class Resumed(_Entry):
@@ -140,14 +144,80 @@ class Score(_Entry):
     regions: dict[str, dict[str, int | float | None]] | None = None
 
 
+ScoredPart = Literal["validation", "test", "shared_test", "external"]
+"""`shared_test` scores the shared model where `test` scores personalised ones. `external` sites never trained."""
+
+
 class Scored(_Entry):
     kind: Literal["scored"] = "scored"
     round: int
     """The round after which the model was scored."""
-    part: Literal["validation", "test", "shared_test"]
-    """`shared_test` scores the shared model where `test` scores the sites' personalised ones."""
+    part: ScoredPart
     pooled: Score
     sites: dict[str, Score]
+    model: int = 0
+    """Its place in `evaluation.runs`."""
+
+
+class SparseTally(_Entry):
+    """A table of counts, by the places of those that are not zero, row after row."""
+
+    shape: tuple[int, int]
+    places: list[int]
+    counts: list[int]
+
+
+class Tallied(_Entry):
+    """The histograms and sums of a finished model, from which the report's curves are drawn."""
+
+    kind: Literal["tallied"] = "tallied"
+    part: ScoredPart
+    model: int = 0
+    sites: dict[str, SparseTally]
+
+
+class Entered(_Entry):
+    """An earlier run's model, which this run scores."""
+
+    kind: Literal["entered"] = "entered"
+    run: str
+    name: str
+    round: int
+    sha256: str
+    """Of its file."""
+    personalised: bool
+
+
+class Appraising(_Entry):
+    """A site that scores and does not train."""
+
+    kind: Literal["appraising"] = "appraising"
+    site: str
+    cases: int | None
+
+
+Statistic = Literal["auc", "nri", "continuous_nri", "idi", "dice", "hd95"]
+
+
+class Contrast(NamedTuple):
+    """The second model less the first, on the same cases."""
+
+    output: int | None
+    """The class or region. None is the mean over the classes."""
+    statistic: Statistic
+    patients: int
+    others: int
+    """Patients without the class."""
+    first: float | None
+    """The first model's own figure, where the statistic is a difference of two."""
+    difference: float
+    error: float
+    """The difference's standard error."""
+
+
+class Paired(_Entry):
+    kind: Literal["paired"] = "paired"
+    sites: dict[str, list[Contrast]]
 
 
 class Committed(_Entry):
@@ -176,6 +246,7 @@ class Ended(_Entry):
     status: Literal["finished", "failed", "aborted"]
     cause: str | None = None
     selected_round: int | None = None
+    stopped_early: bool = False
 
 
 Entry = (
@@ -189,6 +260,10 @@ Entry = (
     | Spent
     | Trouble
     | Scored
+    | Tallied
+    | Entered
+    | Appraising
+    | Paired
     | Committed
     | Fairness
     | Ended
@@ -209,7 +284,7 @@ class Ledger:
     def __init__(self, path: Path) -> None:
         self.path = path
         self.length = 0
-        self._head = ""
+        self.head = ""
         self.offset = 0
 
     def read_new(self) -> list[Row]:
@@ -229,7 +304,7 @@ class Ledger:
             for entry in entries:
                 now = datetime.now(UTC).isoformat(timespec="milliseconds")
                 fields = {"number": self.length + 1, "time": now, **entry.model_dump(mode="json")}
-                line = json.dumps(fields | {"hash": _chain(self._head, fields)}).encode() + b"\n"
+                line = json.dumps(fields | {"hash": _chain(self.head, fields)}).encode() + b"\n"
                 file.write(line)
                 self._accept(line)
             file.flush()
@@ -241,11 +316,11 @@ class Ledger:
             stated = fields.pop("hash")
         except (ValueError, KeyError, AttributeError, TypeError):
             raise InputError(f"{self.path}: row {self.length + 1} is not a ledger row") from None
-        if stated != _chain(self._head, fields):
+        if stated != _chain(self.head, fields):
             raise InputError(f"{self.path}: row {self.length + 1} was changed, or a row before it was removed")
         if self.length == 0:
             require_format(self.path, fields.get("format"), LEDGER_FORMAT)
-        self.length, self._head, self.offset = self.length + 1, stated, self.offset + len(line)
+        self.length, self.head, self.offset = self.length + 1, stated, self.offset + len(line)
         return Row(fields["number"], datetime.fromisoformat(fields["time"]), _ENTRY.validate_python(fields))
 
 

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from fedward.study.browsers import browser_conflicts
+from fedward.study.evaluation import evaluation_conflicts
 from fedward.study.model import LOSSES, NETWORKS, PLUGIN_PREFIX, Study
 from fedward.study.privacy_rules import privacy_conflicts
 
@@ -16,6 +17,7 @@ def conflicts(study: Study) -> Iterator[str]:
     yield from browser_conflicts(study)
     yield from _strategy_conflicts(study)
     yield from privacy_conflicts(study)
+    yield from evaluation_conflicts(study)
 
 
 def _task_conflicts(study: Study) -> Iterator[str]:

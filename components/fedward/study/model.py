@@ -6,6 +6,7 @@ from pydantic import BeforeValidator, Field, JsonValue, field_validator, model_v
 
 from fedward.study.browsers import Browsers
 from fedward.study.compression import Compression
+from fedward.study.evaluation import Evaluation
 from fedward.study.privacy import Privacy
 from fedward.study.section import BelowOne, Count, Label, Name, NonNegative, Positive, Section
 from fedward.study.strategy import Strategy
@@ -106,6 +107,8 @@ class Training(Section):
     """`auto` uses mixed precision on a GPU, and on a CPU that has bfloat16 instructions."""
     select: Literal["best", "last"] = "best"
     """Which round's model is tested and kept. `best` goes by validation."""
+    patience: Count | None = None
+    """Stop early, once this many rounds in a row have not raised the validation score."""
 
 
 class Augment(Section):
@@ -170,6 +173,7 @@ class Study(Section):
     training: Training = Training()
     augment: Augment = Augment()
     holdout: Holdout = Holdout()
+    evaluation: Evaluation = Evaluation()
     strategy: Strategy = Strategy()
     compression: Compression = Compression()
     privacy: Privacy = Privacy()
