@@ -6,6 +6,7 @@ import os
 from collections.abc import Iterable
 from dataclasses import dataclass
 from datetime import UTC, datetime
+from itertools import islice
 from pathlib import Path
 from typing import Annotated, Any, Literal, NamedTuple
 
@@ -281,19 +282,17 @@ class Row:
 class Ledger:
     """A cursor on a ledger file. One process appends at a time; any number may read."""
 
-    def __init__(self, path: Path) -> None:
-        self.path = path
-        self.length = 0
-        self.head = ""
-        self.offset = 0
+    def __init__(self, path: Path, length: int = 0, head: str = "", offset: int = 0) -> None:
+        """It starts at the first row, or where an earlier cursor stood: `head` is the hash of the last row read."""
+        self.path, self.length, self.head, self.offset = path, length, head, offset
 
-    def read_new(self) -> list[Row]:
+    def read_new(self, limit: int | None = None) -> list[Row]:
         """The rows since the last call, checked against the chain. A line still being written is left for later."""
         if not self.path.exists():
             return []
         with self.path.open("rb") as file:
             file.seek(self.offset)
-            return [self._accept(line) for line in file if line.endswith(b"\n")]
+            return [self._accept(line) for line in islice(file, limit) if line.endswith(b"\n")]
 
     def append(self, entries: Iterable[Entry]) -> None:
         self.read_new()
@@ -304,7 +303,7 @@ class Ledger:
             for entry in entries:
                 now = datetime.now(UTC).isoformat(timespec="milliseconds")
                 fields = {"number": self.length + 1, "time": now, **entry.model_dump(mode="json")}
-                line = json.dumps(fields | {"hash": _chain(self.head, fields)}).encode() + b"\n"
+                line = json.dumps(fields | {"hash": chain(self.head, fields)}).encode() + b"\n"
                 file.write(line)
                 self._accept(line)
             file.flush()
@@ -316,7 +315,7 @@ class Ledger:
             stated = fields.pop("hash")
         except (ValueError, KeyError, AttributeError, TypeError):
             raise InputError(f"{self.path}: row {self.length + 1} is not a ledger row") from None
-        if stated != _chain(self.head, fields):
+        if stated != chain(self.head, fields):
             raise InputError(f"{self.path}: row {self.length + 1} was changed, or a row before it was removed")
         if self.length == 0:
             require_format(self.path, fields.get("format"), LEDGER_FORMAT)
@@ -324,5 +323,5 @@ class Ledger:
         return Row(fields["number"], datetime.fromisoformat(fields["time"]), _ENTRY.validate_python(fields))
 
 
-def _chain(previous: str, fields: dict[str, Any]) -> str:
+def chain(previous: str, fields: dict[str, Any]) -> str:
     return hashlib.sha256((previous + json.dumps(fields, sort_keys=True, separators=(",", ":"))).encode()).hexdigest()

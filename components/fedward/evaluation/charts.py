@@ -28,14 +28,14 @@ class Chart:
 
 
 def line_chart(
-    title: str, series: Sequence[Series], label: Callable[[float], str], logarithmic: bool = False
+    title: str, series: Sequence[Series], label: Callable[[float], str], logarithmic: bool = False, rounds: int = 0
 ) -> Chart | None:
-    """Rounds run along x. None where there is nothing to draw."""
+    """Rounds run along x, at least as far as `rounds`. None where there is nothing to draw."""
     if not (series := [one for one in series if one.points]):
         return None
     scale = (lambda value: math.log10(max(value, 1))) if logarithmic else float
     xs, ys = zip(*((x, scale(y)) for one in series for x, y in one.points), strict=True)
-    across = _ticks(0, max(xs), least_step=1)
+    across = _ticks(0, max(*xs, rounds), least_step=1)
     up = _ticks(min(ys), max(ys), least_step=1) if logarithmic else _ticks(min(0, *ys), max(ys), least_step=0.01)
 
     def x_of(value: float) -> float:
