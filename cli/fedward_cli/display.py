@@ -23,6 +23,10 @@ def plain_console(stderr: bool = False) -> Console:
     return Console(stderr=stderr, markup=False, highlight=False, emoji=False)
 
 
+def say(line: str) -> None:
+    plain_console(stderr=True).print(line, soft_wrap=True)
+
+
 class RunDisplay:
     """A live line in a terminal, and a line for each round in a log."""
 

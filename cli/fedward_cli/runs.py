@@ -3,6 +3,7 @@
 import itertools
 import signal
 import tempfile
+from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -14,8 +15,14 @@ from fedward_cli.studies import template
 
 if TYPE_CHECKING:
     from fedward.data.source import Source
+    from fedward.evaluation.record import RunRecord
+    from fedward.simulation.sweeping import Watch
     from fedward.study import Study
 
+Data = Annotated[
+    str | None,
+    typer.Option(help="A folder, a manifest, an .npz file or a registered name.", show_default="the study's dataset"),
+]
 _DEMO_SITES = {"synthetic-a": 20, "synthetic-b": 14, "synthetic-c": 10}
 _DEMO_SHAPE = (40, 40, 32)
 
@@ -23,12 +30,7 @@ _DEMO_SHAPE = (40, 40, 32)
 def run(
     study_file: StudyFile,
     out: Annotated[Path, typer.Option(help="A new or empty folder for the results.", show_default=False)],
-    data: Annotated[
-        str | None,
-        typer.Option(
-            help="A folder, a manifest, an .npz file or a registered name.", show_default="the study's dataset"
-        ),
-    ] = None,
+    data: Data = None,
     overrides: Overrides = None,
     baseline: Annotated[
         Path | None,
@@ -39,9 +41,10 @@ def run(
     """Run a study in FLARE's simulator, with one dataset split into sites."""
     from fedward.site.registry import Entry
     from fedward.study import load_study
+    from fedward_cli.display import print_results
 
     study = load_study(study_file, overrides or ())
-    _simulate(study, Entry(**stored_options(data, study)), out, baseline, resume)
+    print_results(simulate(study, Entry(**stored_options(data, study)), out, resume, baseline=baseline), out)
 
 
 def demo(
@@ -52,27 +55,43 @@ def demo(
     from fedward.data.phantoms import write_phantoms
     from fedward.data.source import Source
     from fedward.study import load_study
+    from fedward_cli.display import print_results
 
-    out = out or next(path for n in itertools.count(1) if not (path := Path(f"runs/demo-{n}")).exists())
+    out = out or unused_folder("demo")
     with tempfile.TemporaryDirectory(prefix="fedward-synthetic-") as scratch:
         (study_file := Path(scratch, "demo.yaml")).write_text(template("demo"))
         study = load_study(study_file, overrides or ())
         print(study.description)
         write_phantoms(Path(scratch, "phantoms"), _DEMO_SITES, _DEMO_SHAPE)
-        _simulate(study, Source(path=Path(scratch, "phantoms")), out)
+        print_results(simulate(study, Source(path=Path(scratch, "phantoms")), out), out)
 
 
-def _simulate(study: "Study", source: "Source", out: Path, baseline: Path | None = None, resume: bool = False) -> None:
+def unused_folder(stem: str) -> Path:
+    return next(path for number in itertools.count(1) if not (path := Path(f"runs/{stem}-{number}")).exists())
+
+
+def simulate(
+    study: "Study",
+    source: "Source",
+    out: Path,
+    resume: bool = False,
+    watch: "Watch" = lambda record: None,
+    baseline: Path | None = None,
+    scored: Sequence["RunRecord"] = (),
+) -> "RunRecord":
     from fedward.simulation.preparation import prepare_simulation
     from fedward.simulation.running import run_simulation
-    from fedward_cli.display import RunDisplay, print_results
+    from fedward_cli.display import RunDisplay
+
+    def follow(record: "RunRecord") -> None:
+        display.update(record)
+        watch(record)
 
     # A scheduler's SIGTERM, or a closed terminal, should tidy up as Ctrl-C does.
     for ending in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         if ending != signal.SIGHUP or signal.getsignal(ending) != signal.SIG_IGN:
             signal.signal(ending, signal.default_int_handler)
     with RunDisplay(study) as display:
-        simulation = prepare_simulation(study, source, out, baseline, resume)
+        simulation = prepare_simulation(study, source, out, baseline, resume, scored)
         display.starting(simulation)
-        record = run_simulation(simulation, display.update)
-    print_results(record, out)
+        return run_simulation(simulation, follow)

@@ -35,7 +35,7 @@ class RunRecord:
     """It can follow a ledger that is still being written."""
 
     def __init__(self, folder: Path) -> None:
-        self.ledger = Ledger(folder / LEDGER_FILE)
+        self.folder, self.ledger = folder, Ledger(folder / LEDGER_FILE)
         self.rows: list[Row] = []
         self.refresh()
 
@@ -61,6 +61,15 @@ class RunRecord:
         return mark if isinstance(mark := next(marks, None), Ended) else None
 
     @property
+    def finished(self) -> bool:
+        return bool(self.ending and self.ending.status == "finished")
+
+    def first_difference(self, study: Study) -> str | None:
+        """The first key in which another study differs."""
+        own = self.study
+        return next((key for key in Study.model_fields if getattr(own, key) != getattr(study, key)), None)
+
+    @property
     def metric(self) -> str:
         return MAIN_METRIC[self.study.task]
 
@@ -76,11 +85,25 @@ class RunRecord:
         )
         return sum(step.total_seconds() for step in steps)
 
-    def scored(self, part: str) -> list[Scored]:
-        return [entry for entry in self.entries(Scored) if entry.part == part]
+    def scored(self, part: str, model: int = 0) -> list[Scored]:
+        return [entry for entry in self.entries(Scored) if (entry.part, entry.model) == (part, model)]
 
-    def test(self, part: str = "test") -> Scored | None:
-        return next(reversed(self.scored(part)), None)
+    def test(self, part: str = "test", model: int = 0) -> Scored | None:
+        return next(reversed(self.scored(part, model)), None)
+
+    def learning_curve(self) -> dict[int, float]:
+        """The pooled validation score after each round."""
+        metric = self.metric
+        scores = {entry.round: entry.pooled.metrics[metric] for entry in self.scored("validation")}
+        return {number: score for number, score in scores.items() if score is not None}
+
+    def bytes_so_far(self) -> dict[int, dict[str, int]]:
+        """After each round, the set-up included."""
+        totals, moved = Counter[str](), {}
+        for transfer in sorted(self.entries(Transfer), key=lambda transfer: transfer.round):
+            totals.update({name: getattr(transfer, name) for name in BYTE_COUNTS})
+            moved[transfer.round] = dict(totals)
+        return moved
 
     def bytes_moved(self, transfers: Iterable[Transfer] | None = None) -> dict[str, int]:
         counted = self.entries(Transfer) if transfers is None else list(transfers)

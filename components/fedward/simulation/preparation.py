@@ -2,6 +2,7 @@
 
 import secrets
 import shutil
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -40,7 +41,12 @@ class Simulation:
 
 
 def prepare_simulation(
-    study: Study, source: Source, out: Path, baseline: Path | None = None, resume: bool = False
+    study: Study,
+    source: Source,
+    out: Path,
+    baseline: Path | None = None,
+    resume: bool = False,
+    scored: Sequence[RunRecord] = (),
 ) -> Simulation:
     """Check the study against the data; then write the job, and each simulated site's registry, into `out`."""
     if study.browsers.sites:
@@ -82,10 +88,9 @@ def register_share(study: Study, source: Source, site: str, home: Path) -> None:
 
 def _interrupted_run(study: Study, out: Path) -> str:
     record = RunRecord(out)
-    began = record.study
-    if record.ending and record.ending.status == "finished":
+    if record.finished:
         raise InputError(f"--resume: the run in {out} has finished.")
-    for key in (key for key in Study.model_fields if getattr(began, key) != getattr(study, key)):
+    if key := record.first_difference(study):
         raise InputError(f"--resume: the run in {out} began with another `{key}`. Give the same study and --set.")
     return record.entries(Started)[0].run
 

@@ -18,6 +18,10 @@ _WATCH_SECONDS = 0.2
 _START_SECONDS = 300
 
 
+class StoppedError(RunError):
+    """Whoever follows the run's progress may raise this, to end it for a stated cause."""
+
+
 def run_simulation(simulation: Simulation, on_progress: Callable[[RunRecord], None] = lambda record: None) -> RunRecord:
     """Raises `RunError` unless the run finished."""
     record = RunRecord(simulation.out)
@@ -36,6 +40,9 @@ def run_simulation(simulation: Simulation, on_progress: Callable[[RunRecord], No
                 if fault:
                     ending = Ended(status="failed", cause=fault)
                     break
+    except StoppedError as stop:
+        ending = Ended(status="aborted", cause=str(stop))
+        raise
     finally:
         record.refresh()
         if len(record.rows) > earlier:
