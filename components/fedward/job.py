@@ -67,6 +67,9 @@ def export_job(
 
 def sites_needed(study: Study, invited: int) -> int:
     """Without a quorum, every site that was invited must take part."""
+    if study.browsers.alone:
+        # FLARE runs no job without a site. This one is sent no task.
+        return 1
     return max(study.strategy.quorum or invited, study.strategy.sites_per_round or 1)
 
 

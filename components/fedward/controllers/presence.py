@@ -6,7 +6,7 @@ from contextlib import suppress
 
 from fedward.errors import PayloadError
 from fedward.ledger import SILENT
-from fedward.messages import Failed, decode_message
+from fedward.messages import Cause, Failed, decode_message
 
 _FAILURE_BYTES = 32
 _START_SECONDS = 120
@@ -32,7 +32,8 @@ class Presence:
         self.troubles.pop(site, None)
         with suppress(PayloadError):
             if len(message) <= _FAILURE_BYTES and isinstance(reply := decode_message(message), Failed):
-                self.troubles[site] = str(reply.cause)
+                # A site that has made all its releases is not in trouble.
+                self.troubles |= {} if reply.cause == Cause.STUDY_SPENT else {site: str(reply.cause)}
 
     def give_up(self, site: str) -> None:
         self.lost.setdefault(site, time.time())

@@ -3,8 +3,9 @@
 import fcntl
 import secrets
 import time
+from functools import partial
 from pathlib import Path
-from typing import IO, ClassVar
+from typing import IO
 
 from nvflare.apis.event_type import EventType
 from nvflare.apis.fl_constant import FLContextKey
@@ -19,6 +20,8 @@ from fedward.controllers.window import Window
 from fedward.errors import InputError, RunError
 from fedward.ledger import LEDGER_FILE
 from fedward.messages import DROP_COMMAND, MAKE_WAY_COMMAND, ROWS_COMMAND, RunId
+from fedward.server.browsers.protocol import BROWSER_COMMAND, REQUESTS, UNAVAILABLE
+from fedward.server.browsers.reception import Reception
 from fedward.server.buffered import train_with_buffer
 from fedward.server.conduct import AbortedError, Schedule, conduct
 from fedward.server.rounds import train_in_rounds
@@ -28,8 +31,6 @@ from fedward.study.loading import load_job_study
 
 
 class _StudyController(Controller):
-    schedule: ClassVar[Schedule]
-
     def __init__(self, run: str | None = None, silence: float | None = None) -> None:
         """`run` is twelve hexadecimal digits that name the run's folders; by default each job draws its own.
 
@@ -61,7 +62,8 @@ class _StudyController(Controller):
         self.log_info(fl_ctx, f"fedward writes this run's ledger and model to {folder}")
         window = Window(folder, self._sites, self._presence)
         commands = {ROWS_COMMAND: window.rows, MAKE_WAY_COMMAND: window.make_way, DROP_COMMAND: window.drop}
-        for topic, command in commands.items():
+        reception = Reception(study)
+        for topic, command in (commands | {BROWSER_COMMAND: partial(_answer_browser, reception)}).items():
             fl_ctx.get_engine().register_app_command(topic, command)
         self._transport = FlareTransport(self, fl_ctx, abort_signal, self._presence, window.stop_if_making_way)
         folder.mkdir(parents=True, exist_ok=True)
@@ -69,8 +71,9 @@ class _StudyController(Controller):
             with (folder / LEDGER_FILE).open("ab") as ledger:
                 _wait_for_lock(ledger, abort_signal)
                 try:
-                    conduct(study, self.run, folder, self._transport, type(self).schedule)
+                    conduct(study, self.run, folder, self._transport, self._schedule(reception))
                 finally:
+                    reception.close(UNAVAILABLE)
                     window.leave_results(Path(fl_ctx.get_workspace().get_run_dir(fl_ctx.get_job_id())))
         except AbortedError:
             return
@@ -84,6 +87,14 @@ class _StudyController(Controller):
             self._transport.on_fetch(
                 fl_ctx.get_peer_context().get_identity_name(), fl_ctx.get_prop(FLContextKey.TASK_DATA)
             )
+
+    def _schedule(self, reception: Reception) -> Schedule:
+        raise NotImplementedError
+
+
+def _answer_browser(reception: Reception, topic: str, command: dict[str, str], fl_ctx: object) -> dict[str, str]:
+    """Only an admin session can send this command. The admin service has checked who is at the browser."""
+    return {"response": reception.answer(REQUESTS.validate_json(command["request"])).model_dump_json()}
 
 
 def _wait_for_lock(ledger: IO[bytes], abort: Signal) -> None:
@@ -99,10 +110,12 @@ def _wait_for_lock(ledger: IO[bytes], abort: Signal) -> None:
 class RoundsController(_StudyController):
     """FedAvg, contribution-fair aggregation and every other strategy that goes round by round."""
 
-    schedule = train_in_rounds
+    def _schedule(self, reception: Reception) -> Schedule:
+        return train_in_rounds
 
 
 class BufferedController(_StudyController):
     """FedBuff and FedAsync: no site waits for another."""
 
-    schedule = train_with_buffer
+    def _schedule(self, reception: Reception) -> Schedule:
+        return partial(train_with_buffer, reception=reception)

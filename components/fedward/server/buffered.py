@@ -9,27 +9,41 @@ import numpy as np
 from fedward.aggregation.agreement import agreements
 from fedward.aggregation.staleness import buffered_weight, draw_staleness
 from fedward.compression.downlink import Snapshot
-from fedward.ledger import Trouble
-from fedward.messages import Train
+from fedward.errors import RunError
+from fedward.ledger import Transfer, Trouble
+from fedward.messages import Cause, Train, task_name
+from fedward.server.browsers.clinics import Clinics
+from fedward.server.browsers.reception import Reception
 from fedward.server.coordinator import Coordinator
 from fedward.server.received import Received
 from fedward.update import Array, Vector
 
 _STRIKES = 3
 """A site whose updates cannot be used this many times running is dropped."""
+_POLL_SECONDS = 0.2
+"""How long a browser's update may lie unseen while the schedule listens for FLARE sites."""
 
 
-def train_with_buffer(coordinator: Coordinator) -> None:
-    _Buffered(coordinator).run()
+def train_with_buffer(coordinator: Coordinator, reception: Reception | None = None) -> None:
+    """`reception` is where browsers' requests arrive."""
+    study = coordinator.study
+    _Buffered(coordinator, Clinics(coordinator, reception or Reception(study)) if study.browsers.sites else None).run()
 
 
 class _Buffered:
-    def __init__(self, coordinator: Coordinator) -> None:
+    """A round is as many updates from FLARE sites as there were sites, and `browsers.per_round` from browsers."""
+
+    def __init__(self, coordinator: Coordinator, clinics: Clinics | None) -> None:
         self._coordinator, self._session, self._study = coordinator, coordinator.session, coordinator.study
-        self._progress = coordinator.progress
-        self._per_round = self._progress.sites_at_start
-        self._wanted = self._study.training.rounds * self._per_round
+        self._progress, self._clinics = coordinator.progress, clinics
+        self._per_round, self._rounds = self._progress.sites_at_start, self._study.training.rounds
+        earlier = (row for row in self._session.earlier if isinstance(row, Transfer) and row.up_payload)
+        self._tasks = Counter(row.site for row in earlier if row.task == task_name(Train))
+        self._spent: set[str] = set()
+        """Sites that have said that their privacy budget allows no further update."""
         self._buffer: list[tuple[Received, Snapshot | None]] = []
+        self._buffered_in = 0
+        """The round of the buffer's newest update."""
         self._last: dict[str, Received] = {}
         self._tallies: dict[str, Array] = {}
         self._strikes: Counter[str] = Counter()
@@ -42,32 +56,89 @@ class _Buffered:
 
     def run(self) -> None:
         dispatcher = self._session.dispatcher
-        while self._taken < self._wanted:
+        while self._filled < self._rounds and (self._training or self._awaits_browsers):
             for site in self._to_ask():
+                self._tasks[site] += 1
                 dispatcher.ask(site, self._task(site), self._round)
-            answer = self._session.next_answer(self._task, self._round)
-            base = self._bases.pop(answer.site)
-            admitted = self._coordinator.admit(answer)
-            if isinstance(admitted, Trouble):
-                self._bear(admitted)
-            elif self._coordinator.downlink.latest.version - base.version > self._study.strategy.max_staleness:
-                cause = "its update is older than strategy.max_staleness"
-                self._session.note(Trouble(round=self._round, site=answer.site, outcome="late", cause=cause))
-            else:
-                self._take(*admitted, base)
+            if not self._clinics or dispatcher.has_answer(_POLL_SECONDS):
+                self._hear_site()
+            self._hear_browsers()
         for site in dispatcher.busy:
             dispatcher.withdraw(site)
+        self._finish()
 
     @property
     def _taken(self) -> int:
-        return self._progress.reports.total()
+        """From FLARE sites."""
+        return sum(count for site, count in self._progress.reports.items() if site not in self._study.browsers.sites)
+
+    @property
+    def _training(self) -> list[str]:
+        """The FLARE sites that are not retired. A retired site has made its last release, and still scores."""
+        busy, capped = self._session.dispatcher.busy, self._study.privacy.differential
+        retired = {site for site, tasks in self._tasks.items() if capped and tasks >= self._rounds} | self._spent
+        return [site for site in self._session.sites if site in busy or site not in retired]
+
+    @property
+    def _awaits_browsers(self) -> bool:
+        return bool(self._clinics and self._clinics.awaited)
+
+    @property
+    def _filled(self) -> int:
+        """The rounds that lack no update from those who may still send one."""
+        by_sites = self._taken // self._per_round if self._per_round else 0
+        by_browsers = self._clinics.rounds_filled if self._clinics else 0
+        if self._training:
+            filled = min(by_sites, by_browsers) if self._awaits_browsers else by_sites
+        else:
+            filled = by_browsers if self._awaits_browsers else max(by_sites, by_browsers)
+        return min(max(filled, self._progress.round), self._rounds)
 
     @property
     def _round(self) -> int:
-        return min(self._taken // self._per_round + 1, self._study.training.rounds)
+        return min(self._filled + 1, self._rounds)
+
+    def _hear_site(self) -> None:
+        answer = self._session.next_answer(self._task, self._round)
+        base = self._bases.pop(answer.site)
+        admitted = self._coordinator.admit(answer)
+        if isinstance(admitted, Trouble):
+            self._bear(admitted)
+        elif self._coordinator.downlink.latest.version - base.version > self._study.strategy.max_staleness:
+            cause = "its update is older than strategy.max_staleness"
+            self._session.note(Trouble(round=self._round, site=answer.site, outcome="late", cause=cause))
+        else:
+            self._take(*admitted, base)
+
+    def _hear_browsers(self) -> None:
+        if not self._clinics:
+            return
+        if not self._clinics.awaited:
+            self._clinics.pass_over(self._filled)
+        for update, base, cases in self._clinics.collect(self._round):
+            self._take(update, None, base, cases)
+
+    def _finish(self) -> None:
+        if self._clinics:
+            # An update that was given a receipt is used, even if it came a moment too late for the last round.
+            self._clinics.close()
+            self._hear_browsers()
+        if self._buffer:
+            self._step()
+        if not self._progress.reports:
+            browsers = "No browser sent a usable update within browsers.patience."
+            raise RunError(browsers if self._study.browsers.alone else "No site could make an update.")
+        # Where every site has retired, or the browsers have stayed away, the last round may be a short one.
+        short = self._coordinator.downlink.latest.version > self._progress.version
+        self._commit(min(max(self._filled, self._progress.round + short), self._rounds))
 
     def _to_ask(self) -> list[str]:
-        idle = [site for site in self._session.sites if site not in self._session.dispatcher.busy]
+        busy = self._session.dispatcher.busy
+        idle = [site for site in self._training if site not in busy]
+        if self._awaits_browsers:
+            # Or the sites would be through all their rounds before anyone had labelled an image.
+            places = max(self._round * self._per_round - self._taken - len(busy), 0)
+            return sorted(idle, key=lambda site: self._progress.reports[site])[:places]
         if not self._study.simulation.staleness:
             return idle
         # As in the OCT paper: each buffer is filled by different sites, drawn at random.
@@ -83,6 +154,9 @@ class _Buffered:
         return self._coordinator.train_task(site, self._progress.tickets, self._round, self._bases[site])
 
     def _bear(self, trouble: Trouble) -> None:
+        if trouble.cause == str(Cause.STUDY_SPENT) and self._study.privacy.differential:
+            self._spent.add(trouble.site)
+            return
         self._strikes[trouble.site] += 1
         tolerant = self._study.strategy.quorum or trouble.outcome == "rejected"
         if tolerant and self._strikes[trouble.site] < _STRIKES:
@@ -91,35 +165,46 @@ class _Buffered:
         self._session.sites.remove(trouble.site)
         self._session.tolerate(trouble, len(self._session.sites), self._per_round)
 
-    def _take(self, update: Received, tally: Array | None, base: Snapshot) -> None:
-        site, round_number = update.site, self._round
+    def _take(self, update: Received, tally: Array | None, base: Snapshot, cases: int = 0) -> None:
+        """`cases` comes with a browser's update."""
+        site, self._buffered_in = update.site, self._round
         self._coordinator.accept(update)
+        if self._clinics and cases:
+            self._clinics.count(update, cases)
         self._strikes[site] = 0
         self._last[site] = update
         if tally is not None:
             self._tallies[site] = tally
         self._buffer.append((update, base if self._study.strategy.mixing else None))
-        if len(self._buffer) == self._study.strategy.buffer_size or self._taken == self._wanted:
-            self._step(round_number)
-            while self._progress.round < self._taken // self._per_round:
-                # Each site's latest score, so the curve pools slightly different versions and selects none.
-                self._coordinator.validated(self._progress.round, self._tallies, None)
-                self._coordinator.commit()
+        if len(self._buffer) == self._study.strategy.buffer_size:
+            self._step()
+            self._commit(min(self._filled, self._rounds - 1))
 
-    def _step(self, round_number: int) -> None:
+    def _commit(self, rounds: int) -> None:
+        """Only with an empty buffer, which no checkpoint holds."""
+        while self._progress.round < rounds:
+            # Each site's latest score, so the curve pools slightly different versions and selects none.
+            self._coordinator.validated(self._progress.round, self._tallies, None)
+            self._coordinator.commit()
+            if self._clinics:
+                self._clinics.settle()
+
+    def _step(self) -> None:
         coordinator, strategy, latest = self._coordinator, self._study.strategy, self._coordinator.downlink.latest
         updates = [update for update, _ in self._buffer]
         others = {site: update.delta for site, update in self._last.items()}
         scores = agreements({update.site: update.delta for update in updates}, others)
-        shares = coordinator.shares(sorted({*self._session.sites, *scores}), self._last)
-        weights = [
-            buffered_weight(strategy, u.site, latest.version - u.version, shares, self._progress.reports)
-            for u in updates
-        ]
+        browsers = self._progress.reports.keys() & self._study.browsers.sites
+        shares = coordinator.shares(sorted({*self._session.sites, *browsers, *scores}), self._last)
+        # Under differential privacy a fast site only retires sooner, so in the end all have reported equally often.
+        reports = dict.fromkeys(shares, 1) if self._study.privacy.differential else self._progress.reports
+        weights = [buffered_weight(strategy, u.site, latest.version - u.version, shares, reports) for u in updates]
         deltas = [partial(_towards, update, base, latest) for update, base in self._buffer]
-        coordinator.step(round_number, updates, weights, [scores[update.site] for update in updates], deltas)
+        coordinator.step(self._buffered_in, updates, weights, [scores[update.site] for update in updates], deltas)
         self._recent.append(coordinator.downlink.latest)
         self._buffer = []
+        if self._clinics:
+            self._clinics.show(self._round, updates, weights)
 
 
 def _towards(update: Received, base: Snapshot | None, latest: Snapshot) -> Vector:

@@ -71,6 +71,7 @@ class Dispatcher:
     def __init__(self, transport: Transport, deadline: float) -> None:
         self._transport, self._deadline = transport, deadline
         self._pending: dict[str, _Pending] = {}
+        self._early: Delivery | None = None
         self.layout = Layout(())
         self.transfers: list[Transfer] = []
         """Those not yet in the ledger."""
@@ -87,9 +88,15 @@ class Dispatcher:
         self._pending[site] = _Pending(task, round_number, time.monotonic() + self._deadline)
         self._transport.send(site, task_name(type(task)), encode_message(task))
 
+    def has_answer(self, within: float) -> bool:
+        """Wait a little, and say whether `next_answer` would return at once. If so, call that next."""
+        self._early = self._early or self._transport.receive(within)
+        return bool(self._early) or any(pending.due <= time.monotonic() for pending in self._pending.values())
+
     def next_answer(self) -> Answer:
         site, first = min(self._pending.items(), key=lambda item: item[1].due)
-        if (delivery := self._transport.receive(max(first.due - time.monotonic(), 0))) is None:
+        delivery, self._early = self._early or self._transport.receive(max(first.due - time.monotonic(), 0)), None
+        if delivery is None:
             self.withdraw(site)
             cause = f"it did not answer within strategy.deadline ({self._deadline:g} s)"
             return Answer(site, first.task, Trouble(round=first.round, site=site, outcome="late", cause=cause))

@@ -15,7 +15,7 @@ _PAST_TENSE = {"failed": "failed", "late": "was late", "rejected": "had its repl
 class Session:
     def __init__(self, study: Study, run: str, folder: Path, transport: Transport) -> None:
         self.study, self.run, self.folder = study, run, folder
-        self.sites = sorted(transport.sites)
+        self.sites = [] if study.browsers.alone else sorted(transport.sites)
         """Those still taking part."""
         self.dispatcher = Dispatcher(transport, study.strategy.deadline)
         self.ledger = Ledger(folder / LEDGER_FILE)
@@ -24,7 +24,7 @@ class Session:
         self._noted: list[Entry] = []
 
     def require_sites(self) -> None:
-        if len(self.sites) < (needed := self.study.strategy.quorum or 1):
+        if len(self.sites) < (needed := self.study.strategy.quorum or 1) and not self.study.browsers.alone:
             raise RunError(f"The study needs {needed} sites, and {len(self.sites)} are connected.")
 
     def note(self, entry: Entry) -> None:

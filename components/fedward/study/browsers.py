@@ -33,6 +33,8 @@ class Browsers(Section):
             raise ValueError(f"sites lists {repeated!r} twice")
         if self.alone and not (self.sites and self.per_round):
             raise ValueError("alone needs sites, and a per_round of 1 or more")
+        if self.sites and self.per_round > len(self.sites):
+            raise ValueError(f"per_round ({self.per_round}) cannot exceed the number of sites ({len(self.sites)})")
         return self
 
     @property

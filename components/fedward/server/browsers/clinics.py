@@ -1,0 +1,135 @@
+"""The browsers as the buffered schedule sees them: a source of updates, and a share of each round."""
+
+import time
+from collections import Counter
+from collections.abc import Sequence
+
+from fedward.compression.codecs import UNCOMPRESSED, uncompressed
+from fedward.compression.downlink import Snapshot
+from fedward.errors import InputError
+from fedward.ledger import Entry, Joined, Spent, Transfer, Trouble
+from fedward.messages import Counts, Trained
+from fedward.privacy.plan import plan_privacy
+from fedward.server.browsers.inbox import Parcel
+from fedward.server.browsers.protocol import Receipt
+from fedward.server.browsers.reception import Reception
+from fedward.server.browsers.terms import draw_up_terms, export_backbone
+from fedward.server.coordinator import Coordinator
+from fedward.server.received import Received
+from fedward.training.trainer import learning_rate
+from fedward.update import Weights
+
+UPDATE_TASK, REFUSED_TASK, FETCH_TASK = "browser_update", "browser_refused", "browser_fetch"
+_CAUSES = {
+    "malformed": "its update is malformed",
+    "oversized": "its update is larger than the model's head",
+    "repeated": "it sent an update again",
+    "exhausted": "it has sent all the updates that the study allows",
+    "stale": "its update is older than strategy.max_staleness, or builds on a model that a crash undid",
+}
+
+
+class Clinics:
+    """What a clinic sent and spent goes into the ledger at once, as a round may stay open for days."""
+
+    def __init__(self, coordinator: Coordinator, reception: Reception) -> None:
+        self._coordinator, self._reception, self._study = coordinator, reception, coordinator.study
+        self._browsers, progress, earlier = self._study.browsers, coordinator.progress, coordinator.session.earlier
+        for site in set(self._browsers.sites).intersection(coordinator.session.sites):
+            raise InputError(f"browsers.sites: {site} takes part as a FLARE site, and cannot be a browser as well.")
+        self._plan = plan_privacy(self._study) if self._study.privacy.differential else None
+        backbone = export_backbone(self._study, progress.signature, coordinator.session.folder)
+        self._terms = draw_up_terms(self._study, coordinator.layout, backbone, self._plan)
+        self._recorded = Counter(row.site for row in earlier if isinstance(row, Transfer) and row.task == UPDATE_TASK)
+        self._joined = {row.site for row in earlier if isinstance(row, Joined)}
+        self._released: Counter[str] = Counter()
+        used = sum(progress.reports[site] for site in self._browsers.sites)
+        self._places = max(used, progress.round * self._browsers.per_round)
+        """Those filled by an update, or given up."""
+        self._heard, self._missed = time.monotonic(), False
+        self.show(min(progress.round + 1, self._study.training.rounds))
+        reception.open(coordinator.session.folder, self._terms, backbone, progress.accepted)
+
+    @property
+    def awaited(self) -> bool:
+        """Whether the rounds wait for browsers."""
+        spent = all(self._released[site] >= self._terms.protection.releases for site in self._browsers.sites)
+        return bool(self._browsers.per_round) and not spent and not self._missed
+
+    @property
+    def rounds_filled(self) -> int:
+        """The rounds that have had their updates from browsers."""
+        return self._places // self._browsers.per_round if self._browsers.per_round else 0
+
+    def pass_over(self, rounds: int) -> None:
+        """These rounds went by without waiting. A browser that returns does not have to make them up."""
+        self._places = max(self._places, rounds * self._browsers.per_round)
+
+    def count(self, update: Received, cases: int) -> None:
+        self._places += 1
+        self._coordinator.counts[update.site] = Counts(cases, cases, 0, 0)
+
+    def collect(self, round_number: int) -> list[tuple[Received, Snapshot, int]]:
+        """The new updates, each with the head that it started from and its number of cases."""
+        post, entries = self._reception.collect(), list[Entry]()
+        for receipt, _ in post.arrivals:
+            self._heard, self._missed = time.monotonic(), False
+            self._released[receipt.site] += 1
+            if self._released[receipt.site] > self._recorded[receipt.site]:
+                entries += self._rows(receipt, round_number)
+        for site, size, reason in post.refused:
+            entries.append(Trouble(round=round_number, site=site, outcome="rejected", cause=_CAUSES[reason]))
+            entries.append(_transfer(round_number, site, REFUSED_TASK, up=size))
+        if self.awaited and time.monotonic() - self._heard > self._browsers.patience:
+            self._missed, cause = True, f"it sent no update within browsers.patience ({self._browsers.patience:g} s)"
+            entries += [Trouble(round=round_number, site=s, outcome="late", cause=cause) for s in self._browsers.sites]
+        if entries:
+            self._coordinator.session.ledger.append([*self._fetches(round_number), *entries])
+        return [self._unpack(receipt, parcel, round_number) for receipt, parcel in post.arrivals if parcel]
+
+    def show(self, round_number: int, updates: Sequence[Received] = (), weights: Sequence[float] = ()) -> None:
+        """Offer the latest head, which those updates made."""
+        used = [(u.ticket, w) for u, w in zip(updates, weights, strict=True) if u.site in self._browsers.sites]
+        lr = learning_rate(self._study.training, round_number)
+        self._reception.show(self._coordinator.downlink.latest, round_number, lr, used)
+
+    def close(self) -> None:
+        self._reception.close()
+
+    def settle(self) -> None:
+        """After a checkpoint."""
+        self._reception.settle(self._coordinator.progress.accepted)
+        if fetches := self._fetches(self._coordinator.progress.round):
+            self._coordinator.session.ledger.append(fetches)
+
+    def _rows(self, receipt: Receipt, round_number: int) -> list[Entry]:
+        site, rows = receipt.site, list[Entry]()
+        if site not in self._joined:
+            self._joined.add(site)
+            rows.append(Joined(site=site, **Counts(receipt.cases, receipt.cases, 0, 0)._asdict()))
+        if plan := self._plan:
+            epsilon, delta, noise = plan.epsilon_after(self._released[site]), plan.privacy.delta, plan.release.noise
+            rows.append(Spent(round=round_number, site=site, unit="site", epsilon=epsilon, delta=delta, noise=noise))
+        if receipt.stale:
+            rows.append(Trouble(round=round_number, site=site, outcome="late", cause=_CAUSES["stale"]))
+        # Last, as a job that resumes the run counts these to know which receipts are in the ledger.
+        return [*rows, _transfer(round_number, site, UPDATE_TASK, up=4 * self._terms.size)]
+
+    def _fetches(self, round_number: int) -> list[Entry]:
+        fetched = sorted(self._reception.collect_fetched().items())
+        return [_transfer(round_number, site, FETCH_TASK, down=size) for site, size in fetched]
+
+    def _unpack(self, receipt: Receipt, parcel: Parcel, round_number: int) -> tuple[Received, Snapshot, int]:
+        coordinator = self._coordinator
+        # An update that is taken again after a crash may build on a version that the crash undid.
+        base = Snapshot(min(receipt.base, coordinator.downlink.latest.version), Weights(parcel.base))
+        task = coordinator.train_task(receipt.site, receipt.number, round_number, base)
+        reply = Trained(uncompressed(parcel.delta), b"", None, None, None)
+        update = Received(receipt.site, task, reply, UNCOMPRESSED, coordinator.layout, coordinator.session.folder)
+        return update, base, receipt.cases
+
+
+def _transfer(round_number: int, site: str, task: str, down: int = 0, up: int = 0) -> Transfer:
+    """A browser's requests and replies hold full-precision values and nothing else."""
+    sizes = {"down": down, "down_uncompressed": down, "down_payload": down}
+    return Transfer(round=round_number, site=site, task=task, up=up, up_uncompressed=up, up_payload=up, **sizes)
