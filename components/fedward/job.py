@@ -34,6 +34,8 @@ def export_job(
     require_empty(folder)
     controller = f"fedward.controllers.{_CONTROLLERS[study.strategy.schedule]}"
     executor = f"fedward.executors.{_EXECUTORS[study.task]}"
+    stages = ["PrivacyFilter", "CompressionFilter"] if study.privacy.differential else ["CompressionFilter"]
+    filters = [{"path": f"fedward.filters.{stage}", "args": {}} for stage in stages]
     arguments = {name: value for name, value in {"run": run, "silence": silence}.items() if value}
     documents: dict[str, Any] = {
         "meta.json": {
@@ -52,9 +54,7 @@ def export_job(
             "format_version": 2,
             **({"job_heartbeat_interval": silence / 8} if silence else {}),
             "executors": [{"tasks": [task_name(kind) for kind in REPLIES], "executor": {"path": executor, "args": {}}}],
-            "task_result_filters": [
-                {"tasks": [task_name(Train)], "filters": [{"path": "fedward.filters.CompressionFilter", "args": {}}]}
-            ],
+            "task_result_filters": [{"tasks": [task_name(Train)], "filters": filters}],
             "components": [],
         },
         # Apart from FLARE's own configuration, in which `{name}` in a user's text would be substituted.
