@@ -6,6 +6,7 @@ import signal
 import subprocess
 import time
 from contextlib import contextmanager, suppress
+from pathlib import Path
 
 import numpy as np
 import psutil
@@ -165,7 +166,7 @@ def test_a_slow_site_does_not_hold_a_round_past_its_deadline(tmp_path, two_sites
 
 def test_a_site_whose_process_dies_ends_the_run(tmp_path, two_sites):
     with in_mid_run(arguments(tmp_path, two_sites, "training.rounds=999"), tmp_path / "out put") as (run, family):
-        next(process for process in family if "--client b" in " ".join(process.cmdline())).kill()
+        next(process for process in family if Path(process.cwd()).name == "b").kill()
         assert run.wait(60) == 1
         assert "site b died" in run.stderr.read()
         assert not survivors(family)

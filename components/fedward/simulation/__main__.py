@@ -1,30 +1,68 @@
-"""The child process in which FLARE's simulator runs: JOB WORKSPACE SITE..."""
+"""The child process in which FLARE's simulator runs: JOB WORKSPACE LIBRARIES SITE...
 
+It reaches into FLARE's private modules for speed alone, which is why pyproject.toml holds FLARE to one minor release.
+"""
+
+import gc
+import importlib
 import json
 import os
 import shlex
 import sys
 import threading
+import time
 from contextlib import suppress
 from pathlib import Path
+from types import SimpleNamespace
 
 import psutil
 
 from fedward.job import COMPONENT_PREFIXES
+from fedward.simulation.simulator import WORKERS_FILE
+
+_NAP_SECONDS = 0.02
 
 
-def _simulate(job: str, workspace: str, *sites: str) -> None:
+def _simulate(job: str, workspace: str, libraries: str, *sites: str) -> None:
+    _load(libraries.split())
     from nvflare import SimulatorRunner
     from nvflare.app_common.default_component_policy import DEFAULT_CLASS_ALLOW_LIST
 
+    from fedward.simulation.workers import start_workers
+    from fedward.storage import write_atomically
+
+    workers = start_workers(sites)
+    write_atomically(Path(WORKERS_FILE), json.dumps({site: worker.pid for site, worker in workers.items()}).encode())
+    threading.Thread(target=_die_with_parent, daemon=True).start()
     resources = Path(workspace, "local", "resources.json")
     resources.parent.mkdir(parents=True)
     resources.write_text(json.dumps({"class_allow_list": [*DEFAULT_CLASS_ALLOW_LIST, *COMPONENT_PREFIXES]}))
-    threading.Thread(target=_die_with_parent, daemon=True).start()
+    _shorten_waits()
     # FLARE builds each site's command line as text, and splits it again.
     sys.executable = shlex.quote(sys.executable)
     # With fewer threads than sites, FLARE would start a new process for every task.
-    SimulatorRunner(job, workspace, clients=",".join(sites), threads=len(sites), log_config="full").run()
+    runner = SimulatorRunner(
+        job, workspace, clients=",".join(sites), threads=len(sites), log_config="full", max_clients=len(sites)
+    )
+    runner.run_process({})
+
+
+def _load(libraries: list[str]) -> None:
+    """Once, for the server and all sites."""
+    # Collections would find nothing here, and later ones would copy the shared pages into each site.
+    gc.disable()
+    # torch loads its compiler with the first optimiser.
+    for name in (*(prefix.rstrip(".") for prefix in COMPONENT_PREFIXES), "torch._dynamo", *libraries):
+        importlib.import_module(name)
+    gc.freeze()
+    gc.enable()
+
+
+def _shorten_waits() -> None:
+    from nvflare.private.fed.app.simulator import simulator_runner
+
+    # Its start sleeps a whole second at each of three steps.
+    simulator_runner.time = SimpleNamespace(time=time.time, sleep=lambda _: time.sleep(_NAP_SECONDS))
 
 
 def _die_with_parent() -> None:

@@ -1,5 +1,6 @@
 """FLARE's simulator as a child process that can be watched, and ended with all that it started."""
 
+import json
 import os
 import subprocess
 import sys
@@ -15,25 +16,27 @@ from fedward.site.registry import HOME_VARIABLE
 from fedward.site.state import run_folder
 
 FLARE_LOG = "flare.log"
+WORKERS_FILE = "workers.json"
+"""Each site's process id, in the child's working folder."""
+_SLOW_LIBRARIES = ("monai", "nibabel", "opacus", "pandas", "pydicom", "transformers")
 
 
 class Simulator:
-    def __init__(self, process: subprocess.Popen[bytes]) -> None:
-        self._process = process
+    def __init__(self, process: subprocess.Popen[bytes], folder: Path) -> None:
+        self._process, self._workers_file = process, folder / WORKERS_FILE
         self._family = {psutil.Process(process.pid)}
-        self._workers: dict[str, psutil.Process] = {}
+        self._workers: dict[str, psutil.Process | None] = {}
 
     def fault(self) -> str | None:
         """Why the run cannot go on, if so. FLARE itself would wait for ever on a site whose process has died."""
-        for child in self._new_children():
-            with suppress(psutil.Error, ValueError):
-                # Until a child has started its own program it shows its parent's command, and is looked at again.
-                command = child.cmdline()
-                self._workers[command[command.index("--client") + 1]] = child
+        if not self._workers and self._workers_file.exists():
+            self._find_children()
+            by_id = {process.pid: process for process in self._family}
+            self._workers = {site: by_id.get(pid) for site, pid in json.loads(self._workers_file.read_text()).items()}
         if self._process.poll() is not None:
             return f"FLARE's simulator ended early, with exit code {self._process.returncode}."
         for site, worker in self._workers.items():
-            if not _alive(worker):
+            if not (worker and _alive(worker)):
                 return f"The process of site {site} died. The system may have run out of memory."
         return None
 
@@ -43,7 +46,7 @@ class Simulator:
             for process in running:
                 with suppress(psutil.Error):
                     process.suspend()
-            self._new_children()
+            self._find_children()
         for process in self._family:
             with suppress(psutil.Error):
                 process.kill()
@@ -51,10 +54,9 @@ class Simulator:
         while any(map(_alive, self._family)):
             psutil.wait_procs(self._family, timeout=0.02)
 
-    def _new_children(self) -> set[psutil.Process]:
+    def _find_children(self) -> None:
         with suppress(psutil.Error):
             self._family.update(psutil.Process(self._process.pid).children(recursive=True))
-        return self._family - set(self._workers.values())
 
 
 _GONE = (psutil.STATUS_ZOMBIE, psutil.STATUS_DEAD)
@@ -92,9 +94,13 @@ def start_simulator(simulation: Simulation) -> Iterator[Simulator]:
             # Otherwise glibc hands each batch's activations back to the kernel, and faults them in again.
             "MALLOC_MMAP_THRESHOLD_": str(32 << 20),
             "MALLOC_TRIM_THRESHOLD_": str(256 << 20),
+            # Asking CUDA itself whether there is a GPU would leave it unusable after a fork.
+            "PYTORCH_NVML_BASED_CUDA_CHECK": "1",
         }
+        # What checking the study and its data needed here, the sites will need too.
+        libraries = " ".join(name for name in _SLOW_LIBRARIES if name in sys.modules)
         process = subprocess.Popen(
-            [sys.executable, "-m", __package__, str(simulation.job), f"{scratch}/workspace", *sites],
+            [sys.executable, "-m", __package__, str(simulation.job), f"{scratch}/workspace", libraries, *sites],
             cwd=scratch,
             env=defaults | os.environ | {HOME_VARIABLE: str(home), "TMPDIR": scratch, "PYTHONUNBUFFERED": "1"},
             stdin=subprocess.PIPE,
@@ -103,7 +109,7 @@ def start_simulator(simulation: Simulation) -> Iterator[Simulator]:
             start_new_session=True,
         )
         with process:
-            simulator = Simulator(process)
+            simulator = Simulator(process, Path(scratch))
             try:
                 yield simulator
             finally:

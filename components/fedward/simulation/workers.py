@@ -1,0 +1,66 @@
+"""The simulated sites' processes. They are forked from one that has loaded torch, which saves each the time and memory.
+
+FLARE would start a new interpreter for each. Here its command line goes to a process that is already waiting.
+"""
+
+import multiprocessing
+import os
+import subprocess
+import sys
+from collections.abc import Sequence
+from multiprocessing.connection import Connection, wait
+from types import SimpleNamespace
+
+from nvflare.fuel.f3.mpm import MainProcessMonitor
+from nvflare.private.fed.app.simulator import simulator_runner, simulator_worker
+
+
+class Worker:
+    """With as much of `subprocess.Popen` as FLARE's simulator uses."""
+
+    def __init__(self) -> None:
+        # On macOS the system's libraries do not survive a fork.
+        context = (
+            multiprocessing.get_context("fork") if sys.platform == "linux" else multiprocessing.get_context("spawn")
+        )
+        orders, self._orders = context.Pipe(duplex=False)
+        self._process = context.Process(target=_work, args=(orders,))
+        self._process.start()
+        self.pid, self.terminate, self.kill = self._process.pid, self._process.terminate, self._process.kill
+
+    def start(self, arguments: Sequence[str]) -> None:
+        self._orders.send(arguments)
+
+    def poll(self) -> int | None:
+        return self._process.exitcode
+
+    returncode = property(poll)
+
+    def wait(self, timeout: float) -> None:
+        self._process.join(timeout)
+
+
+def start_workers(sites: Sequence[str]) -> dict[str, Worker]:
+    """Call it before any thread is started and before torch computes anything."""
+    workers = {site: Worker() for site in sites}
+
+    def hand_over(command: list[str], **_: object) -> Worker:
+        worker = workers[command[command.index("--client") + 1]]
+        worker.start(command[command.index(simulator_worker.__name__) :])
+        return worker
+
+    simulator_runner.subprocess = SimpleNamespace(Popen=hand_over, TimeoutExpired=subprocess.TimeoutExpired)
+    return workers
+
+
+def _work(orders: Connection) -> None:
+    parent = multiprocessing.parent_process()
+    if not parent or orders not in wait([orders, parent.sentinel]):
+        return
+    sys.argv = orders.recv()
+    # A worker ends by killing its process group.
+    os.setsid()
+    # Between its tries it sleeps half a second. The server holds the request instead.
+    simulator_worker.FETCH_TASK_RUN_RETRY = 1
+    arguments = simulator_worker.parse_arguments()
+    MainProcessMonitor.run(main_func=simulator_worker.main, run_dir=arguments.workspace, args=arguments)
