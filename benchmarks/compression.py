@@ -3,7 +3,7 @@
 from fedward.evaluation.record import RunRecord, saving
 from fedward.evaluation.wording import byte_size
 from fedward.ledger import Transfer
-from harness import ADAPTIVE, Bench, each, main, mean, score, table
+from harness import ADAPTIVE, Bench, each, main, mean, overlap, score, table
 
 # The comparison paper's Table 2, with its nominal ratios. It compresses the uplink alone.
 PAPER = {
@@ -35,14 +35,14 @@ def headline(bench: Bench) -> None:
 
 
 def segmentation(bench: Bench) -> None:
-    runs = {"none": bench.run("lgg"), "adaptive": bench.run("lgg", *ADAPTIVE)}
-    rows = [[name, f"{score(run):.3f}", f"{score(run, 'hd95'):.1f}", f"{ratio(run):.1f}"] for name, run in runs.items()]
+    studies = {"none": bench.over_seeds("lgg"), "adaptive": bench.over_seeds("lgg", *ADAPTIVE)}
+    rows = [[name, *overlap(runs), f"{mean(map(ratio, runs)):.1f}"] for name, runs in studies.items()]
     table(["Codec", "Dice", "HD95 (mm)", "Ratio"], rows)
 
 
 def frontier(bench: Bench) -> None:
     plain, rows = mean(map(score, bench.over_seeds("blood"))), []
-    for target in (200,):
+    for target in (150, 200, 300):
         runs = bench.over_seeds("blood", *ADAPTIVE, *_ratios(target))
         rows.append(
             [

@@ -11,15 +11,21 @@ import shutil
 import statistics
 import subprocess
 import sys
-from collections.abc import Callable, Iterable, Sequence
+import tempfile
+import time
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
+
+import psutil
 
 from fedward.evaluation.record import RunRecord
 from fedward.ledger import Ended
 from fedward.study import load_study
 
 ROOT = Path(__file__).resolve().parents[1]
+FEDWARD = Path(sys.executable).with_name("fedward")
 DATASETS = {
     "blood": "blood-cells-pbc",
     "lgg": "lgg-3d",
@@ -46,18 +52,16 @@ class Bench:
         out = self.folder(name, overrides, data.name if data else "")
         if needs_running(out):
             command = [
-                str(Path(sys.executable).with_name("fedward")),
+                FEDWARD,
                 "run",
-                str(self.study_file(name)),
+                self.study_file(name),
                 "--out",
-                str(out),
-            ]
-            command += [
+                out,
                 "--data",
-                str(data or self.data / DATASETS[name]),
-                *(f"--set={override}" for override in overrides),
+                data or self.data / DATASETS[name],
             ]
-            command += ["--baseline", str(baseline)] if baseline else []
+            command += [f"--set={override}" for override in overrides]
+            command += ["--baseline", baseline] if baseline else []
             began = os.times().elapsed
             done = subprocess.run(command, capture_output=True, text=True, timeout=7200)
             # A run that diverged is a result; anything else is a fault of the benchmark.
@@ -69,6 +73,33 @@ class Bench:
 
     def over_seeds(self, name: str, *overrides: str) -> list[RunRecord]:
         return [self.run(name, *overrides, f"seed={seed}") for seed in self.seeds]
+
+
+@dataclass(frozen=True)
+class Usage:
+    began: float
+    seconds: float
+    cpu: float
+    memory: int
+    """The peak of all processes together, with shared pages counted once."""
+
+
+def measured(command: Sequence[object], environment: Mapping[str, str] = {}, memory: bool = False) -> Usage:
+    """It samples the command's descendants, since not all of them are waited for."""
+    began, cpu, peak = time.time(), {}, 0
+    with tempfile.TemporaryFile() as log:
+        run = psutil.Popen(list(map(str, command)), env=os.environ | environment, stdout=log, stderr=log)
+        while run.poll() is None:
+            with suppress(psutil.Error):
+                family = [run, *run.children(recursive=True)]
+                cpu |= {process.pid: sum(process.cpu_times()[:2]) for process in family}
+                peak = max(peak, sum(process.memory_full_info().pss for process in family) if memory else 0)
+            with suppress(psutil.TimeoutExpired):
+                run.wait(0.5)
+        if run.returncode:
+            log.seek(0)
+            raise SystemExit(log.read().decode()[-4000:])
+    return Usage(began, time.time() - began, sum(cpu.values()), peak)
 
 
 def needs_running(out: Path) -> bool:
@@ -87,6 +118,11 @@ def wall_seconds(record: RunRecord) -> float:
 def score(record: RunRecord, metric: str | None = None) -> float:
     test = record.summary()["test"]
     return test[metric or record.metric] if test else float("nan")
+
+
+def overlap(runs: Sequence[RunRecord]) -> tuple[str, str]:
+    """Dice, and HD95."""
+    return each(map(score, runs)), each((score(run, "hd95") for run in runs), 1)
 
 
 def mean(values: Iterable[float]) -> float:

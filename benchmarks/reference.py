@@ -1,12 +1,10 @@
 """The reference studies with no compression, and the demo."""
 
 import subprocess
-import sys
 import tempfile
 import time
-from pathlib import Path
 
-from harness import Bench, each, main, score, table, wall_seconds
+from harness import FEDWARD, Bench, each, main, score, table, wall_seconds
 
 
 def blood(bench: Bench) -> None:
@@ -28,7 +26,7 @@ def volumes(bench: Bench) -> None:
 def demo(bench: Bench) -> None:
     with tempfile.TemporaryDirectory() as scratch:
         began = time.monotonic()
-        subprocess.run([Path(sys.executable).with_name("fedward"), "demo"], cwd=scratch, check=True, timeout=1800)
+        subprocess.run([FEDWARD, "demo"], cwd=scratch, check=True, timeout=1800)
         print(f"The demo took {time.monotonic() - began:.0f} s.")
 
 

@@ -2,7 +2,6 @@
 
 import shutil
 import subprocess
-import sys
 import time
 from contextlib import suppress
 from pathlib import Path
@@ -12,7 +11,7 @@ import numpy as np
 import psutil
 
 from fedward.data.phantoms import write_phantoms
-from harness import Bench, main, table
+from harness import FEDWARD, Bench, main, table
 
 STUDY = """
 name: synthetic-brats
@@ -44,21 +43,13 @@ def _measure(folder: Path, cases: int) -> tuple[str, str]:
         (case := data / f"case-{number}").mkdir(parents=True)
         for file in (folder / "phantoms" / f"synthetic-{number % _DISTINCT + 1:03}").iterdir():
             _variant(file, case / f"{case.name}_{file.name.split('_')[1].removesuffix('.gz')}", number)
-    command = [
-        Path(sys.executable).with_name("fedward"),
-        "run",
-        folder / "study.yaml",
-        "--data",
-        data,
-        "--out",
-        folder / f"{cases}-out",
-    ]
+    command = [FEDWARD, "run", folder / "study.yaml", "--data", data, "--out", folder / f"{cases}-out"]
     peak, began = 0, time.monotonic()
     with subprocess.Popen(command, stdout=subprocess.DEVNULL) as run:
         while run.poll() is None:
             with suppress(psutil.Error, OSError, IndexError, StopIteration):
                 family = psutil.Process(run.pid).children(recursive=True)
-                site = next(child for child in family if "--client" in child.cmdline())
+                site = next(child for child in family if Path(child.cwd()).name == "pooled")
                 peak = max(peak, 1024 * int(Path(f"/proc/{site.pid}/status").read_text().split("VmHWM:")[1].split()[0]))
             time.sleep(0.2)
     if run.returncode:

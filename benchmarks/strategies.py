@@ -12,7 +12,7 @@ from fedward.ledger import Committed, Joined
 from fedward.simulation.preparation import prepare_simulation
 from fedward.simulation.running import run_simulation
 from fedward.study import load_study
-from harness import DATASETS, Bench, each, main, mean, needs_running, score, table
+from harness import DATASETS, Bench, each, main, mean, needs_running, overlap, score, table
 
 FEDCMC = {
     "FedAvg": (),
@@ -126,16 +126,17 @@ def cheating(bench: Bench) -> None:
 
 
 def attack(bench: Bench) -> None:
-    clean, attacked = bench.run("blood", "strategy.combine=median"), _attacked(bench, "strategy.combine=median")
-    table(["median, clean", "With site-2 sending −10× its update"], [[f"{score(clean):.3f}", f"{score(attacked):.3f}"]])
+    clean = bench.over_seeds("blood", "strategy.combine=median")
+    attacked = [_attacked(bench, "strategy.combine=median", f"seed={seed}") for seed in bench.seeds]
+    table(
+        ["median, clean", "With site-2 sending −10× its update"],
+        [[each(map(score, runs)) for runs in (clean, attacked)]],
+    )
 
 
 def fsf3a(bench: Bench) -> None:
-    runs = {name: bench.run("lgg", *overrides) for name, overrides in FSF3A.items()}
-    table(
-        ["Strategy", "Dice", "HD95 (mm)"],
-        [[name, f"{score(run):.3f}", f"{score(run, 'hd95'):.1f}"] for name, run in runs.items()],
-    )
+    rows = ([name, *overlap(bench.over_seeds("lgg", *overrides))] for name, overrides in FSF3A.items())
+    table(["Strategy", "Dice", "HD95 (mm)"], rows)
 
 
 def _training_seconds(run: RunRecord) -> float:
@@ -143,10 +144,10 @@ def _training_seconds(run: RunRecord) -> float:
     return (done - ready).total_seconds()
 
 
-def _attacked(bench: Bench, override: str) -> RunRecord:
+def _attacked(bench: Bench, *overrides: str) -> RunRecord:
     """The exported job, with a hostile filter added as a site's own administrator could add it."""
-    if needs_running(out := bench.folder("blood", [override], "attacked")):
-        study = load_study(bench.study_file("blood"), [override])
+    if needs_running(out := bench.folder("blood", overrides, "attacked")):
+        study = load_study(bench.study_file("blood"), overrides)
         simulation = prepare_simulation(study, Source(path=bench.data / DATASETS["blood"]), out)
         (custom := simulation.job / "app" / "custom").mkdir()
         (custom / "attack.py").write_text(ATTACK)
