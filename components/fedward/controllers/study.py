@@ -14,6 +14,7 @@ from nvflare.apis.impl.controller import Controller
 from nvflare.apis.signal import Signal
 from pydantic import TypeAdapter
 
+from fedward.controllers.holding import Holding
 from fedward.controllers.presence import Presence
 from fedward.controllers.transport import FlareTransport
 from fedward.controllers.window import Window
@@ -44,6 +45,7 @@ class _StudyController(Controller):
     def start_controller(self, fl_ctx: FLContext) -> None:
         self._sites = sorted(client.name for client in fl_ctx.get_engine().get_clients())
         self._presence = Presence(self._sites, self.silence)
+        self._holding = Holding(self._sites, fl_ctx)
         note_activity = self.communicator.client_is_active
 
         def hear(site: str, reason: str, fl_ctx: FLContext) -> None:
@@ -55,6 +57,7 @@ class _StudyController(Controller):
 
     def stop_controller(self, fl_ctx: FLContext) -> None:
         self._transport = None
+        self._holding.release()
 
     def control_flow(self, abort_signal: Signal, fl_ctx: FLContext) -> None:
         study = load_job_study(Path(fl_ctx.get_workspace().get_app_config_dir(fl_ctx.get_job_id())))
@@ -65,7 +68,9 @@ class _StudyController(Controller):
         reception = Reception(study)
         for topic, command in (commands | {BROWSER_COMMAND: partial(_answer_browser, reception)}).items():
             fl_ctx.get_engine().register_app_command(topic, command)
-        self._transport = FlareTransport(self, fl_ctx, abort_signal, self._presence, window.stop_if_making_way)
+        self._transport = FlareTransport(
+            self, fl_ctx, abort_signal, self._presence, window.stop_if_making_way, self._holding.wake
+        )
         folder.mkdir(parents=True, exist_ok=True)
         try:
             with (folder / LEDGER_FILE).open("ab") as ledger:

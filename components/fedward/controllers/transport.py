@@ -36,8 +36,9 @@ class FlareTransport:
         abort: Signal,
         presence: Presence,
         before_send: Callable[[], None],
+        after_send: Callable[[str], None],
     ) -> None:
-        self._presence, self._before_send = presence, before_send
+        self._presence, self._before_send, self._after_send = presence, before_send, after_send
         self._controller, self._fl_ctx, self._abort = controller, fl_ctx, abort
         self._errands: dict[str, _Errand] = {}
         self._results: queue.SimpleQueue[tuple[str, Task, Shareable]] = queue.SimpleQueue()
@@ -53,6 +54,7 @@ class FlareTransport:
         )
         if not self._presence.is_lost(site):
             self._controller.send(errand.task, self._fl_ctx, targets=[site])
+            self._after_send(site)
 
     def on_fetch(self, site: str, shareable: Shareable) -> None:
         """Keep what FLARE is about to send. It adds headers to it yet, so it is measured later."""
