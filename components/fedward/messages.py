@@ -2,7 +2,7 @@
 
 import zlib
 from enum import IntEnum
-from typing import Annotated, NamedTuple
+from typing import Annotated, NamedTuple, get_args
 
 import numpy as np
 from pydantic import Field, StringConstraints
@@ -11,8 +11,10 @@ from fedward.compression.downlink import ModelTransfer
 from fedward.compression.entropy import Integers, decode_integers, encode_integers
 from fedward.compression.wire import pack, unpack
 from fedward.errors import PayloadError
+from fedward.ledger import Contrast
+from fedward.privacy.protocol import Advert
 from fedward.study.signature import Signature
-from fedward.update import Array
+from fedward.update import Array, Weights
 
 WIRE_FORMAT = 1
 MESSAGE_KEY = "fedward"
@@ -48,6 +50,13 @@ class Setup(NamedTuple):
     """Sent only to a site that could not rebuild it."""
 
 
+class Masking(NamedTuple):
+    weights: tuple[Natural, ...]
+    """For each place in the cohort; zero for a site that is out of this round."""
+    ranges: tuple[Annotated[float, Field(gt=0)], ...]
+    """For each tensor, the greatest value that the grid holds."""
+
+
 class Train(NamedTuple):
     run: RunId
     model: ModelTransfer
@@ -61,6 +70,7 @@ class Train(NamedTuple):
     """Bytes for the update's payload."""
     weight: Unit
     """The weight of that last update."""
+    masking: Masking | None = None
 
 
 class Evaluate(NamedTuple):
@@ -70,6 +80,35 @@ class Evaluate(NamedTuple):
     accepted: Natural
     final: bool
     """Score the test cases, and not the validation cases."""
+
+
+class Entrant(NamedTuple):
+    """A finished model, whole."""
+
+    run: RunId
+    study: str
+    """As JSON: the one that it was trained by."""
+    channels: tuple[str, ...]
+    tensors: bytes
+    """In the safetensors format."""
+    personalised: bool
+    """A site that made a model of its own in that run scores that one."""
+    thresholds: tuple[float | None, ...] = ()
+    """For each class, in log-odds, for the paired tests."""
+
+
+class Appraise(NamedTuple):
+    """Score models without training. With none, the site only checks its data."""
+
+    run: RunId
+    signature: Signature
+    models: Annotated[tuple[Entrant, ...], Field(max_length=2)] = ()
+
+
+class Appraised(NamedTuple):
+    cases: Natural | None
+    tallies: tuple[Integers | None, ...] = ()
+    contrasts: tuple[Contrast, ...] = ()
 
 
 class Described(NamedTuple):
@@ -86,10 +125,12 @@ class Surveyed(NamedTuple):
 
 
 class Counts(NamedTuple):
-    cases: Annotated[int, Field(ge=1, lt=2**31)]
-    core_cases: Annotated[int, Field(ge=1, lt=2**31)]
-    validation_cases: Natural
-    test_cases: Natural
+    """None stands for a count that the site's policy withholds."""
+
+    cases: Annotated[int, Field(ge=1, lt=2**31)] | None
+    core_cases: Annotated[int, Field(ge=1, lt=2**31)] | None
+    validation_cases: Natural | None
+    test_cases: Natural | None
 
 
 class Ready(NamedTuple):
@@ -97,23 +138,85 @@ class Ready(NamedTuple):
     """None asks for the first model."""
 
 
+class Spending(NamedTuple):
+    epsilon: Annotated[float, Field(ge=0)]
+    """On this run so far."""
+    noise: Annotated[float, Field(gt=0)]
+
+
 class Trained(NamedTuple):
     payload: bytes
     buffers: bytes
     loss: float | None
-    """None where it would be one patient's."""
+    """None where it would be one patient's, or is withheld."""
     validation: Integers | None
     """The tally of the model that the site received."""
     quality: Unit | None
     """The validation score of the model that it trained."""
     error_without: Unit | None = None
     """FedCE: the validation error of the shared model less this site's part."""
+    spending: Spending | None = None
 
 
 class Evaluated(NamedTuple):
     tally: Integers | None
     shared_tally: Integers | None = None
     """Of the shared model, where `tally` is of a personalised one."""
+    validation: Integers | None = None
+    """Of the tested classifier, with histograms, from which its thresholds are chosen."""
+
+
+# The steps of secure aggregation around `Train`, in order; see `fedward.privacy.protocol`.
+
+
+class Identify(NamedTuple):
+    run: RunId
+
+
+class Identified(NamedTuple):
+    certificate: Annotated[bytes, Field(max_length=8192)]
+
+
+class Advertise(NamedTuple):
+    run: RunId
+    ticket: Natural
+    cohort: tuple[bytes, ...]
+    """The sites' certificates, until this site has them."""
+
+
+class Advertised(NamedTuple):
+    advert: Advert
+
+
+class Share(NamedTuple):
+    run: RunId
+    ticket: Natural
+    adverts: tuple[Advert | None, ...]
+
+
+class Shared(NamedTuple):
+    boxes: tuple[bytes, ...]
+
+
+class Confirm(NamedTuple):
+    run: RunId
+    ticket: Natural
+    survivors: tuple[Natural, ...]
+
+
+class Confirmed(NamedTuple):
+    signature: bytes
+
+
+class Unmask(NamedTuple):
+    run: RunId
+    ticket: Natural
+    boxes: tuple[bytes, ...]
+    signatures: tuple[bytes, ...]
+
+
+class Unmasked(NamedTuple):
+    shares: tuple[bytes, ...]
 
 
 class Cause(IntEnum):
@@ -169,8 +272,10 @@ class Failed(NamedTuple):
     cause: Cause
 
 
-Task = Describe | Survey | Setup | Train | Evaluate
-Reply = Described | Surveyed | Ready | Trained | Evaluated | Failed
+MaskingTask = Identify | Advertise | Share | Confirm | Unmask
+MaskingReply = Identified | Advertised | Shared | Confirmed | Unmasked
+Task = Describe | Survey | Setup | Train | Evaluate | Appraise | MaskingTask
+Reply = Described | Surveyed | Ready | Trained | Evaluated | Appraised | MaskingReply | Failed
 
 # A message's place here is its number on the wire: add to the end.
 _KINDS: tuple[type[Task | Reply], ...] = (
@@ -185,6 +290,18 @@ _KINDS: tuple[type[Task | Reply], ...] = (
     Evaluated,
     Survey,
     Surveyed,
+    Appraise,
+    Appraised,
+    Identify,
+    Identified,
+    Advertise,
+    Advertised,
+    Share,
+    Shared,
+    Confirm,
+    Confirmed,
+    Unmask,
+    Unmasked,
 )
 REPLIES: dict[type[Task], type[Reply]] = {
     Describe: Described,
@@ -192,6 +309,12 @@ REPLIES: dict[type[Task], type[Reply]] = {
     Setup: Ready,
     Train: Trained,
     Evaluate: Evaluated,
+    Appraise: Appraised,
+    Identify: Identified,
+    Advertise: Advertised,
+    Share: Shared,
+    Confirm: Confirmed,
+    Unmask: Unmasked,
 }
 
 
@@ -199,9 +322,21 @@ def task_name(kind: type[Task]) -> str:
     return kind.__name__.lower()
 
 
+MASKING_TASKS = frozenset(map(task_name, get_args(MaskingTask)))
+
+
+def terms_of(model: Weights, masking: Masking) -> bytes:
+    """What all sites in a masked sum must share. Given another model, a site could be made to send zeros."""
+    return pack((model.sha256(), masking))
+
+
 def encode_message(message: Task | Reply) -> bytes:
     header, fields = bytes([WIRE_FORMAT, _KINDS.index(type(message))]), pack(message)
     return b"".join([header, fields, zlib.crc32(fields, zlib.crc32(header)).to_bytes(4, "little")])
+
+
+WITHHELD = encode_message(Failed(Cause.UNPROTECTED))
+"""Stands in for an update until it has passed every filter."""
 
 
 def decode_message(content: bytes) -> Task | Reply:

@@ -36,10 +36,13 @@ class Weights:
 
     def digest(self) -> bytes:
         """Short, because it guards against drift between honest parties and travels in every task."""
+        return self.sha256()[:8]
+
+    def sha256(self) -> bytes:
         hashed = hashlib.sha256()
         for array in (self.parameters, *self.buffers):
             hashed.update(np.ascontiguousarray(array).data)
-        return hashed.digest()[:8]
+        return hashed.digest()
 
 
 @dataclass(frozen=True)

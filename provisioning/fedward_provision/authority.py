@@ -12,6 +12,7 @@ from nvflare.lighter.utils import Identity, generate_cert
 from pydantic import BaseModel, Field
 
 from fedward.errors import InputError
+from fedward.privacy.signing import SITE_MARK
 from fedward.storage import require_format, write_atomically
 from fedward_provision.certificates import certificate_pem, key_pem, new_key, read_file
 
@@ -52,6 +53,7 @@ class Authority:
     def sign(
         self, subject: str, key: rsa.RSAPublicKey, days: int, role: str | None = None, hosts: Sequence[str] = ()
     ) -> x509.Certificate:
+        """An admin's has a role, a server's has hosts, and a site's has neither."""
         now = datetime.now(UTC)
         if self.root.not_valid_after_utc <= now:
             raise InputError("The root certificate has expired. Provision into a new folder, and hand out new kits.")
@@ -64,6 +66,7 @@ class Authority:
             server_additional_hosts=list(hosts),
             not_valid_before=now - _CLOCK_ALLOWANCE,
             not_valid_after=min(now + timedelta(days=days), self.root.not_valid_after_utc),
+            extra_extensions=[] if role or hosts else [(SITE_MARK, False)],
         )
 
     def save(self) -> None:

@@ -22,6 +22,7 @@ ADMIN_USER = "admin@fedward.invalid"
 ADMIN_ROLE = "project_admin"
 RESOURCES_FILE = "local/resources.json"
 AUTHORIZATION_FILE = "local/authorization.json"
+PRIVACY_FILE = "local/privacy.json"
 
 # Whatever is not named is refused. A site grants nothing that could read its files, logs or errors.
 _NEVER = {"byoc": "none", "shell_commands": "none"}
@@ -99,7 +100,10 @@ def _site(stock: Path) -> Files:
     files = _configuration(stock)
     # FLARE's builder takes a participant's `allow_log_streaming: false` for unset, and writes true.
     resources = json.loads(files[RESOURCES_FILE]) | {"allow_log_streaming": False}
-    return files | _locked(resources, "Site", SITE_RIGHTS)
+    scope = {"name": "site", "task_result_filters": [{"path": "fedward.filters.PolicyFilter", "args": {}}]}
+    # A job that names another scope is refused.
+    privacy = {PRIVACY_FILE: as_json({"scopes": [scope], "default_scope": scope["name"]})}
+    return files | privacy | _locked(resources, "Site", SITE_RIGHTS)
 
 
 def _locked(resources: dict[str, Any], side: str, rights: dict[str, str]) -> Files:

@@ -33,6 +33,8 @@ RUN = "0123456789ab"
 class Loopback:
     """`tamper(site, task, reply)` may change a reply, or return None to make it late."""
 
+    stages = ("screen", "protect", "compress")
+
     def __init__(self, study, data, folder, tamper=None, pick=0, restart=False, envelope=0):
         self.study, self.folder = study, folder
         self.tamper, self.pick, self.restart, self.envelope = tamper, pick, restart, envelope
@@ -63,7 +65,9 @@ class Loopback:
             if self.restart or site not in self.desks:
                 workload = Classification if self.study.task == "classification" else Segmentation
                 self.desks[site] = Desk(site, self.study, self.folder / site, workload)
-            reply = self.desks[site].compress(self.desks[site].answer(message))
+            reply = self.desks[site].answer(message)
+            for stage in self.stages:
+                reply = getattr(self.desks[site], stage)(reply)
             if self.tamper and (reply := self.tamper(site, task, reply)) is None:
                 self.late.add(site)
                 continue

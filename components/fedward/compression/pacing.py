@@ -38,7 +38,7 @@ def schedule_of(study: Study, sites: int) -> tuple[int, int]:
     """A study's updates, and its server steps."""
     strategy, rounds = study.strategy, study.training.rounds
     if strategy.schedule == "buffer":
-        return rounds * sites, math.ceil(rounds * sites / strategy.buffer_size)
+        return rounds * sites, math.ceil(rounds * (sites + study.browsers.awaited) / strategy.buffer_size)
     return rounds * min(strategy.sites_per_round or sites, sites), rounds
 
 

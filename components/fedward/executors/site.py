@@ -29,9 +29,10 @@ class _SiteExecutor(Executor):
     def execute(self, task_name: str, shareable: Shareable, fl_ctx: FLContext, abort_signal: Signal) -> Shareable:
         self._abort = abort_signal
         if self._desk is None:
-            site = fl_ctx.get_identity_name()
-            study = load_job_study(Path(fl_ctx.get_workspace().get_app_config_dir(fl_ctx.get_job_id())))
-            self._desk = Desk(site, study, home_of(site), self.workload, self._stop_if_aborted)
+            site, workspace = fl_ctx.get_identity_name(), fl_ctx.get_workspace()
+            study = load_job_study(Path(workspace.get_app_config_dir(fl_ctx.get_job_id())))
+            startup = Path(workspace.get_startup_kit_dir())
+            self._desk = Desk(site, study, home_of(site), self.workload, self._stop_if_aborted, startup)
         fl_ctx.set_prop(DESK_KEY, self._desk, private=True, sticky=False)
         return Shareable({MESSAGE_KEY: self._desk.answer(shareable[MESSAGE_KEY])})
 

@@ -1,5 +1,5 @@
 """FLARE filters: what happens to a reply on its way out of a site."""
 
-from fedward.filters.compression import CompressionFilter
+from fedward.filters.outbound import CompressionFilter, PolicyFilter, PrivacyFilter
 
-__all__ = ["CompressionFilter"]
+__all__ = ["CompressionFilter", "PolicyFilter", "PrivacyFilter"]

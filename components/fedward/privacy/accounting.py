@@ -93,7 +93,8 @@ def _composer(history: tuple[Steps, ...], delta: float) -> Callable[[list[int]],
 
     def composed(numbers: list[int]) -> float:
         with warnings.catch_warnings(action="ignore"):
-            return float(prv.compose_heterogeneous(list(grids), numbers).compute_epsilon(delta, delta_error, error)[2])
+            bounds = prv.compose_heterogeneous(list(grids), numbers).compute_epsilon(delta, delta_error, error)
+        return max(float(bounds[2]), 0.0)
 
     return composed
 

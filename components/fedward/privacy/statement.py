@@ -23,8 +23,15 @@ def privacy_statement(study: Study) -> Statement:
     guarantees = ["No image, path or patient id leaves a site."]
     outside = ["The names of the classes, regions and sequences in a site's data."]
     outside += ["Counts of training, validation and test cases."]
+    outside += ["About how many patients a site trains on, which its noise shows."] if privacy.unit == "patient" else []
     outside += ["Counts of cases and patients in each class."] if study.readiness != "none" else []
     outside += ["Sums and histograms of scores on validation and test cases."]
+    if study.evaluation.sites:
+        outside += ["At sites that only evaluate, sums and histograms of scores on all their cases."]
+    if study.evaluation.runs:
+        paired = ["Differences between the two models' scores, with their standard errors."]
+        guarantees.append("Nothing is trained, so no update leaves a site.")
+        return Statement(guarantees, outside + (paired if len(study.evaluation.runs) == 2 else []))
     if privacy.differential:
         terms = f"ε = {privacy.epsilon:g}, δ = {privacy.delta:g}"
         guarantees.append(f"Differential privacy at {terms} over the whole study, for {_PROTECTED[privacy.unit]}.")

@@ -42,6 +42,8 @@ class Progress(BaseModel):
     traffic: tuple[Traffic, Traffic] = Field(default_factory=lambda: (Traffic(), Traffic()))
     allowance: int = 0
     """For the next updates."""
+    ranges: list[float] = Field(default_factory=list)
+    """Of the next masked round's grid."""
 
 
 class _Notes(BaseModel):

@@ -1,5 +1,6 @@
 """The server's state during training, and the steps that both schedules take with it."""
 
+import statistics
 from collections.abc import Mapping, Sequence
 
 import numpy as np
@@ -12,15 +13,15 @@ from fedward.compression.downlink import Downlink, Snapshot
 from fedward.compression.entropy import Integers
 from fedward.errors import PayloadError, RunError
 from fedward.evaluation.scoring import Scoring
-from fedward.ledger import Committed, Contribution, Scored, Trouble
+from fedward.ledger import Committed, Contribution, Scored, Spent, Trouble
 from fedward.messages import Evaluate, Train, Trained, decode_tally
 from fedward.server.budget import Budget
 from fedward.server.checkpoint import Checkpoint, Progress
 from fedward.server.dispatcher import Answer
 from fedward.server.enrolment import Enrolment
-from fedward.server.received import Received
+from fedward.server.received import Received, Report
 from fedward.server.session import Session
-from fedward.update import Array, norm
+from fedward.update import Array, Vector, norm
 
 
 class Coordinator:
@@ -56,32 +57,44 @@ class Coordinator:
         if isinstance(reply, Trouble):
             return reply
         assert isinstance(task, Train) and isinstance(reply, Trained)
+        self.note_spending(site, task, reply)
         try:
             received = Received(site, task, reply, self.study.compression.uplink, self.layout, self.session.folder)
             return received, self.read_tally(site, reply.validation, final=False)
         except PayloadError as error:
             return Trouble(round=task.round, site=site, outcome="rejected", cause=str(error))
 
+    def note_spending(self, site: str, task: Train, reply: Trained) -> None:
+        """Whether or not the update is used."""
+        if reply.spending and (privacy := self.study.privacy).epsilon:
+            # Single precision may have rounded it up past the study's.
+            epsilon, noise = float(f"{reply.spending.epsilon:.5g}"), reply.spending.noise
+            spent = Spent(
+                round=task.round, site=site, unit=privacy.unit, epsilon=epsilon, delta=privacy.delta, noise=noise
+            )
+            self.session.note_once(spent)
+
     def read_tally(self, site: str, coded: Integers | None, final: bool) -> Array | None:
         if (tally := decode_tally(coded, self.scoring.shape(final))) is not None:
-            self.scoring.validate(tally, self.counts[site].test_cases if final else self.counts[site].validation_cases)
+            cases = self.counts[site].test_cases if final else self.counts[site].validation_cases
+            # A site that withholds a count releases no score of those cases.
+            self.scoring.validate(tally, cases or 0)
         return tally
 
-    def shares(self, sites: Sequence[str], updates: Mapping[str, Received]) -> Shares:
-        """The sites' shares, by what each last reported."""
-        agreement = self.contributions()
-        claims = {
-            site: updates[site].claim(counts, agreement.get(site))
-            if site in updates
-            else Claim(counts.cases, counts.core_cases)
-            for site, counts in ((site, self.counts[site]) for site in sites)
-        }
+    def shares(self, sites: Sequence[str], reports: Mapping[str, Report]) -> Shares:
+        """The sites' shares, by what each last reported. One that withholds its counts is taken to be of mean size."""
+        agreement, claims = self.contributions(), {}
+        typical = round(statistics.fmean([counts.cases for counts in self.counts.values() if counts.cases] or [1]))
+        for site in sites:
+            cases, report = self.counts[site].cases or typical, reports.get(site)
+            measured = (report.quality, report.error_without, agreement.get(site)) if report else ()
+            claims[site] = Claim(cases, self.counts[site].core_cases or cases, *measured)
         return self.weighting.shares(claims)
 
     def contributions(self) -> dict[str, float]:
         return {site: total / length for site, (total, length) in sorted(self.progress.agreement.items())}
 
-    def accept(self, update: Received) -> None:
+    def accept(self, update: Report) -> None:
         self.progress.accepted[update.site] = update.ticket
         self.progress.reports[update.site] += 1
 
@@ -98,10 +111,24 @@ class Coordinator:
         shares = [weight / total if total else 1 / len(weights) for weight in weights]
         with np.errstate(over="ignore", invalid="ignore"):
             combined = combine(strategy, deltas or [update.delta for update in updates], shares)
-            step = self.optimizer.step(combined * np.float32(total))
+        buffers = combine_buffers(strategy, latest.weights.buffers, [u.buffers for u in updates], shares, min(total, 1))
+        self.apply(round_number, combined, buffers, updates, weights, agreements)
+
+    def apply(
+        self,
+        round_number: int,
+        combined: Vector,
+        buffers: tuple[Array, ...],
+        updates: Sequence[Report],
+        weights: Sequence[float],
+        agreements: Sequence[float | None],
+    ) -> None:
+        """The same, from updates that are already combined."""
+        latest = self.downlink.latest
+        with np.errstate(over="ignore", invalid="ignore"):
+            step = self.optimizer.step(combined * np.float32(sum(weights)))
             if not np.isfinite(latest.weights.parameters + 2 * step).all():
                 raise RunError(f"The model overflowed in round {round_number}. Try a lower training.lr.")
-        buffers = combine_buffers(strategy, latest.weights.buffers, [u.buffers for u in updates], shares, min(total, 1))
         length = norm(step)
         for update, weight, agreement in zip(updates, weights, agreements, strict=True):
             # By the step's length: once the model has settled, honest sites' updates cancel and so disagree.

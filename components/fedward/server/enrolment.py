@@ -1,6 +1,6 @@
 """Before training: settle the model's inputs and outputs, and see that every site has the same first model."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 
 from fedward.compression.lossless import pack_exactly
@@ -43,7 +43,8 @@ def enrol(session: Session, signature: Signature) -> Enrolment:
     for site in session.sites:
         if not (isinstance(reply := replies[site], Ready) and reply.counts):
             raise RunError(f"Site {site} could not take the first model.")
-        counts[site] = reply.counts._replace(core_cases=min(reply.counts.core_cases, reply.counts.cases))
+        cases, core = reply.counts.cases, reply.counts.core_cases
+        counts[site] = reply.counts._replace(core_cases=cases and core and min(core, cases))
         session.note_once(Joined(site=site, **counts[site]._asdict()))
         session.dispatcher.held[site] = {0}
     session.dispatcher.layout = network.layout
@@ -52,11 +53,19 @@ def enrol(session: Session, signature: Signature) -> Enrolment:
 
 def _ask(session: Session, sites: Iterable[str], task_for: Callable[[str], Task]) -> dict[str, Reply]:
     """A site that cannot be set up is left out of the run, where the quorum allows."""
-    replies, asked = {}, len(session.sites)
-    for answer in session.gather(list(sites), task_for, 0):
-        if isinstance(answer.outcome, Trouble):
-            session.sites.remove(answer.site)
-            session.tolerate(answer.outcome, len(session.sites), asked)
-        else:
-            replies[answer.site] = answer.outcome
-    return dict(sorted(replies.items()))
+    # All are heard out: a site shows a study to its steward only once it has been asked.
+    outcomes = dict(sorted((answer.site, answer.outcome) for answer in session.gather(list(sites), task_for, 0)))
+    leave_out(session, [outcome for outcome in outcomes.values() if isinstance(outcome, Trouble)])
+    return {site: outcome for site, outcome in outcomes.items() if not isinstance(outcome, Trouble)}
+
+
+def leave_out(session: Session, troubles: Sequence[Trouble]) -> None:
+    """Every trouble is noted, even where the first ends the run."""
+    asked = len(session.sites)
+    for trouble in troubles:
+        session.sites.remove(trouble.site)
+    ordered = sorted(troubles, key=lambda trouble: trouble.outcome == "rejected")
+    for trouble in ordered[1:]:
+        session.note(trouble)
+    if ordered:
+        session.tolerate(ordered[0], len(session.sites), asked)

@@ -4,21 +4,27 @@ import tempfile
 import weakref
 from pathlib import Path
 
-from fedward.aggregation.weighting import Claim
 from fedward.compression.codecs import decompress
 from fedward.compression.lossless import unpack_exactly
-from fedward.messages import Counts, Train, Trained
+from fedward.messages import Train, Trained
 from fedward.study.compression import Link
 from fedward.update import Layout, Update, Vector
 
 _IN_MEMORY = 1 << 20
 
 
-class Received:
+class Report:
+    """What a site says of an update, all of which the server sees even under masks."""
+
+    def __init__(self, site: str, task: Train, reply: Trained) -> None:
+        self.site, self.ticket, self.version = site, task.ticket, task.model.version
+        self.loss, self.quality, self.error_without = reply.loss, reply.quality, reply.error_without
+
+
+class Received(Report):
     def __init__(self, site: str, task: Train, reply: Trained, link: Link, layout: Layout, folder: Path) -> None:
         """Raises `PayloadError` for an update that must not touch the model."""
-        self.site, self.ticket, self.version = site, task.ticket, task.model.version
-        self.loss, self.quality, self._error_without = reply.loss, reply.quality, reply.error_without
+        super().__init__(site, task, reply)
         self._link, self._shapes = link, layout.shapes
         self.buffers = unpack_exactly(reply.buffers, layout.buffers)
         layout.validate(Update(decompress(link, reply.payload, self._shapes), self.buffers))
@@ -30,6 +36,3 @@ class Received:
     def delta(self) -> Vector:
         self._payload.seek(0)
         return decompress(self._link, self._payload.read(), self._shapes)
-
-    def claim(self, counts: Counts, agreement: float | None) -> Claim:
-        return Claim(counts.cases, counts.core_cases, self.quality, self._error_without, agreement)

@@ -3,13 +3,14 @@
 from fedward.data.readiness import SiteCounts, label_divergence
 from fedward.ledger import Readiness, SiteReadiness, Trouble
 from fedward.messages import Cause, Survey, Surveyed
+from fedward.server.enrolment import leave_out
 from fedward.server.session import Session
 from fedward.study.signature import Signature
 
 
 def survey(session: Session, signature: Signature) -> None:
     """Hears every site out, so that one report names all that are not ready."""
-    task, asked = Survey(session.run, signature), len(session.sites)
+    task = Survey(session.run, signature)
     sites, counts, troubles = {}, {}, []
     for answer in sorted(session.gather(session.sites, lambda site: task, 0), key=lambda answer: answer.site):
         site, reply = answer.site, answer.outcome
@@ -24,6 +25,4 @@ def survey(session: Session, signature: Signature) -> None:
         troubles.append(reply if isinstance(reply, Trouble) else unfit)
     divergence = label_divergence(counts) if session.study.task == "classification" else {}
     session.note_once(Readiness(sites=sites, divergence=divergence))
-    for trouble in troubles:
-        session.sites.remove(trouble.site)
-        session.tolerate(trouble, len(session.sites), asked)
+    leave_out(session, troubles)

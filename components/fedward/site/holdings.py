@@ -11,6 +11,7 @@ from fedward.data.readiness import count_site
 from fedward.data.splits import assign_parts, grouped
 from fedward.errors import InputError
 from fedward.messages import Described, Surveyed
+from fedward.site.policy import Policy
 from fedward.site.registry import Entry
 from fedward.study import Study
 from fedward.study.signature import Signature
@@ -31,6 +32,11 @@ def own_cases(entry: Entry, study: Study, dataset: Dataset) -> list[Case]:
     return partition(cases, entry.share, entry.share.seed)[entry.share.site] if entry.share else cases
 
 
+def units_of(study: Study, cases: Sequence[Case]) -> list[list[Case]]:
+    """What DP-SGD samples and clips: each case, or all of each patient's."""
+    return list(grouped(cases, lambda case: case.patient if study.privacy.unit == "patient" else case.id).values())
+
+
 def offer_of(dataset: Dataset, cases: Sequence[Case]) -> Signature:
     patients = grouped(cases, lambda case: case.patient).values()
     one_label_each = all(len({case.label for case in own}) == 1 for own in patients)
@@ -45,10 +51,11 @@ def describe(entry: Entry, study: Study) -> Described:
     return Described(offer_of(dataset, own_cases(entry, study, dataset)))
 
 
-def take_stock(entry: Entry, study: Study, signature: Signature) -> Surveyed:
+def take_stock(entry: Entry, study: Study, signature: Signature, policy: Policy) -> Surveyed:
     """Read everything once, as `fedward data check` does; that command lists any problems at the site."""
     report = check_dataset(entry, study)
-    counts = count_site(study.task, own_cases(entry, study, report.dataset), report.cases_with)
+    cases = own_cases(entry, study, report.dataset) if policy.release_counts else []
+    counts = count_site(study.task, cases, report.cases_with, policy.smallest_cell)
     absent = None if counts.cases is None else 0
     labels = tuple(counts.labels.get(name, absent) for name in signature.outputs)
     return Surveyed(not report.problems, counts.cases, counts.patients, labels)

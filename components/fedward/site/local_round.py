@@ -10,11 +10,12 @@ from fedward.compression.lossless import pack_exactly
 from fedward.data.cases import Case
 from fedward.evaluation.scoring import Scoring
 from fedward.messages import Train, Trained, encode_tally
-from fedward.site.state import RunState
+from fedward.privacy.plan import PrivacyPlan
+from fedward.site.holdings import units_of
+from fedward.site.state import RunState, Saved
 from fedward.site.uplink import look_ahead
 from fedward.training.objectives import Objective
 from fedward.training.trainer import Trainer, learning_rate
-from fedward.training.workload import releasable
 from fedward.update import Vector, Weights
 
 
@@ -24,9 +25,10 @@ class LocalRound:
     state: RunState
     training: Sequence[Case]
     validation: Sequence[Case]
+    plan: PrivacyPlan | None = None
 
-    def run(self, task: Train, shared: Weights, random: np.random.Generator) -> Trained:
-        """The network holds the shared model to begin with. The reply's payload is not compressed yet."""
+    def run(self, task: Train, shared: Weights, random: np.random.Generator) -> tuple[Trained, dict[str, Saved]]:
+        """The reply, not yet compressed, and what to remember. The network holds the shared model to begin with."""
         network, workload = self.trainer.network, self.trainer.workload
         study, layout = workload.study, network.layout
         received = workload.tally(network.module, self.validation)
@@ -39,27 +41,45 @@ class LocalRound:
         lr = learning_rate(study.training, task.round)
         drift = self._drift(task, shared) if study.strategy.control_variates else None
         objective = Objective(network, workload.device, study.strategy, previous, None if drift is None else lr * drift)
-        loss = self.trainer.fit(self.training, study.training.local_epochs, lr, random, objective)
+        loss = self._fit(lr, random, objective)
 
         trained = network.read(layout)
         delta = trained.parameters - start
-        if not (np.isfinite(loss) and np.isfinite(delta).all()):
+        # Until its noise is added, nothing may tell how the model came out: neither a score nor a failure.
+        secret = study.privacy.unit == "site"
+        if not (secret or (np.isfinite(loss or 0) and np.isfinite(delta).all())):
             raise FloatingPointError(f"training gave NaN or infinity in round {task.round}")
+        memories: dict[str, Saved] = {}
         if network.local.parameters:
-            self.state.propose(task.ticket, "local_layers", network.local.scatter(network.read(network.local)))
+            memories["local_layers"] = network.local.scatter(network.read(network.local)), {}
         if study.strategy.contrastive or study.strategy.weights == "fedce":
-            self.state.propose(task.ticket, "last_model", layout.scatter(trained))
+            memories["last_model"] = layout.scatter(trained), {}
         if drift is not None:
             arrays = {"drift": drift, "delta": delta, "shared": shared.parameters}
-            self.state.propose(task.ticket, "scaffold", arrays, {"version": task.model.version, "lr": lr})
-        return Trained(
+            memories["scaffold"] = arrays, {"version": task.model.version, "lr": lr}
+        reply = Trained(
             uncompressed(delta),
             pack_exactly(trained.buffers),
-            loss if releasable(self.training) else None,
+            loss if workload.may_score(self.training) else None,
             encode_tally(received),
-            self._quality(),
+            None if secret else self._quality(),
             error_without,
         )
+        return reply, memories
+
+    def _fit(self, lr: float, random: np.random.Generator, objective: Objective) -> float | None:
+        """The training loss, which differential privacy does not cover."""
+        study = self.trainer.workload.study
+        if not self.plan:
+            return self.trainer.fit(self.training, study.training.local_epochs, lr, random, objective)
+        with self.trainer.network.buffers_fixed():
+            if study.privacy.in_training:
+                from fedward.training.private import PrivateTraining  # Opacus takes seconds to import
+
+                PrivateTraining(self.trainer, self.plan, objective).fit(units_of(study, self.training), lr)
+            else:
+                self.trainer.fit(self.training, study.training.local_epochs, lr, random, objective)
+        return None
 
     def _quality(self) -> float | None:
         workload = self.trainer.workload

@@ -14,6 +14,7 @@ from fedward.compression.lossless import unpack_exactly
 from fedward.data.cases import Case, Part
 from fedward.errors import InputError
 from fedward.messages import (
+    Appraise,
     Counts,
     Describe,
     Evaluate,
@@ -24,15 +25,21 @@ from fedward.messages import (
     Survey,
     Task,
     Train,
+    Trained,
     encode_tally,
 )
-from fedward.site.holdings import describe, find_parts, take_stock
+from fedward.site.appraisal import Appraiser, refuse_training
+from fedward.site.guard import Guard
+from fedward.site.holdings import describe, find_parts, take_stock, units_of
 from fedward.site.local_round import LocalRound
+from fedward.site.masking import Masker
+from fedward.site.outbound import Outbound
+from fedward.site.policy import Policy
+from fedward.site.protection import Protection
 from fedward.site.registry import Entry, Registry
 from fedward.site.state import RunState, run_folder
 from fedward.site.uplink import Uplink
 from fedward.storage import load_arrays, save_arrays
-from fedward.study import Study
 from fedward.study.signature import Signature
 from fedward.training.classification import Classification
 from fedward.training.core_set import extract_core_set
@@ -49,29 +56,34 @@ class UnknownDatasetError(InputError):
 
 class Participant:
     def __init__(
-        self, site: str, study: Study, home: Path, run: str, workload: type[Workload], checkpoint: Callable[[], None]
+        self, site: str, guard: Guard, workload: type[Workload], checkpoint: Callable[[], None], startup: Path | None
     ) -> None:
-        self.site, self.study, self.run = site, study, run
-        self.folder = run_folder(home, run)
-        self._registry = Registry.read(home)
+        self.site, self.study, self.run = site, guard.study, guard.run
+        self.folder = run_folder(guard.home, self.run)
+        self._registry = Registry.read(guard.home)
         self._state = RunState(self.folder)
-        self._workload, self._checkpoint = workload, checkpoint
+        self._guard, self._workload, self._checkpoint = guard, workload, checkpoint
+        self._masker = Masker(site, self.study, startup)
 
-    def answer(self, task: Task) -> Reply:
+    def answer(self, task: Task, policy: Policy) -> Reply | Outbound:
+        refuse_training(self.study, self.site, task)
+        self._policy = policy
         match task:
+            case Appraise():
+                home = self._guard.home
+                return Appraiser(self.site, self.study, self._entry, home, policy, self._checkpoint).answer(task)
             case Describe():
                 return describe(self._entry, self.study)
             case Survey():
-                return take_stock(self._entry, self.study, task.signature)
+                return take_stock(self._entry, self.study, task.signature, policy)
             case Setup():
                 return self._set_up(task)
             case Train():
                 return self._train(task)
             case Evaluate():
                 return self._evaluate(task)
-
-    def uplink(self, task: Train) -> Uplink:
-        return Uplink(self.study, self.site, self._trainer.network.layout.shapes, self._state, task)
+            case _:
+                return self._masker.answer(task)
 
     @cached_property
     def _entry(self) -> Entry:
@@ -106,7 +118,16 @@ class Participant:
         chosen = set(load_arrays(path)[1]["cases"])
         return [case for case in cases if case.id in chosen]
 
+    @cached_property
+    def _protection(self) -> Protection | None:
+        if not self.study.privacy.differential:
+            return None
+        units = len(units_of(self.study, self._parts["train"]))
+        return Protection.planned(self._guard, self.folder, units, self._policy.count(units) is not None)
+
     def _set_up(self, task: Setup) -> Ready:
+        if self._protection and not self._protection.begun:
+            self._protection.require_room()
         if not task.first_model:
             save_arrays(self.folder / "setup.safetensors", {}, {"signature": task.signature})
             self.__dict__.pop("_trainer", None)
@@ -124,30 +145,49 @@ class Participant:
             self._checkpoint()
             workload.samples[case]
         self._hold(0, others=None)
-        return Ready(Counts(len(parts["train"]), len(self._training), len(parts["validation"]), len(parts["test"])))
+        # Under the unit `site` the size of a core set is one more thing that the noise does not cover.
+        core = parts["train"] if self._protection else self._training
+        counted = (parts["train"], core, parts["validation"], parts["test"])
+        return Ready(Counts(*(self._policy.count(len(cases)) for cases in counted)))
 
-    def _train(self, task: Train) -> Reply:
-        shared = self._take_model(task)
+    def _train(self, task: Train) -> Outbound:
+        shared, protection = self._take_model(task), self._protection
+        uplink = Uplink(self.study, self.site, self._trainer.network.layout, self._state, task, self._masker)
+        if self.study.privacy.secure_aggregation:
+            self._masker.prepare(task, shared)
+        if protection and (earlier := protection.earlier_reply(task)):
+            # Without its scores, which the policy may have forbidden since.
+            reply = earlier if self._policy.smallest_scored == 1 else Trained(earlier.payload, b"", None, None, None)
+            return Outbound(reply, uplink, protection, noised=True)
+        if protection:
+            protection.require_room()
         started = time.monotonic()
-        local = LocalRound(self._trainer, self._state, self._training, self._parts["validation"])
-        reply = local.run(task, shared, self._random(task.ticket))
+        plan = protection.plan if protection else None
+        local = LocalRound(self._trainer, self._state, self._training, self._parts["validation"], plan)
+        reply, memories = local.run(task, shared, self._random(task.ticket))
         # Only a simulated site may be told to waste time.
         if self._entry.share and (slowdown := self.study.simulation.slowdown.get(self.site)):
             time.sleep((slowdown - 1) * (time.monotonic() - started))
-        return reply
+        return Outbound(reply, uplink, protection, memories)
 
     def _evaluate(self, task: Evaluate) -> Evaluated:
         self._take_model(task)
         trainer, parts = self._trainer, self._parts
-        tally = trainer.workload.tally(
-            trainer.network.module, parts["test" if task.final else "validation"], task.final
-        )
-        reply = Evaluated(encode_tally(tally))
+        # A classifier's thresholds are chosen on validation cases, whose histograms travel only this once.
+        tuning = parts["validation"] if task.final and self.study.task == "classification" else []
+        scored = (parts["test" if task.final else "validation"], tuning)
+        tally, validation = (trainer.workload.tally(trainer.network.module, cases, task.final) for cases in scored)
+        reply = Evaluated(encode_tally(tally), None, encode_tally(validation))
+        tensors = trainer.network.tensors()
         if task.final and self.study.strategy.personalised:
-            tensors, own = personalise(trainer, self._training, parts["test"], self._random(0))
-            save_arrays(self.folder / "model.safetensors", tensors, {"signature": trainer.workload.signature._asdict()})
-            reply = Evaluated(encode_tally(own), reply.tally if self.study.strategy.keep_local == "none" else None)
+            tensors, (own, validation) = personalise(trainer, self._training, scored, self._random(0))
+            # Fine-tuning and the SBELM get no noise, so under differential privacy their scores stay here.
+            if not self._protection:
+                shared = reply.tally if self.study.strategy.keep_local == "none" else None
+                reply = Evaluated(encode_tally(own), shared, encode_tally(validation))
         if task.final:
+            notes = {"study": self.study.model_dump(mode="json"), "signature": trainer.workload.signature._asdict()}
+            save_arrays(self.folder / "model.safetensors", tensors, notes)
             shutil.rmtree(self.folder / "cache", ignore_errors=True)
             self.__dict__.pop("_trainer")
         return reply
@@ -155,6 +195,7 @@ class Participant:
     def _take_model(self, task: Train | Evaluate) -> Weights:
         """Put the task's model version into the network, with the site's own layers as they were at that version."""
         self._state.settle(task.accepted)
+        self._trainer.workload.smallest_cell = self._policy.smallest_scored
         network, transfer = self._trainer.network, task.model
         held = None if transfer.base is None else self._state.version(transfer.base)
         base = None if held is None else network.layout.gather(held)

@@ -82,6 +82,15 @@ class Policy(Section):
         """Those that meet the requirement."""
         return UNITS[UNITS.index(self.require_unit or UNITS[0]) :]
 
+    @property
+    def smallest_scored(self) -> int | None:
+        """The fewest cases behind a score that leaves. None: no score does."""
+        return self.smallest_cell if self.release_metrics and self.release_counts else None
+
+    def count(self, cases: int) -> int | None:
+        """As it may leave."""
+        return cases if self.release_counts and not 0 < cases < self.smallest_cell else None
+
     def offers(self, dataset: str) -> bool:
         return self.datasets is None or dataset in self.datasets
 

@@ -1,4 +1,4 @@
-"""The last stage before an update leaves: compression, with its residual kept at the site."""
+"""The last stage before an update leaves: compression and masks, with the residual kept at the site."""
 
 import zlib
 from dataclasses import dataclass
@@ -8,10 +8,12 @@ import numpy as np
 from fedward.compression.codec import Context
 from fedward.compression.codecs import UNCOMPRESSED, decompress
 from fedward.compression.feedback import compress_with_feedback
+from fedward.compression.lossless import unpack_exactly
 from fedward.messages import Train, Trained
+from fedward.site.masking import Masker
 from fedward.site.state import RunState
 from fedward.study import Study
-from fedward.update import Shapes, Vector
+from fedward.update import Layout, Update, Vector
 
 
 @dataclass(frozen=True)
@@ -20,21 +22,30 @@ class Uplink:
 
     study: Study
     site: str
-    shapes: Shapes
+    layout: Layout
     state: RunState
     task: Train
+    masker: Masker
 
     def compress(self, reply: Trained) -> Trained:
-        link = self.study.compression.uplink
-        if link.codec == "none":
+        link, masked = self.study.compression.uplink, self.study.privacy.secure_aggregation
+        if link.codec == "none" and not masked:
             return reply
-        random = np.random.default_rng([self.study.seed, zlib.crc32(self.site.encode()), self.task.ticket, 1])
-        delta = decompress(UNCOMPRESSED, reply.payload, self.shapes)
-        context = Context(self.shapes, random, self.task.allowance)
-        compressed = compress_with_feedback(link, delta, _residual(self.state), context)
-        if compressed.residual is not None:
-            self.state.propose(self.task.ticket, "residual", {"residual": compressed.residual})
-        return reply._replace(payload=compressed.payload)
+        delta, residual = decompress(UNCOMPRESSED, reply.payload, self.layout.shapes), _residual(self.state)
+        if masked:
+            owed = Update(
+                delta if residual is None else delta + residual, unpack_exactly(reply.buffers, self.layout.buffers)
+            )
+            payload, sent = self.masker.mask(self.task, owed, self.layout)
+            reply, residual = reply._replace(payload=payload, buffers=b""), owed.delta - sent
+        else:
+            random = np.random.default_rng([self.study.seed, zlib.crc32(self.site.encode()), self.task.ticket, 1])
+            context = Context(self.layout.shapes, random, self.task.allowance)
+            compressed = compress_with_feedback(link, delta, residual, context)
+            reply, residual = reply._replace(payload=compressed.payload), compressed.residual
+        if link.error_feedback and residual is not None:
+            self.state.propose(self.task.ticket, "residual", {"residual": residual})
+        return reply
 
 
 def look_ahead(study: Study, state: RunState) -> Vector | np.float32:

@@ -88,6 +88,8 @@ class Link(Section):
             raise ValueError("clusters is 1, which would give every value the same number; use 2 or more, or 0")
         if self.codec in ("randk", "qsgd") and self.error_feedback:
             raise ValueError(f"error feedback makes {self.codec} diverge, as its error can exceed its input")
+        if self.codec == "linear" and not self.error_feedback:
+            raise ValueError("linear sends a part of each update, and needs error feedback for the rest")
         return self
 
 

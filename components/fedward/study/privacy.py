@@ -1,5 +1,6 @@
 """The `privacy` keys of a study."""
 
+from collections.abc import Sequence
 from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
@@ -15,6 +16,11 @@ Delta = Annotated[float, Field(ge=1e-10, le=0.01)]
 LEAST_MASKED_SITES = 3
 GREATEST_MASKED_SHARE = 0.9
 """A sum in which one site weighs more than this would hardly hide that site."""
+
+
+def hides_each(weights: Sequence[int]) -> bool:
+    # Weights are rounded, so one that is at the cap may lie a little above it.
+    return bool(weights) and max(weights) <= (GREATEST_MASKED_SHARE + 0.001) * sum(weights)
 
 
 class Privacy(Section):

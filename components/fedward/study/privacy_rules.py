@@ -52,6 +52,6 @@ def _with_masks(study: Study) -> Iterator[str]:
     if (strategy.max_weight or 0) > GREATEST_MASKED_SHARE:
         yield f"strategy.max_weight: got {strategy.max_weight}; a sum hides no site above {GREATEST_MASKED_SHARE}"
     if links.uplink.codec not in ("linear", "none"):
-        yield f"compression.uplink.codec: {links.uplink.codec} payloads cannot be summed under masks; use linear or none"
+        yield f"compression.uplink.codec: masks cannot sum the payloads of {links.uplink.codec}; use linear or none"
     if links.downlink.budget:
         yield "compression.downlink.budget: it cannot bound the key exchange of secure aggregation; give a ratio"

@@ -59,14 +59,21 @@ class Classification(Workload):
         return torch.cat(outputs).float().cpu().numpy()
 
     def _tally(self, module: nn.Module, cases: Sequence[Case], final: bool) -> Array:
+        return tally_classes(self.unit_logits(module, cases), self.units(cases)[1], final, self.patients(cases))
+
+    def unit_logits(self, module: nn.Module, cases: Sequence[Case]) -> Array:
         logits = self.logits(module, cases)
         if not np.isfinite(logits).all():
             raise FloatingPointError("the model's outputs are not finite")
-        units, labels = self.units(cases)
+        units, _ = self.units(cases)
         if len(units) < len(cases):
             # The mean of a patient's probabilities, in logarithms so that none rounds to zero.
             logits = np.array([logsumexp(log_softmax(logits[unit], axis=1), axis=0) for unit in units])
-        return tally_classes(logits, labels, final)
+        return logits
+
+    def patients(self, cases: Sequence[Case]) -> Array:
+        """The patient of each unit."""
+        return np.array([cases[unit[0]].patient for unit in self.units(cases)[0]])
 
     def units(self, cases: Sequence[Case]) -> tuple[list[list[int]], Array]:
         """What is scored, patients or images: the places of each one's cases, and its label."""

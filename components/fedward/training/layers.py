@@ -1,4 +1,6 @@
-"""Finds the layers that have a role, by their kind and order, so that a plugin needs to declare nothing."""
+"""The layers that have a role, found by their kind and order, so that a plugin needs to declare nothing."""
+
+import math
 
 from torch import nn
 
@@ -6,6 +8,17 @@ from fedward.errors import InputError
 
 CONVOLUTIONS = (nn.Conv2d, nn.Conv3d, nn.ConvTranspose2d, nn.ConvTranspose3d)
 NORMS = (nn.modules.batchnorm._NormBase, nn.GroupNorm, nn.LayerNorm)
+
+
+def drop_batch_statistics(module: nn.Module) -> None:
+    """They mix a batch's images, and would travel without noise. GroupNorm takes over a BatchNorm's scale and shift."""
+    for name, layer in list(module.named_modules(remove_duplicate=False)):
+        if isinstance(layer, nn.modules.batchnorm._BatchNorm):
+            channels = layer.num_features
+            # At least two channels a group, as a deep layer's map may be a single value.
+            group_norm = nn.GroupNorm(math.gcd(32, channels, max(channels // 2, 1)), channels, affine=layer.affine)
+            group_norm.weight, group_norm.bias = layer.weight, layer.bias
+            module.set_submodule(name, group_norm)
 
 
 def head_of(module: nn.Module) -> tuple[str, nn.Module]:

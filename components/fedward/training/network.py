@@ -1,6 +1,7 @@
 """A study's model, with its tensors sorted into those that travel, those that stay, and those that are frozen."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
 
 import torch
 from torch import Tensor, nn
@@ -9,7 +10,7 @@ from fedward.errors import InputError
 from fedward.study import Study
 from fedward.study.signature import Signature
 from fedward.training.architectures import build_module
-from fedward.training.layers import NORMS, head_of
+from fedward.training.layers import NORMS, drop_batch_statistics, head_of
 from fedward.training.pretrained import locate_weights
 from fedward.update import Array, Layout, TensorSpec, Weights
 
@@ -32,13 +33,18 @@ class Network:
             torch.manual_seed(study.seed)
             self.module = build_module(study, len(signature.channels), len(signature.outputs), pretrained).float()
 
+        private = study.privacy.differential
+        if private and not self._head_only:
+            drop_batch_statistics(self.module)
         _, head = head_of(self.module)
         if self._head_only:
             self.module.requires_grad_(False)
             head.requires_grad_(True)
         names = list(self.module.state_dict())
         trained = [name for name, parameter in self.module.named_parameters() if parameter.requires_grad]
-        buffers = [name for name, _ in self.module.named_buffers() if name in names and not self._head_only]
+        buffers = [
+            name for name, _ in self.module.named_buffers() if name in names and not (self._head_only or private)
+        ]
         kept = self._kept_local(study, names)
 
         self.whole = self._layout([], names)
@@ -71,6 +77,19 @@ class Network:
     def train(self) -> None:
         # A frozen backbone must not go on collecting statistics that are never sent.
         self.module.train(not self._head_only)
+
+    @contextmanager
+    def buffers_fixed(self) -> Iterator[None]:
+        """Refuse a model that remembers its images anywhere but in the parameters, which alone get noise."""
+        before = {name: buffer.clone() for name, buffer in self.module.named_buffers()}
+        try:
+            yield
+        finally:
+            changed = [name for name, kept in before.items() if not self.module.get_buffer(name).equal(kept)]
+            for name in changed:
+                self.module.get_buffer(name).data = before[name]
+        if changed:
+            raise InputError(f"model: training changes its buffer {changed[0]}, which privacy.unit cannot cover.")
 
     def _kept_local(self, study: Study, names: list[str]) -> set[str]:
         if study.strategy.keep_local != "norms":

@@ -14,7 +14,6 @@ from fedward.training.classification import Classification
 from fedward.training.layers import convolutions_of
 from fedward.training.sbelm import Sbelm
 from fedward.training.trainer import Trainer
-from fedward.training.workload import releasable
 from fedward.update import Array
 
 # Fine-tuning at the full rate would undo what the other sites taught.
@@ -22,22 +21,24 @@ _FINE_TUNING_RATE = 0.1
 
 
 def personalise(
-    trainer: Trainer, training: Sequence[Case], test: Sequence[Case], random: np.random.Generator
-) -> tuple[dict[str, Array], Array | None]:
-    """The tensors of the site's model, and its tally on the test cases."""
+    trainer: Trainer, training: Sequence[Case], parts: Sequence[Sequence[Case]], random: np.random.Generator
+) -> tuple[dict[str, Array], list[Array | None]]:
+    """The tensors of the site's model, and its final tally on each part."""
     network, workload, study = trainer.network, trainer.workload, trainer.workload.study
     if study.strategy.fine_tune_epochs:
         trainer.fit(training, study.strategy.fine_tune_epochs, _FINE_TUNING_RATE * study.training.lr, random)
     if not (study.strategy.sbelm and isinstance(workload, Classification)):
-        return network.tensors(), workload.tally(network.module, test, final=True)
+        return network.tensors(), [workload.tally(network.module, cases, final=True) for cases in parts]
 
     features, labels = unit_features(workload, network.module, training)
     machine = Sbelm.fit(features, labels, len(workload.signature.outputs), study.strategy.sbelm_hidden, random)
     tensors = network.tensors() | {f"sbelm.{name}": array for name, array in asdict(machine).items()}
-    if not releasable(test):
-        return tensors, None
-    features, labels = unit_features(workload, network.module, test)
-    return tensors, tally_classes(machine.log_probabilities(features), labels, with_histograms=True)
+
+    def tally(cases: Sequence[Case]) -> Array:
+        features, labels = unit_features(workload, network.module, cases)
+        return tally_classes(machine.log_probabilities(features), labels, True, workload.patients(cases))
+
+    return tensors, [workload.release(tally(cases)) if workload.may_score(cases) else None for cases in parts]
 
 
 def unit_features(workload: Classification, module: nn.Module, cases: Sequence[Case]) -> tuple[Array, Array]:

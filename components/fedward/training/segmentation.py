@@ -11,7 +11,7 @@ from fedward.data.cases import Case
 from fedward.data.patches import cut_patch, jitter, mirrored_axes
 from fedward.data.preprocess import PreparedVolume, prepare_volume
 from fedward.data.splits import MIN_PATIENTS
-from fedward.evaluation.segmentation import tally_case
+from fedward.evaluation.segmentation import LEAST_FOR_SPREAD, columns, flatten_spread, histograms_in, tally_case
 from fedward.training.workload import Workload
 from fedward.update import Array
 
@@ -51,20 +51,29 @@ class Segmentation(Workload):
         return (logits[0] > 0).numpy()
 
     def _tally(self, module: nn.Module, cases: Sequence[Case], final: bool) -> Array | None:
+        return sum_cases(cases, self.case_tallies(module, cases, final))
+
+    def case_tallies(self, module: nn.Module, cases: Sequence[Case], final: bool) -> Array:
+        """These never leave the site."""
         tallies = []
         for case in cases:
             volume = PreparedVolume(*self.samples[case])
             spacing = volume.spacing if final else None
             tallies.append(tally_case(self.predict(module, volume.image), self._regions(volume.mask), spacing))
-        total = np.sum(tallies, axis=0)
-        for region, row in enumerate(total):
-            # A region that one patient alone has would give that patient's score away.
-            if (
-                len({case.patient for case, tally in zip(cases, tallies, strict=True) if tally[region, 0]})
-                < MIN_PATIENTS
-            ):
-                row[:] = 0
-        return total if total.any() else None
+        return np.array(tallies)
 
     def _regions(self, mask: Array) -> Array:
         return np.stack([np.logical_or.reduce([mask == v for v in values]) for values in self.signature.mask_values])
+
+
+def sum_cases(cases: Sequence[Case], tallies: Array) -> Array | None:
+    total = tallies.sum(axis=0)
+    for region, row in enumerate(total):
+        scored = {case.patient for case, tally in zip(cases, tallies, strict=True) if tally[region, 0]}
+        # A region that one patient alone has would give that patient's score away.
+        if len(scored) < MIN_PATIENTS:
+            row[:] = 0
+        elif len(scored) < LEAST_FOR_SPREAD and len(row) == columns(final=True):
+            flatten_spread(row)
+            histograms_in(row)[:] = 0
+    return total if total.any() else None

@@ -23,7 +23,7 @@ class Trainer:
 
     def __post_init__(self) -> None:
         # torch takes seconds over its first optimiser. Paid here, that does not make the first update a stale one.
-        _optimizer(self.network, self.workload.study.training)
+        fresh_optimizer(self.network, self.workload.study.training)
 
     def fit(
         self,
@@ -36,7 +36,7 @@ class Trainer:
         """Train with a fresh optimiser, and return the mean loss."""
         study, device = self.workload.study, self.workload.device
         objective = objective or Objective(self.network, device)
-        optimizer, scaler = _optimizer(self.network, study.training), device.scaler()
+        optimizer, scaler = fresh_optimizer(self.network, study.training), device.scaler()
         weights = self.workload.output_weights(cases)
         batches = [batch for _ in range(epochs) for batch in self.workload.epoch(cases, random)]
         total = torch.zeros((), device=device.name)
@@ -66,7 +66,7 @@ def learning_rate(training: Training, round_number: int) -> float:
     return training.lr * (1 + math.cos(math.pi * (round_number - 1) / training.rounds)) / 2
 
 
-def _optimizer(network: Network, training: Training) -> torch.optim.Optimizer:
+def fresh_optimizer(network: Network, training: Training) -> torch.optim.Optimizer:
     parameters = [parameter for parameter in network.module.parameters() if parameter.requires_grad]
     if training.optimizer == "sgd":
         return torch.optim.SGD(parameters, momentum=training.momentum, weight_decay=training.weight_decay, foreach=True)

@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from fedward.data.cache import CaseCache, Sample
 from fedward.data.cases import Case
 from fedward.data.splits import MIN_PATIENTS
+from fedward.evaluation.disclosure import withhold
 from fedward.study import Study
 from fedward.study.signature import Signature
 from fedward.training.device import Device
@@ -23,6 +24,8 @@ class Workload(ABC):
         self.device = Device.best(study.training.precision)
         self.samples = CaseCache(self._prepare, memory_bytes, cache_folder)
         self._loss = build_loss(study)
+        self.smallest_cell: int | None = 1
+        """The fewest cases behind a score that may leave the site. None: no score may."""
 
     @abstractmethod
     def _prepare(self, case: Case) -> Sample: ...
@@ -40,7 +43,13 @@ class Workload(ABC):
 
     def tally(self, module: nn.Module, cases: Sequence[Case], final: bool = False) -> Array | None:
         """Scores summed over the cases, or None where they are too few to hide one patient's."""
-        return self._tally(module.eval(), cases, final) if releasable(cases) else None
+        return self.release(self._tally(module.eval(), cases, final)) if self.may_score(cases) else None
+
+    def may_score(self, cases: Sequence[Case]) -> bool:
+        return self.smallest_cell is not None and releasable(cases, self.smallest_cell)
+
+    def release(self, tally: Array | None) -> Array | None:
+        return None if self.smallest_cell is None else withhold(tally, self.study.task, self.smallest_cell)
 
     def output_weights(self, cases: Sequence[Case]) -> Tensor:
         stated = self.study.training.class_weights
@@ -53,5 +62,5 @@ class Workload(ABC):
         return (shuffled[start : start + size] for start in range(0, len(shuffled), size))
 
 
-def releasable(cases: Sequence[Case]) -> bool:
-    return len({case.patient for case in cases}) >= MIN_PATIENTS
+def releasable(cases: Sequence[Case], smallest_cell: int = 1) -> bool:
+    return len({case.patient for case in cases}) >= max(MIN_PATIENTS, smallest_cell)

@@ -1,0 +1,93 @@
+"""Who takes part in secure aggregation: the holders of the consortium's site certificates."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta
+from pathlib import Path
+from typing import Self
+
+from cryptography import x509
+from cryptography.exceptions import InvalidSignature
+from cryptography.hazmat.primitives import hashes, serialization
+from cryptography.hazmat.primitives.asymmetric import padding, rsa
+
+SITE_MARK = x509.CertificatePolicies(
+    [x509.PolicyInformation(x509.ObjectIdentifier("2.25.199072477143681798960412269486151693374"), None)]
+)
+"""In a site's certificate. Without it, the server could count its own and the admin's as two more sites."""
+_PADDING = padding.PSS(padding.MGF1(hashes.SHA256()), padding.PSS.DIGEST_LENGTH)
+_PURPOSE = b"fedward secure aggregation 1\0"
+"""Keeps these signatures apart from all else that a kit's key signs."""
+
+
+class ProtocolError(Exception):
+    """A message of secure aggregation that an honest party would not have sent."""
+
+
+@dataclass(frozen=True)
+class Signer:
+    key: rsa.RSAPrivateKey
+    certificate: x509.Certificate
+    root: x509.Certificate | None
+    """None in the simulator, where nobody vouches for anybody."""
+
+    @classmethod
+    def of_kit(cls, startup: Path) -> Self:
+        key = serialization.load_pem_private_key((startup / "client.key").read_bytes(), None)
+        assert isinstance(key, rsa.RSAPrivateKey)
+        own, root = (
+            x509.load_pem_x509_certificate((startup / name).read_bytes()) for name in ("client.crt", "rootCA.pem")
+        )
+        return cls(key, own, root)
+
+    @classmethod
+    def throw_away(cls, site: str) -> Self:
+        key, now = rsa.generate_private_key(65_537, 2048), datetime.now(UTC)
+        name = x509.Name([x509.NameAttribute(x509.NameOID.COMMON_NAME, site)])
+        draft = x509.CertificateBuilder(name, name, key.public_key(), 1, now, now + timedelta(days=365))
+        return cls(key, draft.sign(key, hashes.SHA256()), None)
+
+    @property
+    def credential(self) -> bytes:
+        return self.certificate.public_bytes(serialization.Encoding.DER)
+
+    def sign(self, statement: bytes) -> bytes:
+        return self.key.sign(_PURPOSE + statement, _PADDING, hashes.SHA256())
+
+    def vouch_for(self, credentials: Sequence[bytes]) -> None:
+        """Each must be another site's of this consortium. A renewed site has two certificates, but one name."""
+        certificates = [_certificate(credential) for credential in credentials]
+        if len({certificate.subject for certificate in certificates}) < len(certificates):
+            raise ProtocolError("a site is listed twice")
+        if self.root is None:
+            return
+        for certificate in certificates:
+            name = certificate.subject.rfc4514_string()
+            try:
+                certificate.verify_directly_issued_by(self.root)
+            except (ValueError, TypeError, InvalidSignature):
+                raise ProtocolError(f"the consortium did not issue the certificate of {name}") from None
+            if not any(extension.value == SITE_MARK for extension in certificate.extensions):
+                raise ProtocolError(f"the certificate of {name} is not a site's")
+            if not certificate.not_valid_before_utc <= datetime.now(UTC) <= certificate.not_valid_after_utc:
+                raise ProtocolError(f"the certificate of {name} is out of date")
+
+
+def verify(credential: bytes, signature: bytes, statement: bytes) -> None:
+    try:
+        key_of(credential).verify(signature, _PURPOSE + statement, _PADDING, hashes.SHA256())
+    except InvalidSignature:
+        raise ProtocolError("a signature does not fit") from None
+
+
+def key_of(credential: bytes) -> rsa.RSAPublicKey:
+    if not isinstance(key := _certificate(credential).public_key(), rsa.RSAPublicKey):
+        raise ProtocolError("a certificate has no RSA key")
+    return key
+
+
+def _certificate(credential: bytes) -> x509.Certificate:
+    try:
+        return x509.load_der_x509_certificate(credential)
+    except ValueError:
+        raise ProtocolError("a certificate cannot be read") from None

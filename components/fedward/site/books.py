@@ -1,0 +1,57 @@
+"""The site's own database: the studies that it was asked to join, what it spent on them, and what it sent."""
+
+import sqlite3
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from pathlib import Path
+
+from fedward.messages import Cause
+from fedward.site.policy import RefusalError
+
+BOOKS_FILE = "books.sqlite"
+BOOKS_FORMAT = 1
+_LOCK_SECONDS = 300
+
+_TIME = "time TEXT NOT NULL DEFAULT (strftime('%Y-%m-%dT%H:%M:%SZ'))"
+_TABLES = (
+    f"studies (hash TEXT PRIMARY KEY, study TEXT NOT NULL, {_TIME})",
+    f"decisions (hash TEXT NOT NULL, approved INTEGER NOT NULL, account TEXT NOT NULL, {_TIME})",
+    f"runs (run TEXT PRIMARY KEY, hash TEXT NOT NULL, name TEXT NOT NULL, dataset TEXT NOT NULL, {_TIME})",
+    "spending (run TEXT NOT NULL, sha256 TEXT NOT NULL, unit TEXT NOT NULL,"
+    f" noise REAL NOT NULL, rate REAL NOT NULL, steps INTEGER NOT NULL, {_TIME}, UNIQUE (run, sha256))",
+    "sent (run TEXT NOT NULL, kind TEXT NOT NULL, bytes INTEGER NOT NULL, sha256 TEXT NOT NULL,"
+    f" fields TEXT NOT NULL, {_TIME})",
+)
+
+Books = sqlite3.Connection
+
+
+@contextmanager
+def open_books(home: Path) -> Iterator[Books]:
+    """One transaction, which no other process shares, and which is on disk when the block ends."""
+    path = home / BOOKS_FILE
+    try:
+        if not path.exists():
+            home.mkdir(parents=True, exist_ok=True)
+            path.touch(0o600)
+        with closing(sqlite3.connect(path, timeout=_LOCK_SECONDS, isolation_level=None)) as books:
+            books.row_factory = sqlite3.Row
+            # Short of EXTRA, a power cut just after a commit could undo it, and so refund a release.
+            books.execute("PRAGMA synchronous = EXTRA")
+            books.execute("BEGIN IMMEDIATE")
+            _prepare(books, path)
+            yield books
+            books.execute("COMMIT")
+    except (sqlite3.Error, OSError) as error:
+        raise RefusalError(Cause.POLICY_UNREADABLE, f"Cannot use {path}: {error}.") from None
+
+
+def _prepare(books: Books, path: Path) -> None:
+    (found,) = books.execute("PRAGMA user_version").fetchone()
+    if not found:
+        for table in _TABLES:
+            books.execute(f"CREATE TABLE {table}")
+        books.execute(f"PRAGMA user_version = {BOOKS_FORMAT}")
+    elif found != BOOKS_FORMAT:
+        message = f"{path} has format {found}, and this fedward reads format {BOOKS_FORMAT}. Upgrade fedward."
+        raise RefusalError(Cause.POLICY_UNREADABLE, message)

@@ -1,0 +1,55 @@
+"""The site's own record of each message, written before the message leaves."""
+
+import hashlib
+import json
+from collections.abc import Iterator
+from dataclasses import dataclass
+from enum import Enum
+from typing import Any
+
+from fedward.messages import Reply, Trained, encode_message
+from fedward.site.books import Books
+
+
+@dataclass(frozen=True)
+class RunTotals:
+    run: str
+    name: str
+    dataset: str
+    began: str
+    messages: int
+    updates: int
+    bytes: int
+
+
+def record_sent(books: Books, run: str, reply: Reply) -> bytes:
+    """Returns the message."""
+    message = encode_message(reply)
+    row = run, type(reply).__name__, len(message), hashlib.sha256(message).hexdigest(), json.dumps(_readable(reply))
+    books.execute("INSERT INTO sent (run, kind, bytes, sha256, fields) VALUES (?, ?, ?, ?, ?)", row)
+    return message
+
+
+def messages_of(books: Books, run: str) -> Iterator[dict[str, Any]]:
+    for row in books.execute("SELECT time, kind, bytes, sha256, fields FROM sent WHERE run = ?", [run]):
+        yield dict(row) | {"fields": json.loads(row["fields"])}
+
+
+def run_totals(books: Books) -> list[RunTotals]:
+    rows = books.execute(
+        "SELECT run, name, dataset, runs.time, count(*), sum(kind = ?), sum(bytes)"
+        " FROM runs JOIN sent USING (run) GROUP BY run ORDER BY runs.rowid",
+        [Trained.__name__],
+    )
+    return [RunTotals(*row) for row in rows]
+
+
+def _readable(value: Any) -> Any:
+    """Numbers and names as they are; coded arrays, keys and shares by their length alone."""
+    if isinstance(value, bytes):
+        return f"{len(value)} bytes"
+    if isinstance(value, Enum):
+        return str(value)
+    if hasattr(value, "_asdict"):
+        return {name: _readable(field) for name, field in value._asdict().items()}
+    return [_readable(item) for item in value] if isinstance(value, tuple | list) else value

@@ -1,0 +1,134 @@
+"""DP-SGD (Abadi et al., 2016): Poisson samples of images or patients, each one's gradient clipped, and noise."""
+
+import warnings
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, ExitStack, nullcontext
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from opacus import GradSampleModule
+from opacus.optimizers import DPOptimizer
+from torch import Tensor
+
+from fedward.data.cases import Case
+from fedward.privacy.noise import poisson_sample, with_noise
+from fedward.privacy.plan import PrivacyPlan
+from fedward.study.model import PLUGIN_PREFIX
+from fedward.training.layers import head_of
+from fedward.training.objectives import Objective
+from fedward.training.trainer import Trainer, fresh_optimizer
+
+# Opacus's hooks want only the gradients of a layer's outputs, which is what torch warns that they get.
+warnings.filterwarnings("ignore", "Full backward hook is firing")
+
+Unit = Sequence[Case]
+_AT_ONCE = {"classification": 32, "segmentation": 1}
+"""Memory must not grow with a sample's size or a patient's images, or running out of it would tell of them."""
+
+
+class _SystemNoiseOptimizer(DPOptimizer):  # type: ignore[misc]
+    def add_noise(self) -> None:
+        for parameter in self.params:
+            clipped_sum = parameter.summed_grad.flatten().cpu().numpy()
+            noised = with_noise(clipped_sum, self.noise_multiplier * self.max_grad_norm)
+            parameter.grad = torch.from_numpy(noised).to(parameter.device).view(parameter.shape)
+
+
+@dataclass(frozen=True)
+class PrivateTraining:
+    trainer: Trainer
+    plan: PrivacyPlan
+    objective: Objective
+
+    def fit(self, units: Sequence[Unit], lr: float) -> None:
+        """One release's steps."""
+        network, release = self.trainer.network, self.plan.release
+        optimizer = self.optimizer(lr)
+        # With a known seed, one unit's presence would change the augmentation and dropout of those after it.
+        random = np.random.default_rng()
+        torch.manual_seed(int(random.integers(2**63)))
+        network.train()
+        for _ in range(release.number):
+            self.accumulate(optimizer, [units[place] for place in poisson_sample(len(units), release.rate)], random)
+            # Closing each step with no gradient makes an empty sample a step like any other.
+            _hand_over(optimizer, [parameter.new_zeros((0, *parameter.shape)) for parameter in optimizer.params])
+            self.objective.after_step(release.number)
+
+    def optimizer(self, lr: float) -> DPOptimizer:
+        plain = fresh_optimizer(self.trainer.network, self.trainer.workload.study.training)
+        plain.param_groups[0]["lr"] = lr
+        return _SystemNoiseOptimizer(
+            plain,
+            noise_multiplier=self.plan.release.noise,
+            max_grad_norm=self.plan.privacy.clip,
+            expected_batch_size=self.plan.expected_batch,
+        )
+
+    def accumulate(self, optimizer: DPOptimizer, units: Sequence[Unit], random: np.random.Generator) -> None:
+        """Add each unit's clipped gradient to the optimiser's sum."""
+        gradients_of = self._together if self._has_fast_path else self._one_by_one
+        for gradients in gradients_of(optimizer.params, units, random):
+            optimizer.signal_skip_step()
+            _hand_over(optimizer, gradients)
+
+    @property
+    def _has_fast_path(self) -> bool:
+        """Opacus's hooks fail on in-place operations, and cannot see what a plugin or a penalty mixes."""
+        study = self.trainer.workload.study
+        model, strategy = study.model, study.strategy
+        known = not (model.name.startswith(PLUGIN_PREFIX) or study.training.loss.startswith(PLUGIN_PREFIX))
+        plain = study.task == "classification" and not (strategy.proximal or strategy.contrastive)
+        return known and plain and study.privacy.unit == "sample" and (model.head_only or model.name == "small_cnn")
+
+    def _together(
+        self, parameters: list[Any], units: Sequence[Unit], random: np.random.Generator
+    ) -> Iterator[list[Tensor]]:
+        module = self.trainer.network.module
+        trained = head_of(module)[1] if self.trainer.workload.study.model.head_only else module
+        with ExitStack() as hooks:
+            hooks.callback(GradSampleModule(trained.train(), loss_reduction="sum").remove_hooks)
+            for cases in self._pieces([case for (case,) in units]):
+                # Opacus unfolds a convolution's input as if its memory were in the usual order.
+                self._backward(cases, random, 1, torch.contiguous_format if trained is module else None)
+                yield [parameter.grad_sample for parameter in parameters]
+
+    def _one_by_one(
+        self, parameters: list[Any], units: Sequence[Unit], random: np.random.Generator
+    ) -> Iterator[list[Tensor]]:
+        """A patient's gradient is the mean over all their images."""
+        for unit in units:
+            for parameter in parameters:
+                parameter.grad = torch.zeros_like(parameter)
+            for cases in self._pieces(unit):
+                self._backward(cases, random, 1 / len(unit))
+            yield [parameter.grad[None] for parameter in parameters]
+
+    def _pieces(self, cases: Sequence[Case]) -> Iterator[Sequence[Case]]:
+        size = _AT_ONCE[self.trainer.workload.study.task]
+        return (cases[start : start + size] for start in range(0, len(cases), size))
+
+    def _backward(
+        self, cases: Sequence[Case], random: np.random.Generator, scale: float, order: torch.memory_format | None = None
+    ) -> None:
+        self.trainer.checkpoint()
+        workload = self.trainer.workload
+        images, targets = (tensor[: len(cases)] for tensor in workload.batch(cases, random))
+        with self._autocast():
+            logits, penalty = self.objective.forward(images.contiguous(memory_format=order) if order else images)
+        losses = workload.losses(logits.float(), targets, workload.output_weights(()))
+        (scale * (losses + penalty).sum()).backward()
+
+    def _autocast(self) -> AbstractContextManager[Any]:
+        """Not float16, whose loss scale would follow the data."""
+        device = self.trainer.workload.device
+        return device.autocast() if device.half == torch.bfloat16 else nullcontext()
+
+
+def _hand_over(optimizer: DPOptimizer, gradients: Sequence[Tensor]) -> None:
+    for parameter, each_unit in zip(optimizer.params, gradients, strict=True):
+        # A NaN would pass through the clipping, and to fail on it would tell something of one unit.
+        parameter.grad_sample = each_unit.float().nan_to_num()
+    optimizer.step()
+    optimizer.zero_grad(set_to_none=True)
