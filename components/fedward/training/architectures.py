@@ -1,14 +1,13 @@
 """The built-in networks. MONAI and transformers take seconds to import, so only those that need them do."""
 
 from pathlib import Path
-from typing import Any
 
 from torch import Tensor, nn
 
 from fedward.errors import InputError
 from fedward.study import Study
-from fedward.study.coherence import DEFAULT_CHANNELS
 from fedward.study.model import PLUGIN_PREFIX
+from fedward.training.monai_networks import monai_network
 from fedward.training.plugins import NotInstalledError, load_plugin
 from fedward.training.pretrained import load_backbone, require_loaded
 
@@ -20,12 +19,12 @@ def build_module(study: Study, inputs: int, outputs: int, pretrained: Path | Non
         return _from_transformers(model.name, inputs, outputs, pretrained)
     if model.name.startswith(PLUGIN_PREFIX):
         module = load_plugin("fedward.models", model.name)(inputs, outputs, **model.options)
-    elif model.name == "small_cnn":
-        module = _small_cnn(inputs, outputs, model.norm or "group")
-    elif study.task == "classification":
-        module = _monai_classifier(model.name, inputs, outputs)
+    elif definition := monai_network(model, inputs, outputs):
+        from monai.networks import nets
+
+        module = _with_usual_momentum(getattr(nets, definition[0])(**definition[1]))
     else:
-        module = _segmenter(model.name, inputs, outputs, model.channels or DEFAULT_CHANNELS[model.name], model.norm)
+        module = _small_cnn(inputs, outputs, model.norm or "group")
     if pretrained:
         load_backbone(module, pretrained)
     return module
@@ -38,38 +37,6 @@ def _small_cnn(inputs: int, outputs: int, norm: str) -> nn.Module:
         scaling = nn.BatchNorm2d(after) if norm == "batch" else nn.GroupNorm(8 if norm == "group" else after, after)
         layers += [nn.Conv2d(before, after, 3, padding=1), nn.MaxPool2d(2), scaling, nn.ReLU()]
     return nn.Sequential(*layers, nn.AdaptiveAvgPool2d(3), nn.Flatten(), nn.Linear(64 * 9, outputs))
-
-
-def _monai_classifier(name: str, inputs: int, outputs: int) -> nn.Module:
-    from monai.networks.nets import EfficientNetBN, ResNet
-
-    if name == "efficientnet_b0":
-        module = EfficientNetBN("efficientnet-b0", pretrained=False, in_channels=inputs, num_classes=outputs)
-        return _with_usual_momentum(module)
-    block, depths = ("basic", [2, 2, 2, 2]) if name == "resnet18" else ("bottleneck", [3, 4, 6, 3])
-    return ResNet(
-        block,
-        depths,
-        [64, 128, 256, 512],
-        spatial_dims=2,
-        n_input_channels=inputs,
-        conv1_t_stride=2,
-        shortcut_type="B",
-        bias_downsample=False,
-        num_classes=outputs,
-    )
-
-
-def _segmenter(name: str, inputs: int, outputs: int, channels: list[int], norm: str | None) -> nn.Module:
-    from monai.networks.nets import SegResNet, UNet
-
-    deeper = len(channels) - 1
-    norm = norm or ("instance" if name == "unet" else "group")
-    scaling: Any = {"batch": "batch", "instance": ("instance", {"affine": True}), "group": ("group", {"num_groups": 1})}
-    if name == "unet":
-        return UNet(3, inputs, outputs, channels, [2] * deeper, num_res_units=2, norm=scaling[norm])
-    depths = (1, *[2] * (deeper - 1), 4)
-    return SegResNet(3, channels[0], inputs, outputs, norm=scaling[norm], blocks_down=depths, blocks_up=(1,) * deeper)
 
 
 class _Logits(nn.Module):
@@ -107,7 +74,7 @@ def _from_transformers(name: str, inputs: int, outputs: int, pretrained: Path | 
 
 
 def _with_usual_momentum(module: nn.Module) -> nn.Module:
-    """These two come with momenta that either never settle in a short round, or remember one batch alone."""
+    """The momenta of EfficientNet and MobileNet never settle in a short round, or remember one batch alone."""
     for layer in module.modules():
         if isinstance(layer, nn.BatchNorm2d):
             layer.momentum = 0.1
