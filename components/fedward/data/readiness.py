@@ -25,13 +25,17 @@ class SiteCounts:
     """Cases of each class, or cases whose mask has each region."""
 
 
-def count_site(task: TaskName, cases: Sequence[Case], cases_with: Mapping[str, Sequence[Case]]) -> SiteCounts:
+def count_site(
+    task: TaskName, cases: Sequence[Case], cases_with: Mapping[str, Sequence[Case]], smallest: int = SMALLEST_CELL
+) -> SiteCounts:
     """Counts of `cases` that may leave the site. `cases_with` is a check's, and may list other cases too."""
-    ids = {case.id for case in cases}
+    ids, smallest = {case.id for case in cases}, max(smallest, SMALLEST_CELL)
     cells = {name: [case for case in own if case.id in ids] for name, own in cases_with.items()}
-    if _patients(cases) < SMALLEST_CELL:
+    if _patients(cases) < smallest:
         return SiteCounts(None, None, dict.fromkeys(cells))
-    withheld = _withheld_classes(cells) if task == "classification" else _withheld_regions(cases, cells)
+    withheld = (
+        _withheld_classes(cells, smallest) if task == "classification" else _withheld_regions(cases, cells, smallest)
+    )
     labels = {name: None if name in withheld else len(own) for name, own in cells.items()}
     return SiteCounts(len(cases), _patients(cases), labels)
 
@@ -54,13 +58,13 @@ def _patients(cases: Sequence[Case]) -> int:
     return len({case.patient for case in cases})
 
 
-def _is_small(cases: Sequence[Case]) -> bool:
-    return 0 < _patients(cases) < SMALLEST_CELL
+def _is_small(cases: Sequence[Case], smallest: int) -> bool:
+    return 0 < _patients(cases) < smallest
 
 
-def _withheld_classes(cells: Mapping[str, Sequence[Case]]) -> set[str]:
+def _withheld_classes(cells: Mapping[str, Sequence[Case]], smallest: int) -> set[str]:
     """Classes add up to the total, so the least of the others is withheld with the small ones, and looks the same."""
-    small = {name for name, own in cells.items() if _is_small(own)}
+    small = {name for name, own in cells.items() if _is_small(own, smallest)}
     if not small:
         return set()
     if not (large := {name: len(own) for name, own in cells.items() if own and name not in small}):
@@ -69,14 +73,18 @@ def _withheld_classes(cells: Mapping[str, Sequence[Case]]) -> set[str]:
     return small | {name for name, count in large.items() if count == min(large.values())}
 
 
-def _withheld_regions(cases: Sequence[Case], cells: Mapping[str, Sequence[Case]]) -> set[str]:
+def _withheld_regions(cases: Sequence[Case], cells: Mapping[str, Sequence[Case]], smallest: int) -> set[str]:
     """The cases that lack a region, and those that have it but not another, can be had by subtraction too."""
     groups = {name: set(own) for name, own in cells.items()}
     everyone = set(cases)
-    withheld = {name for name, own in groups.items() if _is_small(list(own)) or _is_small(list(everyone - own))}
+    withheld = {
+        name
+        for name, own in groups.items()
+        if _is_small(list(own), smallest) or _is_small(list(everyone - own), smallest)
+    }
     for name, inner in groups.items():
         outers = (outer for other, outer in groups.items() if other not in withheld and inner < outer)
-        if any(_is_small(list(outer - inner)) for outer in outers):
+        if any(_is_small(list(outer - inner), smallest) for outer in outers):
             withheld.add(name)
     return withheld
 

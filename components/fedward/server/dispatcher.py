@@ -10,6 +10,7 @@ from fedward.compression.pacing import Traffic
 from fedward.errors import PayloadError
 from fedward.ledger import SILENT, Transfer, Trouble
 from fedward.messages import (
+    MASKING_TASKS,
     REPLIES,
     Cause,
     Evaluate,
@@ -155,6 +156,9 @@ class Dispatcher:
 
     def _add(self, transfer: Transfer) -> None:
         self.transfers.append(transfer)
+        if transfer.task in MASKING_TASKS:
+            # Keys and shares do not shrink with the model, and would leave a small one no bytes at all.
+            return
         up, down = self.totals
         up.add(transfer.up, transfer.up_payload, transfer.task == task_name(Train))
         down.add(transfer.down, transfer.down_payload, transfer.task == task_name(Train))
