@@ -2,7 +2,6 @@
 
 import json
 import os
-import sys
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -10,6 +9,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from fedward.errors import InputError
+from fedward_cli.options import AsJson, Overrides
+from fedward_cli.terminal import counted, say, say_rows
 
 if TYPE_CHECKING:
     from fedward.data.cases import Problem
@@ -23,7 +24,6 @@ _WARNINGS_SHOWN = 10
 _PANEL = "How to read the data"
 
 Name = Annotated[str, typer.Argument(metavar="NAME", help="What studies call the dataset.")]
-AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 Images = Annotated[
     Path | None,
     typer.Option(metavar="DIR", help="The folder that a manifest's file names start from.", rich_help_panel=_PANEL),
@@ -69,12 +69,12 @@ def add(
     from fedward.data.discovery import find_cases
     from fedward.site.registry import home_of, register
 
-    entry = _entry({"path": path}, images, columns, patient_pattern, partition, rename).anchored(Path.cwd())
+    entry = entry_of({"path": path}, images, columns, patient_pattern, partition, rename).anchored(Path.cwd())
     dataset = find_cases(entry, None)
     register(home_of(), name, entry, replace=replace)
-    problems = f", and {_counted(len(dataset.problems), 'problem')} so far" if dataset.problems else ""
-    _say(f"Registered {name}: {_counted(len(dataset.cases), 'case')} for {dataset.task} ({dataset.layout}){problems}.")
-    _say(f"To read every file: fedward data check {name} --study STUDY")
+    problems = f", and {counted(len(dataset.problems), 'problem')} so far" if dataset.problems else ""
+    say(f"Registered {name}: {counted(len(dataset.cases), 'case')} for {dataset.task} ({dataset.layout}){problems}.")
+    say(f"To read every file: fedward data check {name} --study STUDY")
 
 
 @app.command("list")
@@ -86,9 +86,9 @@ def list_datasets(as_json: AsJson = False) -> None:
     if as_json:
         print(json.dumps({name: e.model_dump(mode="json", exclude_defaults=True) for name, e in datasets.items()}))
     elif datasets:
-        _say_rows({name: f"{e.path}{'' if _exists(e.path) else '  (missing)'}" for name, e in datasets.items()})
+        say_rows({name: f"{e.path}{'' if _exists(e.path) else '  (missing)'}" for name, e in datasets.items()})
     else:
-        _say("No dataset is registered. See `fedward data add --help`.")
+        say("No dataset is registered. See `fedward data add --help`.")
 
 
 @app.command()
@@ -96,7 +96,7 @@ def remove(name: Name) -> None:
     """Forget a dataset's name. Its files stay."""
     from fedward.site.registry import home_of, unregister
 
-    _say(f"Removed {name}. Its files are still at {unregister(home_of(), name).path}.")
+    say(f"Removed {name}. Its files are still at {unregister(home_of(), name).path}.")
 
 
 @app.command()
@@ -108,9 +108,7 @@ def check(
     study_file: Annotated[
         Path | None, typer.Option("--study", metavar="STUDY", help="Check classes, sequences and regions against it.")
     ] = None,
-    overrides: Annotated[
-        list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Override a key of the study. Repeatable.")
-    ] = None,
+    overrides: Overrides = None,
     sheet: Annotated[Path | None, typer.Option(metavar="FILE.png", help="Write a contact sheet.")] = None,
     as_json: AsJson = False,
     images: Images = None,
@@ -129,7 +127,7 @@ def check(
     if sheet and (sheet.suffix.lower() != ".png" or _exists(sheet)):
         raise InputError(f"--sheet {sheet}: give the name of a .png file that does not exist yet.")
     study = load_study(study_file, overrides or ()) if study_file else None
-    entry = _entry(stored_options(data, study), images, columns, patient_pattern, partition, rename)
+    entry = entry_of(stored_options(data, study), images, columns, patient_pattern, partition, rename)
     try:
         report = _check_with_progress(entry, study)
     except FileError as error:
@@ -176,7 +174,7 @@ def stored_options(data: str | None, study: "Study | None") -> dict[str, Any]:
     return dict(datasets[name])
 
 
-def _entry(
+def entry_of(
     stored: Mapping[str, Any],
     images: Path | None,
     columns: Sequence[str] | None,
@@ -220,43 +218,26 @@ def _write_sheet(report: "Report", path: Path) -> None:
         write_contact_sheet(report.dataset, path)
     except OSError as error:
         raise InputError(f"Cannot write {path}: {error.strerror}") from None
-    _say(f"Wrote {path}. It shows patients, so keep it at this site.", err=True)
+    say(f"Wrote {path}. It shows patients, so keep it at this site.", err=True)
 
 
 def _say_report(report: "Report") -> None:
     from fedward.data.summary import describe
 
-    _say_rows(describe(report))
-    _say_findings("warning", report.warnings, _WARNINGS_SHOWN)
-    _say_findings("problem", report.problems, len(report.problems))
+    say_rows(describe(report))
+    say_findings("warning", report.warnings, _WARNINGS_SHOWN)
+    say_findings("problem", report.problems, len(report.problems))
     if not report.problems:
-        _say("\nNo problems.")
+        say("\nNo problems.")
 
 
-def _say_findings(kind: str, findings: Sequence["Problem"], most: int) -> None:
+def say_findings(kind: str, findings: Sequence["Problem"], most: int, rest: str = "--json lists") -> None:
     if findings:
-        _say(f"\n{_counted(len(findings), kind)}:")
+        say(f"\n{counted(len(findings), kind)}:")
     for finding in findings[:most]:
-        _say(f"  {finding.file}: {finding.message}.\n    {finding.remedy}.")
+        say(f"  {finding.file}: {finding.message}.\n    {finding.remedy}.")
     if len(findings) > most:
-        _say(f"  and {len(findings) - most:,} more, which --json lists.")
-
-
-def _say_rows(rows: Mapping[str, str]) -> None:
-    width = max(map(len, rows))
-    for heading, text in rows.items():
-        _say(f"{heading:{width}}  {text}")
-
-
-def _say(text: str, *, err: bool = False) -> None:
-    """Plain text: a file's name can hold markup, a terminal's escape codes or bytes that are no letters."""
-    stream = sys.stderr if err else sys.stdout
-    shown = "".join(letter if letter.isprintable() or letter == "\n" else ascii(letter)[1:-1] for letter in text)
-    print(shown.encode(stream.encoding, "backslashreplace").decode(stream.encoding), file=stream)
-
-
-def _counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+        say(f"  and {len(findings) - most:,} more, which {rest}.")
 
 
 def _exists(path: Path) -> bool:

@@ -2,36 +2,31 @@
 
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
-from rich import box
 from rich.console import Console
 from rich.progress import BarColumn, Progress, SpinnerColumn, TextColumn
-from rich.table import Column, Table
+from rich.table import Table
 
+from fedward.evaluation.paired import paired_tests
 from fedward.evaluation.record import RunRecord, saving
-from fedward.evaluation.wording import METRIC_NAMES, byte_size, duration, figure, withheld
-from fedward.ledger import Committed, Joined, Readiness, Trouble
+from fedward.evaluation.wording import HEADLINE_METRICS, METRIC_NAMES, byte_size, duration, epsilon, figure, withheld
+from fedward.ledger import Committed, Entered, Joined, Readiness, Score, Trouble
+from fedward.messages import Cause
 from fedward.simulation.preparation import Simulation
 from fedward.study import Study
+from fedward_cli.tables import paired_table, plain_console, plain_table
+from fedward_cli.terminal import say_privacy
 
 _WARNINGS_SHOWN = 3
-_HEADLINE_METRICS = ("balanced_accuracy", "macro_f1", "auc", "dice", "hd95")
-
-
-def plain_console(stderr: bool = False) -> Console:
-    return Console(stderr=stderr, markup=False, highlight=False, emoji=False)
-
-
-def say(line: str) -> None:
-    plain_console(stderr=True).print(line, soft_wrap=True)
+_REFUSALS = {str(cause) for cause in Cause if Cause.POLICY_UNREADABLE <= cause <= Cause.BUDGET_SPENT}
 
 
 class RunDisplay:
     """A live line in a terminal, and a line for each round in a log."""
 
     def __init__(self, study: Study) -> None:
-        self._rounds = study.training.rounds
+        self._study, self._rounds = study, study.training.rounds
         self._console = plain_console(stderr=True)
         columns = (SpinnerColumn(), BarColumn(bar_width=10), TextColumn("{task.description}", markup=False))
         self._progress = Progress(
@@ -42,6 +37,7 @@ class RunDisplay:
         self._began = datetime.now(UTC)
 
     def __enter__(self) -> Self:
+        say_privacy(self._study, err=True)
         self._progress.start()
         self._progress.update(self._task, description="checking the data")
         return self
@@ -63,9 +59,9 @@ class RunDisplay:
     def update(self, record: RunRecord) -> None:
         fresh, self._rows = record.rows[self._rows :], len(record.rows)
         for trouble in (row.entry for row in fresh if isinstance(row.entry, Trouble) and row.time >= self._began):
-            self._console.print(
-                f"{trouble.site}, round {trouble.round}: {trouble.outcome}: {trouble.cause}", soft_wrap=True
-            )
+            outcome = "declined" if trouble.cause in _REFUSALS else trouble.outcome
+            when = f"round {trouble.round}" if trouble.round else "at the start"
+            self._console.print(f"{trouble.site}, {when}: {outcome}: {trouble.cause}", soft_wrap=True)
         if any(isinstance(row.entry, Committed | Joined) for row in fresh):
             self._show(self._describe(record), record.rounds)
 
@@ -93,14 +89,14 @@ def print_results(record: RunRecord, out: Path) -> None:
     console = plain_console()
     if readiness := record.last(Readiness):
         console.print(_readiness_table(readiness))
-    if record.rounds:
+    if record.rounds or record.study.evaluation.runs:
         _print_scores(record, console)
     console.print(f"Report: {out / 'report.html'}", soft_wrap=True)
 
 
 def _readiness_table(readiness: Readiness) -> Table:
     sites = readiness.sites.values()
-    table = Table("Readiness", *(Column(site, justify="right") for site in readiness.sites), box=box.SIMPLE_HEAD)
+    table = plain_table(["Readiness"], list(readiness.sites))
     table.add_row("Data", *("ready" if site.ready else "problems" for site in sites))
     table.add_row("Patients", *(withheld(site.patients) for site in sites))
     table.add_row("Cases", *(withheld(site.cases) for site in sites))
@@ -112,23 +108,51 @@ def _readiness_table(readiness: Readiness) -> Table:
 
 
 def _print_scores(record: RunRecord, console: Console) -> None:
-    summary = record.summary()
-    metrics = [metric for metric in summary["test"] or () if metric in _HEADLINE_METRICS]
-    headings = ("Training cases", "Weight", *(METRIC_NAMES[metric] for metric in metrics))
-    table = Table("Site", *(Column(heading, justify="right") for heading in headings), box=box.SIMPLE_HEAD)
-
-    def scores(test: dict[str, float | None] | None) -> list[str]:
-        return [figure((test or {}).get(metric), metric) for metric in metrics]
-
-    for site, values in summary["sites"].items():
-        table.add_row(site, str(values["cases"]), figure(values["weight"]), *scores(values["test"]))
-    cases = sum(values["cases"] for values in summary["sites"].values())
-    table.add_row("All sites", str(cases), "", *scores(summary["test"]), style="bold")
+    summary, study, entered = record.summary(), record.study, record.entries(Entered)
+    if not entered:
+        early = ", stopped early" if summary["stopped_early"] else ""
+        scored = summary["test"] or "external" in summary
+        tested = f"test scores after round {summary['selected_round']}" if scored else "no site released a test score"
+        took = duration(summary["seconds"])
+        console.print(f"{study.name}: {summary['rounds']} rounds in {took}{early}; {tested}", soft_wrap=True)
+        console.print(_score_table(record, summary["sites"], 0))
+    for model, one in enumerate(entered):
+        letter = f"Model {'AB'[model]}: " if len(entered) > 1 else ""
+        console.print(f"{letter}{one.name}, run {one.run}{f' ({one.traits})' if one.traits else ''}", soft_wrap=True)
+        console.print(_score_table(record, summary["sites"], model))
+    if tests := paired_tests(record):
+        console.print(paired_table(tests))
     moved = summary["bytes"]
     fewer = f", {saving(moved):.1f}× fewer bytes than at full precision" if saving(moved) >= 1.05 else ""
-    tested = f"test scores after round {summary['selected_round']}" if metrics else "no site had cases to test on"
-    console.print(
-        f"{record.study.name}: {summary['rounds']} rounds in {duration(summary['seconds'])}; {tested}", soft_wrap=True
-    )
-    console.print(table)
     console.print(f"Moved {byte_size(moved['up'])} up and {byte_size(moved['down'])} down{fewer}.", soft_wrap=True)
+
+
+def _score_table(record: RunRecord, sites: dict[str, dict[str, Any]], model: int) -> Table:
+    evaluation, test, external = record.study.evaluation, record.test("test", model), record.test("external", model)
+    scored = test or external
+    metrics = [metric for metric in (scored.pooled.metrics if scored else ()) if metric in HEADLINE_METRICS]
+    private = any(values["epsilon"] is not None for values in sites.values())
+    brought = ["Cases"] if evaluation.runs else ["Training cases", "Weight", *["ε"] * private]
+    table = plain_table(["Site"], [*brought, *(METRIC_NAMES[metric] for metric in metrics)])
+
+    def add(name: str, cells: list[str], score: Score | None, style: str = "") -> None:
+        figures = (figure(score.metrics[metric] if score else None, metric) for metric in metrics)
+        table.add_row(name, *[*cells, "", "", ""][: len(brought)], *figures, style=style)
+
+    for apart, part in ((False, test), (True, external)):
+        own = {site: values for site, values in sites.items() if evaluation.only_at(site) == apart}
+        counts = [values["test_cases" if evaluation.runs else "cases"] for values in own.values()]
+        for (site, values), count in zip(own.items(), counts, strict=True):
+            spent = "–" if values["epsilon"] is None else epsilon(values["epsilon"])
+            cells = [withheld(count), figure(values["weight"]), spent]
+            add(f"{site} (evaluation only)" if apart else site, cells, part.sites.get(site) if part else None)
+        if len(own) > apart:
+            name = (
+                "All evaluation-only"
+                if apart
+                else "All that trained"
+                if external and not evaluation.runs
+                else "All sites"
+            )
+            add(name, ["" if None in counts else withheld(sum(counts))], part.pooled if part else None, "bold")
+    return table

@@ -6,11 +6,16 @@ from typing import Annotated
 import typer
 
 from fedward.errors import InputError, RunError
-from fedward_cli import data, nodes, plan, poc, provisioning, runs, studies
+from fedward_cli import data, evidence, models, nodes, plan, poc, provisioning, runs, studies
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
 for command in (runs.demo, studies.init, studies.validate, studies.schema, plan.plan, runs.run):
     app.command()(command)
+
+for analysis in (evidence.sweep, evidence.compare, evidence.evaluate):
+    app.command()(analysis)
+app.command()(models.predict)
+app.command()(models.export)
 
 job = typer.Typer(help="FLARE job folders.", no_args_is_help=True)
 job.command()(studies.export)

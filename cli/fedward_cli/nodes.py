@@ -1,14 +1,15 @@
 """`fedward server` and `fedward site`: start, look at and stop what runs on this machine."""
 
-import json
 import sys
 from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
 from fedward.errors import InputError, RunError
-from fedward_cli import provisioning, supervised
-from fedward_cli.provisioning import AsJson, KitFolder, kit_folder
+from fedward_cli import models, provisioning, stewardship, supervised
+from fedward_cli.options import AsJson
+from fedward_cli.provisioning import KitFolder, kit_folder
+from fedward_cli.terminal import print_json
 
 if TYPE_CHECKING:
     from fedward_provision.node import Node
@@ -83,7 +84,7 @@ def _status(role: Role, as_json: bool) -> None:
     parent, kit, state = node.parent(), node.kit(), node.state()
     if as_json:
         status = {"state": state, "name": kit and kit.manifest.name, "pid": parent and parent.pid}
-        print(json.dumps({"format": 1, **status, "jobs": len(node.jobs()), "home": str(node.home)}, indent=2))
+        print_json(**status, jobs=len(node.jobs()), home=str(node.home))
     elif kit and parent:
         address = f"{kit.manifest.host}:{kit.manifest.port}"
         print(f"{kit.manifest.name}: {state} ({address}), process {parent.pid}, jobs: {len(node.jobs())}")
@@ -99,4 +100,14 @@ def _status(role: Role, as_json: bool) -> None:
 server = _commands("server", "The consortium's server, and studies on it.")
 server.command()(supervised.run)
 site = _commands("site", "A hospital's site.")
-site.command()(provisioning.request)
+for command in (
+    provisioning.request,
+    stewardship.policy,
+    stewardship.studies,
+    stewardship.approve,
+    stewardship.reject,
+    stewardship.budget,
+    stewardship.sent,
+    models.plots,
+):
+    site.command()(command)

@@ -10,3 +10,4 @@ Overrides = Annotated[
     list[str] | None,
     typer.Option("--set", metavar="KEY=VALUE", help="Override a key of the study, such as training.rounds=10."),
 ]
+AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]

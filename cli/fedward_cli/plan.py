@@ -1,11 +1,18 @@
-"""`fedward plan`: the bytes and the time of a study under each codec."""
+"""`fedward plan`: a study's noise, and its bytes and time under each codec."""
 
-from typing import Annotated
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from fedward.errors import InputError
 from fedward_cli.options import Overrides, StudyFile
+from fedward_cli.terminal import say, say_privacy, say_table
+
+if TYPE_CHECKING:
+    from fedward.study import Study
+
+_TYPICAL_SITES = (100, 1000, 10_000)
 
 
 def plan(
@@ -15,16 +22,20 @@ def plan(
     sites: Annotated[
         int | None, typer.Option(min=1, show_default="simulation.sites", help="How many take part.")
     ] = None,
+    cases: Annotated[
+        list[int] | None,
+        typer.Option(min=1, max=10**7, help="A site's training images or patients, for its noise. Repeatable."),
+    ] = None,
     overrides: Overrides = None,
 ) -> None:
-    """Estimate a study's bytes and transfer time under each codec, and recommend one."""
+    """Show a study's noise and ε, estimate its bytes and transfer time under each codec, and recommend one."""
     from rich import box
     from rich.table import Column, Table
 
     from fedward.evaluation.wording import byte_size, duration
     from fedward.planning import plan_study
     from fedward.study import load_study
-    from fedward_cli.display import plain_console
+    from fedward_cli.tables import plain_console
 
     study = load_study(study_file, overrides or ())
     allowed = None if budget is None else _bytes_in("--budget", budget)
@@ -49,6 +60,10 @@ def plan(
             "The study leaves its outputs to the data, so the fewest are assumed. List them for an exact size."
         )
     console.print(table)
+    if study.privacy.differential:
+        _say_noise(study, cases or _TYPICAL_SITES)
+    if study.privacy.secure_aggregation:
+        return say("Masks need the uplink codec linear or none, so only the last row applies. It counts their keys.")
     if not (best := found.recommend(allowed)):
         raise InputError(
             f"Nothing fits {budget}: envelopes and buffers take {byte_size(found.least)}. Use fewer rounds."
@@ -58,6 +73,23 @@ def plan(
     print(f"compression:\n  uplink: {{{keys}}}\n  downlink: {{{keys}}}")
     if best.total < rows["adaptive"]:
         console.print("That is tighter than adaptive's default. Simulate the study to see what it costs in accuracy.")
+    return None
+
+
+def _say_noise(study: "Study", sizes: Sequence[int]) -> None:
+    from fedward.evaluation.wording import epsilon
+    from fedward.privacy.plan import plan_privacy
+
+    say_privacy(study)
+    rows, in_training = [], study.privacy.in_training
+    for size in sizes if in_training else [1]:
+        found = plan_privacy(study, size)
+        noise, rate, steps = found.whole
+        spent = (epsilon(found.epsilon_after(releases)) for releases in (1, found.releases))
+        rows.append([f"{size:,}" if in_training else "any", f"{rate:.3g}", f"{steps:,}", f"{noise:.3f}", *spent])
+    counted = "Patients" if study.privacy.unit == "patient" else "Cases"
+    say_table([f"{counted} at a site", "Sampling rate", "Steps", "Noise multiplier", "ε, one round", "ε, all"], rows)
+    say("")
 
 
 def _bytes_in(flag: str, text: str) -> int:

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from fedward.errors import InputError
-from fedward_cli.provisioning import AsJson
+from fedward_cli.options import AsJson
 
 if TYPE_CHECKING:
     from fedward_provision.poc import Poc

@@ -1,6 +1,5 @@
 """Commands that make kits, and check them."""
 
-import json
 import os
 import sys
 from dataclasses import asdict
@@ -10,11 +9,12 @@ from typing import Annotated
 import typer
 
 from fedward.errors import InputError
+from fedward_cli.options import AsJson
+from fedward_cli.terminal import print_json, say_table
 
 PASSPHRASE_VARIABLE = "FEDWARD_PASSPHRASE"
 
 KitFolder = Annotated[Path | None, typer.Option("--kit", help="The kit's folder.", show_default="~/.fedward/kit")]
-AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 
 
 def kit_folder(given: Path | None) -> Path:
@@ -44,15 +44,13 @@ def provision(
     out = out or consortium_file.parent / consortium.name
     done = provisioning.provision(consortium, out, _passphrase, renew or ())
     if as_json:
-        print(json.dumps({"format": 1, **asdict(done)}, indent=2, default=lambda time: time.isoformat()))
+        print_json(**asdict(done))
     else:
-        rows = [("Kit", "Expires", "Key", ""), ("(root)", f"{done.root_expires:%Y-%m-%d}", done.root_fingerprint, "")]
+        rows = [("(root)", f"{done.root_expires:%Y-%m-%d}", done.root_fingerprint, "")]
         for kit in done.kits:
             change = f"hand out {out / 'kits' / kit.name}" if kit.changed else "unchanged"
             rows.append((kit.name, f"{kit.expires:%Y-%m-%d}", kit.fingerprint, change))
-        width = max(len(row[0]) for row in rows)
-        for name, expires, key, change in rows:
-            print(f"{name:{width}}  {expires:10}  {key:39}  {change}".rstrip())
+        say_table(["Kit", "Expires", "Key", ""], rows)
         if done.removed:
             print(f"Removed, once the server has its current kit: {', '.join(done.removed)}.")
     for kit in done.kits:
@@ -86,7 +84,7 @@ def doctor(kit: KitFolder = None, as_json: AsJson = False) -> None:
             if finding.remedy:
                 print(f"{'':18}{finding.remedy}")
     if as_json:
-        print(json.dumps({"format": 1, "findings": [asdict(finding) for finding in findings]}, indent=2))
+        print_json(findings=[asdict(finding) for finding in findings])
     if any(finding.level == "fault" for finding in findings):
         raise typer.Exit(2)
 

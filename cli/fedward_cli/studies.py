@@ -10,6 +10,7 @@ import typer
 
 from fedward.errors import InputError
 from fedward_cli.options import Overrides, StudyFile
+from fedward_cli.terminal import say, say_privacy
 
 
 class TaskChoice(StrEnum):
@@ -40,16 +41,18 @@ def validate(
     as_json: Annotated[bool, typer.Option("--json", help="Print the study with every default filled in.")] = False,
 ) -> None:
     """Check a study file."""
-    from fedward.study import load_study
+    from fedward.study import load_study, study_hash
 
     study = load_study(study_file, overrides or ())
+    if as_json:
+        return print(study.model_dump_json(indent=2))
     links = study.compression
-    print(
-        study.model_dump_json(indent=2)
-        if as_json
-        else f"{study_file} is valid: {study.task} with {study.model.name}, {study.training.rounds} rounds of "
+    say(
+        f"{study_file} is valid: {study.task} with {study.model.name}, {study.training.rounds} rounds of "
         f"{study.strategy.name}, uplink {links.uplink.codec}, downlink {links.downlink.codec}."
     )
+    say_privacy(study)
+    return say(f"Hash: {study_hash(study)}")
 
 
 def schema() -> None:

@@ -183,6 +183,8 @@ class Entered(_Entry):
     kind: Literal["entered"] = "entered"
     run: str
     name: str
+    traits: str = ""
+    """How its study differs from the other model's."""
     round: int
     sha256: str
     """Of its file."""

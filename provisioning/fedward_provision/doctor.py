@@ -14,6 +14,7 @@ from pathlib import Path
 from cryptography.exceptions import InvalidSignature
 
 from fedward.errors import InputError
+from fedward.site.policy import POLICY_FILE, Policy
 from fedward.site.registry import Registry
 from fedward_provision import certificates
 from fedward_provision.finding import Finding, fault, fine, warning
@@ -40,6 +41,7 @@ def examine(kit: Kit, node: Node) -> Iterator[Finding]:
     if role == "site":
         yield _gpu()
         yield from _datasets(node.home)
+        yield _policy(node.home)
 
 
 def check_credentials(kit: Kit) -> Iterator[Finding]:
@@ -116,6 +118,7 @@ def _lockdown(kit: Kit) -> Finding:
         roles = json.loads((kit.folder / "local" / "authorization.json").read_bytes())["permissions"].values()
         if kit.manifest.role == "server":
             json.loads((kit.folder / REMOVED_FILE).read_bytes())
+        filtered = kit.manifest.role != "site" or "PolicyFilter" in (kit.folder / "local" / "privacy.json").read_text()
     except (OSError, ValueError, KeyError) as error:
         return fault("lockdown", f"The kit's settings cannot be read: {error}", remedy)
 
@@ -127,6 +130,7 @@ def _lockdown(kit: Kit) -> Finding:
         "a remote shell": granted("shell_commands"),
         "any class": "*" in resources.get("class_allow_list", "*")
         or resources.get("class_list_enforcement_mode") == "warn",
+        "unfiltered replies": not filtered,
         "log streaming": kit.manifest.role == "site" and resources.get("allow_log_streaming") is not False,
     }
     if allowed := [opening for opening, is_open in openings.items() if is_open]:
@@ -178,3 +182,14 @@ def _datasets(home: Path) -> Iterator[Finding]:
             yield fault("datasets", f"{name}: cannot read {unreadable[0]}.", remedy)
         else:
             yield fine("datasets", f"{name}: {entry.path}")
+
+
+def _policy(home: Path) -> Finding:
+    try:
+        policy = Policy.read(home)
+    except InputError as error:
+        return fault("policy", str(error), "Until the file is mended, the site declines every study.")
+    if not (home / POLICY_FILE).exists():
+        remedy = f"Write the hospital's terms to {home / POLICY_FILE}. `fedward site policy` lists the keys."
+        return warning("policy", "There is none, so any study may use any registered dataset.", remedy)
+    return fine("policy", ", ".join(f"{k}: {v}" for k, v in policy.model_dump(exclude_defaults=True).items()) or "open")

@@ -16,7 +16,8 @@ def test_the_report_has_scores_curves_and_bytes_and_users_text_stays_text(loopba
     federation = loopback("description=<script>alert(1)</script> {{ 7*7 }}", "readiness=first").run()
     html = page(federation)
     assert f"{federation.summary()['test']['auc']:.3f}" in html
-    assert html.count("<svg") == 5
+    for section in ("ROC", "Calibration", "Decision", "Confusion", "Each site", "Bytes", "To repeat this run"):
+        assert section in html
     assert "Label divergence" in html
     assert "&lt;script&gt;alert(1)&lt;/script&gt; {{ 7*7 }}" in html
     assert not re.search("<script|https?://|SECRET", html)

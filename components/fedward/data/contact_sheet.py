@@ -7,10 +7,10 @@ from itertools import zip_longest
 from pathlib import Path
 
 import numpy as np
-from numpy.typing import NDArray
 from PIL import Image, ImageDraw, ImageFont
 
 from fedward.data.cases import Case, Dataset
+from fedward.data.drawing import BACKGROUND, as_colours, colour_of, fitted, printable, shortened, windowed
 from fedward.data.pictures import read_picture
 from fedward.data.volumes import read_volume
 from fedward.errors import InputError
@@ -18,8 +18,6 @@ from fedward.storage import write_atomically
 
 _SIDE, _GAP, _LINE, _COLUMNS, _TILES = 160, 8, 15, 8, 48
 _MOST_SEQUENCES = 4
-# Okabe and Ito's colours, which stay apart for colour-blind readers.
-_COLOURS = ((230, 159, 0), (86, 180, 233), (0, 158, 115), (240, 228, 66), (213, 94, 0), (204, 121, 167), (0, 114, 178))
 
 Tile = tuple[Image.Image, str, str]
 
@@ -38,23 +36,20 @@ def write_contact_sheet(dataset: Dataset, path: Path) -> None:
         ]
         title = "Axial slices, anterior up, the patient's right on the left.   Mask values:"
     width, height = _SIDE + _GAP, _SIDE + 2 * _LINE + _GAP
-    sheet = Image.new("RGB", (columns * width + _GAP, -(-len(tiles) // columns) * height + 3 * _LINE), "#181818")
+    sheet = Image.new("RGB", (columns * width + _GAP, -(-len(tiles) // columns) * height + 3 * _LINE), BACKGROUND)
     draw, font = ImageDraw.Draw(sheet), ImageFont.load_default(12)
     draw.text((_GAP, _LINE), title, "white", font)
     left = 2 * _GAP + draw.textlength(title, font)
     for value in sorted(values):
         regions = ", ".join(name for name, own in dataset.regions.items() if value in own)
-        entry = _printable(f"{value} ({regions})" if regions else str(value))
-        draw.text((left, _LINE), entry, _colour(value), font)
+        entry = printable(f"{value} ({regions})" if regions else str(value))
+        draw.text((left, _LINE), entry, colour_of(value - 1), font)
         left += draw.textlength(entry, font) + 2 * _GAP
     for place, (image, *captions) in enumerate(tiles):
         x, y = _GAP + place % columns * width, 3 * _LINE + place // columns * height
         sheet.paste(image, (x + (_SIDE - image.width) // 2, y + (_SIDE - image.height) // 2))
         for line, (caption, colour) in enumerate(zip(captions, ("white", "#aaaaaa"), strict=True)):
-            text = _printable(caption)
-            while draw.textlength(text, font) > _SIDE:
-                text = f"...{text[4:]}"
-            draw.text((x, y + _SIDE + 2 + line * _LINE), text, colour, font)
+            draw.text((x, y + _SIDE + 2 + line * _LINE), shortened(caption, font, _SIDE), colour, font)
     sheet.save(content := io.BytesIO(), "PNG")
     write_atomically(path, content.getvalue())
 
@@ -75,8 +70,11 @@ def _picture_tile(case: Case) -> Tile:
         picture = read_picture(case)
     except InputError:
         return _faulty(case)
-    pixels = np.broadcast_to(picture, (3, *picture.shape[1:])).transpose(1, 2, 0)
-    return _fitted(pixels * 255, picture.shape[2], picture.shape[1]), case.label or "", posixpath.basename(case.id)
+    return (
+        fitted(as_colours(picture), _SIDE, picture.shape[2], picture.shape[1]),
+        case.label or "",
+        posixpath.basename(case.id),
+    )
 
 
 def _volume_tiles(case: Case, dataset: Dataset, shown: int, values: set[int]) -> Iterator[Tile]:
@@ -98,31 +96,14 @@ def _volume_tiles(case: Case, dataset: Dataset, shown: int, values: set[int]) ->
     greys = []
     for name, channel in zip(dataset.channels[: shown - 1], volume.image, strict=False):
         plane = orientations.apply_orientation(channel, turn)[::-1, ::-1, level].T
-        low, high = np.percentile(plane, (0.5, 99.5))
-        greys.append(np.repeat(np.clip((plane - low) / (high - low or 1), 0, 1)[..., None] * 255, 3, axis=2))
-        yield _fitted(greys[-1], width, height), name, case.id
+        greys.append(windowed(plane))
+        yield fitted(greys[-1], _SIDE, width, height), name, case.id
     overlay, marks = greys[0], mask[::-1, ::-1, level].T
     for value in np.unique(marks[marks > 0]).tolist():
-        overlay[marks == value] = 0.45 * overlay[marks == value] + 0.55 * np.array(_colour(value))
+        overlay[marks == value] = 0.45 * overlay[marks == value] + 0.55 * np.array(colour_of(value - 1))
         values.add(value)
-    yield _fitted(overlay, width, height), "mask", case.id
-
-
-def _fitted(pixels: NDArray[np.floating], width: float, height: float) -> Image.Image:
-    scale = _SIDE / max(width, height)
-    size = max(1, round(width * scale)), max(1, round(height * scale))
-    enlarged = size[0] > pixels.shape[1]
-    resampling = Image.Resampling.NEAREST if enlarged else Image.Resampling.LANCZOS
-    return Image.fromarray(np.rint(pixels).astype(np.uint8)).resize(size, resampling)
+    yield fitted(overlay, _SIDE, width, height), "mask", case.id
 
 
 def _faulty(case: Case) -> Tile:
     return Image.new("RGB", (_SIDE, _SIDE), "#602020"), "has a problem", case.id
-
-
-def _colour(value: int) -> tuple[int, int, int]:
-    return _COLOURS[(value - 1) % len(_COLOURS)]
-
-
-def _printable(text: str) -> str:
-    return "".join(letter if letter.isprintable() else "?" for letter in text[-100:])

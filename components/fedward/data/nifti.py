@@ -7,13 +7,18 @@ from typing import Any
 
 import nibabel
 import numpy as np
+from numpy.typing import NDArray
 
 from fedward.data.cases import FileError
-from fedward.data.files import reading, require_file
+from fedward.data.files import is_nifti, reading, require_file
 from fedward.data.grids import Grid, by, require_voxels_within_limit
 
 # By the code in the header's low three bits: metres and micrometres. Files that state no unit use millimetres.
 _MILLIMETRES = {1: 1000.0, 3: 0.001}
+_GEOMETRY = (
+    *("pixdim", "xyzt_units", "qform_code", "sform_code", "quatern_b", "quatern_c", "quatern_d"),
+    *("qoffset_x", "qoffset_y", "qoffset_z", "srow_x", "srow_y", "srow_z"),
+)
 
 # nibabel prints each header field that it repairs, without the file's name.
 logging.getLogger("nibabel.global").setLevel(logging.CRITICAL)
@@ -36,6 +41,21 @@ def read_nifti(path: Path) -> Grid:
         affine = np.array(image.affine, dtype=np.float64)
         affine[:3] *= _MILLIMETRES.get(int(image.header["xyzt_units"]) % 8, 1.0)
         return Grid(path, voxels.reshape(shape, order="A"), affine)
+
+
+def write_nifti(path: Path, voxels: NDArray[Any], grid: Grid) -> None:
+    """On the grid of another file. A NIfTI file also lends its version, its units and both its affines."""
+    if not is_nifti(grid.path.name):
+        image: Any = nibabel.Nifti1Image(voxels, grid.affine)
+        image.header.set_xyzt_units("mm")
+        image.set_sform(grid.affine, "scanner")
+        image.set_qform(grid.affine, "scanner")
+    else:
+        original = _open(grid.path)
+        image = type(original)(voxels, None)
+        for field in _GEOMETRY:
+            image.header[field] = original.header[field]
+    nibabel.save(image, path)
 
 
 def _open(path: Path) -> Any:

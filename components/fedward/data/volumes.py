@@ -37,9 +37,12 @@ class Reading:
     def volume(self) -> Volume:
         if self.problems or not self.mask:
             raise InputError("\n".join(map(str, self.problems)) or "A case without a mask cannot be segmented")
+        return Volume(self.image(), np.ascontiguousarray(self.mask.voxels[..., 0]), self.images[0].affine)
+
+    def image(self) -> NDArray[np.float32]:
+        """(channels, X, Y, Z), of a reading that has no problem."""
         channels = [grid.voxels[..., channel] for grid in self.images for channel in range(grid.voxels.shape[3])]
-        image = np.stack(channels, out=np.empty((len(channels), *self.mask.shape), np.float32), casting="unsafe")
-        return Volume(image, np.ascontiguousarray(self.mask.voxels[..., 0]), self.images[0].affine)
+        return np.stack(channels, out=np.empty((len(channels), *self.images[0].shape), np.float32), casting="unsafe")
 
 
 def read_volume(case: Case) -> Volume:

@@ -66,7 +66,8 @@ def arms_of_sweep(folder: Path) -> tuple[list[str], list[Arm]]:
 def arms_of(runs: Sequence[RunRecord]) -> tuple[list[str], list[Arm]]:
     """The axes are the fewest keys that tell the studies apart, so a codec's or a preset's own keys are left out."""
     studies = [
-        dict(_flat(run.study.model_dump(mode="json", exclude={"seed", "description", "name"}))) | {"name": run.study.name}
+        dict(_flat(run.study.model_dump(mode="json", exclude={"seed", "description", "name"})))
+        | {"name": run.study.name}
         for run in runs
     ]
     axes: list[str] = []
@@ -88,6 +89,13 @@ def arms_of(runs: Sequence[RunRecord]) -> tuple[list[str], list[Arm]]:
     for row, run in zip(rows, runs, strict=True):
         grouped[row].append(run)
     return axes, [Arm(row, own) for row, own in grouped.items()]
+
+
+def traits_of(runs: Sequence[RunRecord]) -> list[str]:
+    """For each run, what tells its study from the others'."""
+    axes, arms = arms_of(runs)
+    labels = {run.run: zip(axes, arm.labels, strict=True) for arm in arms for run in arm.runs}
+    return [", ".join(f"{key}={label}" for key, label in labels[run.run] if "." in key) for run in runs]
 
 
 def _flat(section: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, str]]:

@@ -1,4 +1,4 @@
-"""The geometry of a line chart. The report's template draws it as SVG."""
+"""The geometry of a line chart over rounds, for a template to draw as SVG."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -35,8 +35,8 @@ def line_chart(
         return None
     scale = (lambda value: math.log10(max(value, 1))) if logarithmic else float
     xs, ys = zip(*((x, scale(y)) for one in series for x, y in one.points), strict=True)
-    across = _ticks(0, max(*xs, rounds), least_step=1)
-    up = _ticks(min(ys), max(ys), least_step=1) if logarithmic else _ticks(min(0, *ys), max(ys), least_step=0.01)
+    across = round_ticks(0, max(*xs, rounds), least_step=1)
+    up = round_ticks(min(ys), max(ys), 1) if logarithmic else round_ticks(min(0, *ys), max(ys), least_step=0.01)
 
     def x_of(value: float) -> float:
         return round(LEFT + (RIGHT - LEFT) * value / across[-1], 1)
@@ -50,7 +50,7 @@ def line_chart(
     return Chart(title, lines, [(x_of(tick), f"{tick:g}") for tick in across], y_ticks)
 
 
-def _ticks(low: float, high: float, least_step: float) -> list[float]:
+def round_ticks(low: float, high: float, least_step: float) -> list[float]:
     """Round numbers that enclose the range."""
     rough = max((high - low) / 6, least_step)
     decade = 10 ** math.floor(math.log10(rough))

@@ -7,15 +7,19 @@ and for patients with several it allows for their likeness, as Obuchowski (1997)
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from typing import NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 from scipy.special import expit
 
 from fedward.evaluation.classification import log_odds
+from fedward.evaluation.intervals import Estimate, around, p_value
 from fedward.evaluation.segmentation import METRICS, means_in
-from fedward.ledger import Contrast, Statistic
+from fedward.ledger import Agreed, Contrast, Paired, Statistic
 from fedward.update import Array
+
+if TYPE_CHECKING:
+    from fedward.evaluation.record import RunRecord
 
 _LEAST_PATIENTS = 3
 """A mean of two with its error would give both away."""
@@ -131,3 +135,40 @@ def pool_contrasts(contrasts: Iterable[Contrast]) -> list[Contrast]:
         effect = _Effect(None if None in firsts else weights @ firsts, weights @ differences, weights * errors)
         pooled.append(_contrast(output, statistic, sum(patients), sum(others), effect))
     return pooled
+
+
+class PairedTest(NamedTuple):
+    cohort: str
+    """A site, or a group of them."""
+    pooled: bool
+    output: str | None
+    statistic: Statistic
+    patients: int
+    first: float | None
+    difference: Estimate
+    p: float | None
+
+    def as_json(self) -> dict[str, Any]:
+        return self._asdict() | {"difference": self.difference.value, "interval": list(self.difference[1:])}
+
+
+def paired_tests(record: "RunRecord") -> list[PairedTest]:
+    """Each site's, and the pool of the test cases apart from that of the evaluation-only sites."""
+    if not ((paired := record.last(Paired)) and (agreed := record.last(Agreed))):
+        return []
+    evaluation, tests = record.study.evaluation, []
+    for external, name in ((False, "All test cases"), (True, "All evaluation-only sites")):
+        sites = {site: own for site, own in paired.sites.items() if evaluation.only_at(site) == external}
+        groups = [(site, len(sites) == 1, own) for site, own in sites.items()]
+        if len(sites) > 1:
+            groups.append((name, True, pool_contrasts(one for own in sites.values() for one in own)))
+        for cohort, pooled, contrasts in groups:
+            for one in contrasts:
+                # The first of two classes is the second's mirror image.
+                if one.output == 0 and len(agreed.outputs) == 2 and one.statistic not in _REGION_STATISTICS:
+                    continue
+                freedom = max(one.patients - 1, 1) if one.statistic in _REGION_STATISTICS else np.inf
+                test = around(one.difference, one.error, freedom), p_value(one.difference, one.error, freedom)
+                output = None if one.output is None else agreed.outputs[one.output]
+                tests.append(PairedTest(cohort, pooled, output, one.statistic, one.patients, one.first, *test))
+    return tests

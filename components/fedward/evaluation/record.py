@@ -2,17 +2,22 @@
 
 from collections import Counter
 from collections.abc import Iterable
+from functools import cached_property
 from itertools import pairwise
 from pathlib import Path
 from typing import Any, TypeVar
 
 from fedward.errors import InputError
+from fedward.evaluation.findings import cohorts_of
+from fedward.evaluation.paired import paired_tests
 from fedward.evaluation.scoring import MAIN_METRIC
 from fedward.ledger import (
     LEDGER_FILE,
+    Appraising,
     Committed,
     Contribution,
     Ended,
+    Entered,
     Fairness,
     Joined,
     Ledger,
@@ -20,6 +25,7 @@ from fedward.ledger import (
     Resumed,
     Row,
     Scored,
+    Spent,
     Started,
     Transfer,
     Trouble,
@@ -49,10 +55,18 @@ class RunRecord:
         return next((row.entry for row in reversed(self.rows) if isinstance(row.entry, kind)), None)
 
     @property
-    def study(self) -> Study:
-        if not (started := self.last(Started)):
+    def started(self) -> Started:
+        if not (self.rows and isinstance(started := self.rows[0].entry, Started)):
             raise InputError(f"{self.ledger.path.parent} is not the folder of a run: it has no {LEDGER_FILE}.")
-        return Study.model_validate(started.study)
+        return started
+
+    @property
+    def run(self) -> str:
+        return self.started.run
+
+    @cached_property
+    def study(self) -> Study:
+        return Study.model_validate(self.started.study)
 
     @property
     def ending(self) -> Ended | None:
@@ -116,38 +130,71 @@ class RunRecord:
             totals[contribution.site] += contribution.weight  # type: ignore[assignment]
         return {site: total / (totals.total() or 1) for site, total in totals.items()}
 
+    def personalised(self, model: int = 0) -> bool:
+        """Whether the sites' test scores are of models of their own."""
+        if entered := self.entries(Entered):
+            return entered[model].personalised
+        study = self.study
+        # Under differential privacy, fine-tuned models' scores stay at the sites.
+        return study.strategy.keep_local != "none" if study.privacy.differential else study.strategy.personalised
+
+    def spent(self) -> dict[str, Spent]:
+        """Each site's greatest: a resumed run refunds nothing."""
+        return {row.site: row for row in sorted(self.entries(Spent), key=lambda row: row.epsilon)}
+
     def summary(self) -> dict[str, Any]:
-        ended, test, shared, fairness = self.ending, self.test(), self.test("shared_test"), self.last(Fairness)
-        weights = self.weights()
+        ended, fairness = self.ending, self.last(Fairness)
         summary = {
             "format": SUMMARY_FORMAT,
+            "run": self.run,
             "status": ended.status if ended else "running",
             "cause": ended.cause if ended else None,
             "rounds": self.rounds,
             "selected_round": ended.selected_round if ended else None,
+            "stopped_early": bool(ended and ended.stopped_early),
             "seconds": round(self.seconds, 1),
-            "test": test.pooled.metrics if test else None,
-            "sites": {
-                joined.site: joined.model_dump(exclude={"kind", "site"})
-                | {
-                    "weight": weights.get(joined.site, 0.0),
-                    "contribution": fairness.contributions.get(joined.site) if fairness else None,
-                    "epsilon": None,
-                    "test": test.sites[joined.site].metrics if test and joined.site in test.sites else None,
-                }
-                for joined in self.entries(Joined)
-            },
+            **self._scores(0),
+            "sites": self._sites(),
             "bytes": self.bytes_moved(),
             "fairness": fairness.model_dump(exclude={"kind", "contributions"}) if fairness else None,
             "troubles": len(self.entries(Trouble)),
         }
-        if test and test.pooled.regions:
-            summary["regions"] = test.pooled.regions
         if readiness := self.last(Readiness):
             summary["readiness"] = readiness.model_dump(exclude={"kind"})
-        if shared:
-            summary["shared_test"] = shared.pooled.metrics
+        if entered := self.entries(Entered):
+            summary["models"] = [one.model_dump(exclude={"kind"}) | self._scores(n) for n, one in enumerate(entered)]
+        if tests := paired_tests(self):
+            summary["paired"] = [test.as_json() for test in tests]
         return summary
+
+    def _scores(self, model: int) -> dict[str, Any]:
+        cohorts, scores = cohorts_of(self, model), dict[str, Any](test=None)
+        for part in ("test", "shared_test", "external"):
+            if scored := self.test(part, model):
+                scores[part] = scored.pooled.metrics
+        if (test := self.test("test", model)) and test.pooled.regions:
+            scores["regions"] = test.pooled.regions
+        if cohorts:
+            scores["details"] = {part: cohort.as_json() for part, cohort in cohorts.items()}
+        return scores
+
+    def _sites(self) -> dict[str, dict[str, Any]]:
+        fairness, weights, spent = self.last(Fairness), self.weights(), self.spent()
+        parts = (self.test(), self.test("external"))
+        scores = {site: score for scored in parts if scored for site, score in scored.sites.items()}
+        counts = {row.site: row.model_dump(exclude={"kind", "site"}) for row in self.entries(Joined)}
+        for row in self.entries(Appraising):
+            counts[row.site] = {"cases": 0, "core_cases": 0, "validation_cases": 0, "test_cases": row.cases}
+        return {
+            site: own
+            | {
+                "weight": weights.get(site, 0.0),
+                "contribution": fairness.contributions.get(site) if fairness else None,
+                "epsilon": spent[site].epsilon if site in spent else None,
+                "test": scores[site].metrics if site in scores else None,
+            }
+            for site, own in counts.items()
+        }
 
 
 def saving(moved: dict[str, int]) -> float:

@@ -1,97 +1,46 @@
-"""report.html: one file, with no script and nothing to fetch."""
+"""report.html: a run's ledger as evidence for a paper."""
 
-import itertools
-import statistics
-from collections import defaultdict
-from collections.abc import Callable
-from importlib.resources import files
-
-import jinja2
-import yaml
-
-from fedward.evaluation import charts
-from fedward.evaluation.charts import COLOURS, Chart, Series, line_chart
-from fedward.evaluation.record import RunRecord, saving
-from fedward.evaluation.wording import METRIC_NAMES, byte_size, duration, figure, withheld
-from fedward.ledger import Agreed, Contribution, Fairness, Joined, Readiness, Started, Transfer, Trouble
+from fedward.evaluation import figures
+from fedward.evaluation.findings import cohorts_of
+from fedward.evaluation.paired import paired_tests
+from fedward.evaluation.record import RunRecord
+from fedward.evaluation.rendering import render
+from fedward.evaluation.wording import HEADLINE_METRICS
+from fedward.ledger import Agreed, Appraising, Entered, Fairness, Readiness, Transfer, Trouble
+from fedward.study.loading import study_hash, study_text
 
 
 def render_report(record: RunRecord) -> str:
-    environment = jinja2.Environment(
-        autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True
-    )
-    environment.filters |= {
-        "figure": figure,
-        "bytes": byte_size,
-        "duration": duration,
-        "saving": saving,
-        "withheld": withheld,
-    }
-    template = environment.from_string(files(__package__).joinpath("report.html.jinja").read_text(encoding="utf-8"))
-    sites = [joined.site for joined in record.entries(Joined)]
-    colours = dict(zip(sites, itertools.cycle(COLOURS)))
-    transfers = record.entries(Transfer)
-    return template.render(
-        study=record.study,
-        study_text=yaml.safe_dump(
-            record.study.model_dump(mode="json", exclude_none=True), sort_keys=False, allow_unicode=True
-        ),
-        summary=record.summary(),
-        started=record.last(Started),
-        began=record.rows[0].time,
+    study, summary, transfers = record.study, record.summary(), record.entries(Transfer)
+    entered, tests = record.entries(Entered), paired_tests(record)
+    return render(
+        "report",
+        record=record,
+        study=study,
+        study_text=study_text(study),
+        study_hash=study_hash(study),
+        summary=summary,
         agreed=record.last(Agreed),
         readiness=record.last(Readiness),
-        test=record.test(),
-        shared_test=record.test("shared_test"),
         fairness=record.last(Fairness),
         troubles=record.entries(Trouble),
-        site_bytes={site: record.bytes_moved(row for row in transfers if row.site == site) for site in sites},
-        learning=_learning(record, colours),
-        loss=_by_site(record, colours, "Training loss", lambda row: row.loss),
-        weights=_by_site(record, colours, "Weight of an update", lambda row: row.weight),
-        agreement=_by_site(record, colours, "Agreement with the other sites", lambda row: row.agreement),
-        traffic=_traffic(transfers),
-        names=METRIC_NAMES,
-        frame=charts,
+        entered=entered,
+        models=[cohorts_of(record, model) for model in range(len(entered) or 1)],
+        appraising={row.site for row in record.entries(Appraising)},
+        tests=tests,
+        site_bytes={
+            site: record.bytes_moved(row for row in transfers if row.site == site)
+            for site in dict.fromkeys([*summary["sites"], *(row.site for row in transfers)])
+        },
+        learning=[
+            figures.learning(record),
+            figures.score_against_bytes(record),
+            figures.by_site(record, "Training loss", "Mean loss", lambda row: row.loss),
+        ],
+        contributing=[
+            figures.by_site(record, "Weight of an update", "Weight", lambda row: row.weight),
+            figures.by_site(record, "Agreement with the other sites", "Cosine", lambda row: row.agreement),
+        ],
+        figures=figures,
+        headline=HEADLINE_METRICS,
     )
-
-
-def _learning(record: RunRecord, colours: dict[str, str]) -> Chart | None:
-    metric, points = record.metric, defaultdict(list)
-    for scored in record.scored("validation"):
-        for name, score in ((None, scored.pooled), *scored.sites.items()):
-            if (value := score.metrics[metric]) is not None:
-                points[name].append((scored.round, value))
-    series = [Series(site, points[site], colour) for site, colour in colours.items()]
-    return line_chart(
-        f"{METRIC_NAMES[metric]} on validation cases",
-        [*series, Series("all sites", points[None], bold=True)],
-        "{:g}".format,
-    )
-
-
-def _by_site(
-    record: RunRecord, colours: dict[str, str], title: str, read: Callable[[Contribution], float | None]
-) -> Chart | None:
-    values: defaultdict[str, defaultdict[int, list[float]]] = defaultdict(lambda: defaultdict(list))
-    for row in record.entries(Contribution):
-        if (value := read(row)) is not None:
-            values[row.site][row.round].append(value)
-    series = [
-        Series(site, [(number, statistics.fmean(own)) for number, own in values[site].items()], colour)
-        for site, colour in colours.items()
-    ]
-    return line_chart(title, series, "{:g}".format)
-
-
-def _traffic(transfers: list[Transfer]) -> Chart | None:
-    moved, full, totals = {}, {}, [0, 0]
-    for row in sorted(transfers, key=lambda row: row.round):
-        totals = [totals[0] + row.up + row.down, totals[1] + row.up_uncompressed + row.down_uncompressed]
-        if row.round and totals[1]:
-            moved[row.round], full[row.round] = totals
-    series = [
-        Series("at full precision", list(full.items()), "#8a94a0"),
-        Series("moved", list(moved.items()), COLOURS[0], True),
-    ]
-    return line_chart("Bytes so far, both ways", series, byte_size, logarithmic=True)

@@ -3,10 +3,12 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 
+import numpy as np
+
 from fedward.errors import PayloadError
 from fedward.evaluation.classification import FINAL_COLUMNS, histograms_of, score_classes
 from fedward.evaluation.segmentation import columns, histograms_in, score_regions
-from fedward.ledger import Score
+from fedward.ledger import Score, SparseTally
 from fedward.study.model import TaskName
 from fedward.update import Array
 
@@ -35,7 +37,8 @@ class Scoring:
         if tally.shape != self.shape(final=True):
             return 0
         if self.task == "classification":
-            return max(int(one.own.sum() + one.others.sum()) for one in histograms_of(tally))
+            most = (max(one.own.sum() + one.others.sum(), *one[2:]) for one in histograms_of(tally))
+            return int(max(most))
         return max(int(histograms_in(row).sum(axis=1).max()) for row in tally)
 
     def score(self, tally: Array) -> Score:
@@ -47,3 +50,14 @@ class Scoring:
 
     def main(self, score: Score) -> float | None:
         return score.metrics[MAIN_METRIC[self.task]]
+
+
+def sparse(tally: Array) -> SparseTally:
+    places = np.flatnonzero(tally)
+    return SparseTally(shape=tally.shape, places=places.tolist(), counts=tally.ravel()[places].tolist())
+
+
+def dense(stored: SparseTally) -> Array:
+    tally = np.zeros(stored.shape, np.int64)
+    tally.put(stored.places, stored.counts)
+    return tally

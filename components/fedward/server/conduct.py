@@ -4,22 +4,28 @@ from collections.abc import Callable
 from importlib.metadata import version
 from pathlib import Path
 
+import safetensors.numpy
+
 from fedward.compression.downlink import Snapshot
 from fedward.errors import InputError, PayloadError, RunError
 from fedward.evaluation.fairness import assess_fairness
-from fedward.ledger import MODEL_FILE, Ended, Resumed, Scored, Started, Trouble
-from fedward.messages import Evaluated
+from fedward.ledger import MODEL_FILE, Ended, Resumed, ScoredPart, Started, Trouble
+from fedward.messages import Entrant, Evaluated, decode_tally
+from fedward.privacy.statement import privacy_statement
+from fedward.server.appraising import Panel, evaluate_finished, final_rows
 from fedward.server.checkpoint import Checkpoint
 from fedward.server.coordinator import Coordinator
 from fedward.server.dispatcher import Transport
 from fedward.server.enrolment import Enrolment, enrol, settle
+from fedward.server.patience import PatientCoordinator, StalledError
 from fedward.server.session import Session
 from fedward.server.survey import survey
-from fedward.storage import save_arrays
+from fedward.storage import load_arrays, save_arrays
 from fedward.study import Study
 from fedward.update import Array
 
 Schedule = Callable[[Coordinator], None]
+_PARTS_OF_A_REPLY: tuple[ScoredPart, ...] = ("test", "shared_test", "validation")
 
 
 class AbortedError(RunError):
@@ -33,18 +39,12 @@ def conduct(study: Study, run: str, folder: Path, transport: Transport, schedule
         return
     checkpoint = _open(session)
     try:
-        session.require_sites()
-        signature = checkpoint.progress.signature if checkpoint else settle(session)
-        if study.readiness != "none" and not checkpoint:
-            survey(session, signature)
-        if study.readiness == "only":
-            session.record(Ended(status="finished"))
-            return
-        enrolment = enrol(session, signature)
-        session.record()
-        coordinator = Coordinator(session, enrolment, checkpoint)
-        schedule(coordinator)
-        _conclude(coordinator, enrolment)
+        panel = Panel(session)
+        panel.require_sites()
+        if study.evaluation.runs:
+            evaluate_finished(session, panel)
+        else:
+            _train(session, panel, checkpoint, schedule)
     except Exception as error:
         foreseen = isinstance(error, RunError | InputError)
         cause = str(error) if foreseen else f"The server met an unexpected {type(error).__name__}; see its log."
@@ -55,7 +55,8 @@ def conduct(study: Study, run: str, folder: Path, transport: Transport, schedule
 def _open(session: Session) -> Checkpoint | None:
     if not session.earlier:
         versions = {package: version(package) for package in ("fedward", "nvflare", "torch", "monai")}
-        session.record(Started(run=session.run, study=session.study.model_dump(mode="json"), versions=versions))
+        study, statement = session.study.model_dump(mode="json"), vars(privacy_statement(session.study))
+        session.record(Started(run=session.run, study=study, versions=versions, **statement))
         return None
     if not isinstance(started := session.earlier[0], Started) or Study.model_validate(started.study) != session.study:
         raise InputError(f"Run {session.run} began with another study, and cannot go on with this one.")
@@ -64,51 +65,75 @@ def _open(session: Session) -> Checkpoint | None:
     return checkpoint
 
 
-def _conclude(coordinator: Coordinator, enrolment: Enrolment) -> None:
+def _train(session: Session, panel: Panel, checkpoint: Checkpoint | None, schedule: Schedule) -> None:
+    study = session.study
+    session.require_sites()
+    signature = checkpoint.progress.signature if checkpoint else settle(session)
+    if study.readiness != "none" and not checkpoint:
+        session.sites = sorted(session.sites + panel.sites)
+        survey(session, signature)
+        panel = Panel(session)
+    if study.readiness == "only":
+        return session.record(Ended(status="finished"))
+    panel.check_data(signature)
+    enrolment = enrol(session, signature)
+    session.record()
+    coordinator, stalled = PatientCoordinator(session, enrolment, checkpoint), False
+    try:
+        coordinator.stop_if_stalled()
+        schedule(coordinator)
+    except StalledError:
+        stalled = True
+        for site in session.dispatcher.busy:
+            session.dispatcher.withdraw(site)
+    return _conclude(coordinator, enrolment, panel, stalled)
+
+
+def _conclude(coordinator: Coordinator, enrolment: Enrolment, panel: Panel, stalled: bool) -> None:
     session, study, scoring = coordinator.session, coordinator.study, coordinator.scoring
-    rounds, last = study.training.rounds, coordinator.downlink.latest
-    coordinator.validated(rounds, _evaluate(coordinator, last, final=False)[0], last)
-    if not coordinator.progress.best_round:
-        coordinator.best, coordinator.progress.best_round = last, rounds
+    progress, signature, last = coordinator.progress, enrolment.signature, coordinator.downlink.latest
+    coordinator.validated(progress.round, _evaluate(coordinator, last, final=False)["test"], last)
+    if not progress.best_round:
+        coordinator.best, progress.best_round = last, progress.round
 
     tensors = enrolment.network.tensors() | coordinator.layout.scatter(coordinator.best.weights)
-    notes = {
-        "study": study.model_dump(mode="json"),
-        "signature": enrolment.signature._asdict(),
-        "round": coordinator.progress.best_round,
-    }
+    notes = {"study": study.model_dump(mode="json"), "signature": signature._asdict(), "round": progress.best_round}
     save_arrays(session.folder / MODEL_FILE, tensors, notes)
 
-    own, shared = _evaluate(coordinator, coordinator.best, final=True)
-    scores = {site: scoring.score(tally) for site, tally in own.items()}
-    if own:
-        session.note(Scored(round=coordinator.progress.best_round, part="test", pooled=scoring.pool(own), sites=scores))
-    if shared:
-        sites = {site: scoring.score(tally) for site, tally in shared.items()}
-        session.note(
-            Scored(round=coordinator.progress.best_round, part="shared_test", pooled=scoring.pool(shared), sites=sites)
-        )
+    tallies = _evaluate(coordinator, coordinator.best, final=True)
+    rows = [row for part, own in tallies.items() for row in final_rows(scoring, own, part, progress.best_round)]
+    if panel.sites:
+        whole = safetensors.numpy.save(load_arrays(session.folder / MODEL_FILE)[0])
+        entrant = Entrant(session.run, study.model_dump_json(), signature.channels, whole, personalised=False)
+        rows += panel.appraise(signature, lambda site: (entrant,), [progress.best_round], progress.round)
+    scores = {site: scoring.score(tally) for site, tally in tallies["test"].items()}
     fairness = assess_fairness(study.task, scores, coordinator.contributions())
-    session.record(fairness, Ended(status="finished", selected_round=coordinator.progress.best_round))
+    session.record(*rows, fairness, Ended(status="finished", selected_round=progress.best_round, stopped_early=stalled))
 
 
-def _evaluate(coordinator: Coordinator, model: Snapshot, final: bool) -> tuple[dict[str, Array], dict[str, Array]]:
-    """The tallies of the sites' models and, where those are personalised, of the shared one."""
-    session, rounds = coordinator.session, coordinator.study.training.rounds
-    own, shared, remaining = {}, {}, len(session.sites)
-    for answer in session.gather(session.sites, lambda site: coordinator.evaluate_task(site, model, final), rounds):
+def _evaluate(coordinator: Coordinator, model: Snapshot, final: bool) -> dict[ScoredPart, dict[str, Array]]:
+    """Each part's tallies, by site. Unless `final`, `test` holds those of the validation cases, and is alone."""
+    session, now = coordinator.session, coordinator.progress.round
+    by_site, remaining = {}, len(session.sites)
+    for answer in session.gather(session.sites, lambda site: coordinator.evaluate_task(site, model, final), now):
         site, outcome = answer.site, answer.outcome
         if isinstance(outcome, Evaluated):
             try:
-                coded = (outcome.tally, outcome.shared_tally)
-                own[site], shared[site] = (coordinator.read_tally(site, one, final) for one in coded)
+                own, shared = (coordinator.read_tally(site, one, final) for one in outcome[:2])
+                by_site[site] = (own, shared, _validation_histograms(coordinator, site, outcome))
             except PayloadError as error:
-                outcome = Trouble(round=rounds, site=site, outcome="rejected", cause=str(error))
+                outcome = Trouble(round=now, site=site, outcome="rejected", cause=str(error))
         if isinstance(outcome, Trouble):
             remaining -= 1
             session.tolerate(outcome, remaining, len(session.sites))
-    return _present(own), _present(shared)
+    return {
+        part: {site: tally for site in sorted(by_site) if (tally := by_site[site][place]) is not None}
+        for place, part in enumerate(_PARTS_OF_A_REPLY)
+    }
 
 
-def _present(tallies: dict[str, Array | None]) -> dict[str, Array]:
-    return {site: tally for site, tally in sorted(tallies.items()) if tally is not None}
+def _validation_histograms(coordinator: Coordinator, site: str, reply: Evaluated) -> Array | None:
+    scoring, counts = coordinator.scoring, coordinator.counts[site]
+    if (tally := decode_tally(reply.validation, scoring.shape(final=True))) is not None:
+        scoring.validate(tally, counts.validation_cases or 0)
+    return tally

@@ -132,7 +132,8 @@ class Cell:
 def cells_of(study_file: Path, sweep: Sweep, overrides: Sequence[str] = ()) -> list[Cell]:
     """Seed by seed, so that a sweep that is cut short has whole grids."""
     cells: dict[str, Cell] = {}
-    for seed, *levels in itertools.product(sweep.seeds or [None], *(axis.items() for axis in sweep.grid.values())):
+    seeds: Sequence[int | None] = sweep.seeds or [None]
+    for seed, levels in itertools.product(seeds, itertools.product(*(axis.items() for axis in sweep.grid.values()))):
         labels = tuple(label for label, _ in levels)
         settings = {key: value for _, level in levels for key, value in level.items()}
         study = study_with(study_file, overrides, settings | ({} if seed is None else {"seed": seed}))

@@ -13,10 +13,13 @@ from fedward.data.splits import assign_parts
 from fedward.errors import InputError
 from fedward.evaluation.record import RunRecord
 from fedward.job import export_job, require_empty
-from fedward.ledger import Score, Started
+from fedward.ledger import LEDGER_FILE, MODEL_FILE, Score
 from fedward.server.budget import Budget
+from fedward.server.finished import MODELS_FOLDER, Finished, common_signature
 from fedward.site.holdings import offer_of
 from fedward.site.registry import Entry, Registry, SimulatedShare
+from fedward.site.state import run_folder
+from fedward.storage import write_atomically
 from fedward.study import Study
 from fedward.study.model import Split
 from fedward.study.signature import Signature, agree
@@ -51,6 +54,8 @@ def prepare_simulation(
     """Check the study against the data; then write the job, and each simulated site's registry, into `out`."""
     if study.browsers.sites:
         raise InputError("browsers.sites: a simulation has no page to join from. Use a POC, or --set browsers=null.")
+    if list(study.evaluation.runs) != [record.run for record in scored]:
+        raise InputError("evaluation.runs: it names runs on a server. On one machine, use `fedward evaluate RUN`.")
     run = _interrupted_run(study, out) if resume else None
     if not resume:
         require_empty(out)
@@ -62,8 +67,12 @@ def prepare_simulation(
         raise InputError("\n  ".join(["The data cannot be used:", *map(str, report.problems[:_PROBLEMS_SHOWN]), *rest]))
     sites = partition(assign_parts(report.dataset.cases, study.holdout, study.seed), study.simulation, study.seed)
     _check_sites(study, list(sites))
-    signature = agree(study, {site: offer_of(report.dataset, cases) for site, cases in sites.items()})
-    _check_model(study, signature, len(sites))
+    if scored:
+        _check_scored(study, scored, list(sites))
+    else:
+        training = {site: cases for site, cases in sites.items() if not study.evaluation.only_at(site)}
+        signature = agree(study, {site: offer_of(report.dataset, cases) for site, cases in training.items()})
+        _check_model(study, signature, len(training))
 
     simulation = Simulation(
         study, out.absolute(), run or secrets.token_hex(6), tuple(sites), alone, tuple(map(str, report.warnings))
@@ -74,6 +83,8 @@ def prepare_simulation(
         export_job(study, simulation.job, run=simulation.run, poll_seconds=_POLL_SECONDS)
         for site in sites:
             register_share(study, source, site, out / "sites" / site)
+        for record in scored:
+            _copy_model(record, out, simulation.sites)
     except OSError as error:
         raise InputError(f"Cannot write to {out}: {error.strerror}") from None
     return simulation
@@ -92,15 +103,44 @@ def _interrupted_run(study: Study, out: Path) -> str:
         raise InputError(f"--resume: the run in {out} has finished.")
     if key := record.first_difference(study):
         raise InputError(f"--resume: the run in {out} began with another `{key}`. Give the same study and --set.")
-    return record.entries(Started)[0].run
+    return record.run
 
 
 def _check_sites(study: Study, sites: list[str]) -> None:
-    for site in study.simulation.slowdown.keys() - set(sites):
-        raise InputError(f"simulation.slowdown: got {site!r}; the sites are {', '.join(sites)}")
+    apart = [] if study.evaluation.sites == "all" else study.evaluation.sites
+    for key, named in (("simulation.slowdown", study.simulation.slowdown), ("evaluation.sites", apart)):
+        for site in set(named) - set(sites):
+            raise InputError(f"{key}: got {site!r}; the sites are {', '.join(sites)}")
+    if not (study.evaluation.runs or (sites := [site for site in sites if site not in apart])):
+        raise InputError("evaluation.sites: it lists every site, and leaves none to train")
     for key, count in (("quorum", study.strategy.quorum), ("sites_per_round", study.strategy.sites_per_round)):
         if count and count > len(sites):
             raise InputError(f"strategy.{key}: got {count}; there are {len(sites)} sites")
+
+
+def _check_scored(study: Study, scored: Sequence[RunRecord], sites: list[str]) -> None:
+    common_signature(study, [Finished.read(record) for record in scored], sites)
+    for record in scored:
+        began = record.study
+        theirs, ours = (one.simulation.model_dump(include=set(Split.model_fields)) for one in (began, study))
+        # Simulated sites are drawn from one dataset, so a name means the same cases only under the same draw.
+        same_sites = theirs == ours and (began.seed == study.seed or study.simulation.split == "natural")
+        by_site = study.evaluation.sites or record.personalised()
+        if began.dataset == study.dataset and by_site and not same_sites:
+            raise InputError(
+                f"{record.folder} split the data into other sites, so its sites' cases are not these sites'. "
+                "If this is other data, give it another `dataset` name."
+            )
+
+
+def _copy_model(record: RunRecord, out: Path, sites: Sequence[str]) -> None:
+    """To where a real server and real sites would still have it."""
+    copies = {record.folder / name: out / MODELS_FOLDER / record.run / name for name in (LEDGER_FILE, MODEL_FILE)}
+    for site in sites if record.personalised() else ():
+        theirs, ours = (run_folder(folder / "sites" / site, record.run) / MODEL_FILE for folder in (record.folder, out))
+        copies |= {theirs: ours} if theirs.exists() else {}
+    for original, copy in copies.items():
+        write_atomically(copy, original.read_bytes())
 
 
 def _check_model(study: Study, signature: Signature, sites: int) -> None:

@@ -13,16 +13,19 @@ from pydantic import JsonValue
 
 from fedward.errors import InputError, RunError
 from fedward.evaluation.record import RunRecord
-from fedward.simulation.grid import Cell, Sweep, settings_in_words, study_with
+from fedward.simulation.grid import Cell, Sweep, in_words, settings_in_words, study_with
 from fedward.simulation.running import StoppedError
 from fedward.simulation.sweeping import Sweeper
+from fedward.spreadsheet import csv_file
 from fedward.study import Study
+from fedward.study.loading import study_text
 
 try:
     import optuna
 except ImportError:
     raise InputError("A search needs Optuna: pip install 'fedward[search]'") from None
 
+BEST_STUDY = "best.yaml"
 _RANDOM_TRIALS = 5
 _UNPRUNED_TRIALS = 3
 _UNPRUNED_SHARE = 0.25
@@ -76,10 +79,19 @@ def search(sweeper: Sweeper, study_file: Path, sweep: Sweep, overrides: Sequence
     return trials
 
 
-def best_of(trials: Sequence[Trial]) -> Trial:
+def write_search(out: Path, trials: Sequence[Trial]) -> Trial:
+    """Write the table of trials and the best one's study, and return that trial."""
+    rows = (
+        [trial.folder, *map(in_words, trial.settings.values()), trial.outcome, trial.rounds, trial.score]
+        for trial in trials
+    )
+    headings = ["trial", *trials[0].settings, "outcome", "rounds", "validation"]
+    (out / "trials.csv").write_bytes(csv_file([headings, *rows]))
     if not (scored := [trial for trial in trials if trial.outcome == "finished" and trial.score is not None]):
         raise RunError("No trial finished with a validation score.")
-    return max(scored, key=lambda trial: trial.score or 0)
+    best = max(scored, key=lambda trial: trial.score or 0)
+    (out / BEST_STUDY).write_text(study_text(RunRecord(out / best.folder).study), encoding="utf-8")
+    return best
 
 
 def _try(sweeper: Sweeper, cell: Cell, settings: dict[str, JsonValue], asked: optuna.Trial) -> Trial:

@@ -1,6 +1,6 @@
 """A dataset's privacy budget. Releases are stored as events, and ε is derived from them. None is ever removed."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 
 from fedward.messages import Cause
@@ -8,6 +8,7 @@ from fedward.privacy.accounting import Steps, epsilon_of
 from fedward.privacy.plan import PrivacyPlan
 from fedward.site.books import Books
 from fedward.site.policy import Policy, RefusalError
+from fedward.site.sent import run_totals
 
 
 @dataclass(frozen=True)
@@ -26,6 +27,40 @@ def releases_of(books: Books, dataset: str) -> list[Release]:
 def lifetime_epsilon(releases: Collection[Release], policy: Policy, *more: Steps) -> float:
     """Over the releases whose unit meets the policy's. The others give no guarantee for that unit."""
     return epsilon_of([*(one.steps for one in releases if one.unit in policy.units), *more], policy.max_delta)
+
+
+@dataclass(frozen=True)
+class RunSpending:
+    run: str
+    name: str
+    unit: str
+    updates: int
+    epsilon: float | None
+    """None for a run without differential privacy."""
+
+
+@dataclass(frozen=True)
+class Balance:
+    epsilon: float
+    delta: float
+    limit: float | None
+    runs: list[RunSpending]
+
+
+def balances(books: Books, policy: Policy, registered: Iterable[str]) -> dict[str, Balance]:
+    """Also of datasets that are no longer registered. Runs compose to less than the sum of their ε."""
+    totals, found = run_totals(books), {}
+    for dataset in sorted({*registered, *(run.dataset for run in totals)}):
+        releases, runs = releases_of(books, dataset), []
+        for run in (run for run in totals if run.dataset == dataset):
+            if own := [release for release in releases if release.run == run.run]:
+                alone = epsilon_of((release.steps for release in own), policy.max_delta)
+                runs.append(RunSpending(run.run, run.name, own[0].unit, len(own), alone))
+            elif run.updates:
+                runs.append(RunSpending(run.run, run.name, "none", run.updates, None))
+        spent = lifetime_epsilon(releases, policy)
+        found[dataset] = Balance(spent, policy.max_delta, policy.max_lifetime_epsilon, runs)
+    return found
 
 
 @dataclass(frozen=True)

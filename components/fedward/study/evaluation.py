@@ -38,5 +38,7 @@ def evaluation_conflicts(study: "Study") -> Iterator[str]:
         yield "evaluation.runs: it scores finished models, and so takes neither browsers nor readiness"
     if set(study.browsers.sites) & set(evaluation.sites) or (study.browsers.alone and evaluation.sites):
         yield "evaluation.sites: they must be FLARE sites, in a study that FLARE sites take part in"
+    if evaluation.sites and study.strategy.keep_local != "none":
+        yield "evaluation.sites: under strategy.keep_local there is no whole model for them to score"
     if study.training.patience and (not study.holdout.validation or study.browsers.alone):
         yield "training.patience: it goes by the sites' validation cases, and this study has none"

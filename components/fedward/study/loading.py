@@ -7,6 +7,7 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any, get_args, get_origin
 
+import yaml
 from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
 
@@ -27,9 +28,19 @@ def load_study(path: Path, overrides: Iterable[str] = ()) -> Study:
     document = read_yaml(path)
     if not isinstance(document, dict):
         raise InputError(f"{path} is not a study: it needs lines such as `name: my-study`. See `fedward init`.")
+    return parse_study(overridden(document, overrides), str(path))
+
+
+def overridden(document: dict[str, Any], overrides: Iterable[str]) -> dict[str, Any]:
     for override in overrides:
         _apply(override, document)
-    return parse_study(document, str(path))
+    return document
+
+
+def study_text(study: Study) -> str:
+    """As a study file, with every default."""
+    document = study.model_dump(mode="json", exclude_none=True)
+    return yaml.safe_dump(document, sort_keys=False, allow_unicode=True, default_flow_style=None, width=100)
 
 
 def parse_study(document: Mapping[str, Any], source: str = "The study") -> Study:

@@ -47,6 +47,11 @@ class Privacy(Section):
         return self.unit != "none"
 
     @property
+    def in_words(self) -> str:
+        noise = [f"{self.unit}, ε = {self.epsilon:g}, δ = {self.delta:g}"] if self.differential else []
+        return "; ".join(noise + ["masked"] * self.secure_aggregation) or "none"
+
+    @property
     def in_training(self) -> bool:
         """Whether the noise comes from DP-SGD."""
         return self.unit in ("sample", "patient")

@@ -28,7 +28,7 @@ _AT_ONCE = {"classification": 32, "segmentation": 1}
 """Memory must not grow with a sample's size or a patient's images, or running out of it would tell of them."""
 
 
-class _SystemNoiseOptimizer(DPOptimizer):  # type: ignore[misc]
+class _SystemNoiseOptimizer(DPOptimizer):
     def add_noise(self) -> None:
         for parameter in self.params:
             clipped_sum = parameter.summed_grad.flatten().cpu().numpy()

@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 
 import numpy as np
-import torch
 from torch import Tensor, nn
 
 from fedward.data.cache import Sample
@@ -12,6 +11,7 @@ from fedward.data.patches import cut_patch, jitter, mirrored_axes
 from fedward.data.preprocess import PreparedVolume, prepare_volume
 from fedward.data.splits import MIN_PATIENTS
 from fedward.evaluation.segmentation import LEAST_FOR_SPREAD, columns, flatten_spread, histograms_in, tally_case
+from fedward.training.windows import window_logits
 from fedward.training.workload import Workload
 from fedward.update import Array
 
@@ -32,23 +32,9 @@ class Segmentation(Workload):
     def losses(self, logits: Tensor, targets: Tensor, weights: Tensor) -> Tensor:
         return self._loss(logits, targets) @ weights / weights.sum()
 
-    @torch.no_grad()
     def predict(self, module: nn.Module, image: Array) -> Array:
-        """Each region's mask for a whole volume, by overlapping windows of the patch's size."""
-        from monai.inferers import sliding_window_inference
-
-        def window(patches: Tensor) -> Tensor:
-            with self.device.autocast():
-                return module(patches).float()
-
-        volume = torch.tensor(image[None]).float()
-        logits = sliding_window_inference(
-            volume, self.study.shape, 1, window, overlap=0.5, mode="gaussian", sw_device=self.device.name, device="cpu"
-        )
-        assert isinstance(logits, Tensor)
-        if not logits.isfinite().all():
-            raise FloatingPointError("the model's outputs are not finite")
-        return (logits[0] > 0).numpy()
+        """Each region's mask for a whole volume."""
+        return window_logits(module, image, self.study.shape, self.device) > 0
 
     def _tally(self, module: nn.Module, cases: Sequence[Case], final: bool) -> Array | None:
         return sum_cases(cases, self.case_tallies(module, cases, final))

@@ -14,7 +14,7 @@ from fedward.data.source import Source
 from fedward.study import Study
 
 _MASK = "seg"
-_MASK_NAMES = (_MASK, "mask", "label", "segmentation")
+MASK_NAMES = (_MASK, "mask", "label", "segmentation")
 # BraTS 2023 ends a case's name with the number of the patient's visit.
 _BRATS_VISIT = re.compile(r"(BraTS-[A-Z]+-\d{5})-\d{3}")
 
@@ -84,7 +84,7 @@ def _by_sequence(folder: Path, names: Sequence[str], rename: Mapping[str, str]) 
         own = stem.lower().startswith(folder.name.lower())
         ending = stem[len(folder.name) :].lstrip("-_. ") if own else stem.removeprefix(shared)
         sequence = fold_sequence(ending or "image", rename)
-        volumes[_MASK if sequence in _MASK_NAMES else sequence].append(folder / name)
+        volumes[_MASK if sequence in MASK_NAMES else sequence].append(folder / name)
     return dict(volumes)
 
 

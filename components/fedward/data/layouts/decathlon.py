@@ -66,6 +66,11 @@ def read_decathlon(path: Path, source: Source, study: Study | None) -> Dataset:
     )
 
 
+def declared_channels(path: Path, source: Source, study: Study) -> tuple[int, ...]:
+    """Where the study's channels lie in this dataset's 4D files."""
+    return _select_channels(path, _read_description(path).modality, source, study)[1]
+
+
 def _read_description(path: Path) -> _Description:
     def refuse_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
         if repeated := [key for key, count in Counter(key for key, _ in pairs).items() if count > 1]:

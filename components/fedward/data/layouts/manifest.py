@@ -64,6 +64,19 @@ def read_manifest(table: Table, source: Source, study: Study | None) -> Dataset:
     )
 
 
+def read_unlabelled_manifest(table: Table, source: Source, study: Study) -> Dataset:
+    """Any labels, masks, sites and splits are passed over."""
+    columns = find_columns(table, source.columns)
+    channels = _channel_columns(table, source, study, _mask_column(table, columns)) if study.image.channels else {}
+    if not channels and "path" not in columns:
+        raise table.lacks("column of file names", "Head that column `path`, or name it with `--column path=HEADING`")
+    locator = Locator(source.images or table.path.parent)
+    rows = _Rows(table, {role: column for role, column in columns.items() if role == "patient_id"}, locator)
+    for number in table.rows:
+        rows.add(number, list(channels.values()) or [columns["path"]], None, None)
+    return Dataset(tuple(rows.cases), problems=tuple(rows.problems), warnings=tuple(_swallowed_rows(table)))
+
+
 def _swallowed_rows(table: Table) -> Iterator[Problem]:
     """Two stray quotation marks make one cell of all the rows between them, and that is valid CSV."""
     if numbers := [number for number, row in table.rows.items() if "\n" in "".join(row)]:
@@ -123,7 +136,7 @@ def _mask_column(table: Table, columns: dict[Role, int]) -> int | None:
     return next((column for column in candidates if any(map(is_nifti, table.values(column)))), None)
 
 
-def _channel_columns(table: Table, source: Source, study: Study | None, mask: int) -> dict[str, int]:
+def _channel_columns(table: Table, source: Source, study: Study | None, mask: int | None) -> dict[str, int]:
     """A column for each sequence. Empty where one column of file names holds them all."""
     others = {fold_sequence(name, source.rename): column for column, name in enumerate(table.headings) if name}
     wanted = (study and study.image.channels) or ()

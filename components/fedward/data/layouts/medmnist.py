@@ -16,25 +16,37 @@ from fedward.study import Study
 
 def read_medmnist(path: Path, source: Source, study: Study | None) -> Dataset:
     headers = read_headers(path)
-    prefixes = [prefix for prefix in ("train_", "val_", "test_", "") if f"{prefix}images" in headers]
-    if not prefixes:
-        message = f"has no array train_images or images; it has {some(list(headers)) or 'none'}"
-        raise FileError(path, message, "Save train_images and train_labels, as MedMNIST does")
-    labels = {}
-    for prefix in prefixes:
-        _require_pictures(path, f"{prefix}images", headers[f"{prefix}images"])
-        labels[prefix] = _read_labels(path, f"{prefix}labels", headers, headers[f"{prefix}images"].shape[0])
+    pictures = _count_pictures(path, headers)
+    labels = {prefix: _read_labels(path, f"{prefix}labels", headers, count) for prefix, count in pictures.items()}
     found = {label for column in labels.values() for label in column}
     declared = _declared_classes(path.with_name("classes.txt"), found)
     names = dict(enumerate(declared or _study_classes(found, source, study)))
     cases = []
     for prefix, column in labels.items():
-        array, part = f"{prefix}images", part_named(prefix[:-1])
         for row, label in enumerate(column):
-            name = f"{array}/{row:07}"
-            spelled = names.get(label, str(label)) if isinstance(label, int) else label
-            cases.append(Case(name, name, (path,), spelled, part=part, index=(row,), array=array))
+            cases.append(_case(path, prefix, row, names.get(label, str(label)) if isinstance(label, int) else label))
     return Dataset(tuple(cases), classes=tuple(declared), layout="MedMNIST")
+
+
+def read_unlabelled_medmnist(path: Path) -> Dataset:
+    pictures = _count_pictures(path, read_headers(path))
+    return Dataset(tuple(_case(path, prefix, row, None) for prefix, count in pictures.items() for row in range(count)))
+
+
+def _case(path: Path, prefix: str, row: int, label: str | None) -> Case:
+    name = f"{prefix}images/{row:07}"
+    return Case(name, name, (path,), label, part=part_named(prefix[:-1]), index=(row,), array=f"{prefix}images")
+
+
+def _count_pictures(path: Path, headers: dict[str, Header]) -> dict[str, int]:
+    """By the prefix of each array of pictures."""
+    prefixes = [prefix for prefix in ("train_", "val_", "test_", "") if f"{prefix}images" in headers]
+    if not prefixes:
+        message = f"has no array train_images or images; it has {some(list(headers)) or 'none'}"
+        raise FileError(path, message, "Save train_images and train_labels, as MedMNIST does")
+    for prefix in prefixes:
+        _require_pictures(path, f"{prefix}images", headers[f"{prefix}images"])
+    return {prefix: headers[f"{prefix}images"].shape[0] for prefix in prefixes}
 
 
 def _require_pictures(path: Path, array: str, header: Header) -> None:

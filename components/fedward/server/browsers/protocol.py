@@ -11,6 +11,7 @@ BROWSER_COMMAND = "fedward.browser"
 BROWSER_FORMAT = 1
 
 Digest = Annotated[str, StringConstraints(pattern=r"^[0-9a-f]{16}$")]
+Checksum = Annotated[str, StringConstraints(pattern=r"^[0-9a-f]{64}$")]
 Cases = Annotated[int, Field(ge=1, le=1_000_000)]
 Reason = Literal["uninvited", "unavailable", "finished", "malformed", "oversized", "repeated", "stale", "exhausted"]
 
@@ -66,7 +67,7 @@ class Terms(_Message):
     format: int = BROWSER_FORMAT
     classes: list[str]
     features: int
-    backbone: str
+    backbone: Checksum
     """The SHA-256 of its ONNX file."""
     backbone_bytes: int
     min_cases: int

@@ -1,0 +1,169 @@
+"""Commands that put a trained model to use."""
+
+import csv
+import itertools
+import os
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from enum import StrEnum
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from fedward.errors import InputError
+from fedward_cli.data import Columns, Images, PatientPattern, Rename, entry_of, say_findings
+from fedward_cli.terminal import counted, say, say_rows
+
+if TYPE_CHECKING:
+    from fedward.inference.trained import TrainedModel
+
+_SHOWN = 10
+
+Run = Annotated[
+    str, typer.Argument(metavar="RUN", help="A run's folder, a model.safetensors file, or a run's id at this site.")
+]
+Site = Annotated[
+    str | None, typer.Option(metavar="NAME", help="Use this site's own model, in a simulated run or a POC.")
+]
+
+
+class ExportFormat(StrEnum):
+    bundle = "bundle"
+    onnx = "onnx"
+
+
+def predict(
+    run: Run,
+    data: Annotated[Path, typer.Argument(metavar="INPUT", help="A file, a folder, a manifest or an .npz file.")],
+    out: Annotated[Path | None, typer.Option(help="A new or empty folder.", show_default="predictions-N")] = None,
+    site: Site = None,
+    pictures: Annotated[bool, typer.Option("--pictures", help="Draw Grad-CAM, or the mask over the volume.")] = False,
+    probabilities: Annotated[
+        bool, typer.Option("--probabilities", help="Segmentation: also write each region's probabilities.")
+    ] = False,
+    threshold: Annotated[
+        float | None, typer.Option(metavar="P", help="Of two classes, choose the second from this probability up.")
+    ] = None,
+    images: Images = None,
+    columns: Columns = None,
+    patient_pattern: PatientPattern = None,
+    rename: Rename = None,
+) -> None:
+    """Label pictures, or segment volumes. Exits with 2 if a file had to be left out."""
+    from rich.console import Console
+    from rich.progress import track
+
+    from fedward.job import require_empty
+
+    out = out or next(path for n in itertools.count(1) if not (path := Path(f"predictions-{n}")).exists())
+    source = entry_of({"path": data}, images, columns, patient_pattern, None, rename)
+    with _writing(out):
+        require_empty(out)
+        model, console = _model(run, site), Console(stderr=True)
+        from fedward.inference import prediction
+
+        outcome = prediction.predict(
+            model,
+            source,
+            out,
+            pictures=pictures,
+            probabilities=probabilities,
+            threshold=threshold,
+            track=lambda cases: track(
+                cases, "Predicting", console=console, transient=True, disable=not console.is_terminal
+            ),
+        )
+    _say_predictions(outcome.table, model.signature.outputs)
+    say_findings("warning", outcome.warnings, _SHOWN, "are not shown")
+    say_findings("problem", outcome.problems, _SHOWN, f"{out / 'problems.csv'} lists")
+    if outcome.problems:
+        raise typer.Exit(2)
+
+
+def export(
+    run: Run,
+    out: Annotated[
+        Path | None,
+        typer.Option(help="A new folder for a bundle, or a new .onnx file.", show_default="named for the study"),
+    ] = None,
+    kind: Annotated[
+        ExportFormat | None, typer.Option("--format", help="What to write.", show_default="onnx if --out ends so")
+    ] = None,
+    site: Site = None,
+) -> None:
+    """Write a model, with its preprocessing, as a MONAI bundle or an ONNX file."""
+    from fedward.job import require_empty
+
+    kind = kind or (ExportFormat.onnx if out and out.suffix.lower() == ".onnx" else ExportFormat.bundle)
+    model = _model(run, site)
+    out = out or Path(f"{model.study.name}{'.onnx' if kind == ExportFormat.onnx else '-bundle'}")
+    with _writing(out):
+        if kind == ExportFormat.onnx:
+            from fedward.inference.onnx_export import onnx_model
+
+            _require_new(out)
+            content = onnx_model(model)
+            out.parent.mkdir(parents=True, exist_ok=True)
+            out.write_bytes(content)
+        else:
+            from fedward.inference.bundle import write_bundle
+
+            require_empty(out)
+            write_bundle(model, out)
+    say(f"Wrote {out}. Its outputs are, in order: {', '.join(model.signature.outputs)}.")
+    if not model.shared and model.study.strategy.personalised:
+        say("It was fitted to one site's cases, and no privacy guarantee covers it. Ask before it leaves that site.")
+
+
+def plots(
+    run: Run,
+    out: Annotated[Path, typer.Option(metavar="FILE.html", help="A new file.")] = Path("site-plots.html"),
+    site: Site = None,
+) -> None:
+    """Plot this site's core set and its test cases' scores. The page stays at the site."""
+    _require_new(out)
+    model = _model(run, site)
+    from fedward.inference.site_plots import site_plots
+    from fedward.storage import write_atomically
+
+    page = site_plots(model)
+    with _writing(out):
+        write_atomically(out, page.encode())
+    say(f"Wrote {out}. It shows single cases, so keep it at this site.")
+
+
+def _model(run: str, site: str | None) -> "TrainedModel":
+    from fedward.inference.trained import load_model, locate_model
+
+    return load_model(locate_model(run, site))
+
+
+def _require_new(file: Path) -> None:
+    if os.path.lexists(file):
+        raise InputError(f"{file} already exists. Name another file, or remove it.")
+
+
+@contextmanager
+def _writing(out: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise InputError(f"Cannot write {out}: {error.strerror}") from None
+
+
+def _say_predictions(table: Path, outputs: Sequence[str]) -> None:
+    with table.open(encoding="utf-8", newline="") as file:
+        rows = csv.DictReader(file)
+        first = list(itertools.islice(rows, _SHOWN))
+        count = len(first) + sum(1 for _ in rows)
+
+    def gist(row: dict[str, str]) -> str:
+        if "label" not in row:
+            return ", ".join(f"{name} {float(row[f'ml_{name}']):,.1f} ml" for name in outputs)
+        chance = row.get(f"probability_{row['label']}") or row[f"probability_{row['label'][1:]}"]
+        return f"{row['label']}  {float(chance):.3f}"
+
+    if first:
+        say_rows({row["case"]: gist(row) for row in first})
+    say(f"{'…' if count > len(first) else ''}\nPredicted {counted(count, 'case')}: {table}")

@@ -1,0 +1,156 @@
+"""What a hospital's data steward does at the site: read the policy, decide on studies, and see what was spent."""
+
+import json
+from dataclasses import asdict
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from fedward.errors import InputError
+from fedward_cli.options import AsJson, Overrides
+from fedward_cli.terminal import print_json, say, say_privacy, say_table
+
+if TYPE_CHECKING:
+    from fedward.study import Study
+
+Named = Annotated[str, typer.Argument(metavar="STUDY", help="A study file, or a hash from `fedward site studies`.")]
+_DECISIONS = {True: "approved", False: "rejected", None: "undecided"}
+
+
+def policy(
+    study_file: Annotated[Path | None, typer.Argument(metavar="[STUDY]", help="Say whether it is allowed.")] = None,
+    overrides: Overrides = None,
+) -> None:
+    """Check this site's policy, and print it with every default."""
+    from fedward.site.policy import POLICY_FILE, Policy
+    from fedward.site.registry import home_of
+    from fedward.study import load_study
+
+    path, terms = home_of() / POLICY_FILE, Policy.read(home_of())
+    if study_file:
+        terms.require(study := load_study(study_file, overrides or ()))
+        approval = ", once it is approved" if terms.require_approval else ""
+        return say(f"The policy allows {study.name}{approval}.")
+    say(f"# {path}" if path.exists() else f"# There is no {path}, so any study may run.")
+    for key, value in terms.model_dump(mode="json").items():
+        say(f"# {key}: no limit" if value is None else f"{key}: {json.dumps(value, ensure_ascii=False)}")
+    return None
+
+
+def studies(
+    named: Annotated[str | None, typer.Argument(metavar="[STUDY]", help="A hash or a file: show all of it.")] = None,
+    as_json: AsJson = False,
+) -> None:
+    """List the studies that this site was asked to join."""
+    from fedward.site.approvals import SHORT_HASH, known_studies
+    from fedward.site.books import open_books
+    from fedward.site.registry import home_of
+    from fedward.study.loading import study_hash, study_text
+
+    if named:
+        study = _study(named, None)
+        if as_json:
+            return print_json(hash=study_hash(study), study=study.model_dump(mode="json"))
+        say(f"{study_text(study)}\nHash: {study_hash(study)}")
+        return say_privacy(study, outside=True)
+    with open_books(home_of()) as books:
+        rows = [
+            {"hash": one.hash, "name": one.study.name, "dataset": one.study.dataset}
+            | {"privacy": one.study.privacy.in_words, "first_seen": one.first_seen}
+            | {"decision": _DECISIONS[one.approved]}
+            for one in known_studies(books)
+        ]
+    if as_json:
+        return print_json(studies=rows)
+    cells = [list((row | {"hash": row["hash"][:SHORT_HASH]}).values()) for row in rows]
+    headings = ["Hash", "Study", "Dataset", "Privacy", "First seen", "Decision"]
+    return say_table(headings, cells, "No study has come to this site.")
+
+
+def approve(named: Named, overrides: Overrides = None) -> None:
+    """Let this very study run here. Any change to it needs a new approval."""
+    _decide(_study(named, overrides), approved=True)
+
+
+def reject(named: Named, overrides: Overrides = None) -> None:
+    """Decline this study from its next task on, even if it was approved."""
+    _decide(_study(named, overrides), approved=False)
+
+
+def budget(as_json: AsJson = False) -> None:
+    """Show what each dataset has spent of its privacy budget, and on which runs."""
+    from fedward.evaluation.wording import epsilon
+    from fedward.site.books import open_books
+    from fedward.site.budget import balances
+    from fedward.site.policy import Policy
+    from fedward.site.registry import Registry, home_of
+
+    terms = Policy.read(home_of())
+    with open_books(home_of()) as books:
+        found = balances(books, terms, Registry.read(home_of()).datasets)
+    if as_json:
+        return print_json(datasets={name: asdict(balance) for name, balance in found.items()})
+    for name, balance in found.items():
+        limit = "no limit" if balance.limit is None else f"a limit of {balance.limit:g}"
+        say(f"{name}: ε = {epsilon(balance.epsilon)} spent, with {limit}, at δ = {balance.delta:g}")
+        rows = [
+            [run.run, run.name, run.unit, run.updates, "no guarantee" if run.epsilon is None else epsilon(run.epsilon)]
+            for run in balance.runs
+        ]
+        say_table(["  Run", "Study", "Unit", "Updates", "ε alone"], [[f"  {run}", *rest] for run, *rest in rows])
+    if any(run.unit not in terms.units for balance in found.values() for run in balance.runs):
+        say("The total leaves out runs with no guarantee, or with a weaker unit than the policy's.")
+    return None if found else say("No dataset is registered, and nothing has been spent.")
+
+
+def sent(
+    run: Annotated[str | None, typer.Argument(help="A run's id: print each of its messages, as JSON lines.")] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Show this site's own record of all that it has sent."""
+    from fedward.evaluation.wording import byte_size
+    from fedward.site.books import open_books
+    from fedward.site.registry import home_of
+    from fedward.site.sent import messages_of, run_totals
+
+    # Read first and print afterwards: a pager must not hold the books while a job waits for them.
+    with open_books(home_of()) as books:
+        totals, messages = run_totals(books), list(messages_of(books, run)) if run else []
+    if run and not messages:
+        raise InputError(f"This site has sent nothing in run {run}. `fedward site sent` lists its runs.")
+    if run:
+        return print(*map(json.dumps, messages), sep="\n")
+    if as_json:
+        return print_json(runs=[asdict(one) for one in totals])
+    rows = [[t.run, t.name, t.dataset, t.began, t.messages, t.updates, byte_size(t.bytes)] for t in totals]
+    return say_table(["Run", "Study", "Dataset", "Began", "Messages", "Updates", "Size"], rows, "Nothing was sent.")
+
+
+def _study(named: str, overrides: Overrides) -> "Study":
+    from fedward.site.approvals import find_study
+    from fedward.site.books import open_books
+    from fedward.site.registry import home_of
+    from fedward.study import load_study
+
+    if overrides or not set(named.lower()) <= set("0123456789abcdef"):
+        return load_study(Path(named), overrides or ())
+    with open_books(home_of()) as books:
+        return find_study(books, named).study
+
+
+def _decide(study: "Study", approved: bool) -> None:
+    from fedward.site.approvals import SHORT_HASH, decide, note_study
+    from fedward.site.books import open_books
+    from fedward.site.policy import Policy, RefusalError
+    from fedward.site.registry import home_of
+
+    with open_books(home_of()) as books:
+        decide(books, stated := note_study(books, study), approved)
+    say(f"{_DECISIONS[approved].capitalize()} {study.name} ({stated[:SHORT_HASH]}), in {home_of()}.")
+    if approved:
+        say_privacy(study)
+        try:
+            Policy.read(home_of()).require(study)
+        except RefusalError as refusal:
+            say(f"Warning: it still cannot run here. {refusal}", err=True)

@@ -1,0 +1,79 @@
+"""Tables in the terminal. Names come from users, so nothing here is read as markup."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from rich import box
+from rich.console import Console
+from rich.table import Column, Table
+
+from fedward.evaluation.comparison import Comparison
+from fedward.evaluation.paired import PairedTest, paired_tests
+from fedward.evaluation.wording import METRIC_NAMES, byte_size, figure, probability, with_interval
+from fedward.simulation.grid import in_words
+
+if TYPE_CHECKING:
+    from fedward.simulation.search import Trial
+
+
+def plain_console(stderr: bool = False) -> Console:
+    return Console(stderr=stderr, markup=False, highlight=False, emoji=False)
+
+
+def plain_table(words: Sequence[str], numbers: Sequence[str]) -> Table:
+    """What does not fit a narrow terminal is folded, and never cut."""
+    sides = ((words, "left"), (numbers, "right"))
+    columns = (Column(heading, justify=side, overflow="fold") for headings, side in sides for heading in headings)  # type: ignore[arg-type]
+    return Table(*columns, box=box.SIMPLE_HEAD, collapse_padding=True)
+
+
+def paired_table(tests: Sequence[PairedTest]) -> Table:
+    pooled = [test for test in tests if test.pooled]
+    table = plain_table(["Paired tests", "Of", "Statistic"], ["B − A (95% CI)", "p"])
+    for test in [test for test in pooled if test.output is None] or pooled:
+        words = (test.cohort, test.output or "mean", METRIC_NAMES[test.statistic].split(" at ")[0])
+        table.add_row(*words, with_interval(test.difference, test.statistic), probability(test.p))
+    return table
+
+
+def print_comparison(comparison: Comparison) -> None:
+    console, metric = plain_console(), comparison.metric
+    numbers = ["Seeds", METRIC_NAMES[metric], "Cohen's h", "Target", "Rounds to it", "Bytes to it", "Bytes in all"]
+    table = plain_table([" · ".join(axis.removeprefix("compression.") for axis in comparison.axes) or "Study"], numbers)
+    for outcome in comparison.outcomes:
+        score, rounds, cost = outcome.scores().get(metric), outcome.to_target("rounds"), outcome.to_target("bytes")
+        seeds, traffic = len(outcome.arm.finished), outcome.traffic
+        some = f" ({len(outcome.arrivals)}/{seeds})" if len(outcome.arrivals) < seeds else ""
+        table.add_row(
+            outcome.arm.name,
+            str(seeds),
+            score.in_words() if score else "–",
+            figure(outcome.cohens_h),
+            figure(outcome.target),
+            f"{rounds.mean:.3g}{some}" if rounds else "–",
+            byte_size(cost.mean) if cost else "–",
+            byte_size(traffic["up"] + traffic["down"]) if traffic else "–",
+        )
+    console.print(table)
+    for evaluation in comparison.evaluations:
+        console.print(
+            " against ".join(f"{a}: {b}" for a, b in zip("AB", comparison.names_in(evaluation), strict=False))
+        )
+        tests = paired_tests(evaluation)
+        console.print(paired_table(tests) if tests else "No site released a paired test.")
+    for caution in comparison.cautions():
+        console.print(caution, soft_wrap=True)
+
+
+def print_search(trials: Sequence["Trial"], best: "Trial", out: Path) -> None:
+    from fedward.simulation.search import BEST_STUDY
+
+    table = plain_table(["Trial", *best.settings, "Outcome"], ["Rounds", "Best validation"])
+    for trial in trials:
+        cells = (*map(in_words, trial.settings.values()), trial.outcome, str(trial.rounds), figure(trial.score))
+        table.add_row(trial.folder, *cells, style="bold" if trial is best else "")
+    console = plain_console()
+    console.print(table)
+    console.print(f"Best by validation: {best.folder}. Its study is {out / BEST_STUDY}", soft_wrap=True)
+    console.print(f"Report: {out / best.folder / 'report.html'}", soft_wrap=True)

@@ -1,0 +1,52 @@
+"""Plain text for the terminal. Names come from users and from other sites, so nothing in them is obeyed."""
+
+import json
+import sys
+from collections.abc import Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from fedward.study import Study
+
+
+def say(text: str, *, err: bool = False) -> None:
+    """A name can hold a terminal's escape codes, or bytes that are no letters."""
+    stream = sys.stderr if err else sys.stdout
+    shown = "".join(letter if letter.isprintable() or letter == "\n" else ascii(letter)[1:-1] for letter in text)
+    print(shown.encode(stream.encoding, "backslashreplace").decode(stream.encoding), file=stream)
+
+
+def say_rows(rows: Mapping[str, str]) -> None:
+    say_table([], rows.items())
+
+
+def say_table(headings: Sequence[str], rows: Iterable[Sequence[object]], if_empty: str = "") -> None:
+    """No cell is cut or folded, so that ids can be copied."""
+    if not (lines := [["–" if cell is None else str(cell) for cell in row] for row in rows]):
+        return say(if_empty) if if_empty else None
+    lines = [list(headings), *lines] if headings else lines
+    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+    for line in lines:
+        say("  ".join(map(str.ljust, line, widths)).rstrip())
+    return None
+
+
+def say_privacy(study: "Study", *, outside: bool = False, err: bool = False) -> None:
+    """The guarantee, as it is stated before a study is launched or approved."""
+    from fedward.privacy.statement import privacy_statement
+
+    statement = privacy_statement(study)
+    absent = [] if study.privacy.differential or study.evaluation.runs else ["There is no differential privacy."]
+    say("\n  ".join([f"Privacy: {statement.guarantees[0]}", *statement.guarantees[1:], *absent]), err=err)
+    if outside:
+        say(
+            "\n  ".join(["Released with no formal guarantee, unless a site withholds it:", *statement.outside]), err=err
+        )
+
+
+def print_json(**fields: Any) -> None:
+    print(json.dumps({"format": 1, **fields}, indent=2, default=lambda time: time.isoformat()))
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"

@@ -1,0 +1,106 @@
+"""Volumes without masks, in any folders. Those whose names differ only in a sequence's name are one case."""
+
+import posixpath
+import re
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+
+from fedward.data.cases import Case, Dataset, Problem
+from fedward.data.files import is_dicom, is_nifti, without_suffix
+from fedward.data.layouts.case_folders import MASK_NAMES
+from fedward.data.layouts.decathlon import declared_channels
+from fedward.data.names import fold_sequence, is_sequence, natural_order, some
+from fedward.data.source import Source
+from fedward.study import Study
+
+_MASK_FOLDERS = ("labelsTr", "labelsTs")
+_IMAGE_FOLDERS = ("imagesTr", "imagesTs")
+
+
+def read_loose_volumes(source: Source, files: Sequence[str], study: Study) -> Dataset:
+    """The study's `image.channels` are the model's."""
+    root, channels = source.path, study.image.channels or []
+    wanted = [fold_sequence(name) for name in channels]
+    # A model of one channel with no usual name, such as `image`, takes any sequence.
+    choosy = len(wanted) > 1 or is_sequence(wanted[0])
+
+    def known(ending: str) -> str | None:
+        sequence = fold_sequence(ending, source.rename)
+        return sequence if sequence in (*wanted, *MASK_NAMES) or (choosy and is_sequence(sequence)) else None
+
+    named: dict[str, dict[str, list[Path]]] = defaultdict(lambda: defaultdict(list))
+    others = []
+    for volume in _volumes(root, files):
+        if parts := _split(volume, known):
+            named[parts[0]][parts[1]].append(root / volume)
+        else:
+            others.append(volume)
+    named = {name: found for name, found in named.items() if found.keys() - set(MASK_NAMES)}
+
+    cases, problems = [], []
+    for name, found in named.items():
+        if faults := list(_faults(root / name, found, channels)):
+            problems += faults
+        else:
+            cases.append(_case(name or root.resolve().name, tuple(found[sequence][0] for sequence in wanted)))
+    spare = {volume for volume in others if _belongs(volume, named)}
+    indices: dict[Path, tuple[int, ...]] = {}
+    for volume in (volume for volume in others if volume not in spare):
+        if (path := root / volume).parent not in indices:
+            indices[path.parent] = channels_in(path, source, study)
+        cases.append(_case(without_suffix(volume) or root.resolve().name, (path,), indices[path.parent]))
+    message = f"left out, as sequences that the model does not take: {some(sorted(spare), 3)}"
+    warnings = [Problem(str(root), message, "Give a file by itself to have it predicted")] if spare else []
+    return Dataset(tuple(cases), problems=tuple(problems), warnings=tuple(warnings))
+
+
+def channels_in(volume: Path, source: Source, study: Study) -> tuple[int, ...]:
+    """A Decathlon file has its dataset's channels. Any other is taken to have the model's, in order."""
+    folder = volume.absolute().parent
+    description = folder.with_name("dataset.json") if folder.name in _IMAGE_FOLDERS else None
+    several = len(study.image.channels or ()) > 1 or any(map(is_sequence, study.image.channels or ()))
+    return declared_channels(description, source, study) if several and description and description.is_file() else ()
+
+
+def _case(name: str, images: tuple[Path, ...], index: tuple[int, ...] = ()) -> Case:
+    return Case(name, name, images, index=index)
+
+
+def _volumes(root: Path, files: Sequence[str]) -> list[str]:
+    """NIfTI files, and folders of DICOM slices."""
+    volumes = set()
+    for file in files:
+        folder = posixpath.dirname(file)
+        if is_nifti(file):
+            if posixpath.basename(folder) not in _MASK_FOLDERS:
+                volumes.add(file)
+        elif folder not in volumes and is_dicom(root / file):
+            volumes.add(folder)
+    return natural_order(volumes)
+
+
+def _split(volume: str, known: Callable[[str], str | None]) -> tuple[str, str] | None:
+    """The case and the sequence, as in CASE/CASE_t1.nii.gz, CASE/t1.nii.gz, CASE/t1/ and CASE_t1.nii.gz."""
+    folder, stem = posixpath.split(without_suffix(volume))
+    for start in (0, *(separator.end() for separator in re.finditer(r"[-_. ]+", stem))):
+        if sequence := known(stem[start:]):
+            own = stem[:start].rstrip("-_. ")
+            repeats_folder = own.casefold() in ("", posixpath.basename(folder).casefold())
+            return folder if repeats_folder else posixpath.join(folder, own), sequence
+    return None
+
+
+def _belongs(volume: str, named: dict[str, dict[str, list[Path]]]) -> bool:
+    """Whether it is a further sequence of a case, such as CASE_adc.nii.gz."""
+    return posixpath.dirname(volume) in named or re.sub(r"[-_. ]+[^-_. /]*$", "", without_suffix(volume)) in named
+
+
+def _faults(case: Path, found: dict[str, list[Path]], channels: Sequence[str]) -> Iterator[Problem]:
+    for name in channels:
+        paths = found.get(fold_sequence(name), [])
+        if not paths:
+            message = f"the sequence {name} is missing; the case has {some(natural_order(found))}"
+            yield Problem(str(case), message, "Add it, or name it with `--rename OLD=NEW`")
+        elif len(paths) > 1:
+            yield Problem(str(case), f"the sequence {name} could be {some([path.name for path in paths])}", "Keep one")

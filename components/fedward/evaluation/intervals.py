@@ -1,0 +1,57 @@
+"""Estimates with their 95% intervals, and effect sizes."""
+
+import math
+import statistics
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from scipy.special import expit, logit, stdtr, stdtrit
+
+Z = statistics.NormalDist().inv_cdf(0.975)
+
+
+class Estimate(NamedTuple):
+    value: float
+    low: float
+    high: float
+
+
+def wilson(share: float, count: float) -> Estimate:
+    """Wilson's score interval for a proportion of so many independent cases."""
+    pull = Z**2 / count
+    centre, half = (share + pull / 2) / (1 + pull), math.sqrt(pull * share * (1 - share) + pull**2 / 4) / (1 + pull)
+    return Estimate(share, max(centre - half, 0.0), min(centre + half, 1.0))
+
+
+def mean_of_independent(parts: Sequence[Estimate]) -> Estimate:
+    """Each side's width is recovered from the parts' own (MOVER), so a part at 0 or 1 still counts."""
+    mean = statistics.fmean(part.value for part in parts)
+    below, above = (math.hypot(*(part[side] - part.value for part in parts)) / len(parts) for side in (1, 2))
+    return Estimate(mean, mean - below, mean + above)
+
+
+def mean_of_dependent(parts: Sequence[Estimate]) -> Estimate:
+    """As if the parts were perfectly correlated, which is the widest that it can be."""
+    return Estimate(*(statistics.fmean(side) for side in zip(*parts, strict=True)))
+
+
+def on_logit_scale(share: float, error: float) -> Estimate:
+    half = Z * error / (share * (1 - share))
+    return Estimate(share, float(expit(logit(share) - half)), float(expit(logit(share) + half)))
+
+
+def around(value: float, error: float, freedom: float = math.inf) -> Estimate:
+    """Student's interval, or the normal one."""
+    half = float(stdtrit(freedom, 0.975)) * error
+    return Estimate(value, value - half, value + half)
+
+
+def p_value(value: float, error: float, freedom: float = math.inf) -> float | None:
+    """Two-sided. With no spread at all, a difference cannot be tested."""
+    if not error:
+        return None if value else 1.0
+    return float(2 * stdtr(freedom, -abs(value) / error))
+
+
+def cohens_h(share: float, reference: float) -> float:
+    return 2 * (math.asin(math.sqrt(share)) - math.asin(math.sqrt(reference)))

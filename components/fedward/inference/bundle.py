@@ -1,0 +1,142 @@
+"""A trained model as a MONAI bundle, which runs where fedward is not installed."""
+
+import json
+import re
+import warnings
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from fedward.inference.bundle_steps import classification_steps, segmentation_steps
+from fedward.inference.classifier import classifier_of
+from fedward.inference.description import NOTICE, describe_model
+from fedward.inference.trained import TrainedModel
+from fedward.training.monai_networks import monai_network
+
+_SCHEMA = "https://github.com/Project-MONAI/MONAI-extra-test-data/releases/download/0.8.1/meta_schema_20240725.json"
+_README = """# {name}
+
+A {task} model, trained across sites with fedward. {notice}
+
+`configs/metadata.json` names its input channels and its outputs, in order. From this folder:
+
+```sh
+pip install 'monai[fire,nibabel,pillow]'
+python -m monai.bundle run --config_file configs/inference.json --datalist '{example}'
+```
+
+{usage}
+"""
+_USAGE = {
+    "classification": (
+        '[{"image": "first.png"}, {"image": "second.jpg"}]',
+        "Each picture adds a row to `eval/predictions.csv`: its file, then each class's probability.",
+    ),
+    "segmentation": (
+        '[{"image": ["first-channel.nii.gz", "second-channel.nii.gz"]}]',
+        "Give each case a file for each channel, all on one grid, or one 4D file. "
+        "Its mask is written under `eval/`, on that grid, with a channel for each region.",
+    ),
+}
+
+
+def write_bundle(model: TrainedModel, folder: Path) -> None:
+    study = model.study
+    (folder / "models").mkdir(parents=True)
+    steps = (classification_steps if study.task == "classification" else segmentation_steps)(study)
+    inference = {
+        "imports": ["$import torch", "$import monai", *steps.pop("imports")],
+        "bundle_root": ".",
+        "output_dir": "$@bundle_root + '/eval'",
+        "datalist": [],
+        "device": "$torch.device('cuda' if torch.cuda.is_available() else 'cpu')",
+        "network_def": _write_network(model, folder / "models"),
+        "network": "$@network_def.to(@device).eval()",
+        "weights": "$torch.load(@bundle_root + '/models/model.pt', weights_only=True)",
+        **steps,
+        "dataset": {"_target_": "Dataset", "data": "@datalist", "transform": "@preprocessing"},
+        "infer": "$torch.no_grad()(lambda image: @inferer(image[None].to(@device), @network)[0].cpu())",
+        "initialize": ["$@network.load_state_dict(@weights)"],
+        "run": ["$[@postprocessing({**case, 'pred': @infer(case['image'])}) and None for case in @dataset]"],
+    }
+    example, usage = _USAGE[study.task]
+    texts = {
+        "configs/inference.json": json.dumps(inference, indent=2) + "\n",
+        "configs/metadata.json": json.dumps(_as_text(_metadata(model)), indent=2) + "\n",
+        "docs/README.md": _README.format(name=study.name, task=study.task, notice=NOTICE, example=example, usage=usage),
+    }
+    for name, text in texts.items():
+        (folder / name).parent.mkdir(exist_ok=True)
+        (folder / name).write_text(text, encoding="utf-8")
+
+
+def _write_network(model: TrainedModel, folder: Path) -> dict[str, Any] | str:
+    """Saves the weights, and returns the bundle's `network_def`."""
+    study, inputs = model.study, len(model.signature.channels)
+    module = classifier_of(model) if model.sbelm else model.module
+    torch.save(module.state_dict(), folder / "model.pt")
+    # DP-SGD changes a network's layers, and an SBELM takes the place of its head.
+    if not (model.sbelm or study.privacy.in_training):
+        if definition := monai_network(study.model, inputs, len(model.signature.outputs)):
+            return {"_target_": f"monai.networks.nets.{definition[0]}", **definition[1]}
+        if study.model.name == "small_cnn":
+            return f"$torch.nn.Sequential({', '.join(f'torch.nn.{layer!r}' for layer in module.children())})"
+    # TorchScript is what bundles use, and torch warns that it is no longer developed.
+    with warnings.catch_warnings(action="ignore"):
+        torch.jit.trace(module, torch.zeros(2, inputs, *study.shape), check_trace=False).save(folder / "model.ts")
+    return {"_target_": "torch.jit.load", "f": "$@bundle_root + '/models/model.ts'"}
+
+
+def _metadata(model: TrainedModel) -> dict[str, Any]:
+    study, signature = model.study, model.signature
+    classifies = study.task == "classification"
+
+    def tensor(kind: str, form: str, names: tuple[str, ...], shape: tuple[int, ...]) -> dict[str, Any]:
+        return {
+            "type": kind,
+            "format": form,
+            "num_channels": len(names),
+            "spatial_shape": shape,
+            "dtype": "float32",
+            "value_range": [],
+            "is_patch_data": not classifies,
+            "channel_def": dict(enumerate(names)),
+        }
+
+    if classifies:
+        pred = tensor("probabilities", "classes", signature.outputs, ())
+    else:
+        pred = tensor("image", "segmentation", signature.outputs, study.shape)
+    return {
+        "schema": _SCHEMA,
+        "version": "1.0.0",
+        "changelog": {"1.0.0": "Exported by fedward."},
+        "monai_version": version("monai"),
+        "pytorch_version": version("torch"),
+        "numpy_version": version("numpy"),
+        "required_packages_version": {package: version(package) for package in ("nibabel", "pillow")},
+        "name": study.name,
+        "task": study.task,
+        "description": study.description or f"The model of the federated study {study.name}.",
+        "authors": f"The sites of the study {study.name}",
+        "copyright": f"Held by the sites of the study {study.name}",
+        "intended_use": NOTICE,
+        "network_data_format": {
+            "inputs": {"image": tensor("image", "magnitude", signature.channels, study.shape) | {"modality": "n/a"}},
+            "outputs": {"pred": pred},
+        },
+        "fedward": describe_model(model),
+    }
+
+
+def _as_text(value: Any) -> Any:
+    """MONAI would take a name that starts with $, @ or % for code, a reference or a file. A space disarms it."""
+    if isinstance(value, dict):
+        return {key: _as_text(inner) for key, inner in value.items()}
+    if isinstance(value, list):
+        return [_as_text(inner) for inner in value]
+    if not isinstance(value, str):
+        return value
+    return re.sub(r"^(?=[$@%])|(?<=[@%])(?=#|::)", " ", value)

@@ -1,0 +1,58 @@
+"""The folder that predictions go to."""
+
+import csv
+import re
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+from fedward.data.cases import Case, FileError, Problem
+from fedward.data.files import without_suffix
+from fedward.spreadsheet import inert
+
+PREDICTIONS_FILE = "predictions.csv"
+_PROBLEMS_FILE = "problems.csv"
+_NAME_LETTERS = 50
+
+Cell = str | float
+
+
+class Output:
+    def __init__(self, folder: Path) -> None:
+        # It names and shows patients.
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        self.folder = folder
+        self._taken: set[str] = set()
+
+    def stem(self, case: Case) -> str:
+        """A file name that no other case has, even where letter case is ignored."""
+        plain = re.sub(r"[^\w.-]+", "_", without_suffix(case.id))[-_NAME_LETTERS:].lstrip("._-") or "case"
+        stem, number = plain, 1
+        while stem.casefold() in self._taken:
+            number += 1
+            stem = f"{plain}-{number}"
+        self._taken.add(stem.casefold())
+        return stem
+
+    def file(self, name: str) -> Path:
+        (path := self.folder / name).parent.mkdir(exist_ok=True)
+        return path
+
+    def write_table(self, name: str, headings: Sequence[str], rows: Iterable[Sequence[Cell]]) -> None:
+        """Each row is written as it comes, so an interrupted prediction keeps what it had."""
+        with self.file(name).open("w", 1, "utf-8", "backslashreplace", newline="") as file:
+            table = csv.writer(file)
+            table.writerow(headings)
+            table.writerows(map(_as_text, row) for row in rows)
+
+    def write_problems(self, problems: Sequence[Problem]) -> None:
+        if problems:
+            rows = ((problem.file, problem.message, problem.remedy) for problem in problems)
+            self.write_table(_PROBLEMS_FILE, ("file", "message", "remedy"), rows)
+
+
+def _as_text(cell: Cell) -> object:
+    return inert(cell) if isinstance(cell, str) else f"{cell:.6g}"
+
+
+def not_finite(file: str) -> FileError:
+    return FileError(file, "gives outputs that are NaN or infinite", "Check that it is like the model's training data")

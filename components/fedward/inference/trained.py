@@ -1,0 +1,102 @@
+"""Finds a run's model, and builds it again from its own header."""
+
+import re
+from dataclasses import dataclass
+from pathlib import Path
+
+import safetensors
+from pydantic import TypeAdapter
+from torch import nn
+
+from fedward.errors import InputError
+from fedward.ledger import MODEL_FILE
+from fedward.site.registry import home_of
+from fedward.site.state import run_folder
+from fedward.storage import load_arrays
+from fedward.study import Study, parse_study
+from fedward.study.signature import Signature
+from fedward.training.network import Network
+from fedward.training.sbelm import Sbelm
+
+_SBELM = "sbelm."
+
+
+@dataclass(frozen=True)
+class TrainedModel:
+    path: Path
+    shared: bool
+    """Whether this is the server's file, and not a site's."""
+    study: Study
+    """For segmentation, `image.channels` are always stated."""
+    signature: Signature
+    module: nn.Module
+    """In evaluation mode, on the CPU."""
+    sbelm: Sbelm | None
+    """A site's own classifier, which takes the place of the module's head."""
+
+    @property
+    def private(self) -> bool:
+        """Whether the study's guarantee covers it. What a site fits for itself has seen its cases without noise."""
+        return self.study.privacy.differential and (self.shared or not self.study.strategy.personalised)
+
+
+def locate_model(run: str, site: str | None = None) -> Path:
+    """`run` is a model's file, an output folder, or a run's id at this site."""
+    if (path := Path(run)).is_dir():
+        return _simulated_site_model(path, site) if site else _finished(path)
+    if path.is_file():
+        if site:
+            raise InputError(f"--site chooses among a run's models, and {run} is a single file.")
+        return path
+    home = home_of(site)
+    if re.fullmatch(r"[0-9a-f]{12}", run) and run_folder(home, run).is_dir():
+        return _finished(run_folder(home, run))
+    held = sorted(file.parent.name for file in home.glob(f"runs/*/{MODEL_FILE}"))
+    raise InputError(
+        f"{run} is not a run's folder, a model's file, or a run in {home}."
+        + (f" The runs there are {', '.join(held)}." if held else "")
+    )
+
+
+def _finished(folder: Path) -> Path:
+    if not (folder / MODEL_FILE).is_file():
+        raise InputError(f"{folder} holds no {MODEL_FILE}. Give the folder of a run that trained and finished.")
+    return folder / MODEL_FILE
+
+
+def _simulated_site_model(folder: Path, site: str) -> Path:
+    models = {file.parents[2].name: file for file in sorted(folder.glob(f"sites/*/runs/*/{MODEL_FILE}"))}
+    if not models:
+        raise InputError(f"--site: {folder} holds no site's model. A real site's model stays at that site.")
+    if site not in models:
+        raise InputError(f"--site: got {site!r}; the sites are {', '.join(models)}.")
+    return models[site]
+
+
+def load_model(path: Path) -> TrainedModel:
+    try:
+        tensors, notes = load_arrays(path)
+        stated, signature = dict(notes["study"]), TypeAdapter(Signature).validate_python(notes["signature"])
+    except InputError:
+        raise
+    except (OSError, safetensors.SafetensorError, TypeError, KeyError, ValueError) as error:
+        cause = "this user may not read it" if isinstance(error, OSError) else "it is damaged, or not fedward's"
+        raise InputError(f"{path} cannot be used as a model: {cause}.") from None
+    study = parse_study(stated, f"The study in {path}")
+    # Only the server's model names its round.
+    shared = "round" in notes
+    if shared and study.strategy.keep_local != "none":
+        raise InputError(
+            f"{path} lacks the layers that each site kept (strategy.keep_local: {study.strategy.keep_local}). "
+            "Use a site's own model: add --site NAME, or give the run's id at the site."
+        )
+    network = Network(study, signature, at_site=True)
+    own = {name.removeprefix(_SBELM): tensors.pop(name) for name in list(tensors) if name.startswith(_SBELM)}
+    if {name: array.shape for name, array in tensors.items()} != {n: a.shape for n, a in network.tensors().items()}:
+        raise InputError(f"{path} does not fit the network {study.model.name} that is installed here.")
+    network.load(tensors)
+    if study.task == "segmentation":
+        image = study.image.model_copy(update={"channels": list(signature.channels)})
+        study = study.model_copy(update={"image": image})
+    module = network.module.eval().requires_grad_(False)
+    return TrainedModel(path, shared, study, signature, module, Sbelm(**own) if own else None)

@@ -1,0 +1,164 @@
+"""Sites that score and do not train: the evaluation-only sites of a run, or all sites of an evaluation."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Mapping, Sequence
+
+from fedward.errors import PayloadError, RunError
+from fedward.evaluation.arms import traits_of
+from fedward.evaluation.classification import EDGES
+from fedward.evaluation.findings import Thresholds, thresholds_of
+from fedward.evaluation.scoring import Scoring, sparse
+from fedward.ledger import (
+    SILENT,
+    Agreed,
+    Appraising,
+    Contrast,
+    Ended,
+    Entry,
+    Paired,
+    Scored,
+    ScoredPart,
+    Tallied,
+    Trouble,
+)
+from fedward.messages import Appraise, Appraised, Entrant, decode_tally
+from fedward.server.finished import Finished, common_signature, find_finished
+from fedward.server.session import Session
+from fedward.study.signature import Signature
+from fedward.update import Array
+
+_UNSTATED = 2**31
+"""The most cases that a site may score without having said how many it has."""
+
+
+class Panel:
+    def __init__(self, session: Session) -> None:
+        """Takes its sites out of the session's, which are those that train."""
+        self._session, evaluation = session, session.study.evaluation
+        self.sites = [site for site in session.sites if evaluation.runs or evaluation.only_at(site)]
+        session.sites = [site for site in session.sites if site not in self.sites]
+
+    def require_sites(self) -> None:
+        session, named = self._session, self._session.study.evaluation.sites
+        for site in (site for site in ([] if named == "all" else named) if site not in self.sites):
+            self._bear(Trouble(round=0, site=site, outcome="failed", cause=SILENT))
+        if session.study.evaluation.runs and len(self.sites) < (needed := session.study.strategy.quorum or 1):
+            raise RunError(f"The study needs {needed} sites, and {len(self.sites)} are connected.")
+
+    def check_data(self, signature: Signature) -> None:
+        """Before training, so that a fault there does not wait for the last round."""
+        task = Appraise(self._session.run, signature)
+        for site, reply in self._ask(lambda site: task, 0):
+            self._session.note_once(Appraising(site=site, cases=reply.cases))
+
+    def appraise(
+        self, signature: Signature, entrants: Callable[[str], tuple[Entrant, ...]], rounds: Sequence[int], now: int
+    ) -> list[Entry]:
+        """`rounds` has the round of each model, and `now` is this run's last."""
+        session, study = self._session, self._session.study
+        scoring = Scoring(study.task, signature.outputs)
+        tallies: defaultdict[tuple[int, ScoredPart], dict[str, Array]] = defaultdict(dict)
+        contrasts = {}
+        for site, reply in self._ask(lambda site: Appraise(session.run, signature, entrants(site)), now):
+            try:
+                own = _checked(reply, scoring, len(rounds))
+            except PayloadError as error:
+                self._bear(Trouble(round=now, site=site, outcome="rejected", cause=str(error)))
+                continue
+            if study.evaluation.runs:
+                session.note_once(Appraising(site=site, cases=reply.cases))
+            for model, tally in own.items():
+                tallies[model, "external" if study.evaluation.only_at(site) else "test"][site] = tally
+            if reply.contrasts:
+                contrasts[site] = list(reply.contrasts)
+        rows = [final_rows(scoring, own, part, rounds[model], model) for (model, part), own in sorted(tallies.items())]
+        return [row for own in rows for row in own] + ([Paired(sites=contrasts)] if contrasts else [])
+
+    def _ask(self, task_for: Callable[[str], Appraise], now: int) -> Iterator[tuple[str, Appraised]]:
+        replies = {}
+        for answer in self._session.gather(list(self.sites), task_for, now):
+            if isinstance(answer.outcome, Trouble):
+                self._bear(answer.outcome)
+            elif isinstance(answer.outcome, Appraised):
+                replies[answer.site] = answer.outcome
+        return iter(sorted(replies.items()))
+
+    def _bear(self, trouble: Trouble) -> None:
+        """Beside sites that train, these do not count towards a quorum; but one lets the run go on without them."""
+        session, asked = self._session, len(self.sites)
+        self.sites = [site for site in self.sites if site != trouble.site]
+        if session.study.evaluation.runs:
+            session.tolerate(trouble, len(self.sites), asked)
+        elif session.study.strategy.quorum:
+            session.note(trouble)
+        else:
+            session.tolerate(trouble, 0, 1)
+
+
+def final_rows(
+    scoring: Scoring, tallies: Mapping[str, Array], part: ScoredPart, round_number: int, model: int = 0
+) -> list[Entry]:
+    if not tallies:
+        return []
+    tallied = Tallied(part=part, model=model, sites={site: sparse(tally) for site, tally in tallies.items()})
+    if part == "validation":
+        return [tallied]
+    sites = {site: scoring.score(tally) for site, tally in tallies.items()}
+    return [Scored(round=round_number, part=part, pooled=scoring.pool(tallies), sites=sites, model=model), tallied]
+
+
+def evaluate_finished(session: Session, panel: Panel) -> None:
+    """A whole run that trains nothing."""
+    models = find_finished(session.study, session.folder)
+    signature = common_signature(session.study, models, panel.sites)
+    session.note_once(Agreed(outputs=list(signature.outputs), parameters=0, per_patient=signature.per_patient))
+    for model, traits in zip(models, traits_of([model.record for model in models]), strict=True):
+        session.note_once(model.entered.model_copy(update={"traits": traits}))
+    session.record()
+    # A threshold that was chosen for images does not carry over to patients.
+    tuned = {
+        place: model.record
+        for place, model in enumerate(models)
+        if model.signature.per_patient == signature.per_patient
+    }
+    thresholds = [thresholds_of(tuned[place]) if place in tuned else Thresholds() for place in range(len(models))]
+
+    def entrants(site: str) -> tuple[Entrant, ...]:
+        return tuple(_entrant(model, own, site) for model, own in zip(models, thresholds, strict=True))
+
+    rows = panel.appraise(signature, entrants, [model.entered.round for model in models], 0)
+    for place, record in tuned.items():
+        rows += [row.model_copy(update={"model": place}) for row in record.entries(Tallied) if row.part == "validation"]
+    session.record(*rows, Ended(status="finished"))
+
+
+def _entrant(model: Finished, thresholds: Thresholds, site: str) -> Entrant:
+    cuts = tuple(None if cut is None else float(EDGES[cut]) for cut in thresholds.at(site))
+    study, entered = model.record.study.model_dump_json(), model.entered
+    return Entrant(entered.run, study, model.signature.channels, model.tensors, entered.personalised, cuts)
+
+
+def _checked(reply: Appraised, scoring: Scoring, models: int) -> dict[int, Array]:
+    cases = _UNSTATED if reply.cases is None else reply.cases
+    distinct = len({(one.output, one.statistic) for one in reply.contrasts}) == len(reply.contrasts)
+    if len(reply.tallies) != models or (reply.contrasts and models < 2):
+        raise PayloadError("it scores other models than it was sent")
+    if not (distinct and all(_possible(contrast, scoring, cases) for contrast in reply.contrasts)):
+        raise PayloadError("its paired tests are impossible")
+    tallies = {}
+    for model, coded in enumerate(reply.tallies):
+        if (tally := decode_tally(coded, scoring.shape(final=True))) is not None:
+            scoring.validate(tally, cases)
+            tallies[model] = tally
+    return tallies
+
+
+def _possible(contrast: Contrast, scoring: Scoring, cases: int) -> bool:
+    return (
+        (contrast.output is None or 0 <= contrast.output < len(scoring.outputs))
+        and (contrast.statistic in ("dice", "hd95")) == (scoring.task == "segmentation")
+        and 0 < contrast.patients <= cases
+        and 0 <= contrast.others <= cases
+        and contrast.error >= 0
+        and (contrast.statistic == "hd95" or abs(contrast.difference) <= 2)
+    )

@@ -1,0 +1,81 @@
+"""The finished models that a study scores, and the checks that keep their scores honest."""
+
+import hashlib
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import safetensors.numpy
+
+from fedward.errors import InputError
+from fedward.evaluation.record import RunRecord
+from fedward.ledger import MODEL_FILE, Entered, Joined
+from fedward.storage import load_arrays
+from fedward.study import Study
+from fedward.study.signature import Signature
+
+MODELS_FOLDER = "models"
+"""In a simulation's output: a copy of each scored run's ledger and model."""
+
+
+@dataclass(frozen=True)
+class Finished:
+    record: RunRecord
+    entered: Entered
+    signature: Signature
+    tensors: bytes
+
+    @classmethod
+    def read(cls, record: RunRecord) -> "Finished":
+        study, path = record.study, record.folder / MODEL_FILE
+        if not (record.finished and path.exists()):
+            raise InputError(f"Run {record.run} ({study.name}) has no model: it did not finish, or trained none.")
+        try:
+            tensors, notes = load_arrays(path)
+            stated = notes["signature"]
+        except (safetensors.SafetensorError, KeyError, TypeError, ValueError):
+            raise InputError(f"The {MODEL_FILE} of run {record.run} is damaged.") from None
+        masks = tuple(map(tuple, stated["mask_values"]))
+        signature = Signature(tuple(stated["channels"]), tuple(stated["outputs"]), masks, stated["per_patient"])
+        entered = Entered(
+            run=record.run,
+            name=study.name,
+            round=notes["round"],
+            sha256=hashlib.sha256(path.read_bytes()).hexdigest(),
+            personalised=record.personalised(),
+        )
+        return cls(record, entered, signature, safetensors.numpy.save(tensors))
+
+
+def find_finished(study: Study, folder: Path) -> list[Finished]:
+    """A server keeps its runs side by side, each in a folder named by its id."""
+    found = []
+    for run in study.evaluation.runs:
+        places = [place for place in (folder / MODELS_FOLDER / run, folder.parent / run) if place.is_dir()]
+        if not places:
+            raise InputError(f"evaluation.runs: the server holds no run {run}.")
+        found.append(Finished.read(RunRecord(places[0])))
+    return found
+
+
+def common_signature(study: Study, models: Sequence[Finished], sites: Sequence[str]) -> Signature:
+    first = models[0].signature
+    for model in models:
+        began, name = model.record.study, f"Run {model.entered.run} ({model.entered.name})"
+        if began.task != study.task:
+            raise InputError(f"{name} is for {began.task}, and this study's task is {study.task}.")
+        if (model.signature.outputs, model.signature.mask_values) != (first.outputs, first.mask_values):
+            raise InputError("The two models differ in their classes or regions, or in the order of them.")
+        trained = {joined.site for joined in model.record.entries(Joined)}
+        if began.strategy.keep_local != "none" and (study.privacy.differential or not trained.issuperset(sites)):
+            raise InputError(f"{name} left layers at its sites. Only they can score it, in a study without DP.")
+        if began.dataset != study.dataset:
+            continue
+        other_data = "If this is other data, give it another `dataset` name."
+        for site in (site for site in sites if site in trained and study.evaluation.only_at(site)):
+            raise InputError(f"{name} trained at {site}, so not all of that site's cases can test it. {other_data}")
+        split = not all(map(study.evaluation.only_at, sites))
+        if split and (began.seed, began.holdout) != (study.seed, study.holdout):
+            raise InputError(f"{name} had another seed or holdout, so it trained on these test cases. {other_data}")
+    # Paired tests need one unit, and images can be pooled into patients but not the other way.
+    return first._replace(per_patient=any(model.signature.per_patient for model in models))

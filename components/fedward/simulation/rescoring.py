@@ -1,0 +1,32 @@
+"""The study, and the data, by which finished runs are scored again."""
+
+from collections.abc import Iterable, Sequence
+
+from fedward.evaluation.record import RunRecord
+from fedward.site.registry import Entry, Registry
+from fedward.study import Study
+from fedward.study.loading import overridden, parse_study
+
+# What a site's policy looks at, and what decides which cases are test cases.
+_INHERITED = {"task", "dataset", "description", "image", "model", "holdout", "privacy", "seed"}
+
+
+def evaluation_study(runs: Sequence[RunRecord], overrides: Iterable[str] = ()) -> Study:
+    first = runs[0].study
+    document = first.model_dump(mode="json", include=_INHERITED | {"classes", "regions"})
+    for section, keys in (
+        ("training", {"batch_size", "precision"}),
+        ("strategy", {"quorum", "deadline"}),
+        ("simulation", {"split", "sites", "alpha"}),
+        ("evaluation", {"sites"}),
+    ):
+        document[section] = getattr(first, section).model_dump(mode="json", include=keys)
+    document["name"] = f"{first.name[:53]}-evaluation"
+    document["evaluation"]["runs"] = [run.run for run in runs]
+    return parse_study(overridden(document, overrides), "The evaluation")
+
+
+def source_of(run: RunRecord, study: Study) -> Entry | None:
+    """Where a simulated run found the study's dataset."""
+    homes = sorted(run.folder.glob("sites/*"))
+    return Registry.read(homes[0]).datasets.get(study.dataset) if homes else None

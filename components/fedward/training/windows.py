@@ -1,0 +1,30 @@
+"""A whole volume through a network that was trained on patches."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor, nn
+
+from fedward.training.device import Device
+from fedward.update import Array
+
+OVERLAP = 0.5
+
+
+@torch.no_grad()
+def window_logits(module: nn.Module, image: Array, patch: Sequence[int], device: Device) -> Array:
+    """(regions, R, A, S), by overlapping windows whose middles count most."""
+    from monai.inferers import sliding_window_inference
+
+    def window(patches: Tensor) -> Tensor:
+        with device.autocast():
+            return module(patches).float()
+
+    volume = torch.tensor(image[None]).float()
+    logits = sliding_window_inference(
+        volume, patch, 1, window, overlap=OVERLAP, mode="gaussian", sw_device=device.name, device="cpu"
+    )
+    assert isinstance(logits, Tensor)
+    if not logits.isfinite().all():
+        raise FloatingPointError("the model's outputs are not finite")
+    return logits[0].numpy()
