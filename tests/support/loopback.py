@@ -35,8 +35,9 @@ class Loopback:
 
     stages = ("screen", "protect", "compress")
 
-    def __init__(self, study, data, folder, tamper=None, pick=0, restart=False, envelope=0):
-        self.study, self.folder = study, folder
+    def __init__(self, study, data, folder, tamper=None, pick=0, restart=False, envelope=0, run=RUN):
+        self.study, self.folder, self.id = study, folder, run
+        self.server = folder / ("server" if run == RUN else f"server-{run}")
         self.tamper, self.pick, self.restart, self.envelope = tamper, pick, restart, envelope
         cases = assign_parts(find_cases(Source(path=data), study).cases, study.holdout, study.seed)
         self.sites = list(partition(cases, study.simulation, study.seed))
@@ -48,11 +49,11 @@ class Loopback:
 
     def run(self):
         schedule = train_with_buffer if self.study.strategy.schedule == "buffer" else train_in_rounds
-        conduct(self.study, RUN, self.folder / "server", self, schedule)
+        conduct(self.study, self.id, self.server, self, schedule)
         return self
 
     def entries(self, kind):
-        rows = Ledger(self.folder / "server" / "ledger.jsonl").read_new()
+        rows = Ledger(self.server / "ledger.jsonl").read_new()
         return [row.entry for row in rows if isinstance(row.entry, kind)]
 
     def send(self, site, task, message):
@@ -80,16 +81,24 @@ class Loopback:
         return len(self.tasks.pop(site)[1])
 
     def model(self):
-        return load_arrays(self.folder / "server" / "model.safetensors")[0]
+        return load_arrays(self.server / "model.safetensors")[0]
 
     def digests(self):
         return [committed.model for committed in self.entries(Committed)]
 
     def summary(self):
-        return RunRecord(self.folder / "server").summary()
+        return self.record().summary()
+
+    def record(self):
+        return RunRecord(self.server)
+
+    def write_policy(self, text, sites=None):
+        for site in sites or self.sites:
+            (self.folder / site / "policy.yaml").write_text(text)
+        return self
 
     def site_folder(self, site):
-        return self.folder / site / "runs" / RUN
+        return self.folder / site / "runs" / self.id
 
 
 def edit_update(site, change, times=(1,)):
@@ -107,5 +116,13 @@ def edit_update(site, change, times=(1,)):
 
 def scaled(reply, factor):
     """An uncompressed update times a factor."""
-    values = np.frombuffer(msgpack.unpackb(reply.payload[1:])[0], np.float32)
-    return reply._replace(payload=uncompressed(values * np.float32(factor)))
+    return reply._replace(payload=uncompressed(values_of(reply) * np.float32(factor)))
+
+
+def values_of(reply):
+    return np.frombuffer(msgpack.unpackb(reply.payload[1:])[0], np.float32)
+
+
+def tap(heard):
+    """A `tamper` that changes nothing, and lists each site and its reply."""
+    return lambda site, task, reply: heard.append((site, decode_message(reply))) or reply
