@@ -1,1 +1,1 @@
-"""The home of the central service. It has no public names yet."""
+"""The admin service, its dashboard and its client. Only the service needs the `admin` extra."""

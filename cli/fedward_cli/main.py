@@ -6,27 +6,33 @@ from typing import Annotated
 import typer
 
 from fedward.errors import InputError, RunError
-from fedward_cli import data, evidence, models, nodes, plan, poc, provisioning, runs, studies
+from fedward_cli import accounts, data, evidence, models, nodes, plan, poc, provisioning, remote, runs, service, studies
+from fedward_cli.terminal import say
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
-for command in (runs.demo, studies.init, studies.validate, studies.schema, plan.plan, runs.run):
-    app.command()(command)
-
-for analysis in (evidence.sweep, evidence.compare, evidence.evaluate):
-    app.command()(analysis)
-app.command()(models.predict)
-app.command()(models.export)
+for commands in (
+    (runs.demo, studies.init, studies.validate, studies.schema, plan.plan, runs.run),
+    (evidence.sweep, evidence.compare, evidence.evaluate, models.predict, models.export),
+    (remote.submit, remote.runs, remote.abort, remote.resume, remote.download),
+    (provisioning.provision, provisioning.doctor),
+):
+    for command in commands:
+        app.command()(command)
 
 job = typer.Typer(help="FLARE job folders.", no_args_is_help=True)
 job.command()(studies.export)
-app.add_typer(job, name="job")
-app.add_typer(data.app, name="data")
-
-for operation in (provisioning.provision, provisioning.doctor):
-    app.command()(operation)
-app.add_typer(nodes.server, name="server")
-app.add_typer(nodes.site, name="site")
-app.add_typer(poc.app, name="poc")
+for name, group in {
+    "job": job,
+    "data": data.app,
+    "poc": poc.app,
+    "server": nodes.server,
+    "site": nodes.site,
+    "admin": service.admin,
+    "users": accounts.users,
+    "tokens": accounts.tokens,
+    "ledger": service.ledger,
+}.items():
+    app.add_typer(group, name=name)
 
 
 def _print_version(wanted: bool) -> None:
@@ -48,5 +54,5 @@ def main() -> None:
     try:
         app()
     except (InputError, RunError) as error:
-        print(f"Error: {error}", file=sys.stderr)
+        say(f"Error: {error}", err=True)
         sys.exit(2 if isinstance(error, InputError) else 1)

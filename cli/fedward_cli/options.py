@@ -11,3 +11,6 @@ Overrides = Annotated[
     typer.Option("--set", metavar="KEY=VALUE", help="Override a key of the study, such as training.rounds=10."),
 ]
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+Sites = Annotated[
+    list[str] | None, typer.Option("--site", metavar="NAME", help="Invite this site.", show_default="all connected")
+]

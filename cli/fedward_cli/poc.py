@@ -1,6 +1,5 @@
-"""`fedward poc`: a real server and its sites on this machine."""
+"""`fedward poc`: a real server, its sites and the admin service on this machine."""
 
-import json
 import os
 import shlex
 import signal
@@ -12,11 +11,16 @@ import typer
 
 from fedward.errors import InputError
 from fedward_cli.options import AsJson
+from fedward_cli.service import needing_the_extra
+from fedward_cli.terminal import print_json, say
 
 if TYPE_CHECKING:
+    from fedward_admin.trial import Trial
     from fedward_provision.poc import Poc
 
-app = typer.Typer(help="A provisioned server and its sites on this machine, inside one folder.", no_args_is_help=True)
+app = typer.Typer(
+    help="A server, its sites and the admin service on this machine, in one folder.", no_args_is_help=True
+)
 Folder = Annotated[Path, typer.Option("--dir", help="The POC's folder.", show_default=False)]
 
 
@@ -46,9 +50,13 @@ def up(
     poc = Poc.prepare(folder, sites)
     poc.share(named, Split(split=split.value))
     poc.up()
+    try:
+        with needing_the_extra():
+            _service(poc).up(poc.admin_kit)
+    except InputError as error:
+        kit = shlex.quote(str(poc.admin_kit))
+        say(f"Warning: {error}\nWithout it: fedward server run STUDY --kit {kit} --out FOLDER", err=True)
     _print(poc, as_json)
-    if not as_json:
-        print(f"Run a study: fedward server run STUDY --kit {shlex.quote(str(poc.admin_kit))} --out FOLDER")
 
 
 @app.command()
@@ -65,7 +73,8 @@ def down(folder: Folder) -> None:
     """Stop the POC. Its folder stays, and `up` starts it again."""
     from fedward_provision.poc import Poc
 
-    Poc.read(folder).down()
+    _service(poc := Poc.read(folder)).down()
+    poc.down()
     print(f"Stopped the POC in {folder}.")
 
 
@@ -84,15 +93,28 @@ def _dataset(text: str) -> tuple[str, Path]:
     return name, path
 
 
+def _service(poc: "Poc") -> "Trial":
+    from fedward_admin.trial import Trial
+
+    return Trial(poc.folder / "service")
+
+
 def _print(poc: "Poc", as_json: bool) -> bool:
     """Returns whether all are up."""
+    from fedward_admin.trial import USER
+
     states = {name: node.state() for name, node in poc.nodes.items()}
+    url, login = _service(poc).url, _service(poc).login()
     if as_json:
         nodes = {name: {"state": states[name], "home": str(node.home)} for name, node in poc.nodes.items()}
-        where = {"server": f"127.0.0.1:{poc.port}", "admin_kit": str(poc.admin_kit)}
-        print(json.dumps({"format": 1, "url": None, "token": None, **where, "nodes": nodes}, indent=2))
+        print_json(
+            url=url, user=USER, **login, server=f"127.0.0.1:{poc.port}", admin_kit=str(poc.admin_kit), nodes=nodes
+        )
     else:
-        print(f"POC in {poc.folder}, on 127.0.0.1:{poc.port}")
-        for name, state in states.items():
-            print(f"  {name:9}{state}")
-    return set(states.values()) == {"listening", "connected"}
+        say(f"POC in {poc.folder}, on 127.0.0.1:{poc.port}")
+        for name, state in (states | {"service": "listening" if url else "stopped"}).items():
+            say(f"  {name:9}{state}")
+        if url:
+            say(f"Open {url} and sign in as {USER}, with the password {login['password']}")
+            say(f"For `fedward submit`:\n  export FEDWARD_URL={url} FEDWARD_TOKEN={login['token']}")
+    return set(states.values()) == {"listening", "connected"} and bool(url or not login["token"])

@@ -9,7 +9,7 @@ from typing import Annotated
 import typer
 
 from fedward.errors import InputError, RunError
-from fedward_cli.options import Overrides, StudyFile
+from fedward_cli.options import Overrides, Sites, StudyFile
 
 
 def run(
@@ -17,9 +17,7 @@ def run(
     kit: Annotated[Path, typer.Option(help="The admin kit.", show_default=False)],
     out: Annotated[Path, typer.Option(help="A new or empty folder for the results.", show_default=False)],
     overrides: Overrides = None,
-    sites: Annotated[
-        list[str] | None, typer.Option("--site", metavar="NAME", help="Invite this site.", show_default="all connected")
-    ] = None,
+    sites: Sites = None,
     resume: Annotated[bool, typer.Option("--resume", help="Go on with the run in --out.")] = False,
 ) -> None:
     """Run a study on the sites of a server, and resume it after any crash."""

@@ -15,8 +15,10 @@ from nvflare.apis.fl_context import FLContext
 from nvflare.app_common.job_launcher.client_process_launcher import ClientProcessJobLauncher
 from nvflare.app_common.job_launcher.server_process_launcher import ServerProcessJobLauncher
 from nvflare.app_common.storages.filesystem_storage import FilesystemStorage
+from nvflare.private.fed.server.server_cmd_modules import ServerCommandModules
 
 from fedward.messages import DROP_COMMAND
+from fedward_provision.cards import CardCollector, CardWriter
 from fedward_provision.kit import REMOVED_FILE
 from fedward_provision.node import READY_FILE
 
@@ -50,6 +52,7 @@ class SiteHooks(FLComponent):
     def handle_event(self, event_type: str, fl_ctx: FLContext) -> None:
         # At a site this comes once the server has admitted it.
         if event_type == EventType.SYSTEM_START:
+            fl_ctx.get_engine().admin_agent.register_processor(CardWriter())
             Path(READY_FILE).touch()
 
 
@@ -57,6 +60,7 @@ class ServerHooks(FLComponent):
     def handle_event(self, event_type: str, fl_ctx: FLContext) -> None:
         if event_type == EventType.SYSTEM_START:
             engine = fl_ctx.get_engine()
+            ServerCommandModules.register_cmd_module(CardCollector())
             # FLARE would show the jobs of a server that crashed as running for ever.
             engine.job_runner.update_unfinished_jobs(fl_ctx)
             threading.Thread(target=self._keep_out_removed_sites, args=(engine,), daemon=True).start()

@@ -9,15 +9,20 @@ from fedward.evaluation.record import saving
 
 
 def render(page: str, **values: Any) -> str:
-    environment = jinja2.Environment(
-        loader=jinja2.PackageLoader("fedward.evaluation", "pages"),
+    return environment().get_template(f"{page}.html.jinja").render(values)
+
+
+def environment(*others: jinja2.BaseLoader) -> jinja2.Environment:
+    """Other pages may use the reports' figures and wording."""
+    made = jinja2.Environment(
+        loader=jinja2.ChoiceLoader([*others, jinja2.PackageLoader("fedward.evaluation", "pages")]),
         autoescape=True,
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.globals["names"] = wording.METRIC_NAMES
-    environment.filters |= {
+    made.globals["names"] = wording.METRIC_NAMES
+    made.filters |= {
         "figure": wording.figure,
         "interval": wording.with_interval,
         "probability": wording.probability,
@@ -27,4 +32,4 @@ def render(page: str, **values: Any) -> str:
         "epsilon": wording.epsilon,
         "saving": saving,
     }
-    return environment.get_template(f"{page}.html.jinja").render(values)
+    return made

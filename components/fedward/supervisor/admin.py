@@ -11,9 +11,11 @@ from typing import Any
 from nvflare.apis.fl_exception import FLCommunicationError
 from nvflare.fuel.flare_api import api_spec as flare
 from nvflare.fuel.flare_api.flare_api import Session
+from pydantic import ValidationError
 
 from fedward.errors import InputError, RunError
 from fedward.messages import MAKE_WAY_COMMAND, ROWS_COMMAND
+from fedward.site.card import CARDS_COMMAND, Card
 
 _CONNECT_SECONDS = 10
 _COMMAND_SECONDS = 15
@@ -77,6 +79,17 @@ class Admin:
         with self._connected() as session:
             return {site.name: site.last_connect_time for site in session.get_connected_client_list()}
 
+    def cards(self) -> dict[str, Card]:
+        """Of the sites that answer at once."""
+        with self._connected() as session:
+            parts = session.do_command(CARDS_COMMAND).get("data") or ()
+        cards = {}
+        for part in (part for part in parts if part.get("type") == "dict"):
+            for site, text in part["data"].items():
+                with suppress(ValidationError):
+                    cards[site] = Card.model_validate_json(text)
+        return cards
+
     def submit(self, folder: Path, token: str) -> str:
         """The same token always gives the same job, so a submission whose answer was lost can be repeated."""
         with self._connected() as session:
@@ -98,11 +111,11 @@ class Admin:
         return Job(meta["status"], refusals)
 
     def view(self, job: str, after: int) -> View | None:
-        answer = self._command(job, ROWS_COMMAND, {"after": after})
+        answer = self.command(job, ROWS_COMMAND, {"after": after})
         return View(answer["rows"], answer["sites"], answer["lost"], answer["troubles"]) if answer else None
 
     def make_way(self, job: str) -> None:
-        self._command(job, MAKE_WAY_COMMAND, {})
+        self.command(job, MAKE_WAY_COMMAND, {})
 
     def abort(self, job: str) -> None:
         with self._connected() as session, suppress(flare.JobNotFound, *_NOT_ANSWERING):
@@ -120,7 +133,7 @@ class Admin:
             if location:
                 shutil.rmtree(location, ignore_errors=True)
 
-    def _command(self, job: str, topic: str, request: dict[str, Any]) -> dict[str, Any] | None:
+    def command(self, job: str, topic: str, request: dict[str, Any]) -> dict[str, Any] | None:
         """None while the job starts or ends."""
         with self._connected() as session, suppress(*_NOT_ANSWERING):
             return session.do_app_command(job, topic, request)

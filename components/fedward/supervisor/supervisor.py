@@ -39,6 +39,9 @@ class Supervisor:
         return self
 
     def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
         self._admin.close()
 
     def sites(self) -> list[str]:
@@ -48,15 +51,7 @@ class Supervisor:
     def begin(self, study: Study, folder: Path, sites: Sequence[str] = ()) -> Supervision:
         """Open a run in a new or empty folder, for the named sites or else for all that are connected."""
         require_empty(folder)
-        connected = self.sites()
-        invited = sorted(set(sites)) or connected
-        present = [site for site in invited if site in connected]
-        if len(present) < (needed := sites_needed(study, len(invited))):
-            absent = "".join(f" {site} is not." for site in invited if site not in connected)
-            raise InputError(
-                f"The study needs {needed} of its sites. Connected: {', '.join(present) or 'none'}.{absent}"
-            )
-        state = Supervision(run=secrets.token_hex(6), study=study, sites=invited)
+        state = Supervision(run=secrets.token_hex(6), study=study, sites=invite(study, self.sites(), sites))
         try:
             state.write(folder)
         except OSError as error:
@@ -78,6 +73,12 @@ class Supervisor:
         with _holding(folder) as state:
             state.abort_wanted = not state.over
         return self.advance(folder)
+
+    def disown(self, folder: Path, jobs: Sequence[str]) -> None:
+        """Stop the job of a run whose folder is damaged."""
+        self._mirrors.pop(folder, None)
+        for job in jobs[-1:]:
+            self._admin.abort(job)
 
     def advance(self, folder: Path) -> Supervision:
         """Look at the run once: copy its new ledger rows, and start a job if it needs one. It raises no outage."""
@@ -198,6 +199,16 @@ class Supervisor:
     def _is_back(state: Supervision, site: str, connected: dict[str, float]) -> bool:
         """The server lists a dead site for a while yet, so only a newer heartbeat counts."""
         return connected.get(site, 0.0) > state.heartbeats.get(site, 0.0)
+
+
+def invite(study: Study, connected: Sequence[str], named: Sequence[str]) -> list[str]:
+    """The named sites, or else all that are connected, if enough of them are there to begin."""
+    invited = sorted(set(named or connected))
+    present = [site for site in invited if site in connected]
+    if len(present) < (needed := sites_needed(study, len(invited))):
+        absent = "".join(f" {site} is not." for site in invited if site not in connected)
+        raise InputError(f"The study needs {needed} of its sites. Connected: {', '.join(present) or 'none'}.{absent}")
+    return invited
 
 
 def _become(state: Supervision, status: str, detail: str, **fields: Any) -> None:

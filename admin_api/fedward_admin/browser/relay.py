@@ -1,0 +1,84 @@
+"""Carries a browser's requests to its run's controller, over the service's admin session with FLARE."""
+
+import hashlib
+import threading
+from pathlib import Path
+from typing import Any, TypeVar
+
+from fedward.server.browsers.protocol import (
+    BROWSER_COMMAND,
+    FINISHED,
+    RESPONSES,
+    UNAVAILABLE,
+    AskBackbone,
+    Piece,
+    Reason,
+    Refusal,
+    Request,
+    Terms,
+)
+from fedward.storage import write_atomically
+from fedward_admin import runs
+from fedward_admin.caller import Caller
+from fedward_admin.refusals import RefusedError
+from fedward_admin.service import Service
+
+_STATUS: dict[Reason, int] = {
+    "uninvited": 404,
+    "unavailable": 503,
+    "finished": 410,
+    "malformed": 422,
+    "oversized": 413,
+    "repeated": 409,
+    "stale": 409,
+    "exhausted": 409,
+}
+_STOPPED = Refusal(reason="unavailable", message="The study has stopped. Its lead can resume it.")
+_FILLING = threading.Lock()
+Answer = TypeVar("Answer")
+
+
+class BrowserRefusedError(RefusedError):
+    """It adds the `reason` by which the page decides whether to send an update again."""
+
+    def __init__(self, refusal: Refusal) -> None:
+        super().__init__(_STATUS[refusal.reason], refusal.message)
+        self.reason = refusal.reason
+
+    def as_json(self) -> dict[str, Any]:
+        return super().as_json() | {"reason": self.reason}
+
+
+class Relay:
+    """For one member and one run that invites their clinic."""
+
+    def __init__(self, service: Service, caller: Caller, run: str) -> None:
+        with service.database.reading() as session:
+            self.run = runs.find(session, caller, run)
+        if not caller.site or caller.site not in self.run.study["browsers"]["sites"]:
+            message = f"This study does not take browsers from {caller.site}."
+            raise BrowserRefusedError(Refusal(reason="uninvited", message=message))
+        self.service, self.caller, self.site = service, caller, caller.site
+
+    def ask(self, request: Request, expected: type[Answer]) -> Answer:
+        if self.run.status != "running":
+            raise BrowserRefusedError({"finished": FINISHED, "waiting": UNAVAILABLE}.get(self.run.status, _STOPPED))
+        answer = self.service.flare.command(self.run.jobs[-1], BROWSER_COMMAND, {"request": request.model_dump_json()})
+        response = RESPONSES.validate_json(answer["response"]) if answer and "response" in answer else UNAVAILABLE
+        if isinstance(response, Refusal):
+            raise BrowserRefusedError(response)
+        assert isinstance(response, expected)
+        return response
+
+    def backbone(self, terms: Terms) -> Path:
+        """The service's copy, which runs with the same backbone share."""
+        path = self.service.settings.folder / "backbones" / f"{terms.backbone}.onnx"
+        with _FILLING:
+            if not path.exists():
+                content = bytearray()
+                while piece := self.ask(AskBackbone(site=self.site, start=len(content)), Piece).content:
+                    content += piece
+                if hashlib.sha256(content).hexdigest() != terms.backbone:
+                    raise BrowserRefusedError(UNAVAILABLE)
+                write_atomically(path, bytes(content))
+        return path

@@ -1,0 +1,78 @@
+"""The page for a clinic, and the four requests that it makes."""
+
+from typing import Annotated
+
+from fastapi import APIRouter, Body, Query, Request, Response
+from fastapi.responses import FileResponse
+
+from fedward.server.browsers.protocol import AskHead, AskStatus, Checksum, Digest, Head, Offer, Receipt, Served, Status
+from fedward_admin import audit
+from fedward_admin.access import Member, TheService
+from fedward_admin.browser import runtime
+from fedward_admin.browser.relay import Relay
+from fedward_admin.dashboard.rendering import page
+from fedward_admin.refusals import RefusedError
+from fedward_admin.schemas import API
+
+router = APIRouter(tags=["browsers"])
+_ROUTES = f"{API}/runs/{{run}}/browser"
+_RUNTIME = f"/runtime/{runtime.VERSION}"
+_BYTES = "application/octet-stream"
+_UNCHANGING = {"Cache-Control": "private, max-age=31536000, immutable"}
+
+
+@router.get("/runs/{run}/clinic", include_in_schema=False)
+def clinic_page(request: Request, caller: Member, service: TheService, run: str) -> Response:
+    stored, folder = Relay(service, caller, run).run, service.settings.folder
+    module = f"{_RUNTIME}/{runtime.MODULE}" if runtime.is_installed(folder) else ""
+    return page(request, "clinic", run=stored, routes=_ROUTES.format(run=run), runtime=module)
+
+
+@router.get(f"{_RUNTIME}/{{name}}", include_in_schema=False)
+def runtime_file(caller: Member, service: TheService, name: str) -> Response:
+    if name not in runtime.FILES or not runtime.is_installed(service.settings.folder):
+        raise RefusedError(404, "The runtime is not installed, or has no such file.")
+    kind = "application/wasm" if name.endswith(".wasm") else "text/javascript"
+    return FileResponse(runtime.runtime_folder(service.settings.folder) / name, headers=_UNCHANGING, media_type=kind)
+
+
+@router.get(_ROUTES)
+def read_browser_status(caller: Member, service: TheService, run: str) -> Status:
+    """The study's terms, the latest version, and this clinic's receipts."""
+    relay = Relay(service, caller, run)
+    return relay.ask(AskStatus(site=relay.site), Status)
+
+
+@router.get(f"{_ROUTES}/head", response_class=Response)
+def download_head(caller: Member, service: TheService, run: str) -> Response:
+    relay = Relay(service, caller, run)
+    head = relay.ask(AskHead(site=relay.site), Head)
+    return Response(head.values, 200, {"Fedward-Version": str(head.version), "Fedward-Digest": head.digest}, _BYTES)
+
+
+@router.get(f"{_ROUTES}/backbones/{{checksum}}", response_class=FileResponse)
+def download_backbone(caller: Member, service: TheService, run: str, checksum: Checksum) -> Response:
+    relay = Relay(service, caller, run)
+    if (terms := relay.ask(AskStatus(site=relay.site), Status).terms).backbone != checksum:
+        raise RefusedError(404, "This run has another backbone. Load the page again.")
+    path = relay.backbone(terms)
+    relay.ask(Served(site=relay.site), Status)
+    return FileResponse(path, headers=_UNCHANGING, media_type=_BYTES)
+
+
+@router.post(f"{_ROUTES}/updates", status_code=201)
+def send_update(
+    caller: Member,
+    service: TheService,
+    run: str,
+    version: Annotated[int, Query(ge=0, lt=2**31)],
+    digest: Digest,
+    cases: Annotated[int, Query(ge=1, le=1_000_000)],
+    values: Annotated[bytes, Body(media_type=_BYTES)],
+) -> Receipt:
+    """The change to the head of that version and digest, as little-endian float32."""
+    relay = Relay(service, caller, run)
+    receipt = relay.ask(Offer(site=relay.site, version=version, digest=digest, cases=cases, values=values), Receipt)
+    with service.database.writing() as session:
+        audit.record(session, caller, "run.update", run, f"number {receipt.number}, for {relay.site}")
+    return receipt

@@ -1,0 +1,190 @@
+// The clinic's images: their labels, their features, and what the shared model makes of them.
+
+/** @import { Engine } from "./engine.js" */
+/** @import { Sample } from "./head.js" */
+/** @import { Store } from "./store.js" */
+/** @import { Case, Head, Terms, Values } from "./types.js" */
+import { checksum } from "./checksum.js";
+import { logProbabilities } from "./head.js";
+import { inspect } from "./pictures.js";
+import { asProblem, Problem } from "./problem.js";
+
+export const MAX_IMAGES = 20_000;
+
+/** @typedef {"open" | "labelled" | "rejected"} Pile */
+/** @typedef {{ label: string, certainty: number, probabilities: number[] }} Suggestion */
+/** @typedef {(done: number, total: number) => void} OnProgress */
+
+export class Album {
+  /** @type {Map<string, Case>} */
+  cases = new Map();
+  /** @type {Map<string, Values>} */
+  #features = new Map();
+  /** @type {Map<string, Suggestion>} */
+  #suggestions = new Map();
+  /** @type {Head | null} */
+  #head = null;
+  #store;
+  #engine;
+  #terms;
+  #loadBackbone;
+  #backbone;
+
+  /**
+   * @param {Store} store
+   * @param {Engine} engine
+   * @param {Terms} terms
+   * @param {() => Promise<void>} loadBackbone Makes the engine ready to give features.
+   */
+  constructor(store, engine, terms, loadBackbone) {
+    this.#store = store;
+    this.#engine = engine;
+    this.#terms = terms;
+    this.#loadBackbone = loadBackbone;
+    this.#backbone = JSON.stringify([terms.backbone, terms.preparation]);
+  }
+
+  async read() {
+    this.cases = new Map((await this.#store.cases()).map((each) => [each.id, each]));
+    this.#features = await this.#store.features(this.#backbone);
+  }
+
+  /** @param {Head | null} head */
+  suggestBy(head) {
+    if (head?.digest !== this.#head?.digest) this.#suggestions.clear();
+    this.#head = head;
+  }
+
+  /**
+   * @param {Case} of
+   * @returns {Suggestion | undefined}
+   */
+  suggestion({ id }) {
+    const features = this.#features.get(id);
+    if (features && this.#head && !this.#suggestions.has(id)) {
+      const probabilities = logProbabilities(this.#head.values, features).map(Math.exp);
+      const certainty = Math.max(...probabilities);
+      const label = this.#terms.classes[probabilities.indexOf(certainty)];
+      this.#suggestions.set(id, { label, certainty, probabilities });
+    }
+    return this.#suggestions.get(id);
+  }
+
+  /**
+   * A label from an earlier study that this one does not have is kept, and counts as none.
+   * @param {Case} of
+   * @returns {Pile}
+   */
+  pileOf({ label, rejected }) {
+    if (rejected) return "rejected";
+    return label !== null && this.#terms.classes.includes(label) ? "labelled" : "open";
+  }
+
+  /**
+   * Open images come least certain first, and the others newest first.
+   * @param {Pile} pile
+   */
+  pile(pile) {
+    const rank = (/** @type {Case} */ each) => (pile === "open" ? (this.suggestion(each)?.certainty ?? 2) : -each.decided);
+    return [...this.cases.values()]
+      .filter((each) => this.pileOf(each) === pile)
+      .map((each) => ({ each, rank: rank(each) }))
+      .sort((a, b) => a.rank - b.rank)
+      .map(({ each }) => each);
+  }
+
+  /** @returns {Sample[]} */
+  samples() {
+    return this.pile("labelled").flatMap(({ id, label }) => {
+      const features = this.#features.get(id);
+      return features ? [{ features, label: this.#terms.classes.indexOf(label ?? "") }] : [];
+    });
+  }
+
+  /**
+   * @param {Case} old
+   * @param {string | null} label
+   * @param {boolean} rejected
+   */
+  decide(old, label, rejected) {
+    const decided = { ...old, label, rejected, decided: Math.max(Date.now(), old.decided + 1) };
+    this.cases.set(old.id, decided);
+    return this.#store.putCase(decided);
+  }
+
+  /**
+   * A file that cannot be used is skipped. A failure that would strike the next file too ends the work.
+   * @param {File[]} files
+   * @param {OnProgress} onProgress
+   */
+  async add(files, onProgress) {
+    const outcome = { added: 0, known: 0, skipped: /** @type {string[]} */ ([]), stopped: "" };
+    if (this.cases.size + files.length > MAX_IMAGES) {
+      throw new Problem("limit", `A browser keeps up to ${MAX_IMAGES.toLocaleString("en")} images. Add fewer.`);
+    }
+    for (const [done, file] of files.entries()) {
+      onProgress(done, files.length);
+      try {
+        outcome[(await this.#addOne(file)) ? "added" : "known"] += 1;
+      } catch (error) {
+        const { reason, message } = asProblem(error);
+        if (reason !== "picture") return { ...outcome, stopped: message };
+        outcome.skipped.push(`${file.name} ${message}`);
+      }
+    }
+    return outcome;
+  }
+
+  /** The images that were added under another backbone or image size. */
+  get outdated() {
+    return [...this.cases.keys()].filter((id) => !this.#features.has(id));
+  }
+
+  /** @param {OnProgress} onProgress */
+  async renewFeatures(onProgress) {
+    const ids = this.outdated;
+    for (const [done, id] of ids.entries()) {
+      onProgress(done, ids.length);
+      const features = await this.#extract(await this.#store.file(id));
+      await this.#store.putFeatures(id, this.#backbone, features);
+      this.#features.set(id, features);
+    }
+  }
+
+  async removeRejected() {
+    const ids = this.pile("rejected").map(({ id }) => id);
+    await this.#store.remove(ids);
+    for (const id of ids) [this.cases, this.#features, this.#suggestions].forEach((map) => map.delete(id));
+  }
+
+  /** As a table that a spreadsheet opens, with no cell that it would run. */
+  labelsAsCsv() {
+    const cell = (/** @type {string} */ text) => `"${text.replace(/^[=+\-@\t\r]/, "'$&").replaceAll('"', '""')}"`;
+    const rows = [...this.cases.values()].flatMap(({ id, name, label, rejected }) =>
+      label === null || rejected ? [] : [`${cell(name)},${cell(label)},${id}\r\n`],
+    );
+    return ["\ufeffpath,label,sha256\r\n", ...rows.sort()].join("");
+  }
+
+  /**
+   * @param {File} file
+   * @returns {Promise<boolean>} Whether it was new.
+   */
+  async #addOne(file) {
+    const { type } = await inspect(file);
+    const content = await file.arrayBuffer();
+    const added = { id: await checksum(content), name: file.name, label: null, rejected: false, decided: 0 };
+    if (this.cases.has(added.id)) return false;
+    const features = await this.#extract(new Blob([content], { type }));
+    await this.#store.add(added, { content, type }, this.#backbone, features);
+    this.cases.set(added.id, added);
+    this.#features.set(added.id, features);
+    return true;
+  }
+
+  /** @param {Blob} file */
+  async #extract(file) {
+    await this.#loadBackbone();
+    return this.#engine.run("features", file);
+  }
+}

@@ -1,0 +1,114 @@
+// The clinic's part in one run: follow the shared model, train it, and release updates.
+
+/** @import { Engine } from "./engine.js" */
+/** @import { Sample } from "./head.js" */
+/** @import { Service } from "./service.js" */
+/** @import { Store } from "./store.js" */
+/** @import { RunState, Status } from "./types.js" */
+import { checksum } from "./checksum.js";
+import { asProblem, Problem } from "./problem.js";
+import { protect } from "./protect.js";
+
+/** The server has seen the update and will never take it. */
+const FINAL_REFUSALS = ["stale", "malformed", "oversized", "exhausted", "finished", "uninvited"];
+const STALE = "The shared model has moved on since this update was trained. Train again: your labels are kept.";
+
+export class Participant {
+  #run;
+  #store;
+  #service;
+  #engine;
+
+  /**
+   * @param {string} run
+   * @param {RunState} state
+   * @param {Store} store
+   * @param {Service} service
+   * @param {Engine} engine
+   */
+  constructor(run, state, store, service, engine) {
+    this.#run = run;
+    this.state = state;
+    this.#store = store;
+    this.#service = service;
+    this.#engine = engine;
+  }
+
+  /** By this browser's own record and by the server's, which has those of the clinic's other browsers too. */
+  get released() {
+    const { history, status } = this.state;
+    return new Set([...history, ...(status?.receipts ?? [])].map((each) => each.checksum)).size;
+  }
+
+  /** @returns {Promise<Status>} */
+  async refresh() {
+    const status = await this.#service.status();
+    const head = status.digest === this.state.head?.digest ? this.state.head : await this.#service.head();
+    if (JSON.stringify(status) !== JSON.stringify(this.state.status) || head !== this.state.head) {
+      this.state = { ...this.state, status, head };
+      // These are only a copy, for when the service is away. A full store must not stop the suggestions.
+      await this.#store.putRun(this.#run, this.state).catch(() => {});
+    }
+    return status;
+  }
+
+  /**
+   * @param {Sample[]} samples
+   * @param {(progress: number[]) => void} onProgress
+   */
+  async train(samples, onProgress) {
+    const { terms, lr } = await this.refresh();
+    const { head } = this.state;
+    if (!head || samples.length < terms.min_cases) {
+      throw new Problem("few", `Label at least ${terms.min_cases} images before training.`);
+    }
+    const values = await this.#engine.run("train", { head: head.values, samples, recipe: terms.recipe, lr }, onProgress);
+    if (!terms.protection.deviation && !values.every(Number.isFinite)) {
+      throw new Problem("diverged", "Training gave no finite update. Ask the study's lead for a lower training.lr.");
+    }
+    await this.#save({ draft: { version: head.version, digest: head.digest, cases: samples.length, values } });
+  }
+
+  /** Send the update that is waiting or, with none, protect the draft and send that. */
+  async send() {
+    const update = this.state.outbox ?? (await this.#release());
+    try {
+      await this.#service.send(update);
+    } catch (error) {
+      const { reason, message } = asProblem(error);
+      if (FINAL_REFUSALS.includes(reason)) {
+        const last = this.state.history.length - 1;
+        const history = this.state.history.map((each, at) => (at === last ? { ...each, refusal: message } : each));
+        await this.#save({ outbox: null, history });
+      }
+      // "Repeated" means that an earlier try arrived, and only its answer was lost.
+      if (reason !== "repeated") throw error;
+    }
+    await this.#save({ outbox: null });
+  }
+
+  /** The noise is drawn once, and the release is on disk before it leaves. */
+  async #release() {
+    const { terms, version } = await this.refresh();
+    const { draft, history } = this.state;
+    if (!draft) throw new Problem("few", "Train before you send.");
+    if (this.released >= terms.protection.releases) {
+      throw new Problem("exhausted", `Your clinic has sent the ${terms.protection.releases} updates that this study allows.`);
+    }
+    if (version - draft.version > terms.max_staleness) {
+      // The server would refuse it, and it would still count against the clinic.
+      await this.#save({ draft: null });
+      throw new Problem("stale", STALE);
+    }
+    const outbox = { ...draft, values: protect(draft.values, terms.protection) };
+    const release = { checksum: await checksum(outbox.values), time: Date.now(), base: draft.version, cases: draft.cases };
+    await this.#save({ draft: null, outbox, history: [...history, release] });
+    return outbox;
+  }
+
+  /** @param {Partial<RunState>} change */
+  async #save(change) {
+    await this.#store.putRun(this.#run, { ...this.state, ...change });
+    this.state = { ...this.state, ...change };
+  }
+}

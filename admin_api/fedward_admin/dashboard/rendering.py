@@ -1,0 +1,38 @@
+"""From a template to a page."""
+
+from datetime import UTC, datetime
+from typing import Any
+
+import jinja2
+from fastapi import Request
+from fastapi.responses import HTMLResponse
+
+from fedward.evaluation.rendering import environment
+from fedward.evaluation.wording import HEADLINE_METRICS
+from fedward_admin.access import ROLE_NAMES
+from fedward_admin.schemas import API, OPEN, Bytes
+
+
+def _saving(moved: Bytes) -> float:
+    return (moved.up_uncompressed + moved.down_uncompressed) / max(moved.up + moved.down, 1)
+
+
+def _moment(time: datetime | None) -> str:
+    return f"{time.astimezone(UTC):%Y-%m-%d %H:%M} UTC" if time else "–"
+
+
+TEMPLATES = environment(*(jinja2.PackageLoader(f"fedward_admin.{part}") for part in ("dashboard", "browser")))
+TEMPLATES.globals |= {"api": API, "roles": ROLE_NAMES, "open_statuses": OPEN, "headline": HEADLINE_METRICS}
+TEMPLATES.filters |= {"saving": _saving, "moment": _moment}
+TEMPLATES.auto_reload = False
+
+
+def render(template: str, **values: Any) -> str:
+    return TEMPLATES.get_template(f"{template}.html.jinja").render(values)
+
+
+def page(request: Request, template: str, status: int = 200, **values: Any) -> HTMLResponse:
+    caller = getattr(request.state, "caller", None)
+    return HTMLResponse(
+        render(template, caller=caller, path=request.url.path, **values).encode(errors="replace"), status
+    )

@@ -1,0 +1,193 @@
+"""What the API takes and gives. The client shares these, so they need pydantic alone."""
+
+from datetime import datetime
+from typing import Annotated, Any, Generic, Literal, TypeVar
+
+from pydantic import BaseModel, ConfigDict, Field, StringConstraints
+
+from fedward.study.section import Name
+
+API = "/api/v1"
+Role = Literal["admin", "lead", "member", "auditor"]
+Status = Literal["waiting", "running", "finished", "failed", "aborted"]
+OPEN: tuple[Status, ...] = ("waiting", "running")
+LedgerName = Literal["communication", "contributions", "fairness", "privacy", "troubles"]
+FileName = Literal["model.safetensors", "report.html", "summary.json", "ledger.jsonl", "job.zip"]
+
+USER_NAME = r"^[A-Za-z0-9][A-Za-z0-9_.@+-]{0,99}$"
+UserName = Annotated[str, StringConstraints(pattern=USER_NAME, to_lower=True, strip_whitespace=True)]
+Password = Annotated[str, StringConstraints(min_length=12, max_length=256)]
+Line = Annotated[str, StringConstraints(pattern=r"^[^\x00-\x1f\x7f]+$", strip_whitespace=True, max_length=100)]
+Item = TypeVar("Item")
+
+
+class _Given(BaseModel):
+    model_config = ConfigDict(use_attribute_docstrings=True, from_attributes=True)
+
+
+class _Taken(BaseModel):
+    model_config = ConfigDict(use_attribute_docstrings=True, extra="forbid")
+
+
+class Page(_Given, Generic[Item]):
+    items: list[Item]
+    next: str | None
+    """Pass it as `cursor` for the next page. Null on the last."""
+
+
+class Fault(_Given):
+    key: str
+    message: str
+
+
+class Refusal(_Given):
+    detail: str
+    problems: list[Fault] = Field(default_factory=list)
+
+
+class Bytes(_Given):
+    up: int = 0
+    down: int = 0
+    up_uncompressed: int = 0
+    down_uncompressed: int = 0
+
+
+class Figures(_Given):
+    """Of all of a run's sites together, or of one."""
+
+    bytes: Bytes = Field(default_factory=Bytes)
+    updates: int = 0
+    validation: float | None = None
+    """The latest score, in the run's `metric`."""
+    test: dict[str, float | None] | None = None
+    epsilon: float | None = None
+    """Spent so far. For a run, the greatest of its sites'."""
+    troubles: int = 0
+
+
+class SiteFigures(Figures):
+    cases: int | None
+    weight: float
+    """The site's share of all weight given out."""
+    contribution: float | None
+    staleness: float | None
+    """The mean over its updates, in model versions."""
+    trouble: str | None
+    """Why it last refused or failed, unless it has contributed since."""
+
+
+class Evenness(_Given):
+    metric: str
+    spread: float | None
+    correlation: float | None
+
+
+class Run(Figures):
+    id: str
+    name: str
+    status: Status
+    detail: str
+    """What the run waits for, or why it ended."""
+    aborting: bool
+    task: str
+    dataset: str
+    study_hash: str
+    """What a site approves."""
+    submitted_by: str
+    submitted: datetime
+    ended: datetime | None
+    rounds: int
+    planned_rounds: int
+    jobs: int
+    """FLARE jobs so far. Each after the first resumed the run."""
+    metric: str
+    fairness: Evenness | None
+
+
+class RunDetail(Run):
+    study: dict[str, Any]
+    sites: dict[str, SiteFigures]
+    """For a site member, that site alone."""
+    files: list[FileName]
+
+
+class Validation(_Given):
+    study: dict[str, Any]
+    """With every default filled in."""
+    study_hash: str
+    guarantees: list[str]
+    outside_guarantee: list[str]
+
+
+class Site(_Given):
+    name: str
+    state: Literal["connected", "disconnected", "unknown"]
+    """Unknown while the server does not answer."""
+    last_seen: datetime
+    datasets: list[str] | None
+    """Registered, and allowed by the site's policy. Null until the site has said."""
+    certificate_expires: datetime | None
+    version: str | None
+
+
+class User(_Given):
+    name: str
+    role: Role
+    site: str | None
+    disabled: bool
+    created: datetime
+
+
+class NewUser(_Taken):
+    name: UserName
+    role: Role
+    site: Name | None = None
+    """For a member, and no one else."""
+    password: Password | None = None
+    """Without one, the user has tokens alone."""
+
+
+class UserChange(_Taken):
+    role: Role | None = None
+    site: Name | None = None
+    password: Password | None = None
+    disabled: bool | None = None
+
+
+class Token(_Given):
+    id: str
+    user: str
+    label: str
+    created: datetime
+    expires: datetime | None
+    revoked: datetime | None
+
+
+class IssuedToken(Token):
+    token: str
+    """Shown this once."""
+
+
+class NewToken(_Taken):
+    label: Line
+    user: UserName | None = None
+    """An admin may name another user."""
+    days: Annotated[int, Field(ge=1, le=3650)] | None = None
+    """Without it, the token lasts until it is revoked."""
+
+
+class Verification(_Given):
+    intact: bool
+    problems: list[str]
+    audit_rows: int
+    audit_head: str
+    """Keep it elsewhere, to notice a log that was rewritten whole."""
+    runs: int
+    ledger_rows: int
+
+
+class Readiness(_Given):
+    ready: bool
+    database: bool
+    flare: bool
+    supervisor: bool

@@ -1,0 +1,91 @@
+"""The service as a process."""
+
+import fcntl
+import ipaddress
+import json
+import logging
+import os
+import socket
+import ssl
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+import uvicorn
+
+from fedward.errors import InputError
+from fedward_admin.app import create_app
+from fedward_admin.service import Service
+from fedward_admin.settings import LOCK_FILE, Settings
+
+_CLOSING_SECONDS = 2
+
+
+@dataclass(frozen=True)
+class Address:
+    host: str = "127.0.0.1"
+    port: int = 8000
+    certificate: Path | None = None
+    key: Path | None = None
+    proxy: str | None = None
+    """The address of a reverse proxy that ends TLS. Its forwarded headers are believed."""
+
+
+def serve(settings: Settings, kit: Path, address: Address, on_listening: Callable[[Service, str], None]) -> None:
+    """Until the process is told to stop."""
+    _check_tls(address)
+    service = Service(settings, kit)
+    with (settings.folder / LOCK_FILE).open("a") as lock:
+        try:
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise InputError(f"A service is already running in {settings.folder}.") from None
+        lock.truncate(0)
+        listener, host = _listen(address), f"[{address.host}]" if ":" in address.host else address.host
+        url = f"http{'s' * bool(address.certificate)}://{host}:{listener.getsockname()[1]}"
+        print(json.dumps({"pid": os.getpid(), "url": url}), file=lock, flush=True)
+        # FLARE would log every attempt to reach a server that is down.
+        logging.getLogger().addHandler(logging.NullHandler())
+        logging.getLogger("fedward_admin").addHandler(logging.StreamHandler())
+        config = uvicorn.Config(
+            create_app(service),
+            log_level="warning",
+            server_header=False,
+            proxy_headers=bool(address.proxy),
+            forwarded_allow_ips=address.proxy,
+            ssl_certfile=address.certificate,
+            ssl_keyfile=address.key,
+            ssl_ciphers="ECDHE+AESGCM:ECDHE+CHACHA20",
+            timeout_graceful_shutdown=_CLOSING_SECONDS,
+        )
+        service.start()
+        try:
+            on_listening(service, url)
+            uvicorn.Server(config).run([listener])
+        finally:
+            service.stop()
+
+
+def _check_tls(address: Address) -> None:
+    if bool(address.certificate) != bool(address.key):
+        raise InputError("TLS needs both --certificate and --key.")
+    if address.certificate:
+        try:
+            ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER).load_cert_chain(address.certificate, address.key, "")
+        except OSError as error:
+            raise InputError(f"Cannot use {address.certificate} with {address.key}: {error.strerror}.") from None
+
+
+def _listen(address: Address) -> socket.socket:
+    try:
+        family, *_, place = socket.getaddrinfo(address.host, address.port, type=socket.SOCK_STREAM)[0]
+        if not (address.certificate or address.proxy or ipaddress.ip_address(place[0]).is_loopback):
+            raise InputError(
+                f"Passwords would reach {address.host} in clear. Give --certificate and --key, or --proxy."
+            )
+        listener = socket.create_server(place, family=family)
+    except OSError as error:
+        raise InputError(f"Cannot listen on {address.host}:{address.port}: {error.strerror}.") from None
+    # asyncio sets this only on sockets that it made, and without it each response waits 40 ms.
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    return listener

@@ -1,0 +1,156 @@
+"""`fedward admin` and `fedward ledger`: the admin service, on its own machine."""
+
+import os
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from fedward.errors import InputError
+from fedward_cli.options import AsJson
+from fedward_cli.provisioning import KitFolder, kit_folder
+from fedward_cli.terminal import counted, print_json, say
+
+if TYPE_CHECKING:
+    from fedward_admin.schemas import Verification
+    from fedward_admin.settings import Settings
+
+admin = typer.Typer(help="The admin service: its API and its dashboard.", no_args_is_help=True)
+ledger = typer.Typer(help="The hash chains of ledgers and of the audit log.", no_args_is_help=True)
+
+PASSWORD_VARIABLE = "FEDWARD_PASSWORD"
+Folder = Annotated[Path | None, typer.Option("--dir", help="The service's folder.", show_default="~/.fedward/service")]
+DatabaseUrl = Annotated[
+    str | None,
+    typer.Option("--database", envvar="FEDWARD_DATABASE", help="A postgresql:// URL.", show_default="SQLite"),
+]
+
+
+@admin.command()
+def init(
+    name: Annotated[str, typer.Argument(help="The admin's user name.")],
+    folder: Folder = None,
+    database_url: DatabaseUrl = None,
+) -> None:
+    """Make the first admin, or let one back in, and print a token of theirs."""
+    from pydantic import ValidationError
+
+    with needing_the_extra():
+        from fedward_admin.accounts import appoint_admin
+        from fedward_admin.database import Database
+        from fedward_admin.refusals import RefusedError
+
+    try:
+        password = new_password(name)
+        token = appoint_admin(Database(_settings(folder, database_url)), name, password)
+    except ValidationError as error:
+        raise InputError(RefusedError.explaining(error.errors()).detail) from None
+    say(f"{name} is an admin. Their token, for FEDWARD_TOKEN, is shown only this once:", err=True)
+    say(token)
+
+
+@admin.command()
+def serve(
+    kit: KitFolder = None,
+    folder: Folder = None,
+    database_url: DatabaseUrl = None,
+    host: Annotated[str, typer.Option(help="The address to listen on.")] = "127.0.0.1",
+    port: Annotated[int, typer.Option(min=0, max=65_535, help="0 takes a free one.")] = 8000,
+    certificate: Annotated[Path | None, typer.Option(help="Serve TLS with this PEM chain.")] = None,
+    key: Annotated[Path | None, typer.Option(help="The certificate's key.")] = None,
+    proxy: Annotated[str | None, typer.Option(metavar="ADDRESS", help="Of a reverse proxy that ends TLS.")] = None,
+) -> None:
+    """Serve the API and the dashboard, and look after the runs."""
+    with needing_the_extra():
+        from fedward_admin import accounts, serving
+        from fedward_admin.service import Service
+    from fedward_provision.kit import Kit
+
+    def announce(service: Service, url: str) -> None:
+        print(f"The admin service is at {url}", flush=True)
+        if not accounts.users(service.database):
+            say("No one can sign in yet. Make an admin with `fedward admin init NAME`.", err=True)
+
+    admin_kit = Kit.read(kit_folder(kit), "admin")
+    if warning := admin_kit.expiry_warning():
+        say(f"Warning: {warning}", err=True)
+    address = serving.Address(host, port, certificate, key, proxy)
+    serving.serve(_settings(folder, database_url), admin_kit.folder, address, announce)
+
+
+@admin.command()
+def runtime(
+    folder: Folder = None,
+    tarball: Annotated[Path | None, typer.Option(help="The npm package's file, where there is no network.")] = None,
+) -> None:
+    """Install onnxruntime-web, which clinics that join from a browser need."""
+    from fedward_admin.browser.runtime import PACKAGE, install
+
+    say(f"Installed {PACKAGE} in {install(_settings(folder, None).folder, tarball)}")
+
+
+@ledger.command()
+def verify(
+    run: Annotated[Path | None, typer.Argument(metavar="[RUN]", help="A run's folder, or its ledger.jsonl.")] = None,
+    folder: Annotated[Path | None, typer.Option("--dir", help="Check this service's folder directly.")] = None,
+    database_url: DatabaseUrl = None,
+    as_json: AsJson = False,
+) -> None:
+    """Find a changed or removed row: in one run, or in all of the service at FEDWARD_URL. Exit 1 if there is one."""
+    if run:
+        from fedward.evaluation.record import verify_ledger
+
+        rows, head, problems = verify_ledger(run)
+        fields, intact = {"ledger_rows": rows, "ledger_head": head}, f"{counted(rows, 'row')}, ending in {head}"
+    else:
+        found = _verify_service(folder, database_url)
+        fields, problems = found.model_dump(exclude={"intact", "problems"}), found.problems
+        intact = f"{counted(found.runs, 'run')}, and an audit log that ends in {found.audit_head}"
+    if as_json:
+        print_json(intact=not problems, problems=problems, **fields)
+    else:
+        say("\n".join(problems) or f"Intact: {intact}.")
+    if problems:
+        raise typer.Exit(1)
+
+
+def _verify_service(folder: Path | None, database_url: str | None) -> "Verification":
+    from fedward_admin.client import Client
+    from fedward_admin.settings import SQLITE_FILE
+
+    if not folder:
+        with Client() as client:
+            return client.verify()
+    with needing_the_extra():
+        from fedward_admin import verification
+        from fedward_admin.database import Database
+
+    if not (folder.is_dir() and (database_url or (folder / SQLITE_FILE).is_file())):
+        raise InputError(f"{folder} holds no service's database. For PostgreSQL, add --database.")
+    return verification.verify(Database(settings := _settings(folder, database_url)), settings)
+
+
+def new_password(user: str) -> str:
+    if password := os.environ.get(PASSWORD_VARIABLE):
+        return password
+    if not sys.stdin.isatty():
+        raise InputError(f"A password is needed. Use a terminal, or set {PASSWORD_VARIABLE}.")
+    return typer.prompt(f"A new password for {user}", hide_input=True, confirmation_prompt=True, err=True)
+
+
+@contextmanager
+def needing_the_extra() -> Iterator[None]:
+    try:
+        yield
+    except ModuleNotFoundError as error:
+        raise InputError(f"The admin service needs {error.name}: pip install 'fedward[admin]'") from None
+
+
+def _settings(folder: Path | None, database_url: str | None) -> "Settings":
+    from fedward.site.registry import home_of
+    from fedward_admin.settings import Settings
+
+    return Settings((folder or home_of() / "service").absolute(), database_url)
