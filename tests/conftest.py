@@ -1,5 +1,6 @@
 import itertools
 import os
+import shutil
 from pathlib import Path
 
 import pytest
@@ -54,3 +55,22 @@ def loopback(tmp_path, shades):
         return Loopback(study, data, folder or tmp_path / f"federation-{next(numbers)}", **options)
 
     return make
+
+
+@pytest.fixture(scope="session")
+def installed_runtime(tmp_path_factory):
+    if not shutil.which("npm"):
+        pytest.skip("npm is needed to fetch onnxruntime-web")
+    from fedward_admin.browser import runtime
+
+    return runtime.install(tmp_path_factory.mktemp("runtime"))
+
+
+@pytest.fixture(scope="module")
+def chromium():
+    if not shutil.which("chromium"):
+        pytest.skip("chromium is not on PATH")
+    from browser.rig import launch
+
+    with launch() as browser:
+        yield browser

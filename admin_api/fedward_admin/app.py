@@ -35,8 +35,8 @@ def create_app(service: Service) -> FastAPI:
     app.add_middleware(Perimeter, requests=app.state.metrics.requests)
     for router in (api.router, dashboard.router, browser.router):
         app.include_router(router)
-    app.mount("/static/browser", StaticFiles(packages=["fedward_admin.browser"]))
-    app.mount("/static", StaticFiles(packages=["fedward_admin.dashboard"]))
+    app.mount("/static/browser", StaticFiles(packages=[("fedward_admin.browser", "static")]))
+    app.mount("/static", StaticFiles(packages=[("fedward_admin.dashboard", "static")]))
     for kind in (RefusedError, RequestValidationError, HTTPException, OperationalError):
         app.add_exception_handler(kind, _refuse)
     return app

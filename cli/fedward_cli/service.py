@@ -101,7 +101,7 @@ def verify(
 ) -> None:
     """Find a changed or removed row: in one run, or in all of the service at FEDWARD_URL. Exit 1 if there is one."""
     if run:
-        from fedward.evaluation.record import verify_ledger
+        from fedward.evaluation.verification import verify_ledger
 
         rows, head, problems = verify_ledger(run)
         fields, intact = {"ledger_rows": rows, "ledger_head": head}, f"{counted(rows, 'row')}, ending in {head}"

@@ -25,7 +25,7 @@ def poc(request, tmp_path_factory, pictures, user_home):
     arguments = ("--dir", folder, "--dataset", f"pictures={pictures}", "--sites", request.module.SITES, "--json")
     try:
         printed = json.loads(succeed("poc", "up", *arguments, HOME=os.fspath(user_home), FEDWARD_HOME=""))
-        assert printed["url"] is None and printed["token"] is None
+        assert printed["url"].startswith("http://127.0.0.1:") and printed["token"]
         yield Poc.read(folder)
     finally:
         fedward("poc", "down", "--dir", folder)

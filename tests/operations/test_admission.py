@@ -136,9 +136,9 @@ def test_an_expired_certificate_is_refused(deployment, connected):
 def test_the_doctor_passes_a_healthy_site_and_sees_the_data_that_was_added(deployment, connected, pictures):
     succeed("data", "add", "pictures", pictures, home=deployment.home("steady"))
     findings = json.loads(succeed("doctor", "--json", home=deployment.home("steady")))["findings"]
-    checks = {"kit", "expiry", "versions", "lockdown", "disk", "server", "names", "clock", "gpu", "datasets"}
+    checks = {"kit", "expiry", "versions", "lockdown", "disk", "server", "names", "clock", "gpu", "datasets", "policy"}
     assert {finding["check"] for finding in findings} == checks
-    assert all(finding["level"] == "ok" for finding in findings if finding["check"] not in ("disk", "gpu"))
+    assert all(finding["level"] == "ok" for finding in findings if finding["check"] not in ("disk", "gpu", "policy"))
     assert "is listening" in succeed("doctor", home=deployment.home("server"))
 
 

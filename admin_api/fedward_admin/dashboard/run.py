@@ -30,6 +30,7 @@ def run_page(request: Request, caller: Anyone, service: TheService, run: str) ->
     return page(
         request,
         "run",
+        200,
         run=runs.outline(stored, caller),
         steers=runs.may_steer(caller, stored.submitted_by),
         joins=caller.site in stored.study["browsers"]["sites"],

@@ -5,11 +5,11 @@ from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 
 from fedward.evaluation import diagnostics
-from fedward.evaluation.charts import COLOURS
 from fedward.evaluation.findings import ClassFinding, Cohort
 from fedward.evaluation.paired import PairedTest
 from fedward.evaluation.plots import (
     BOLD,
+    COLOURS,
     GREY,
     GUIDE,
     Axis,

@@ -5,10 +5,11 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from fedward.evaluation.charts import COLOURS, round_ticks
 from fedward.evaluation.wording import byte_size
 
 INK, GREY = "#17202a", "#8a94a0"
+# Okabe and Ito's colours, which stay apart under colour blindness.
+COLOURS = ("#0072b2", "#e69f00", "#009e73", "#cc79a7", "#d55e00", "#56b4e9", "#999933", "#882255")
 _DASHES = ("", "6 3", "2 3")
 
 
@@ -23,6 +24,15 @@ class Axis:
     def place(self, value: float, start: float, end: float) -> float:
         low, high = self.scale(self.low), self.scale(self.high)
         return round(start + (end - start) * (self.scale(value) - low) / (high - low), 1)
+
+
+def round_ticks(low: float, high: float, least_step: float) -> list[float]:
+    """Round numbers that enclose the range."""
+    rough = max((high - low) / 6, least_step)
+    decade = 10 ** math.floor(math.log10(rough))
+    step = next(decade * factor for factor in (1, 2, 5, 10) if decade * factor >= rough)
+    first = math.floor(low / step + 1e-9)
+    return [round(count * step, 10) for count in range(first, max(math.ceil(high / step - 1e-9), first + 1) + 1)]
 
 
 def linear(label: str, values: Iterable[float], least_step: float = 0.01) -> Axis:

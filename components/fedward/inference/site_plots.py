@@ -14,7 +14,7 @@ from torch import Tensor
 from fedward.data.cases import Case
 from fedward.data.preprocess import prepare_picture
 from fedward.errors import InputError
-from fedward.evaluation.charts import COLOURS
+from fedward.evaluation.plots import COLOURS
 from fedward.inference.classifier import classifier_of, watching
 from fedward.inference.trained import TrainedModel
 from fedward.site.holdings import find_parts

@@ -1,0 +1,74 @@
+"""The real service on a real database, with a FLARE server that is down. What needs one up is in operations/."""
+
+import os
+import secrets
+import shutil
+import signal
+import subprocess
+import tempfile
+from contextlib import suppress
+from pathlib import Path
+
+import psycopg
+import pytest
+
+from admin.rig import PRIVATE, Office
+from fedward_admin.service import Service
+from fedward_admin.settings import Settings
+from fedward_provision.poc import Poc
+from operations.rig import free_port, until
+from support.models import trained
+
+
+@pytest.fixture(scope="session")
+def postgresql():
+    if not (initdb := shutil.which("initdb") or max(Path("/usr/lib/postgresql").glob("*/bin/initdb"), default=None)):
+        pytest.skip("PostgreSQL is not installed")
+    # It refuses to run as root, and no other account can reach pytest's own folders.
+    user, port = "nobody" if os.geteuid() == 0 else None, free_port()
+    url = f"postgresql://test@127.0.0.1:{port}"
+
+    def answers():
+        with suppress(psycopg.OperationalError), psycopg.connect(f"{url}/postgres"):
+            return True
+
+    with tempfile.TemporaryDirectory() as folder:
+        shutil.chown(folder, user or os.geteuid())
+        options = {"user": user, "cwd": folder, "stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
+        create = [initdb, "-D", "data", "-U", "test", "-A", "trust", "-E", "UTF8", "--no-locale", "--no-sync"]
+        subprocess.run(create, check=True, timeout=120, **options)
+        start = [Path(initdb).with_name("postgres"), "-D", "data", "-h", "127.0.0.1", "-p", str(port), "-k", "", "-F"]
+        with subprocess.Popen(start, **options) as server:
+            try:
+                until(answers, 60)
+                yield url
+            finally:
+                server.send_signal(signal.SIGQUIT)
+
+
+@pytest.fixture(params=["sqlite", "postgresql"])
+def settings(request, tmp_path):
+    if request.param == "sqlite":
+        return Settings(tmp_path / "service")
+    url, name = request.getfixturevalue("postgresql"), f"test_{secrets.token_hex(4)}"
+    with psycopg.connect(f"{url}/postgres", autocommit=True) as connection:
+        connection.execute(f"CREATE DATABASE {name}")
+    return Settings(tmp_path / "service", f"{url}/{name}")
+
+
+@pytest.fixture(scope="session")
+def kit(tmp_path_factory):
+    return Poc.prepare(tmp_path_factory.mktemp("idle"), 1).admin_kit
+
+
+@pytest.fixture(scope="session")
+def finished(tmp_path_factory, shades):
+    """A private run of the sites a, b and c."""
+    return trained(tmp_path_factory.mktemp("finished"), shades, *PRIVATE).record()
+
+
+@pytest.fixture
+def office(settings, kit):
+    service = Service(settings, kit)
+    yield Office(service)
+    service.stop()

@@ -1,0 +1,68 @@
+import re
+import shutil
+
+from fastapi.testclient import TestClient
+
+from fedward.evaluation.report import render_report
+from fedward.job import export_job
+from fedward_admin import accounts, submission
+from fedward_admin.app import create_app
+from fedward_admin.caller import CONSOLE, Caller
+from fedward_admin.ingestion import ingest
+from fedward_admin.schemas import API, NewToken, NewUser
+from fedward_admin.tables import StoredRun
+
+ROLES = ("admin", "lead", "member", "auditor")
+PASSWORD = "a password for tests"
+MARKUP = "<script>alert(1)</script>"
+PRIVATE = ("privacy={unit: site, epsilon: 8, clip: 0.01}", f"description={MARKUP}")
+
+
+class Office:
+    """A service with a user named after each role. The member's site is b."""
+
+    def __init__(self, service):
+        self.service, self.database, self.app = service, service.database, create_app(service)
+        for role in ROLES:
+            site = "b" if role == "member" else None
+            accounts.add_user(self.database, CONSOLE, NewUser(name=role, role=role, site=site))
+
+    def client(self, user=None, prefix=API, scheme="http"):
+        client = TestClient(self.app, f"{scheme}://testserver{prefix}", follow_redirects=False)
+        if user:
+            token = accounts.issue_token(self.database, CONSOLE, NewToken(label="test", user=user)).token
+            client.headers["Authorization"] = f"Bearer {token}"
+        return client
+
+    def store(self, study, sites=("a", "b", "c")):
+        with self.database.writing() as session:
+            return submission.store(session, Caller("lead", "lead"), study, list(sites))
+
+    def adopt(self, record):
+        """As if the service had supervised the run."""
+        run = self.store(record.study)
+        folder = shutil.copytree(record.folder, self.service.settings.run_folder(run.id))
+        (folder / "report.html").write_text(render_report(record))
+        export_job(record.study, folder / "job")
+        ingest(self.database, run, folder)
+        with self.database.writing() as session:
+            session.get_one(StoredRun, run.number).sqlmodel_update({"status": "finished", "jobs": ["job"]})
+        return run.id
+
+
+def csrf_in(response):
+    return re.search(r'name="csrf" value="([^"]+)"', response.text)[1]
+
+
+def sign_in(browser, name, password=PASSWORD, address="/login"):
+    return browser.post(address, data={"name": name, "password": password, "csrf": csrf_in(browser.get("/login"))})
+
+
+def all_items(client, address, limit=1000, **params):
+    items, cursor = [], {}
+    while True:
+        page = client.get(address, params=params | cursor | {"limit": limit}).raise_for_status().json()
+        items += page["items"]
+        if not page["next"]:
+            return items
+        cursor = {"cursor": page["next"]}

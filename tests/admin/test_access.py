@@ -1,0 +1,127 @@
+"""Who may do what."""
+
+import re
+
+import pytest
+from fastapi.routing import APIRoute
+from sqlmodel import select
+
+from admin.rig import MARKUP, PASSWORD, ROLES, all_items, csrf_in, sign_in
+from fedward_admin import accounts
+from fedward_admin.api import accounts as account_routes
+from fedward_admin.api import audit, health, ledgers, runs, sites
+from fedward_admin.browser import routes as browser_routes
+from fedward_admin.caller import CONSOLE
+from fedward_admin.dashboard import account, lists, run, submitting
+from fedward_admin.passwords import WINDOW_SECONDS, Doorkeeper
+from fedward_admin.refusals import RefusedError
+from fedward_admin.schemas import API, UserChange
+from fedward_admin.tables import LEDGERS, Account, Credential
+
+ALLOWED = {
+    (None, *ROLES): "check_health check_readiness login_page",
+    ROLES: "validate_study list_runs read_run follow_run download_file list_sites list_tokens create_token revoke_token"
+    " log_out account_page change_password make_token withdraw_token runs_page sites_page run_page "
+    + " ".join(f"run_{name} site_{name}" for name in LEDGERS),
+    ("admin",): "add_user change_user",
+    (
+        "admin",
+        "lead",
+    ): "submit_study abort_run resume_run abort_from_page resume_from_page submit_page submit_from_page",
+    ("admin", "auditor"): "list_users read_audit_log verify_records read_metrics audit_page",
+    ("member",): "clinic_page runtime_file read_browser_status download_head download_backbone send_update",
+    # It needs the form's own cookie, whoever asks.
+    (): "log_in",
+}
+
+
+def test_every_route_with_every_role_and_with_no_token(office, finished):
+    allowed = {name: roles for roles, names in ALLOWED.items() for name in names.split()}
+    places = {"run": office.adopt(finished), "site": "b", "name": "job.zip", "token": "0" * 12, "checksum": "0" * 64}
+    routes = [
+        (API, route) for part in (account_routes, audit, health, ledgers, runs, sites) for route in part.router.routes
+    ]
+    routes += [
+        ("", route) for part in (account, lists, run, submitting, browser_routes) for route in part.router.routes
+    ]
+    documented = office.client().get("/openapi.json").json()["paths"]
+    assert documented.keys() == {
+        prefix + route.path for prefix, route in routes if prefix or route.path.startswith(API)
+    }
+    assert {route.name for _, route in routes if isinstance(route, APIRoute)} == allowed.keys()
+    for role in (None, *ROLES):
+        client = office.client(role, prefix="")
+        for prefix, route in routes:
+            answer = client.request(*route.methods, prefix + route.path.format(**places))
+            to_login = not role and answer.headers.get("location", "").startswith("/login")
+            assert (answer.status_code in (401, 403) or to_login) == (role not in allowed[route.name]), (
+                role,
+                route.name,
+            )
+            assert answer.status_code != 500
+
+
+def test_a_member_sees_their_sites_rows_and_the_totals(office, finished):
+    run, member, lead = office.adopt(finished), office.client("member"), office.client("lead")
+    own, whole = (client.get(f"/runs/{run}").json() for client in (member, lead))
+    assert (list(own["sites"]), list(whole["sites"])) == (["b"], ["a", "b", "c"])
+    assert (own["bytes"], own["test"]) == (whole["bytes"], whole["test"])
+    for name in ("communication", "contributions", "fairness", "privacy"):
+        assert {row["site"] for row in all_items(member, f"/runs/{run}/{name}")} == {"b"}
+        assert ",a," not in member.get(f"/runs/{run}/{name}?format=csv").text
+        assert member.get(f"/runs/{run}/{name}?site=a").status_code == member.get(f"/sites/a/{name}").status_code == 403
+    for name in ("report.html", "ledger.jsonl", "summary.json"):
+        assert member.get(f"/runs/{run}/files/{name}").status_code == 403
+    pages = [office.client(role, prefix="").get(f"/runs/{run}").text for role in ("lead", "member")]
+    assert [set(re.findall(r">([abc])<", page)) for page in pages] == [{"a", "b", "c"}, {"b"}]
+    assert MARKUP not in pages[0] and "&lt;script&gt;" in pages[0]
+    elsewhere = office.store(finished.study, ["a"]).id
+    assert member.get(f"/runs/{elsewhere}").status_code == 404
+    assert [one["id"] for one in all_items(member, "/runs")] == [run]
+
+
+def test_a_token_is_stored_as_a_digest_and_ends_when_revoked_or_its_user_is_disabled(office):
+    admin, lead = office.client("admin"), office.client("lead")
+    issued = lead.post("/tokens", json={"label": "script"}).json()
+    script = {"Authorization": f"Bearer {issued['token']}"}
+    with office.database.reading() as session:
+        assert issued["token"] not in str(session.exec(select(Credential)).all())
+    assert lead.get("/runs", headers=script).status_code == 200
+    assert office.client("member").delete(f"/tokens/{issued['id']}").status_code == 404
+    assert lead.post("/tokens", json={"label": "x", "user": "admin"}).status_code == 403
+    lead.delete(f"/tokens/{issued['id']}")
+    assert lead.get("/runs", headers=script).status_code == 401
+    admin.patch("/users/lead", json={"disabled": True})
+    assert lead.get("/runs").status_code == 401
+    assert admin.patch("/users/admin", json={"role": "lead"}).status_code == 409
+
+
+def test_a_session_has_a_secure_cookie_and_needs_its_csrf_token(office):
+    browser = office.client(prefix="", scheme="https")
+    assert sign_in(browser, "lead", "").status_code == 401
+    accounts.change_user(office.database, CONSOLE, "lead", UserChange(password=PASSWORD))
+    with office.database.reading() as session:
+        assert session.get(Account, "lead").password_hash.startswith("$argon2id$")
+    signed = sign_in(browser, " Lead ", address="/login?next=//elsewhere.example")
+    assert signed.headers["location"] == "/"
+    assert all(part in signed.headers["set-cookie"] for part in ("__Host-", "Secure", "HttpOnly", "SameSite=lax"))
+    assert browser.post(f"{API}/tokens", json={"label": "x"}).status_code == 403
+    assert browser.post("/logout", data={"csrf": "guess"}).status_code == 403
+    cookies = dict(browser.cookies)
+    assert browser.post("/logout", data={"csrf": csrf_in(browser.get("/"))}).status_code == 303
+    browser.cookies = cookies
+    assert browser.get(f"{API}/runs").status_code == 401
+
+
+@pytest.mark.parametrize("settings", ["sqlite"], indirect=True)
+def test_guessing_stops_after_five_tries_and_is_in_the_audit_log(office):
+    accounts.change_user(office.database, CONSOLE, "lead", UserChange(password=PASSWORD))
+    moment = 0
+    door = Doorkeeper(office.database, lambda: moment)
+    for password, status in [("wrong", 401)] * 5 + [(PASSWORD, 429)]:
+        with pytest.raises(RefusedError) as refused:
+            door.admit("lead", password, "192.0.2.1")
+        assert refused.value.status == status
+    moment += WINDOW_SECONDS + 1
+    assert door.admit("lead", PASSWORD, "192.0.2.1").role == "lead"
+    assert [row["action"] for row in all_items(office.client("auditor"), "/audit")].count("login.refused") == 5
