@@ -14,13 +14,15 @@ demo: setup
 	$(BIN)/fedward demo
 
 test: setup
-	$(BIN)/pytest
+	$(BIN)/pytest --numprocesses 2 --dist loadfile
 
 # Kills real servers and sites, and cuts their network. The network tests need root, and iproute2.
 test-faults: setup
 	$(BIN)/pytest -m faults
 
+# Writes what is generated from the code: the job folders, and the table of what combines.
 jobs: setup
+	$(BIN)/python -m fedward.study.combinations > docs/combinations.md
 	for study in jobs/*/study.yaml; do \
 		rm -rf $${study%/*}/job && $(BIN)/fedward job export $$study --out $${study%/*}/job || exit; \
 	done
@@ -30,3 +32,4 @@ lint: setup
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+	npm exec --yes --package typescript@5.9.3 -- tsc
