@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from browser.rig import STUDY, study_with_browsers
 from fedward.errors import InputError, RunError
 from fedward.evaluation.record import RunRecord
-from fedward.evaluation.report import write_report
+from fedward.evaluation.report import render_report
 from fedward.ledger import Committed, Contribution, Joined, Spent, Transfer, Trouble
 from fedward.privacy.plan import plan_privacy
 from fedward.server.browsers.protocol import REQUESTS, RESPONSES, AskHead, AskStatus, Offer, Receipt
@@ -109,7 +109,7 @@ def test_alone_the_model_moves_by_the_update_times_its_staleness_discount(attend
     assert [row.staleness for row in federation.entries(Contribution)] == [0, 1, 0]
     assert {row.site for row in federation.entries(Transfer)} == {"clinic"}
     assert (federation.summary()["status"], federation.summary()["test"]) == ("finished", None)
-    write_report(RunRecord(federation.folder / "server"))
+    assert "clinic" in render_report(RunRecord(federation.folder / "server"))
 
 
 def test_bad_updates_are_refused_and_leave_the_model_alone(attend):

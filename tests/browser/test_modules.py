@@ -105,7 +105,6 @@ FILES = {
     "cmyk": saved(COLOUR, "JPEG", "CMYK"),
     "turned jpeg": saved(COLOUR, "JPEG", turn=6),
     "turned png": saved(COLOUR, turn=6),
-    "turned webp": saved(COLOUR, "WEBP", turn=6, lossless=True),
 }
 IMAGES = [
     "{size: 16}",
@@ -143,6 +142,7 @@ def test_a_picture_is_prepared_as_in_python(script, tmp_path, name):
         (png(2, 1, 0, bytes([9, 0, 0, 0, 0])), "is damaged"),
         (png(9000, 9000, 0, b""), "above the limit of 64 million"),
         (png(1, 1, 0, bytes(3), (b"eXIf", b"")), "has EXIF data"),
+        (saved(COLOUR, "WEBP", turn=6, lossless=True), "WebP with EXIF data"),
         (saved((DEEP >> 4).astype(np.uint8)), "transparent"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",

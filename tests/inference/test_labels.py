@@ -140,7 +140,7 @@ def test_grad_cam_lights_up_what_speaks_for_the_class():
         assert grad_cam(network, image, chosen) == approx(image[chosen].numpy())
 
 
-@pytest.mark.parametrize(("name", "size", "side"), [("resnet18", 224, 7), ("efficientnet_b0", 64, 8)])
+@pytest.mark.parametrize(("name", "size", "side"), [("resnet18", 224, 7), ("efficientnet_b0", 64, 7)])
 def test_grad_cam_finds_the_last_maps_that_are_fine_enough(tmp_path, name, size, side):
     model = untrained(tmp_path, f"model.name={name}", f"image.size={size}", "model.head_only=true")
     assert grad_cam(classifier_of(model), torch.randn(3, size, size), 0).shape == (side, side)

@@ -15,13 +15,20 @@ from support.studies import VOLUMES, write_shades
 ADAPTIVE = ("compression.uplink.codec=adaptive", "compression.downlink.codec=adaptive")
 
 
+@pytest.fixture(scope="module")
+def fedavg_digests():
+    return {}
+
+
 @pytest.mark.parametrize("links", [(), ADAPTIVE], ids=["none", "adaptive"])
 @pytest.mark.parametrize("name", [name for name in PRESETS if name not in ("fedavg", "fsf3a")])
-def test_each_preset_learns_and_is_not_fedavg(loopback, name, links):
+def test_each_preset_learns_and_is_not_fedavg(loopback, fedavg_digests, name, links):
     keys = ("model.norm=batch", "training.lr=0.005", "training.rounds=6", *links)
     federation = loopback(f"strategy.name={name}", *keys).run()
     assert all(site["test"]["auc"] > 0.85 for site in federation.summary()["sites"].values())
-    assert federation.digests()[-1] != loopback(*keys).run().digests()[-1]
+    if links not in fedavg_digests:
+        fedavg_digests[links] = loopback(*keys).run().digests()[-1]
+    assert federation.digests()[-1] != fedavg_digests[links]
 
 
 @pytest.mark.parametrize("network", ["unet", "segresnet"])

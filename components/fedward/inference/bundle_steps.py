@@ -49,7 +49,7 @@ def segmentation_steps(study: Study) -> dict[str, Any]:
         "preprocessing": _compose(
             _step("LoadImaged", ensure_channel_first=True),
             _step("Orientationd", axcodes="RAS", labels=RAS_LABELS),
-            *([_step("Spacingd", pixdim=spacing, mode="bilinear")] if spacing else []),
+            *([_step("Spacingd", pixdim=spacing, mode="bilinear", dtype="$torch.float32")] if spacing else []),
             _apply(f"lambda image: torch.cat([({_SCALINGS[study.image.intensity]})(one) for one in image.split(1)])"),
         ),
         "inferer": {

@@ -6,6 +6,7 @@ import { Problem } from "./problem.js";
 
 const MAX_BYTES = 100_000_000;
 const MAX_PIXELS = 64_000_000;
+const WEBP_EXIF = 0x08;
 const EXPORT = "Export it as PNG or JPEG";
 
 /** @type {[string, RegExp][]} */
@@ -33,6 +34,9 @@ export async function inspect(file) {
   if (!format) throw unusable("is not a PNG, JPEG, BMP or WebP image");
   if (format === "DICOM" || format === "TIFF") throw unusable(`is ${format}, which a browser cannot read. ${EXPORT}`);
   const header = new DataView(start);
+  if (format === "webp" && text.slice(12, 16) === "VP8X" && text.charCodeAt(20) & WEBP_EXIF) {
+    throw unusable(`is WebP with EXIF data, whose orientation a browser would ignore. ${EXPORT}`);
+  }
   const png = format === "png" && start.byteLength > 28;
   if (png) requireWithinLimit(header.getUint32(16), header.getUint32(20));
   return { type: `image/${format}`, deep: png && header.getUint8(24) === 16 };
