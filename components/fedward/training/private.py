@@ -9,8 +9,9 @@ from typing import Any
 import numpy as np
 import torch
 from opacus import GradSampleModule
+from opacus.grad_sample import register_grad_sampler
 from opacus.optimizers import DPOptimizer
-from torch import Tensor
+from torch import Tensor, nn
 
 from fedward.data.cases import Case
 from fedward.privacy.noise import poisson_sample, with_noise
@@ -26,6 +27,17 @@ warnings.filterwarnings("ignore", "Full backward hook is firing")
 Unit = Sequence[Case]
 _AT_ONCE = {"classification": 32, "segmentation": 1}
 """Memory must not grow with a sample's size or a patient's images, or running out of it would tell of them."""
+
+
+@register_grad_sampler(nn.Conv2d)
+def _each_pictures_gradients(layer: Any, inputs: list[Tensor], backward: Tensor) -> dict[nn.Parameter, Tensor]:
+    """Opacus's own misreads channels-last memory, without which `small_cnn` is much slower."""
+    assert layer.groups == 1 and layer.dilation == (1, 1)
+    (height, width), (above, beside) = layer.kernel_size, layer.padding
+    padded = nn.functional.pad(inputs[0].to(backward.dtype), (beside, beside, above, above))
+    patches = padded.unfold(2, height, layer.stride[0]).unfold(3, width, layer.stride[1]).movedim(1, -1)
+    weights = (backward.flatten(2) @ patches.flatten(3).flatten(1, 2)).unflatten(2, (height, width, -1))
+    return {layer.weight: weights.movedim(-1, 2), layer.bias: backward.sum((2, 3))}
 
 
 class _SystemNoiseOptimizer(DPOptimizer):
@@ -90,8 +102,8 @@ class PrivateTraining:
         with ExitStack() as hooks:
             hooks.callback(GradSampleModule(trained.train(), loss_reduction="sum").remove_hooks)
             for cases in self._pieces([case for (case,) in units]):
-                # Opacus unfolds a convolution's input as if its memory were in the usual order.
-                self._backward(cases, random, 1, torch.contiguous_format if trained is module else None)
+                # Asking for the biases alone still reaches every layer's hook, and spares the weights' summed gradients.
+                self._loss(cases, random).backward(inputs=[one for one in parameters if one.ndim == 1])
                 yield [parameter.grad_sample for parameter in parameters]
 
     def _one_by_one(
@@ -102,23 +114,21 @@ class PrivateTraining:
             for parameter in parameters:
                 parameter.grad = torch.zeros_like(parameter)
             for cases in self._pieces(unit):
-                self._backward(cases, random, 1 / len(unit))
+                (self._loss(cases, random) / len(unit)).backward()
             yield [parameter.grad[None] for parameter in parameters]
 
     def _pieces(self, cases: Sequence[Case]) -> Iterator[Sequence[Case]]:
         size = _AT_ONCE[self.trainer.workload.study.task]
         return (cases[start : start + size] for start in range(0, len(cases), size))
 
-    def _backward(
-        self, cases: Sequence[Case], random: np.random.Generator, scale: float, order: torch.memory_format | None = None
-    ) -> None:
+    def _loss(self, cases: Sequence[Case], random: np.random.Generator) -> Tensor:
         self.trainer.checkpoint()
         workload = self.trainer.workload
         images, targets = (tensor[: len(cases)] for tensor in workload.batch(cases, random))
         with self._autocast():
-            logits, penalty = self.objective.forward(images.contiguous(memory_format=order) if order else images)
+            logits, penalty = self.objective.forward(images)
         losses = workload.losses(logits.float(), targets, workload.output_weights(()))
-        (scale * (losses + penalty).sum()).backward()
+        return (losses + penalty).sum()
 
     def _autocast(self) -> AbstractContextManager[Any]:
         """Not float16, whose loss scale would follow the data."""
