@@ -5,7 +5,9 @@ from pathlib import Path
 
 import pytest
 
+from fedward.site.policy import Policy
 from fedward.study import Study
+from fedward.study.browsers import Browsers
 from fedward.study.compression import Link
 from fedward.study.strategy import Strategy
 
@@ -26,9 +28,18 @@ def test_every_key_is_documented():
     assert unmentioned(keys, "study.md") == []
     assert unmentioned(Strategy.model_fields, "strategies.md") == []
     assert unmentioned(Link.model_fields, "compression.md") == []
+    assert unmentioned(Policy.model_fields, "privacy.md") == []
+    assert unmentioned(Browsers.model_fields, "browser.md") == []
 
 
-@pytest.mark.parametrize("page", [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))], ids=lambda page: page.name)
-def test_links_lead_to_files(page):
-    targets = re.findall(r"\]\((?!https?:|#)([^)#]+)", page.read_text())
-    assert [target for target in targets if not (page.parent / target).exists()] == []
+@pytest.mark.parametrize(
+    "page",
+    [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")), *sorted(ROOT.glob("jobs/**/README.md"))],
+    ids=lambda page: str(page.relative_to(ROOT)),
+)
+def test_links_lead_to_files_and_headings(page):
+    for file, heading in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text()):
+        assert (target := page.parent / file if file else page).exists()
+        if heading:
+            titles = re.findall(r"^#+ (.+)", target.read_text(), re.MULTILINE)
+            assert heading in {re.sub(r"[^\w -]", "", title.lower()).replace(" ", "-") for title in titles}
