@@ -40,12 +40,14 @@ class Bench:
     data: Path
     results: Path
     seeds: Sequence[int]
+    overrides: Sequence[str]
+    """For every study, such as fewer rounds."""
 
     def study_file(self, name: str) -> Path:
         return ROOT / "jobs" / name / "study.yaml"
 
     def folder(self, name: str, overrides: Sequence[str], variant: str = "") -> Path:
-        study = load_study(self.study_file(name), overrides)
+        study = load_study(self.study_file(name), [*self.overrides, *overrides])
         return self.results / f"{name}-{hashlib.sha256((study.model_dump_json() + variant).encode()).hexdigest()[:10]}"
 
     def run(self, name: str, *overrides: str, data: Path | None = None, baseline: Path | None = None) -> RunRecord:
@@ -60,7 +62,7 @@ class Bench:
                 "--data",
                 data or self.data / DATASETS[name],
             ]
-            command += [f"--set={override}" for override in overrides]
+            command += [f"--set={override}" for override in (*self.overrides, *overrides)]
             command += ["--baseline", baseline] if baseline else []
             began = os.times().elapsed
             done = subprocess.run(command, capture_output=True, text=True, timeout=7200)
@@ -152,6 +154,7 @@ def main(description: str | None, parts: Sequence[Callable[[Bench], None]]) -> N
     )
     parser.add_argument("--results", type=Path, default=ROOT / "runs" / "benchmarks")
     parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1, 2])
+    parser.add_argument("--set", action="append", default=[], metavar="KEY=VALUE", help="for every study that is run")
     options = parser.parse_args()
     for name in options.parts or by_name:
-        by_name[name](Bench(options.data.resolve(), options.results.resolve(), options.seeds))
+        by_name[name](Bench(options.data.resolve(), options.results.resolve(), options.seeds, options.set))

@@ -10,10 +10,17 @@ DP_SGD = ("training.optimizer=sgd", "training.momentum=0", "training.batch_size=
 STEPS = {8: 0.6, 3: 0.3, 1: 0.1}
 
 
+# The inverse of each class's share of this public dataset. A study would take them from the literature.
+RARITY = (
+    "training.class_weights={basophil: 1, eosinophil: 0.4, erythroblast: 0.8, ig: 0.4, lymphocyte: 1, monocyte: 0.85,"
+    " neutrophil: 0.35, platelet: 0.5}"
+)
+
+
 def samples(bench: Bench) -> None:
     rows = [["none", "", each(map(score, bench.over_seeds("blood", IID)))]]
     for epsilon, lr in STEPS.items():
-        runs = bench.over_seeds("blood", IID, *DP_SGD, f"training.lr={lr}", *_private("sample", epsilon))
+        runs = bench.over_seeds("blood", IID, RARITY, *DP_SGD, f"training.lr={lr}", *_private("sample", epsilon))
         rows.append([epsilon, _noise(runs[0]), each(map(score, runs))])
     table(["ε", "Noise multiplier", "Balanced accuracy"], rows)
 

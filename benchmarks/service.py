@@ -99,7 +99,9 @@ def main() -> None:
             finally:
                 service.terminate()
     cuts = {name: statistics.quantiles(taken, n=20) for name, taken in times.items()}
-    table(["", "Median (ms)", "95th percentile"], ([name, f"{at[9]:.0f}", f"{at[18]:.0f}"] for name, at in cuts.items()))
+    table(
+        ["", "Median (ms)", "95th percentile"], ([name, f"{at[9]:.0f}", f"{at[18]:.0f}"] for name, at in cuts.items())
+    )
 
 
 if __name__ == "__main__":

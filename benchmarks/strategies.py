@@ -147,7 +147,7 @@ def _training_seconds(run: RunRecord) -> float:
 def _attacked(bench: Bench, *overrides: str) -> RunRecord:
     """The exported job, with a hostile filter added as a site's own administrator could add it."""
     if needs_running(out := bench.folder("blood", overrides, "attacked")):
-        study = load_study(bench.study_file("blood"), overrides)
+        study = load_study(bench.study_file("blood"), [*bench.overrides, *overrides])
         simulation = prepare_simulation(study, Source(path=bench.data / DATASETS["blood"]), out)
         (custom := simulation.job / "app" / "custom").mkdir()
         (custom / "attack.py").write_text(ATTACK)

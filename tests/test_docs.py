@@ -39,7 +39,8 @@ def test_every_key_is_documented():
 )
 def test_links_lead_to_files_and_headings(page):
     for file, heading in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text()):
-        assert (target := page.parent / file if file else page).exists()
+        target = page.parent / file if file else page
+        assert target.exists()
         if heading:
             titles = re.findall(r"^#+ (.+)", target.read_text(), re.MULTILINE)
             assert heading in {re.sub(r"[^\w -]", "", title.lower()).replace(" ", "-") for title in titles}

@@ -95,6 +95,13 @@ def test_opacus_gives_the_gradients_of_one_image_at_a_time(tmp_path, shades, hea
     np.testing.assert_allclose(clipped_sum(together, images[:40]), clipped_sum(alone, images[:40]), atol=2e-3)
 
 
+def test_class_weights_outlast_the_clipping_and_none_passes_the_bound(tmp_path, shades):
+    training, patients = private_training(tmp_path, shades, "privacy.unit=patient", "training.class_weights={dark: 4}")
+    one_of_each = {scans[0].label: scans for scans in patients}
+    lengths = {label: norm(clipped_sum(training, [scans])) for label, scans in one_of_each.items()}
+    assert lengths == pytest.approx({"dark": BOUND, "light": BOUND / 4, "middle": BOUND / 4}, rel=1e-3)
+
+
 def test_an_empty_batch_is_a_step_with_noise(tmp_path, shades):
     keys = ("privacy.unit=sample", "training.momentum=0")
     training, images = private_training(tmp_path, shades, *keys, release=Steps(2.0, 0.0, 9))

@@ -87,7 +87,7 @@ def diagnostic_plots(cohort: Cohort) -> list[Plot]:
             legend=False,
         ),
         Plot(
-            "Calibration" if len(cohort.shown) == 1 else "Calibration, all classes",
+            "Calibration" if len(cohort.shown) == 1 else "Pooled calibration",
             unit("Predicted probability"),
             unit("Observed share (95% CI)"),
             [_DIAGONAL, reliability],

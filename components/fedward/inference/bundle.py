@@ -59,7 +59,10 @@ def write_bundle(model: TrainedModel, folder: Path) -> None:
         "dataset": {"_target_": "Dataset", "data": "@datalist", "transform": "@preprocessing"},
         "infer": "$torch.no_grad()(lambda image: @inferer(image[None].to(@device), @network)[0].cpu())",
         # Not in "initialize", which `monai.bundle.load` runs without setting `bundle_root`.
-        "run": ["$@network.load_state_dict(@weights)", "$[@postprocessing({**case, 'pred': @infer(case['image'])}) and None for case in @dataset]"],
+        "run": [
+            "$@network.load_state_dict(@weights)",
+            "$[@postprocessing({**case, 'pred': @infer(case['image'])}) and None for case in @dataset]",
+        ],
     }
     example, usage = _USAGE[study.task]
     texts = {

@@ -20,8 +20,8 @@ PRIVACY: dict[str, dict[str, Any]] = {
 }
 _PREFACE = """# What combines
 
-`make jobs` writes this page by validating every task × strategy × uplink codec × privacy, with all other keys at their \
-defaults. A number is a reason for refusal, listed at the end. A test runs a seeded sample of the combinations that pass.
+`make jobs` writes this page by validating every task × strategy × uplink codec × privacy, with other keys at their \
+defaults. A number is a reason for refusal, listed at the end. A test runs a seeded sample of those that pass.
 """
 
 

@@ -17,6 +17,7 @@ from fedward.data.cases import Case
 from fedward.privacy.noise import poisson_sample, with_noise
 from fedward.privacy.plan import PrivacyPlan
 from fedward.study.model import PLUGIN_PREFIX
+from fedward.training.classification import Classification
 from fedward.training.layers import head_of
 from fedward.training.objectives import Objective
 from fedward.training.trainer import Trainer, fresh_optimizer
@@ -81,9 +82,20 @@ class PrivateTraining:
     def accumulate(self, optimizer: DPOptimizer, units: Sequence[Unit], random: np.random.Generator) -> None:
         """Add each unit's clipped gradient to the optimiser's sum."""
         gradients_of = self._together if self._has_fast_path else self._one_by_one
-        for gradients in gradients_of(optimizer.params, units, random):
+        for piece, gradients in gradients_of(optimizer.params, units, random):
             optimizer.signal_skip_step()
-            _hand_over(optimizer, gradients)
+            _hand_over(optimizer, self._within_class_bounds(piece, gradients))
+
+    def _within_class_bounds(self, units: Sequence[Unit], gradients: list[Tensor]) -> list[Tensor]:
+        """One bound for all would undo the class weights, so a lighter class gets a shorter one. Opacus clips after."""
+        workload = self.trainer.workload
+        if not isinstance(workload, Classification) or workload.study.training.class_weights == "none":
+            return gradients
+        weights = workload.output_weights(())
+        shares = torch.stack([weights[workload.labels(unit)].mean() for unit in units]) / weights.max()
+        lengths = torch.stack([one.flatten(1).float().norm(dim=1) for one in gradients]).norm(dim=0)
+        factors = (self.plan.privacy.clip * shares / (lengths + 1e-12)).clamp(max=1)
+        return [one * factors.view(-1, *[1] * (one.ndim - 1)) for one in gradients]
 
     @property
     def _has_fast_path(self) -> bool:
@@ -96,26 +108,26 @@ class PrivateTraining:
 
     def _together(
         self, parameters: list[Any], units: Sequence[Unit], random: np.random.Generator
-    ) -> Iterator[list[Tensor]]:
+    ) -> Iterator[tuple[Sequence[Unit], list[Tensor]]]:
         module = self.trainer.network.module
         trained = head_of(module)[1] if self.trainer.workload.study.model.head_only else module
         with ExitStack() as hooks:
             hooks.callback(GradSampleModule(trained.train(), loss_reduction="sum").remove_hooks)
             for cases in self._pieces([case for (case,) in units]):
-                # Asking for the biases alone still reaches every layer's hook, and spares the weights' summed gradients.
+                # Asking for the biases alone reaches every layer's hook, and spares the weights' summed gradients.
                 self._loss(cases, random).backward(inputs=[one for one in parameters if one.ndim == 1])
-                yield [parameter.grad_sample for parameter in parameters]
+                yield [[case] for case in cases], [parameter.grad_sample for parameter in parameters]
 
     def _one_by_one(
         self, parameters: list[Any], units: Sequence[Unit], random: np.random.Generator
-    ) -> Iterator[list[Tensor]]:
+    ) -> Iterator[tuple[Sequence[Unit], list[Tensor]]]:
         """A patient's gradient is the mean over all their images."""
         for unit in units:
             for parameter in parameters:
                 parameter.grad = torch.zeros_like(parameter)
             for cases in self._pieces(unit):
                 (self._loss(cases, random) / len(unit)).backward()
-            yield [parameter.grad[None] for parameter in parameters]
+            yield [unit], [parameter.grad[None] for parameter in parameters]
 
     def _pieces(self, cases: Sequence[Case]) -> Iterator[Sequence[Case]]:
         size = _AT_ONCE[self.trainer.workload.study.task]
