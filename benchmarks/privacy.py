@@ -5,11 +5,9 @@ from fedward.ledger import Spent
 from harness import Bench, each, main, mean, score, table
 
 IID = "simulation.split=iid"
-DP_SGD = ("training.optimizer=sgd", "training.momentum=0", "training.batch_size=128")
-# The step shrinks as the noise grows, so that their product stays what validation cases chose at ε = 8.
-STEPS = {8: 0.6, 3: 0.3, 1: 0.1}
-
-
+DP_SGD = ("training.optimizer=sgd", "training.momentum=0", "training.batch_size=128", "training.lr=1.2")
+# Each round spends privacy, so a smaller ε affords fewer.
+SHARE_OF_ROUNDS = {8: 1, 3: 1 / 3, 1: 1 / 8}
 # The inverse of each class's share of this public dataset. A study would take them from the literature.
 RARITY = (
     "training.class_weights={basophil: 1, eosinophil: 0.4, erythroblast: 0.8, ig: 0.4, lymphocyte: 1, monocyte: 0.85,"
@@ -18,24 +16,20 @@ RARITY = (
 
 
 def samples(bench: Bench) -> None:
-    rows = [["none", "", each(map(score, bench.over_seeds("blood", IID)))]]
-    for epsilon, lr in STEPS.items():
-        runs = bench.over_seeds("blood", IID, RARITY, *DP_SGD, f"training.lr={lr}", *_private("sample", epsilon))
-        rows.append([epsilon, _noise(runs[0]), each(map(score, runs))])
-    table(["ε", "Noise multiplier", "Balanced accuracy"], rows)
+    rows = []
+    for epsilon, share in SHARE_OF_ROUNDS.items():
+        runs = bench.over_seeds("blood", IID, RARITY, *_private("sample", epsilon, round(40 * share)))
+        rows.append([epsilon, runs[0].rounds, _noise(runs[0]), each(map(score, runs))])
+    table(["ε", "Rounds", "Noise multiplier", "Balanced accuracy"], rows)
 
 
 def patients(bench: Bench) -> None:
-    """The hospitals have 1 to 45 patients each. Pooled, the same patients need one site's noise and not five."""
-    rows = []
-    for split in ("natural", "pooled"):
-        keys = (f"simulation.split={split}", "holdout.method=independent")
-        areas = [each(score(run, "auc") for run in bench.over_seeds("lgg-slices", *keys))]
-        for epsilon, lr in STEPS.items():
-            runs = bench.over_seeds("lgg-slices", *keys, *DP_SGD, f"training.lr={lr}", *_private("patient", epsilon))
-            areas.append(each(score(run, "auc") for run in runs))
-        rows.append([split, *areas])
-    table(["AUC", "No privacy", *(f"ε = {epsilon}" for epsilon in STEPS)], rows)
+    """The hospitals have 1 to 45 patients each."""
+    studies = {"none": bench.over_seeds("lgg-slices", "holdout.method=independent")}
+    for epsilon, share in SHARE_OF_ROUNDS.items():
+        keys = _private("patient", epsilon, round(15 * share))
+        studies[str(epsilon)] = bench.over_seeds("lgg-slices", *keys, "training.lr=0.2")
+    table(["ε", "AUC"], ([name, each(score(run, "auc") for run in runs)] for name, runs in studies.items()))
 
 
 def masks(bench: Bench) -> None:
@@ -50,8 +44,8 @@ def masks(bench: Bench) -> None:
     )
 
 
-def _private(unit: str, epsilon: float) -> tuple[str, str]:
-    return f"privacy.unit={unit}", f"privacy.epsilon={epsilon}"
+def _private(unit: str, epsilon: float, rounds: int) -> tuple[str, ...]:
+    return *DP_SGD, f"privacy.unit={unit}", f"privacy.epsilon={epsilon}", f"training.rounds={rounds}"
 
 
 def _noise(run: RunRecord) -> str:

@@ -46,7 +46,7 @@ def page() -> Iterator[str]:
             found = [reasons.setdefault(why, len(reasons) + 1) for why in alike]
             yield ", ".join(map(str, sorted(found))) or "yes"
 
-    tables = {f"Strategies in {task}": {name: (task, name, "none") for name in PRESETS} for task in TASKS}
+    tables = {f"Strategies in {task}": {str(name): (task, name, "none") for name in PRESETS} for task in TASKS}
     tables["Uplink codecs"] = {codec: (TASKS[0], "fedavg", codec) for codec in CODECS}
     yield _PREFACE
     for title, rows in tables.items():

@@ -30,7 +30,6 @@ _AT_ONCE = {"classification": 32, "segmentation": 1}
 """Memory must not grow with a sample's size or a patient's images, or running out of it would tell of them."""
 
 
-@register_grad_sampler(nn.Conv2d)
 def _each_pictures_gradients(layer: Any, inputs: list[Tensor], backward: Tensor) -> dict[nn.Parameter, Tensor]:
     """Opacus's own misreads channels-last memory, without which `small_cnn` is much slower."""
     assert layer.groups == 1 and layer.dilation == (1, 1)
@@ -39,6 +38,9 @@ def _each_pictures_gradients(layer: Any, inputs: list[Tensor], backward: Tensor)
     patches = padded.unfold(2, height, layer.stride[0]).unfold(3, width, layer.stride[1]).movedim(1, -1)
     weights = (backward.flatten(2) @ patches.flatten(3).flatten(1, 2)).unflatten(2, (height, width, -1))
     return {layer.weight: weights.movedim(-1, 2), layer.bias: backward.sum((2, 3))}
+
+
+register_grad_sampler(nn.Conv2d)(_each_pictures_gradients)
 
 
 class _SystemNoiseOptimizer(DPOptimizer):
