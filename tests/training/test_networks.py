@@ -8,6 +8,7 @@ import torch
 from fedward.errors import InputError
 from fedward.ledger import Transfer
 from fedward.study.signature import Signature
+from fedward.training.device import Device
 from fedward.training.layers import convolutions_of
 from fedward.training.network import Network
 from support.studies import VOLUMES, study_of
@@ -138,3 +139,16 @@ def test_a_study_cannot_name_code_that_is_not_offered(tmp_path, plugin):
 def test_a_600_megabyte_model_is_refused_with_the_limit(tmp_path, plugin):
     with pytest.raises(InputError, match="takes 603 MB, and the limit is 500 MB"):
         Network(study_of(tmp_path, "model={name: 'plugin:mlp', options: {width: 750000}}"), EIGHT)
+
+
+@pytest.mark.parametrize("half", [None, torch.bfloat16])
+def test_a_lone_volumes_quick_convolution_has_torchs_values_and_gradients(half):
+    torch.manual_seed(0)
+    layer, volume = torch.nn.Conv3d(2, 3, 3, stride=2, padding=1), torch.randn(1, 2, 12, 9, 10, requires_grad=True)
+    with Device("cpu", half).computing():
+        quick = layer(volume)
+    found, expected = (
+        (out, *torch.autograd.grad(out.square().sum(), [volume, *layer.parameters()])) for out in (quick, layer(volume))
+    )
+    assert "Dense" in quick.grad_fn.name()
+    torch.testing.assert_close(found, expected, rtol=1e-4, atol=1e-4)

@@ -52,7 +52,7 @@ class Classification(Workload):
         module.eval()
         size, outputs = self.study.training.batch_size, []
         for start in range(0, len(cases), size):
-            with self.device.autocast():
+            with self.device.computing():
                 outputs.append(
                     module(self.device.images(np.stack([self.samples[c][0] for c in cases[start : start + size]])))
                 )

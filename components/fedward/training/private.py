@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Iterator, Sequence
-from contextlib import AbstractContextManager, ExitStack, nullcontext
+from contextlib import ExitStack
 from dataclasses import dataclass
 from typing import Any
 
@@ -139,15 +139,11 @@ class PrivateTraining:
         self.trainer.checkpoint()
         workload = self.trainer.workload
         images, targets = (tensor[: len(cases)] for tensor in workload.batch(cases, random))
-        with self._autocast():
+        # Not float16, whose loss scale would follow the data.
+        with workload.device.computing(mixed=workload.device.half == torch.bfloat16):
             logits, penalty = self.objective.forward(images)
         losses = workload.losses(logits.float(), targets, workload.output_weights(()))
         return (losses + penalty).sum()
-
-    def _autocast(self) -> AbstractContextManager[Any]:
-        """Not float16, whose loss scale would follow the data."""
-        device = self.trainer.workload.device
-        return device.autocast() if device.half == torch.bfloat16 else nullcontext()
 
 
 def _hand_over(optimizer: DPOptimizer, gradients: Sequence[Tensor]) -> None:

@@ -47,7 +47,7 @@ class Trainer:
             share = min(1, len(batch) / study.training.batch_size) if study.strategy.normalise_lr else 1
             optimizer.param_groups[0]["lr"] = lr * share
             images, targets = self.workload.batch(batch, random)
-            with device.autocast():
+            with device.computing():
                 logits, penalty = objective.forward(images)
             losses = self.workload.losses(logits.float(), targets, weights)
             optimizer.zero_grad()

@@ -17,7 +17,7 @@ def window_logits(module: nn.Module, image: Array, patch: Sequence[int], device:
     from monai.inferers import sliding_window_inference
 
     def window(patches: Tensor) -> Tensor:
-        with device.autocast():
+        with device.computing():
             return module(patches).float()
 
     volume = torch.tensor(image[None]).float()
