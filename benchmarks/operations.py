@@ -1,50 +1,43 @@
-"""How soon a POC with three sites is ready, what it costs while idle, and the blood study on it over mutual TLS."""
+"""How soon a POC with three sites is ready, what it costs while idle, and the blood study by its API."""
 
-import argparse
 import json
-import os
 import subprocess
-import sys
 import tempfile
 import time
 from pathlib import Path
 
+from fedward.evaluation.record import RunRecord
+from fedward.study import load_study
+from fedward_admin.client import Client
 from fedward_provision.poc import Poc
-
-STUDY = Path(__file__).resolve().parents[1] / "jobs" / "blood" / "study.yaml"
-
-
-def timed(*arguments: object) -> float:
-    began = time.monotonic()
-    command = [Path(sys.executable).with_name("fedward"), *map(str, arguments)]
-    subprocess.run(command, check=True, stdout=sys.stderr, timeout=3600)
-    return time.monotonic() - began
+from harness import DATASETS, FEDWARD, Bench, main, table
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("data", type=Path, help="the folder of the blood cell images")
-    data = parser.parse_args().data
-
-    def row(what: str, value: str) -> None:
-        print(f"| {what} | {value} | {os.getloadavg()[0]:.1f} |", flush=True)
-
-    print(f"| On {os.cpu_count()} cores | Result | Load average |\n|---|---|---|")
+def poc(bench: Bench) -> None:
+    study = load_study(bench.study_file("blood"), bench.overrides)
     with tempfile.TemporaryDirectory(prefix="fedward-") as scratch:
-        folder, out = Path(scratch, "poc"), Path(scratch, "out")
-        seconds = timed("poc", "up", "--dir", folder, "--dataset", f"blood-cells={data}", "--sites", 3)
-        poc = Poc.read(folder)
+        up = [FEDWARD, "poc", "up", "--dir", scratch, f"--dataset={study.dataset}={bench.data / DATASETS['blood']}"]
         try:
-            row("`poc up`, from nothing to three connected sites", f"{seconds:.1f} s")
-            idle = max(process.memory_info().rss for node in poc.nodes.values() for process in node.processes())
-            row("Memory of the largest idle server or site", f"{idle / 1e6:.0f} MB")
-            seconds = timed("server", "run", STUDY, "--kit", poc.admin_kit, "--out", out)
-            summary = json.loads((out / "summary.json").read_text())
-            row(f"The blood study, {summary['rounds']} rounds, from command to report", f"{seconds:.0f} s")
-            row("Its balanced accuracy", f"{summary['test']['balanced_accuracy']:.3f}")
+            began = time.monotonic()
+            access = json.loads(subprocess.run([*up, "--json"], check=True, stdout=subprocess.PIPE, timeout=600).stdout)
+            ready, nodes = time.monotonic(), Poc.read(Path(scratch)).nodes
+            idle = max(process.memory_info().rss for node in nodes.values() for process in node.processes())
+            with Client(access["url"], access["token"]) as client:
+                run = list(client.follow(client.submit(study).id))[-1]
+            figures = {
+                "Ready (s)": f"{ready - began:.1f}",
+                "Largest idle node (MB)": f"{idle / 1e6:.0f}",
+                "The study (s)": f"{time.monotonic() - ready:.0f}",
+                "Balanced accuracy": f"{run.test['balanced_accuracy']:.3f}",
+                "Bytes in the database": sum(dict(run.bytes)[way] for way in ("up", "down")),
+                "In the server's ledger": sum(
+                    RunRecord(nodes["server"].home / "runs" / run.id).bytes_moved()[way] for way in ("up", "down")
+                ),
+            }
         finally:
-            poc.down()
+            subprocess.run([FEDWARD, "poc", "down", "--dir", scratch], capture_output=True, timeout=120)
+    table(list(figures), [figures.values()])
 
 
 if __name__ == "__main__":
-    main()
+    main(__doc__, [poc])

@@ -14,6 +14,8 @@ from fedward.update import Array, dot, norm
 def agreements(scored: Mapping[str, Deferred], others: Mapping[str, Deferred]) -> dict[str, float | None]:
     """Score each of `scored` against the rest of both. None where there is no other direction."""
     everyone = {**others, **scored}
+    if len(everyone) < 2:
+        return dict.fromkeys(scored)
     total = np.zeros(1)
     for site in sorted(everyone):
         total = total + _direction(everyone[site])
