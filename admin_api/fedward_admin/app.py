@@ -1,5 +1,6 @@
 """The web application, and how it answers a request that cannot be carried out."""
 
+import asyncio
 import logging
 from importlib.metadata import version
 from urllib.parse import quote
@@ -19,6 +20,7 @@ from fedward_admin.perimeter import Perimeter
 from fedward_admin.refusals import RefusedError
 from fedward_admin.schemas import API
 from fedward_admin.service import Service
+from fedward_admin.turns import READERS_AT_ONCE
 
 
 def create_app(service: Service) -> FastAPI:
@@ -32,6 +34,7 @@ def create_app(service: Service) -> FastAPI:
         generate_unique_id_function=lambda route: route.name,
     )
     app.state.service, app.state.metrics = service, Metrics(service)
+    app.state.turns = asyncio.Semaphore(READERS_AT_ONCE)
     app.add_middleware(Perimeter, requests=app.state.metrics.requests)
     for router in (api.router, dashboard.router, browser.router):
         app.include_router(router)

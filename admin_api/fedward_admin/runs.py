@@ -1,6 +1,7 @@
 """Runs as each caller may see them, and what a lead may ask of one."""
 
 import re
+from functools import lru_cache
 
 from sqlalchemy import bindparam
 from sqlmodel import Session, col, select
@@ -9,7 +10,7 @@ from fedward.evaluation.scoring import MAIN_METRIC
 from fedward_admin import audit, downloads
 from fedward_admin.caller import Caller
 from fedward_admin.refusals import RefusedError
-from fedward_admin.schemas import OPEN, Figures, Page, Run, RunDetail, SiteFigures, Status
+from fedward_admin.schemas import OPEN, Figures, Page, Role, Run, RunDetail, SiteFigures, Status
 from fedward_admin.service import Service
 from fedward_admin.tables import POOLED, Standing, StoredRun
 from fedward_admin.tally import Tally
@@ -71,7 +72,16 @@ def describe(service: Service, session: Session, caller: Caller, run: StoredRun)
 
 def read(service: Service, caller: Caller, run: str) -> RunDetail:
     with service.database.reading() as session:
-        return describe(service, session, caller, find(session, caller, run))
+        revision = find(session, caller, run).revision
+    return _described(service, run, revision, caller.role, caller.site)
+
+
+@lru_cache(maxsize=64)
+def _described(service: Service, run: str, revision: int, role: Role, site: str | None) -> RunDetail:
+    """Once for each change of the run, however many follow it."""
+    viewer = Caller("", role, site)
+    with service.database.reading() as session:
+        return describe(service, session, viewer, find(session, viewer, run))
 
 
 def may_steer(caller: Caller, submitted_by: str) -> bool:

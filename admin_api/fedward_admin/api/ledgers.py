@@ -16,8 +16,9 @@ from fedward_admin.refusals import RefusedError
 from fedward_admin.schemas import LedgerName, Page
 from fedward_admin.service import Service
 from fedward_admin.tables import LEDGERS
+from fedward_admin.turns import IN_TURN
 
-router = APIRouter(tags=["ledgers"])
+router = APIRouter(tags=["ledgers"], dependencies=IN_TURN)
 Format = Annotated[Literal["json", "csv"], Query(alias="format", description="CSV has all rows from the cursor on.")]
 
 

@@ -14,6 +14,7 @@ from fedward_admin import audit, downloads, runs, submission
 from fedward_admin.access import Anyone, Lead, TheService, recognise
 from fedward_admin.api.paging import Limit, NumberCursor
 from fedward_admin.schemas import API, OPEN, FileName, Line, Page, Run, RunDetail, Status, Validation
+from fedward_admin.turns import IN_TURN
 
 router = APIRouter(tags=["runs"])
 _WATCH_SECONDS = 0.5
@@ -59,7 +60,7 @@ def submit_study(
     return runs.read(service, caller, run)
 
 
-@router.get("/runs")
+@router.get("/runs", dependencies=IN_TURN)
 def list_runs(
     caller: Anyone, service: TheService, status: Status | None = None, cursor: NumberCursor = None, limit: Limit = 100
 ) -> Page[Run]:
@@ -68,7 +69,7 @@ def list_runs(
         return runs.newest(session, caller, cursor, limit, status)
 
 
-@router.get("/runs/{run}")
+@router.get("/runs/{run}", dependencies=IN_TURN)
 def read_run(caller: Anyone, service: TheService, run: str) -> RunDetail:
     return runs.read(service, caller, run)
 

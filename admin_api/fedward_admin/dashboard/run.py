@@ -19,11 +19,12 @@ from fedward_admin.schemas import Role
 from fedward_admin.service import Service
 from fedward_admin.tables import LEDGERS, POOLED, Standing
 from fedward_admin.tally import Book
+from fedward_admin.turns import IN_TURN
 
 router = APIRouter()
 
 
-@router.get("/runs/{run}")
+@router.get("/runs/{run}", dependencies=IN_TURN)
 def run_page(request: Request, caller: Anyone, service: TheService, run: str) -> Response:
     with service.database.reading() as session:
         stored = runs.find(session, caller, run)

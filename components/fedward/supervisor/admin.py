@@ -3,7 +3,7 @@
 import json
 import shutil
 from collections.abc import Iterator
-from contextlib import contextmanager, redirect_stdout, suppress
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -144,8 +144,9 @@ class Admin:
         try:
             if self._session is None:
                 self._session = Session(self._user, str(self._kit))
-                with redirect_stdout(None):
-                    self._session.try_connect(_CONNECT_SECONDS)
+                # It would announce every attempt on the terminal.
+                self._session.api._print_hci = lambda message: None
+                self._session.try_connect(_CONNECT_SECONDS)
                 self._session.set_timeout(_COMMAND_SECONDS)
             yield self._session
         except _BROKEN as error:
