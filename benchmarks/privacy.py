@@ -1,8 +1,10 @@
 """What differential privacy and masks cost."""
 
+import pandas
+
 from fedward.evaluation.record import RunRecord, saving
 from fedward.ledger import Spent
-from harness import Bench, each, main, mean, score, table
+from harness import DATASETS, Bench, each, main, mean, score, table
 
 IID = "simulation.split=iid"
 DP_SGD = ("training.optimizer=sgd", "training.momentum=0", "training.batch_size=128", "training.lr=1.2")
@@ -24,12 +26,19 @@ def samples(bench: Bench) -> None:
 
 
 def patients(bench: Bench) -> None:
-    """The hospitals have 1 to 45 patients each."""
-    studies = {"none": bench.over_seeds("lgg-slices", "holdout.method=independent")}
+    """Four hospitals of 14 to 45 patients. The fifth has one, whom DP-SGD's holdout may draw."""
+    images, data = bench.data / DATASETS["lgg-slices"], bench.results / "four-hospitals.csv"
+    manifest = pandas.read_csv(images / "labels.csv", dtype=str).query("site != 'EZ'")
+    bench.results.mkdir(parents=True, exist_ok=True)
+    manifest.assign(path=[images / path for path in manifest["path"]]).to_csv(data, index=False)
+    studies = {"none": ("holdout.method=independent",)}
     for epsilon, share in SHARE_OF_ROUNDS.items():
-        keys = _private("patient", epsilon, round(15 * share))
-        studies[str(epsilon)] = bench.over_seeds("lgg-slices", *keys, "training.lr=0.2")
-    table(["ε", "AUC"], ([name, each(score(run, "auc") for run in runs)] for name, runs in studies.items()))
+        studies[str(epsilon)] = (*_private("patient", epsilon, round(15 * share)), "training.lr=0.2")
+    rows = (
+        [name, each(score(bench.run("lgg-slices", *keys, f"seed={seed}", data=data), "auc") for seed in bench.seeds)]
+        for name, keys in studies.items()
+    )
+    table(["ε", "AUC"], rows)
 
 
 def masks(bench: Bench) -> None:

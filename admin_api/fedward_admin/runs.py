@@ -54,7 +54,7 @@ def outline(run: StoredRun, caller: Caller) -> Run:
     )
 
 
-def describe(service: Service, session: Session, caller: Caller, run: StoredRun) -> RunDetail:
+def _describe(service: Service, session: Session, caller: Caller, run: StoredRun) -> RunDetail:
     query = select(Standing.site, Standing.tally).where(Standing.run == run.id, Standing.site != POOLED)
     sites = {}
     for site, stored in sorted(session.exec(query), key=lambda pair: natural_order(pair[0])):
@@ -73,15 +73,15 @@ def describe(service: Service, session: Session, caller: Caller, run: StoredRun)
 def read(service: Service, caller: Caller, run: str) -> RunDetail:
     with service.database.reading() as session:
         revision = find(session, caller, run).revision
-    return _described(service, run, revision, caller.role, caller.site)
+    return _remembered(service, run, revision, caller.role, caller.site)
 
 
 @lru_cache(maxsize=64)
-def _described(service: Service, run: str, revision: int, role: Role, site: str | None) -> RunDetail:
+def _remembered(service: Service, run: str, revision: int, role: Role, site: str | None) -> RunDetail:
     """Once for each change of the run, however many follow it."""
     viewer = Caller("", role, site)
     with service.database.reading() as session:
-        return describe(service, session, viewer, find(session, viewer, run))
+        return _describe(service, session, viewer, find(session, viewer, run))
 
 
 def may_steer(caller: Caller, submitted_by: str) -> bool:

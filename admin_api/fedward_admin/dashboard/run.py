@@ -54,9 +54,8 @@ def resume_from_page(caller: Lead, service: TheService, run: str) -> Response:
 @lru_cache(maxsize=64)
 def _slow_parts(service: Service, run: str, revision: int, role: Role, site: str | None) -> dict[str, Markup]:
     """Drawn once for each change of the run, however many watch it."""
-    viewer = Caller("", role, site)
+    detail = runs.read(service, viewer := Caller("", role, site), run)
     with service.database.reading() as session:
-        detail = runs.describe(service, session, viewer, runs.find(session, viewer, run))
         books = {
             standing.site: Book.model_validate(standing, from_attributes=True)
             for standing in session.exec(select(Standing).where(Standing.run == run))
