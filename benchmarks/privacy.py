@@ -4,7 +4,7 @@ import pandas
 
 from fedward.evaluation.record import RunRecord, saving
 from fedward.ledger import Spent
-from harness import DATASETS, Bench, each, main, mean, score, table
+from harness import ADAPTIVE, DATASETS, Bench, each, main, mean, score, table
 
 IID = "simulation.split=iid"
 DP_SGD = ("training.optimizer=sgd", "training.momentum=0", "training.batch_size=128", "training.lr=1.2")
@@ -19,10 +19,12 @@ RARITY = (
 
 def samples(bench: Bench) -> None:
     rows = []
-    for epsilon, share in SHARE_OF_ROUNDS.items():
-        runs = bench.over_seeds("blood", IID, RARITY, *_private("sample", epsilon, round(40 * share)))
-        rows.append([epsilon, runs[0].rounds, _noise(runs[0]), each(map(score, runs))])
-    table(["ε", "Rounds", "Noise multiplier", "Balanced accuracy"], rows)
+    for epsilon, links in [*((epsilon, ()) for epsilon in SHARE_OF_ROUNDS), (8, ADAPTIVE)]:
+        keys = _private("sample", epsilon, round(40 * SHARE_OF_ROUNDS[epsilon]))
+        runs = bench.over_seeds("blood", IID, RARITY, *keys, *links)
+        ratio = f"{mean(saving(run.bytes_moved()) for run in runs):.0f}"
+        rows.append([epsilon, runs[0].rounds, _noise(runs[0]), ratio, each(map(score, runs))])
+    table(["ε", "Rounds", "Noise multiplier", "Ratio of bytes", "Balanced accuracy"], rows)
 
 
 def patients(bench: Bench) -> None:
