@@ -1,9 +1,10 @@
 import itertools
+from dataclasses import replace
 
 import nibabel
 import numpy as np
 import pytest
-from nibabel.processing import resample_from_to
+import torch
 from PIL import Image
 from pytest import approx
 
@@ -63,31 +64,30 @@ def test_the_order_and_direction_of_the_axes_change_no_voxel(model, phantoms, tm
         assert np.array_equal(mask.dataobj, plain.as_reoriented(turn).dataobj)
 
 
-def test_a_mask_lands_on_a_reoriented_anisotropic_oblique_grid(model, phantoms, tmp_path):
+def test_a_mask_lands_on_a_reoriented_anisotropic_oblique_grid(model, tmp_path):
+    """A ball, and a network that marks what is bright, so that any error is the geometry's."""
     tilt = np.array([[1, 0, 0], [0, np.cos(0.1), -np.sin(0.1)], [0, np.sin(0.1), np.cos(0.1)]])
     grid = (41, 17, 66), nibabel.affines.from_matvec(tilt @ [[0, 0, -2.4], [4, 0, 0], [0, -7, 0]], [154, -12, 102])
+    places = nibabel.affines.apply_affine(grid[1], np.moveaxis(np.indices(grid[0]), 0, -1))
+    distances = np.linalg.norm(places - (centre := np.array([61, 83, 47])), axis=-1)
+    image = nibabel.Nifti2Image((1 + 99 / (1 + np.exp((distances - 28) / 4))).astype(np.float32), None)
+    image.set_qform(np.diag([1e-3, 1e-3, 1e-3, 1]) @ grid[1], "scanner")
+    image.header.set_xyzt_units("meter")
+    image.header["descrip"] = "SECRET"
+    (tmp_path / "in").mkdir()
+    for sequence in ("t1ce", "flair"):
+        nibabel.save(image, tmp_path / "in" / f"{sequence}.nii.gz")
+    bright = torch.nn.Conv3d(2, 2, 1)
+    bright.load_state_dict({"weight": torch.full((2, 2, 1, 1, 1), 0.5), "bias": torch.full((2,), -2.0)})
 
-    def as_another_scanner_saves_it(image):
-        resampled = resample_from_to(image, grid, order=1)
-        moved = nibabel.Nifti2Image(resampled.get_fdata(dtype=np.float32), None)
-        moved.set_qform(np.diag([1e-3, 1e-3, 1e-3, 1]) @ grid[1], "scanner")
-        moved.header.set_xyzt_units("meter")
-        moved.header["descrip"] = "SECRET"
-        return moved
-
-    saved_again(phantoms, tmp_path / "in", as_another_scanner_saves_it)
-    image = nibabel.load(tmp_path / "in" / "flair.nii.gz")
-    mask, row = mask_for(model, tmp_path / "in", tmp_path / "out")
+    mask, row = mask_for(replace(model, module=bright), tmp_path / "in", tmp_path / "out")
     assert (type(mask), mask.shape, mask.header.get_xyzt_units()[0]) == (nibabel.Nifti2Image, grid[0], "meter")
-    assert np.array_equal(mask.affine, image.affine) and mask.header["sform_code"] == 0
-    assert mask.header["descrip"] == b""
-    plain, plain_row = mask_for(model, phantoms / CASE, tmp_path / "plain")
-    expected = np.asarray(resample_from_to(plain, grid, order=0).dataobj)
-    voxels = np.asarray(mask.dataobj)
-    centres = [nibabel.affines.apply_affine(grid[1], np.argwhere(one).mean(axis=0)) for one in (voxels, expected)]
-    # The expected mask has the steps of its 8 mm voxels, and this one is smooth.
-    assert dice(voxels, expected) > 0.7 and np.linalg.norm(centres[0] - centres[1]) < 2
-    assert float(row["ml_whole"]) == approx(float(plain_row["ml_whole"]), rel=0.25)
+    assert np.array_equal(mask.affine, nibabel.load(tmp_path / "in" / "flair.nii.gz").affine)
+    assert (mask.header["sform_code"], mask.header["descrip"]) == (0, b"")
+    marked = np.asarray(mask.dataobj) > 0
+    assert np.linalg.norm(places[marked].mean(axis=0) - centre) < 0.5
+    assert dice(marked, distances <= np.quantile(distances, marked.mean())) > 0.97
+    assert float(row["ml_whole"]) == approx(marked.sum() * 4 * 7 * 2.4 / 1000, rel=1e-4)
 
 
 def test_a_mask_for_dicom_series_lies_where_the_slices_do(model, tmp_path):

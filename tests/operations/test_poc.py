@@ -118,6 +118,7 @@ def test_the_admin_has_no_shell_and_cannot_ask_a_site_about_its_machine(poc):
         session.close()
 
 
+@pytest.mark.faults
 def test_after_a_server_crash_the_run_ends_with_the_model_of_an_unbroken_one(poc, supervisor, unbroken, tmp_path):
     out = tmp_path / "out"
     supervisor.begin(tiny_study(), out)

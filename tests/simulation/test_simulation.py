@@ -151,6 +151,7 @@ def test_a_failing_site_ends_the_run_with_its_cause(tmp_path, two_sites, plugin)
     assert not any(b"SECRET" in file.read_bytes() for file in out.iterdir() if file.is_file())
 
 
+@pytest.mark.faults
 def test_a_slow_site_does_not_hold_a_round_past_its_deadline(tmp_path, two_sites):
     keys = (
         "strategy={quorum: 1, deadline: 20}",
@@ -172,6 +173,7 @@ def test_a_site_whose_process_dies_ends_the_run(tmp_path, two_sites):
         assert not survivors(family)
 
 
+@pytest.mark.faults
 def test_ctrl_c_and_kill_leave_no_process_and_the_run_resumes_to_the_same_model(tmp_path, two_sites, loopback):
     keys = ("compression.uplink.codec=topk", "compression.downlink.codec=hybrid", "training.rounds=12")
     words, out = arguments(tmp_path, two_sites, *keys), tmp_path / "out put"
