@@ -19,7 +19,8 @@ RARITY = (
 
 def samples(bench: Bench) -> None:
     rows = []
-    for epsilon, links in [*((epsilon, ()) for epsilon in SHARE_OF_ROUNDS), (8, ADAPTIVE)]:
+    gentler = (*ADAPTIVE, "compression.uplink.ratio=12", "compression.downlink.ratio=12")
+    for epsilon, links in [*((epsilon, ()) for epsilon in SHARE_OF_ROUNDS), (8, gentler), (8, ADAPTIVE)]:
         keys = _private("sample", epsilon, round(40 * SHARE_OF_ROUNDS[epsilon]))
         runs = bench.over_seeds("blood", IID, RARITY, *keys, *links)
         ratio = f"{mean(saving(run.bytes_moved()) for run in runs):.0f}"

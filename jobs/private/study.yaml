@@ -7,13 +7,13 @@ training:
   rounds: 40
   batch_size: 128   # patients
   optimizer: sgd
-  lr: 0.6
+  lr: 1
   momentum: 0
 privacy:
   unit: patient
   epsilon: 8
   delta: 0.00001
-compression:
-  uplink: {codec: adaptive}
-  downlink: {codec: adaptive}
+compression:   # noise does not compress, so the usual ratio of 102 would cost much accuracy
+  uplink: {codec: adaptive, ratio: 12}
+  downlink: {codec: adaptive, ratio: 12}
 simulation: {split: iid, sites: 3}

@@ -86,3 +86,10 @@ def test_the_plan_is_close_to_what_a_run_moves(loopback, codec):
     assert plan_study(federation.study, 3).as_written == pytest.approx(
         moved["up"] + moved["down"], rel=0.3 if codec == "qsgd" else 0.15
     )
+
+
+@pytest.mark.parametrize(("ratio", "warned"), [(102, True), (12, False)])
+def test_plan_warns_where_noise_meets_a_high_ratio(tmp_path, ratio, warned):
+    keys = sets("privacy={unit: site, epsilon: 8}", f"compression.uplink={{codec: adaptive, ratio: {ratio}}}")
+    done = fedward("plan", write_study(tmp_path), *keys)
+    assert (done.returncode, "Noise does not compress" in done.stderr) == (0, warned)

@@ -9,6 +9,7 @@ from fastapi.responses import RedirectResponse
 
 from fedward.study import Study
 from fedward.study.loading import study_text
+from fedward.study.privacy_rules import privacy_cautions
 from fedward.study.section import Name
 from fedward_admin import runs, submission
 from fedward_admin.access import Lead, TheService
@@ -47,7 +48,8 @@ def submit_from_page(
     except RefusedError as refused:
         lines = {fault.key: line_of(text, fault.key) for fault in refused.problems}
         return _form(request, caller, service, text, chosen, refused, lines=lines)
-    return _form(request, caller, service, text, chosen, checked=checked, study=study, invited=invited)
+    cautions = list(privacy_cautions(study))
+    return _form(request, caller, service, text, chosen, checked=checked, study=study, invited=invited, cautions=cautions)
 
 
 def line_of(text: str, key: str) -> int | None:

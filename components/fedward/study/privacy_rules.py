@@ -5,6 +5,16 @@ from collections.abc import Iterator
 from fedward.study.model import Study
 from fedward.study.privacy import GREATEST_MASKED_SHARE
 
+_GREATEST_NOISY_RATIO = 16
+"""Two bits for each value."""
+
+
+def privacy_cautions(study: Study) -> Iterator[str]:
+    """What is allowed, and likely to disappoint."""
+    links = study.compression
+    if study.privacy.differential and max(links.uplink.ratio or 0, links.downlink.ratio or 0) > _GREATEST_NOISY_RATIO:
+        yield "Noise does not compress, so this ratio may cost much accuracy. Try `ratio: 12` on both links."
+
 
 def privacy_conflicts(study: Study) -> Iterator[str]:
     if study.privacy.in_training:
