@@ -32,7 +32,7 @@ def postgresql():
         with suppress(psycopg.OperationalError), psycopg.connect(f"{url}/postgres"):
             return True
 
-    with tempfile.TemporaryDirectory() as folder:
+    with tempfile.TemporaryDirectory(dir="/tmp") as folder:
         shutil.chown(folder, user or os.geteuid())
         options = {"user": user, "cwd": folder, "stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
         create = [initdb, "-D", "data", "-U", "test", "-A", "trust", "-E", "UTF8", "--no-locale", "--no-sync"]

@@ -127,11 +127,11 @@ def test_a_clinic_labels_and_trains_beside_two_flare_sites(
 
     devtools = page.context.new_cdp_session(page)
     devtools.send("Storage.overrideQuotaForOrigin", {"origin": service.url, "quotaSize": 1})
-    # Chromium remembers the free space for half a minute, and for as long as it lasts.
-    large = {"name": "large.png", "mimeType": "image/png", "buffer": files[0].read_bytes()}
+    # Chromium remembers the free space for half a minute, so new files are added until one is refused.
+    another = {"name": "another.png", "mimeType": "image/png", "buffer": files[0].read_bytes()}
     page.reload()
     expect(page.locator("#count-labelled")).to_have_text("10")
-    until(lambda: is_refused_for_room(page, large))
+    until(lambda: is_refused_for_room(page, another))
     devtools.send("Storage.overrideQuotaForOrigin", {"origin": service.url})
 
     for lost_connection in (True, False):
@@ -168,7 +168,8 @@ def test_a_clinic_labels_and_trains_beside_two_flare_sites(
 
 
 def is_refused_for_room(page, file):
-    file["buffer"] += bytes(1_000_000)
+    file["buffer"] += b"\0"
+    page.wait_for_timeout(1000)
     page.locator("#files").set_input_files(file)
     page.wait_for_function("() => /Added/.test(document.getElementById('adding-note').textContent)")
     return "full" in page.locator("#adding-notice").inner_text()

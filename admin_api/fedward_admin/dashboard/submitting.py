@@ -49,7 +49,9 @@ def submit_from_page(
         lines = {fault.key: line_of(text, fault.key) for fault in refused.problems}
         return _form(request, caller, service, text, chosen, refused, lines=lines)
     cautions = list(privacy_cautions(study))
-    return _form(request, caller, service, text, chosen, checked=checked, study=study, invited=invited, cautions=cautions)
+    return _form(
+        request, caller, service, text, chosen, checked=checked, study=study, invited=invited, cautions=cautions
+    )
 
 
 def line_of(text: str, key: str) -> int | None:
