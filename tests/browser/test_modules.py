@@ -165,6 +165,7 @@ def test_features_match_pytorchs(script, served, backbone, installed_runtime, tm
         image = torch.tensor(in_python(FILES["jpeg"], study, tmp_path))[None]
         expected = with_features(Network(study, SIGNATURE).module.eval(), image)[1][0].numpy()
     np.testing.assert_allclose(found, expected, atol=5e-3)
+    assert np.dot(found, expected) / np.linalg.norm(found) / np.linalg.norm(expected) > 0.99
 
 
 @pytest.mark.parametrize(
