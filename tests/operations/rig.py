@@ -5,6 +5,7 @@ import socket
 import subprocess
 import sys
 import time
+import zipfile
 from collections import Counter
 from contextlib import suppress
 from pathlib import Path
@@ -118,3 +119,11 @@ def kill(processes):
     for process in processes:
         with suppress(psutil.NoSuchProcess):
             process.kill()
+
+
+def assert_nowhere_in(folder, marker):
+    for path in (path for path in folder.rglob("*") if path.is_file()):
+        assert marker.encode() not in path.read_bytes(), path
+        if zipfile.is_zipfile(path):
+            with zipfile.ZipFile(path) as archive:
+                assert not any(marker.encode() in archive.read(name) for name in archive.namelist()), path

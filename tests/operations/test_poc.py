@@ -1,7 +1,6 @@
 import json
 import re
 import shutil
-import zipfile
 
 import psutil
 import pytest
@@ -20,6 +19,7 @@ from fedward_provision.poc import Poc
 from operations.rig import (
     advance_to_round,
     advance_until,
+    assert_nowhere_in,
     fedward,
     finish,
     kill,
@@ -100,11 +100,7 @@ def test_a_sites_failure_shows_its_name_and_kind_of_cause_and_no_patient(poc, su
     assert state.detail == "Site site-2 failed before training: its data does not fit the study."
     assert json.loads((tmp_path / "out" / "summary.json").read_text())["cause"] == state.detail
     assert MARKER in (poc.nodes["site-2"].home / "errors.log").read_text()
-    for path in (path for path in poc.nodes["server"].home.rglob("*") if path.is_file()):
-        assert MARKER.encode() not in path.read_bytes(), path
-        if zipfile.is_zipfile(path):
-            with zipfile.ZipFile(path) as archive:
-                assert not any(MARKER.encode() in archive.read(name) for name in archive.namelist()), path
+    assert_nowhere_in(poc.nodes["server"].home, MARKER)
 
 
 def test_the_admin_has_no_shell_and_cannot_ask_a_site_about_its_machine(poc):

@@ -2,7 +2,6 @@
 
 import json
 import shutil
-import zipfile
 
 import pytest
 
@@ -12,7 +11,7 @@ from fedward.ledger import Contribution, Transfer, Trouble
 from fedward.messages import Cause
 from fedward.site.registry import Entry, register
 from fedward.supervisor.admin import Admin
-from operations.rig import advance_until, finish, succeed, tiny_study, until, write_study
+from operations.rig import advance_until, assert_nowhere_in, finish, succeed, tiny_study, until, write_study
 
 pytestmark = pytest.mark.timeout(600)
 SITES = 3
@@ -66,8 +65,4 @@ def test_an_approved_masked_study_spends_a_budget_that_outlasts_a_restart(poc, s
     assert "site-1" in state.detail and str(Cause.BUDGET_SPENT) in state.detail
     assert not RunRecord(tmp_path / "second").entries(Contribution)
 
-    for path in (path for path in poc.nodes["server"].home.rglob("*") if path.is_file()):
-        assert MARKER.encode() not in path.read_bytes(), path
-        if zipfile.is_zipfile(path):
-            with zipfile.ZipFile(path) as archive:
-                assert not any(MARKER.encode() in archive.read(name) for name in archive.namelist()), path
+    assert_nowhere_in(poc.nodes["server"].home, MARKER)

@@ -7,14 +7,11 @@ import jinja2
 from fastapi import Request
 from fastapi.responses import HTMLResponse
 
+from fedward.evaluation.record import saving
 from fedward.evaluation.rendering import environment
 from fedward.evaluation.wording import HEADLINE_METRICS
 from fedward_admin.access import ROLE_NAMES
-from fedward_admin.schemas import API, OPEN, Bytes
-
-
-def _saving(moved: Bytes) -> float:
-    return (moved.up_uncompressed + moved.down_uncompressed) / max(moved.up + moved.down, 1)
+from fedward_admin.schemas import API, OPEN
 
 
 def _moment(time: datetime | None) -> str:
@@ -23,7 +20,7 @@ def _moment(time: datetime | None) -> str:
 
 TEMPLATES = environment(*(jinja2.PackageLoader(f"fedward_admin.{part}") for part in ("dashboard", "browser")))
 TEMPLATES.globals |= {"api": API, "roles": ROLE_NAMES, "open_statuses": OPEN, "headline": HEADLINE_METRICS}
-TEMPLATES.filters |= {"saving": _saving, "moment": _moment}
+TEMPLATES.filters |= {"saving": lambda moved: saving(dict(moved)), "moment": _moment}
 TEMPLATES.auto_reload = False
 
 
