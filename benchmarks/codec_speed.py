@@ -89,7 +89,7 @@ def codecs(bench: Bench) -> None:
     for name, link in LINKS.items():
         payload, encode, decode = both_ways(link, values, shapes)
         times = [seconds(work, 5) for work in (encode, decode)]
-        larger = sum(seconds(work, 2) for work in both_ways(link, np.tile(values, 10), list(shapes) * 10)[1:])
+        larger = sum(seconds(work, 3) for work in both_ways(link, np.tile(values, 10), list(shapes) * 10)[1:])
         sizes = f"{values.nbytes / len(payload):.1f}", f"{norm(decode() - values) / norm(values):.2f}"
         speeds = (f"{values.nbytes / 1e6 / taken:,.0f}" for taken in times)
         rows.append(
@@ -101,6 +101,10 @@ def codecs(bench: Bench) -> None:
                 f"{larger / sum(times):.1f}",
             ]
         )
+    copied, larger = (seconds(array.tobytes, 5) for array in (values, np.tile(values, 10)))
+    rows.append(
+        ["one copy, for scale", "", "", f"{values.nbytes / 1e6 / copied:,.0f}", "", "", f"{larger / copied:.1f}"]
+    )
     table(
         [
             "Codec",

@@ -104,6 +104,11 @@ def split(values: Array, shapes: Shapes) -> Iterator[Array]:
         yield values[start : (start := start + math.prod(shape))]
 
 
+def peak(values: Array) -> float:
+    """The greatest magnitude."""
+    return float(max(values.max(initial=0), -values.min(initial=0)))
+
+
 def norm(values: Array) -> float:
     """In double precision, so that a huge update cannot overflow its way past a bound."""
     return math.sqrt(dot(values, values))

@@ -101,6 +101,22 @@ def test_integers_are_lossless(values):
     assert decode_integers(encode_integers(np.array(values, np.int64)), len(values)).tolist() == values
 
 
+@pytest.mark.parametrize("alphabet", [1, 2, 3, 17, 70, 71, 256])
+@pytest.mark.parametrize("count", [0, 1, 65_535, 65_536, 3 * 65_536 + 1, 600_001])
+def test_symbols_are_lossless_alone_and_in_words(alphabet, count):
+    symbols = np.random.default_rng(count).integers(alphabet, size=count, dtype=np.uint8)
+    assert np.array_equal(decode_symbols(encode_symbols(symbols), count, alphabet), symbols)
+
+
+@pytest.mark.parametrize("size", [5_000, 100_000])
+def test_soft_sparsification_raises_small_magnitudes_and_leaves_zeros(size):
+    values = np.random.default_rng(0).normal(size=(size // 50, 50)).astype(np.float32)
+    values[:, :5] = 0
+    threshold = np.sort(np.abs(values).ravel())[-int(0.6 * size)]
+    decoded, small = through(values, codec="wsocomp"), np.abs(values) < threshold
+    assert decoded[small] == pytest.approx(threshold * np.sign(values[small]), rel=0.05)
+
+
 def test_symbols_cost_their_entropy():
     symbols = np.random.default_rng(0).choice(3, 200_000, p=[0.9, 0.05, 0.05]).astype(np.uint8)
     coded = encode_symbols(symbols)

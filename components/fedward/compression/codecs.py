@@ -39,7 +39,7 @@ _CODECS: dict[CodecName, Callable[[Any], Codec]] = {
 
 
 def compress(link: Link, values: Vector, context: Context) -> bytes:
-    return _number(link) + pack(_CODECS[link.codec](link).encode(values, context))
+    return pack(_CODECS[link.codec](link).encode(values, context), _number(link))
 
 
 def decompress(link: Link, payload: bytes, shapes: Shapes) -> Vector:
@@ -51,7 +51,7 @@ def decompress(link: Link, payload: bytes, shapes: Shapes) -> Vector:
 
 
 def uncompressed(values: Vector) -> bytes:
-    return _number(UNCOMPRESSED) + pack(Plain.fields(values))
+    return pack(Plain.fields(values), _number(UNCOMPRESSED))
 
 
 def _number(link: Link) -> bytes:

@@ -17,6 +17,7 @@ BLOCK = 1 << 16
 # A table spends one byte on each symbol's frequency. Integers keep it the same on every machine.
 _FREQUENCIES = np.array([0] + [(8 + code % 8) << (code // 8) for code in range(255)], np.float64)
 _GREATEST_CLASS = 64
+_MOST_WORDS = 5000
 
 
 class Symbols(NamedTuple):
@@ -31,13 +32,17 @@ class Integers(NamedTuple):
 
 def encode_symbols(symbols: Array) -> Symbols:
     """Code an array of uint8."""
-    blocks = [symbols[start : start + BLOCK] for start in range(0, symbols.size, BLOCK)]
-    counts = np.trim_zeros(sum((np.bincount(block, minlength=256) for block in blocks), np.zeros(256, int)), "b")
-    table = np.searchsorted(_FREQUENCIES, 8 * counts).astype(np.uint8)
+    digits = _digits(int(symbols.max(initial=0)) + 1, symbols.size)
+    group, base = len(digits), int(digits.max()) + 1
+    words = [
+        _words(symbols[start : start + group * BLOCK], base, group) for start in range(0, symbols.size, group * BLOCK)
+    ]
+    seen = sum((np.bincount(block, minlength=digits.shape[1]) for block in words), np.zeros(digits.shape[1]))
+    table = np.searchsorted(_FREQUENCIES, 8 * np.bincount(digits.ravel(), np.tile(seen, group))).astype(np.uint8)
     if np.count_nonzero(table) < 2:
-        return Symbols(table.tobytes(), b"")
-    coder, model = open_stream(), categorical(_FREQUENCIES[table])
-    for block in reversed(blocks):
+        return Symbols(table.tobytes() if symbols.size else b"", b"")
+    coder, model = open_stream(), categorical(_FREQUENCIES[table][digits].prod(axis=0))
+    for block in reversed(words):
         coder.encode_reverse(block.astype(np.int32), model)
     return Symbols(table.tobytes(), close_stream(coder))
 
@@ -47,12 +52,31 @@ def decode_symbols(coded: Symbols, count: int, alphabet: int = 256) -> Array:
     require(table.size <= alphabet and (table.any() or not count))
     if np.count_nonzero(table) < 2:
         return np.full(count, table.argmax() if count else 0, np.uint8)
-    coder, model = open_stream(coded.stream), categorical(_FREQUENCIES[table])
-    symbols = np.empty(count, np.uint8)
-    for start in range(0, count, BLOCK):
-        symbols[start : start + BLOCK] = coder.decode(model, min(BLOCK, count - start))
+    digits = _digits(table.size, count)
+    coder, model = open_stream(coded.stream), categorical(_FREQUENCIES[table][digits].prod(axis=0))
+    symbols, group = np.empty(count, np.uint8), len(digits)
+    for start in range(0, count, group * BLOCK):
+        block = symbols[start : start + group * BLOCK]
+        words = coder.decode(model, -(-block.size // group)).astype(np.intp)
+        block[:] = np.concatenate([place.take(words) for place in digits])[: block.size]
     require(coder.is_empty())
     return symbols
+
+
+def _digits(base: int, count: int) -> Array:
+    """(place, word): the symbols of each word. A long run is coded several symbols at a time, which is quicker."""
+    group = sum(max(base, 2) ** length <= _MOST_WORDS for length in range(1, 9)) if count >= BLOCK else 1
+    return np.indices((base,) * group, np.uint8).reshape(group, -1)
+
+
+def _words(block: Array, base: int, group: int) -> Array:
+    """The block's first part gives each word its first digit, and so on. The last symbol fills it up."""
+    first, *others = np.concatenate([block, block[-1:].repeat(-block.size % group)]).reshape(group, -1)
+    words = first.astype(np.uint16)
+    for digit in others:
+        words *= base
+        words += digit
+    return words
 
 
 def encode_integers(values: Array) -> Integers:

@@ -6,7 +6,7 @@ import numpy as np
 
 from fedward.compression.codec import Context
 from fedward.compression.wire import read_array, unpack
-from fedward.update import Shapes, Vector, size_of, split
+from fedward.update import Shapes, Vector, peak, size_of, split
 
 _LARGEST = np.finfo(np.float32).max
 
@@ -21,8 +21,8 @@ class Fp16:
         halves = np.empty(values.size, "<f2")
         exponents = []
         for tensor, half in zip(split(values, context.shapes), split(halves, context.shapes), strict=True):
-            exponents.append(max(int(np.frexp(np.abs(tensor).max(initial=0))[1]) - 15, -126))
-            half[:] = tensor * np.float32(2.0 ** -exponents[-1])
+            exponents.append(max(int(np.frexp(peak(tensor))[1]) - 15, -126))
+            np.multiply(tensor, np.float32(2.0 ** -exponents[-1]), out=half)
         return Fields(np.array(exponents, np.int8).tobytes(), halves.tobytes())
 
     def decode(self, content: memoryview, shapes: Shapes) -> Vector:

@@ -27,7 +27,7 @@ class Qsgd:
         stride = BLOCK // self.bucket * self.bucket
         for start in range(0, values.size, stride):
             block = values[start : start + stride]
-            buckets = np.pad(block, (0, -block.size % self.bucket)).reshape(-1, self.bucket)
+            buckets = np.concatenate([block, np.zeros(-block.size % self.bucket, np.float32)]).reshape(-1, self.bucket)
             lengths = np.sqrt(np.einsum("ij,ij->i", buckets, buckets, dtype=np.float64))
             norms.append(lengths.clip(np.finfo(np.float32).tiny, np.finfo(np.float32).max).astype(np.float32))
             shares = (buckets / norms[-1][:, None]).ravel()[: block.size]
@@ -38,15 +38,17 @@ class Qsgd:
         fields, size = unpack(content, Fields), size_of(shapes)
         norms = read_array(fields.norms, "<f4", -(-size // self.bucket))
         values = np.zeros(norms.size * self.bucket, np.float32)
-        values[:size] = decode_symbols(fields.levels, size, 2 * self.levels + 1)
-        values -= self.levels
-        values /= self.levels
-        values.reshape(-1, self.bucket)[:] *= norms[:, None]
+        symbols = decode_symbols(fields.levels, size, 2 * self.levels + 1)
+        np.divide((symbols - np.uint8(self.levels)).view(np.int8), self.levels, out=values[:size], dtype=np.float32)
+        buckets = values.reshape(-1, self.bucket)
+        buckets *= norms[:, None]
         return values[:size]
 
 
 def round_at_random(shares: Vector, levels: int, random: np.random.Generator) -> Array:
-    """Map [−1, 1] to the symbols 0 to 2·levels, so that the expected symbol is exact."""
-    scaled = shares * np.float32(levels)
-    scaled += random.random(shares.size, np.float32)
-    return (np.floor(scaled, out=scaled).clip(-levels, levels) + levels).astype(np.uint8)
+    """Map [−1, 1] to the symbols 0 to 2·levels, so that the expected symbol is exact to 2⁻¹⁶."""
+    scaled = shares * np.float32(levels << 16)
+    fixed = np.rint(scaled, out=scaled).astype(np.int32)
+    fixed += random.bit_generator.random_raw(-(-shares.size // 4)).view(np.uint16)[: shares.size]
+    fixed >>= 16
+    return fixed.astype(np.uint8) + np.uint8(levels)

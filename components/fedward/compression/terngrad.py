@@ -11,7 +11,7 @@ from fedward.compression.codec import Context
 from fedward.compression.entropy import BLOCK, Symbols, decode_symbols, encode_symbols
 from fedward.compression.qsgd import round_at_random
 from fedward.compression.wire import read_array, unpack
-from fedward.update import Shapes, Vector, norm, size_of, split
+from fedward.update import Shapes, Vector, norm, peak, size_of, split
 
 # At 2.5 times the RMS a Gaussian's rounding error is as large as its input, and error feedback cannot settle.
 _CLIP = 2.0
@@ -28,7 +28,7 @@ class TernGrad:
         scales = []
         for tensor, signs in zip(split(values, context.shapes), split(symbols, context.shapes), strict=True):
             rms = norm(tensor) / max(tensor.size, 1) ** 0.5
-            scales.append(scale := np.float32(min(_CLIP * rms, float(np.abs(tensor).max(initial=0)))))
+            scales.append(scale := np.float32(min(_CLIP * rms, peak(tensor))))
             for start in range(0, tensor.size if scale else 0, BLOCK):
                 shares = tensor[start : start + BLOCK].clip(-scale, scale) / scale
                 signs[start : start + BLOCK] = round_at_random(shares, 1, context.random)

@@ -13,8 +13,10 @@ from fedward.update import Array
 T = TypeVar("T")
 
 
-def pack(fields: tuple[Any, ...]) -> bytes:
-    return msgpack.packb(fields, use_single_float=True)
+def pack(fields: tuple[Any, ...], prefix: bytes = b"") -> bytes:
+    packer = msgpack.Packer(use_single_float=True, autoreset=False)
+    packer.pack(fields)
+    return prefix + packer.getbuffer()
 
 
 def unpack(content: bytes | memoryview, expected: type[T]) -> T:

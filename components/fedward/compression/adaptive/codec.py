@@ -6,7 +6,6 @@ is rounded to one step for the whole model. Decoding sums whole numbers, so ever
 
 import itertools
 import math
-from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -15,11 +14,12 @@ import numpy as np
 from fedward.compression.adaptive import rate
 from fedward.compression.adaptive.kernels import BASIS_BITS, kernel_of, to_frequencies, to_taps
 from fedward.compression.adaptive.lowrank import rank_limit, strongest_parts
-from fedward.compression.adaptive.segments import Segments, Sparse, decode_segments, encode_segments
+from fedward.compression.adaptive.remainders import bits_of, estimated_bits, round_remainders
+from fedward.compression.adaptive.segments import Segments, Sparse, decode_segments, encode_segments, joined
 from fedward.compression.codec import Context
 from fedward.compression.entropy import BLOCK, Integers, decode_integers, encode_integers
 from fedward.compression.wire import pack, require, unpack
-from fedward.update import Array, Shapes, Vector, size_of, split
+from fedward.update import Array, Shapes, Vector, peak, size_of, split
 
 # A rank-one part is sent where it keeps this many squared steps of energy for each of its bits.
 _WORTH = 0.07
@@ -59,11 +59,11 @@ class _Tensor:
 class Adaptive:
     def encode(self, values: Vector, context: Context) -> Fields:
         # Scaled to below one, so that no square overflows or vanishes.
-        scale = int(np.frexp(max(values.max(initial=0), -values.min(initial=0)))[1])
+        scale = int(np.frexp(peak(values))[1])
         pieces = zip(split(values, context.shapes), context.shapes, strict=True)
         tensors = [_analyse(np.ldexp(tensor, -scale), shape, context.random) for tensor, shape in pieces]
         allowed = 8 * (context.allowance - _FIXED_BYTES)
-        step, ranks, part_bits = _plan(tensors, allowed)
+        step, ranks = _plan(tensors, allowed)
         unit = 2.0 ** math.floor(math.log2(step / _UNITS_PER_STEP))
         gains = np.concatenate(
             [[], *(_subtract_parts(t, rank, step, unit) for t, rank in zip(tensors, ranks, strict=True))]
@@ -72,11 +72,18 @@ class Adaptive:
         sizes = _segment_sizes(context.shapes, ranks)
 
         parts = encode_integers(ranks), encode_integers(gains)
+        factors = [(Sparse.of(tensor.left), Sparse.of(tensor.right)) for tensor in tensors]
+        lengths = [row.size for tensor in tensors for row in (*tensor.left, *tensor.right)]
+        part_bits = bits_of(joined([sparse for pair in factors for sparse in pair], np.float32), np.array(lengths))
 
-        # The estimate is good to a few percent. A second try corrects it, and later ones only ever shrink.
-        costs, aim = _remainder_bits(tensors, 512), allowed - part_bits - sizes.size
+        # The first try mostly fits. A second corrects it, and later ones only ever shrink.
+        planes = [tensor.planes for tensor in tensors]
+        costs, aim = estimated_bits(planes, 128), allowed * (1 - _TOLERANCE / 3) - part_bits - sizes.size
         for attempt in itertools.count():
-            sparse, level = _round_remainders(tensors, rate.step_for(costs, aim))
+            remainders, level = round_remainders(planes, rate.step_for(costs, aim), aim)
+            sparse = joined(
+                [s for pair, rest in zip(factors, remainders, strict=True) for s in (*pair, rest)], np.int64
+            )
             fields = Fields(int(math.log2(unit)) + scale, round(level / unit), *parts, encode_segments(sparse, sizes))
             spare = context.allowance - len(pack(fields)) - 1
             if (spare >= 0 and (attempt or spare <= _TOLERANCE * context.allowance)) or (spare < 0 and aim <= 0):
@@ -93,9 +100,7 @@ class Adaptive:
         )
         gains = split(decode_integers(fields.gains, int(ranks.sum())), [(rank,) for rank in ranks])
         sparse = decode_segments(fields.segments, _segment_sizes(shapes, ranks))
-        blocks = _blocks(
-            sparse, [rows for s, rank in zip(shapes, ranks, strict=True) for rows in (rank, rank, _taps(s))]
-        )
+        blocks = sparse.runs([rows for s, rank in zip(shapes, ranks, strict=True) for rows in (rank, rank, _taps(s))])
         values = np.zeros(size_of(shapes), np.float32)
         for tensor, shape, gain in zip(split(values, shapes), shapes, gains, strict=True):
             left, right, remainder = next(blocks), next(blocks), next(blocks)
@@ -103,14 +108,18 @@ class Adaptive:
             if gain.size:
                 matrix = tensor.reshape(shape[0], -1)
                 columns, rows = (
-                    _dense(left, len(matrix)).T * gain,
-                    to_taps(_dense(right, matrix.shape[1]), kernel) * unit,
+                    left.dense(len(matrix)).T * gain,
+                    to_taps(right.dense(matrix.shape[1]), kernel) * unit,
                 )
                 for start in range(0, len(matrix), stride := 4 * BLOCK // matrix.shape[1] + 1):
                     matrix[start : start + stride] = columns[start : start + stride] @ rows
-            touched, places = np.unique(remainder.positions, return_inverse=True)
-            coefficients = _dense(remainder._replace(positions=places), touched.size).T
-            tensor.reshape(-1, _taps(shape))[touched] += to_taps(coefficients, kernel) * (fields.level * unit)
+            if remainder.positions.size:
+                kernels = tensor.reshape(-1, _taps(shape))
+                touched = np.zeros(len(kernels), bool)
+                touched[remainder.positions] = True
+                places = np.cumsum(touched)[remainder.positions] - 1
+                coefficients = remainder._replace(positions=places).dense(places.max() + 1).T
+                kernels[touched.nonzero()] += to_taps(coefficients, kernel) * (fields.level * unit)
         return np.clip(values, np.finfo(np.float32).min, np.finfo(np.float32).max, out=values)
 
 
@@ -136,16 +145,8 @@ def _analyse(tensor: Vector, shape: tuple[int, ...], random: np.random.Generator
     )
 
 
-def _remainder_bits(tensors: list[_Tensor], samples: int) -> Array:
-    return rate.bits(
-        np.concatenate(
-            [rate.histograms(np.empty((0, 0), np.float32)), *(rate.histograms(t.planes, samples) for t in tensors)]
-        )
-    ).sum(axis=0)
-
-
-def _plan(tensors: list[_Tensor], allowed: float) -> tuple[float, Array, float]:
-    """The step of the factors, each tensor's rank at that step, and the bits that all the factors take."""
+def _plan(tensors: list[_Tensor], allowed: float) -> tuple[float, Array]:
+    """The step of the factors, and each tensor's rank at that step."""
     ranks, part_bits = np.zeros((len(tensors), rate.STEPS.size), np.int64), np.zeros(rate.STEPS.size)
     for place, tensor in enumerate(tensors):
         if len(tensor.left):
@@ -155,9 +156,11 @@ def _plan(tensors: list[_Tensor], allowed: float) -> tuple[float, Array, float]:
             kept = rate.kept_energy(left) / energies * rate.kept_energy(right)
             worthy = np.logical_and.accumulate(kept > _WORTH * rate.STEPS**2 * cost)
             ranks[place], part_bits = worthy.sum(axis=0), part_bits + (cost * worthy).sum(axis=0)
-    costs = np.maximum((part_bits + _remainder_bits(tensors, 32)) / _PLAN_SLACK, part_bits / _PARTS_SHARE)
+    costs = np.maximum(
+        (part_bits + estimated_bits([t.planes for t in tensors], 32)) / _PLAN_SLACK, part_bits / _PARTS_SHARE
+    )
     choice = min(int(np.searchsorted(rate.STEPS, rate.step_for(costs, allowed))), rate.STEPS.size - 1)
-    return float(rate.STEPS[choice]), ranks[:, choice], float(part_bits[choice])
+    return float(rate.STEPS[choice]), ranks[:, choice]
 
 
 def _subtract_parts(tensor: _Tensor, rank: int, step: float, unit: float) -> Array:
@@ -173,36 +176,3 @@ def _subtract_parts(tensor: _Tensor, rank: int, step: float, unit: float) -> Arr
     if gains.size:
         tensor.values -= ((tensor.left.T * (gains * np.float32(unit))) @ tensor.right).ravel()
     return gains
-
-
-def _round_remainders(tensors: list[_Tensor], step: float) -> tuple[Sparse, float]:
-    """All segments, and the level that fits the remainders best."""
-    pieces, along, squared = [Sparse(*np.empty((3, 0), np.int64))], 0.0, 0.0
-    for tensor in tensors:
-        for factor in (tensor.left, tensor.right):
-            places = np.flatnonzero(factor != 0)
-            rows, positions = np.divmod(places, max(factor.shape[1], 1))
-            pieces.append(Sparse(np.bincount(rows, minlength=len(factor)), positions, factor.ravel()[places]))
-        places = np.flatnonzero(np.abs(tensor.values) >= rate.ROUND_UP * step * 1.0001)
-        positions, planes = np.divmod(places, _taps(tensor.shape))
-        order = np.argsort(planes.astype(np.uint8), kind="stable")
-        values = tensor.values[places[order]]
-        levels = rate.to_levels(values, step)
-        along, squared = along + float(values @ levels), squared + float(levels @ levels)
-        pieces.append(Sparse(np.bincount(planes, minlength=_taps(tensor.shape)), positions[order], levels))
-    joined = (np.concatenate(column, dtype=np.int64, casting="unsafe") for column in zip(*pieces, strict=True))
-    return Sparse(*joined), along / max(squared, 1)
-
-
-def _blocks(sparse: Sparse, lengths: list[int]) -> Iterator[Sparse]:
-    """Runs of so many segments."""
-    start = 0
-    for counts in split(sparse.counts, [(length,) for length in lengths]):
-        part = slice(start, start := start + int(counts.sum()))
-        yield Sparse(counts, sparse.positions[part], sparse.levels[part])
-
-
-def _dense(sparse: Sparse, length: int) -> Array:
-    rows = np.zeros((sparse.counts.size, length))
-    rows[np.repeat(np.arange(sparse.counts.size), sparse.counts), sparse.positions] = sparse.levels
-    return rows

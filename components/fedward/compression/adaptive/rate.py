@@ -35,8 +35,12 @@ def histograms(rows: Vector, samples: int = 1024) -> Array:
 
 
 def bits(counts: Array) -> Array:
-    """(rows, steps): geometric gaps, geometric magnitudes and a sign, as `segments` codes them."""
-    total, nonzero, excess = counts.sum(axis=1, keepdims=True), counts @ _NONZERO, counts @ _EXCESS
+    """(rows, steps)."""
+    return segment_bits(counts.sum(axis=1, keepdims=True), counts @ _NONZERO, counts @ _EXCESS)
+
+
+def segment_bits(total: Array, nonzero: Array, excess: Array) -> Array:
+    """Geometric gaps, geometric magnitudes and a sign, as `segments` codes them. `excess` sums magnitudes less one."""
     coded = _geometric(nonzero, total - nonzero) + _geometric(nonzero, excess) + nonzero
     return coded + _SEGMENT_BITS * nonzero.clip(0, 1)
 

@@ -4,6 +4,7 @@ A segment's count of nonzeros sets the geometric distribution of its gaps, and o
 its magnitudes. No table of frequencies travels, which matters when a whole payload is a kilobyte.
 """
 
+from collections.abc import Iterator, Sequence
 from functools import cache
 from typing import Any, NamedTuple
 
@@ -20,7 +21,7 @@ from fedward.compression.entropy import (
     unpack_low_bits,
 )
 from fedward.compression.wire import require
-from fedward.update import Array
+from fedward.update import Array, split
 
 # The means that a distribution can have, two to an octave from 1/32, exact in binary.
 _MEANS = np.array([(2 + grade % 2) * 2 ** (grade // 2) / 64 for grade in range(72)])
@@ -37,6 +38,25 @@ class Sparse(NamedTuple):
     """Within their segment, rising."""
     levels: Array
 
+    @classmethod
+    def of(cls, rows: Array) -> "Sparse":
+        places = np.flatnonzero(rows != 0)
+        starts = np.arange(len(rows) + 1) * rows.shape[1]
+        counts = np.diff(places.searchsorted(starts))
+        return cls(counts, places - starts[:-1].repeat(counts), rows.ravel()[places])
+
+    def dense(self, length: int) -> Array:
+        rows = np.zeros((self.counts.size, length))
+        rows[np.repeat(np.arange(self.counts.size), self.counts), self.positions] = self.levels
+        return rows
+
+    def runs(self, lengths: Sequence[int]) -> Iterator["Sparse"]:
+        """Of so many segments each."""
+        start = 0
+        for counts in split(self.counts, [(length,) for length in lengths]):
+            part = slice(start, start := start + int(counts.sum()))
+            yield Sparse(counts, self.positions[part], self.levels[part])
+
 
 class Segments(NamedTuple):
     counts: Integers
@@ -46,6 +66,12 @@ class Segments(NamedTuple):
     low_bits: bytes
     """Of gaps and magnitudes, and then the signs."""
     escapes: Integers
+
+
+def joined(pieces: Sequence[Sparse], levels: type[np.generic]) -> Sparse:
+    columns = zip(Sparse(*np.empty((3, 0))), *pieces, strict=True)
+    kinds = (np.int64, np.int64, levels)
+    return Sparse(*(np.concatenate(c, dtype=kind, casting="unsafe") for c, kind in zip(columns, kinds, strict=True)))
 
 
 def encode_segments(sparse: Sparse, sizes: Array) -> Segments:
