@@ -11,6 +11,7 @@ from fedward.evaluation.record import RunRecord
 from fedward.ledger import Committed, Joined
 from fedward.simulation.preparation import prepare_simulation
 from fedward.simulation.running import run_simulation
+from fedward.simulation.simulator import start_simulator
 from fedward.study import load_study
 from harness import DATASETS, Bench, each, main, mean, needs_running, overlap, score, table
 
@@ -155,7 +156,8 @@ def _attacked(bench: Bench, *overrides: str) -> RunRecord:
         config = json.loads(client.read_text())
         config["task_result_filters"][0]["filters"].insert(0, {"path": "attack.Attack", "args": {}})
         client.write_text(json.dumps(config))
-        (out / "wall-seconds").write_text(f"{run_simulation(simulation).seconds:.1f}")
+        with start_simulator() as simulator:
+            (out / "wall-seconds").write_text(f"{run_simulation(simulator, simulation).seconds:.1f}")
     return RunRecord(out)
 
 

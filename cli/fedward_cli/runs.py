@@ -81,6 +81,7 @@ def simulate(
 ) -> "RunRecord":
     from fedward.simulation.preparation import prepare_simulation
     from fedward.simulation.running import run_simulation
+    from fedward.simulation.simulator import start_simulator
     from fedward_cli.display import RunDisplay
 
     def follow(record: "RunRecord") -> None:
@@ -91,7 +92,7 @@ def simulate(
     for ending in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         if ending != signal.SIGHUP or signal.getsignal(ending) != signal.SIG_IGN:
             signal.signal(ending, signal.default_int_handler)
-    with RunDisplay(study) as display:
+    with start_simulator() as simulator, RunDisplay(study) as display:
         simulation = prepare_simulation(study, source, out, baseline, resume, scored)
         display.starting(simulation)
-        return run_simulation(simulation, follow)
+        return run_simulation(simulator, simulation, follow)

@@ -1,4 +1,4 @@
-"""The child process in which FLARE's simulator runs: JOB WORKSPACE LIBRARIES SITE...
+"""The child process in which FLARE's simulator runs. It loads what it can, and then reads its order from a pipe.
 
 It reaches into FLARE's private modules for speed alone, which is why pyproject.toml holds FLARE to one minor release.
 """
@@ -21,17 +21,21 @@ from fedward.job import COMPONENT_PREFIXES
 from fedward.simulation.simulator import WORKERS_FILE
 
 _NAP_SECONDS = 0.02
+_RUNNER = "fedward.simulation.workers"
 
 
-def _simulate(job: str, workspace: str, libraries: str, *sites: str) -> None:
-    _load(libraries.split())
+def _simulate(workspace: str, job: str, log: str, sites: list[str], threads: int, libraries: list[str]) -> None:
+    with Path(log).open("ab") as output:
+        for stream in (sys.stdout, sys.stderr):
+            os.dup2(output.fileno(), stream.fileno())
+    _load(libraries)
     from nvflare import SimulatorRunner
     from nvflare.app_common.default_component_policy import DEFAULT_CLASS_ALLOW_LIST
 
     from fedward.simulation.workers import start_workers
     from fedward.storage import write_atomically
 
-    workers = start_workers(sites)
+    workers = start_workers(sites, threads)
     write_atomically(Path(WORKERS_FILE), json.dumps({site: worker.pid for site, worker in workers.items()}).encode())
     threading.Thread(target=_die_with_parent, daemon=True).start()
     resources = Path(workspace, "local", "resources.json")
@@ -51,8 +55,7 @@ def _load(libraries: list[str]) -> None:
     """Once, for the server and all sites."""
     # Collections would find nothing here, and later ones would copy the shared pages into each site.
     gc.disable()
-    # torch loads its compiler with the first optimiser.
-    for name in (*(prefix.rstrip(".") for prefix in COMPONENT_PREFIXES), "torch._dynamo", *libraries):
+    for name in libraries:
         importlib.import_module(name)
     gc.freeze()
     gc.enable()
@@ -74,4 +77,7 @@ def _die_with_parent() -> None:
 
 
 if __name__ == "__main__":
-    _simulate(*sys.argv[1:])
+    # torch loads its compiler with the first optimiser.
+    _load([*(prefix.rstrip(".") for prefix in COMPONENT_PREFIXES), "torch._dynamo", _RUNNER])
+    if order := sys.stdin.buffer.readline():
+        _simulate(sys.argv[1], **json.loads(order))

@@ -11,7 +11,7 @@ from fedward.evaluation.report import render_report
 from fedward.ledger import Ended, Fairness, Ledger, Trouble
 from fedward.server.checkpoint import Checkpoint
 from fedward.simulation.preparation import Simulation
-from fedward.simulation.simulator import FLARE_LOG, start_simulator
+from fedward.simulation.simulator import FLARE_LOG, Simulator
 from fedward.site.state import SITE_LOG
 
 _WATCH_SECONDS = 0.2
@@ -22,13 +22,15 @@ class StoppedError(RunError):
     """Whoever follows the run's progress may raise this, to end it for a stated cause."""
 
 
-def run_simulation(simulation: Simulation, on_progress: Callable[[RunRecord], None] = lambda record: None) -> RunRecord:
+def run_simulation(
+    simulator: Simulator, simulation: Simulation, on_progress: Callable[[RunRecord], None] = lambda record: None
+) -> RunRecord:
     """Raises `RunError` unless the run finished."""
     record = RunRecord(simulation.out)
     earlier = len(record.rows)
     ending = Ended(status="aborted", cause="The run was interrupted.")
     try:
-        with start_simulator(simulation) as simulator:
+        with simulator.running(simulation):
             started = time.monotonic()
             while len(record.rows) == earlier or not record.ending:
                 time.sleep(_WATCH_SECONDS)

@@ -8,24 +8,56 @@ import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import psutil
 
-from fedward.simulation.preparation import Simulation
 from fedward.site.registry import HOME_VARIABLE
 from fedward.site.state import run_folder
+
+if TYPE_CHECKING:
+    from fedward.simulation.preparation import Simulation
 
 FLARE_LOG = "flare.log"
 WORKERS_FILE = "workers.json"
 """Each site's process id, in the child's working folder."""
+_HOME, _EARLY_LOG, _THREADS = "home", "loading.log", "OMP_NUM_THREADS"
 _SLOW_LIBRARIES = ("monai", "nibabel", "opacus", "pandas", "pydicom", "transformers")
 
 
 class Simulator:
+    """It loads its libraries as soon as it is started, so start it before the data is checked."""
+
     def __init__(self, process: subprocess.Popen[bytes], folder: Path) -> None:
-        self._process, self._workers_file = process, folder / WORKERS_FILE
+        self._process, self._folder, self._workers_file = process, folder, folder / WORKERS_FILE
         self._family = {psutil.Process(process.pid)}
         self._workers: dict[str, psutil.Process | None] = {}
+
+    @contextmanager
+    def running(self, simulation: "Simulation") -> Iterator[None]:
+        out, home = simulation.out, self._folder / _HOME
+        # The server writes straight into the output folder, so even a killed run leaves its files in place.
+        run_folder(home, simulation.run).parent.mkdir(parents=True)
+        run_folder(home, simulation.run).symlink_to(out)
+        (home / "sites").symlink_to(out / "sites")
+        cores = len(psutil.Process().cpu_affinity()) if sys.platform == "linux" else os.cpu_count() or 1
+        order = {
+            "job": str(simulation.job),
+            "log": str(out / FLARE_LOG),
+            "sites": simulation.sites,
+            "threads": 0 if _THREADS in os.environ else cores // len(simulation.sites),
+            # What checking the study and its data needed here, the sites will need too.
+            "libraries": [name for name in _SLOW_LIBRARIES if name in sys.modules],
+        }
+        assert self._process.stdin
+        try:
+            with suppress(BrokenPipeError):
+                self._process.stdin.write(f"{json.dumps(order)}\n".encode())
+            yield
+        finally:
+            self.stop()
+            with (out / FLARE_LOG).open("ab") as log:
+                log.write((self._folder / _EARLY_LOG).read_bytes())
 
     def fault(self) -> str | None:
         """Why the run cannot go on, if so. FLARE itself would wait for ever on a site whose process has died."""
@@ -75,40 +107,28 @@ def _alive(process: psutil.Process) -> bool:
 
 
 @contextmanager
-def start_simulator(simulation: Simulation) -> Iterator[Simulator]:
-    out, sites = simulation.out, simulation.sites
+def start_simulator() -> Iterator[Simulator]:
+    defaults = {
+        _THREADS: "1",
+        # Otherwise glibc hands each batch's activations back to the kernel, and faults them in again.
+        "MALLOC_MMAP_THRESHOLD_": str(32 << 20),
+        "MALLOC_TRIM_THRESHOLD_": str(256 << 20),
+        # Asking CUDA itself whether there is a GPU would leave it unusable after a fork.
+        "PYTORCH_NVML_BASED_CUDA_CHECK": "1",
+    }
     # FLARE splits its workspace's path at spaces, so that lies in a folder of our own choosing.
-    with tempfile.TemporaryDirectory(prefix="fedward-") as scratch, (out / FLARE_LOG).open("ab") as output:
-        # The server writes straight into the output folder, so even a killed run leaves its files in place.
-        home = Path(scratch, "home")
-        run_folder(home, simulation.run).parent.mkdir(parents=True)
-        run_folder(home, simulation.run).symlink_to(out)
-        (home / "sites").symlink_to(out / "sites")
-        threads = max(
-            1,
-            len(psutil.Process().cpu_affinity() if sys.platform == "linux" else range(os.cpu_count() or 1))
-            // len(sites),
-        )
-        defaults = {
-            "OMP_NUM_THREADS": str(threads),
-            # Otherwise glibc hands each batch's activations back to the kernel, and faults them in again.
-            "MALLOC_MMAP_THRESHOLD_": str(32 << 20),
-            "MALLOC_TRIM_THRESHOLD_": str(256 << 20),
-            # Asking CUDA itself whether there is a GPU would leave it unusable after a fork.
-            "PYTORCH_NVML_BASED_CUDA_CHECK": "1",
-        }
-        # What checking the study and its data needed here, the sites will need too.
-        libraries = " ".join(name for name in _SLOW_LIBRARIES if name in sys.modules)
-        process = subprocess.Popen(
-            [sys.executable, "-m", __package__, str(simulation.job), f"{scratch}/workspace", libraries, *sites],
+    with tempfile.TemporaryDirectory(prefix="fedward-") as scratch, Path(scratch, _EARLY_LOG).open("wb") as output:
+        own = {HOME_VARIABLE: f"{scratch}/{_HOME}", "TMPDIR": scratch, "PYTHONUNBUFFERED": "1"}
+        with subprocess.Popen(
+            [sys.executable, "-m", __package__, f"{scratch}/workspace"],
+            bufsize=0,
             cwd=scratch,
-            env=defaults | os.environ | {HOME_VARIABLE: str(home), "TMPDIR": scratch, "PYTHONUNBUFFERED": "1"},
+            env=defaults | os.environ | own,
             stdin=subprocess.PIPE,
             stdout=output,
             stderr=subprocess.STDOUT,
             start_new_session=True,
-        )
-        with process:
+        ) as process:
             simulator = Simulator(process, Path(scratch))
             try:
                 yield simulator

@@ -24,19 +24,21 @@ def build_module(study: Study, inputs: int, outputs: int, pretrained: Path | Non
 
         module = _with_usual_momentum(getattr(nets, definition[0])(**definition[1]))
     else:
-        module = _small_cnn(inputs, outputs, model.norm or "group")
+        module = _small_cnn(inputs, outputs, model.norm or "group", study.shape)
     if pretrained:
         load_backbone(module, pretrained)
     return module
 
 
-def _small_cnn(inputs: int, outputs: int, norm: str) -> nn.Module:
+def _small_cnn(inputs: int, outputs: int, norm: str, shape: tuple[int, ...]) -> nn.Module:
     """The compression paper's four layers: 61,256 parameters for eight classes in colour."""
     layers: list[nn.Module] = []
     for before, after in ((inputs, 32), (32, 64), (64, 64)):
         scaling = nn.BatchNorm2d(after) if norm == "batch" else nn.GroupNorm(8 if norm == "group" else after, after)
         layers += [nn.Conv2d(before, after, 3, padding=1), nn.MaxPool2d(2), scaling, nn.ReLU()]
-    return nn.Sequential(*layers, nn.AdaptiveAvgPool2d(3), nn.Flatten(), nn.Linear(64 * 9, outputs))
+    # Pooling a map to the size that it has would take 5% of a step.
+    pooling = nn.Identity() if all(side // 8 == 3 for side in shape) else nn.AdaptiveAvgPool2d(3)
+    return nn.Sequential(*layers, pooling, nn.Flatten(), nn.Linear(64 * 9, outputs))
 
 
 class _Logits(nn.Module):
