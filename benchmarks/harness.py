@@ -104,6 +104,10 @@ def measured(command: Sequence[object], environment: Mapping[str, str] = {}, mem
     return Usage(began, time.time() - began, sum(cpu.values()), peak)
 
 
+def peak_memory(pid: int) -> int:
+    return 1024 * int(Path(f"/proc/{pid}/status").read_text().split("VmHWM:")[1].split()[0])
+
+
 def needs_running(out: Path) -> bool:
     ended = RunRecord(out).last(Ended)
     if ended and ended.status != "aborted" and (out / "wall-seconds").exists():

@@ -11,7 +11,7 @@ import numpy as np
 import psutil
 
 from fedward.data.phantoms import write_phantoms
-from harness import FEDWARD, Bench, main, table
+from harness import FEDWARD, Bench, main, peak_memory, table
 
 STUDY = """
 name: synthetic-brats
@@ -50,7 +50,7 @@ def _measure(folder: Path, cases: int) -> tuple[str, str]:
             with suppress(psutil.Error, OSError, IndexError, StopIteration):
                 family = psutil.Process(run.pid).children(recursive=True)
                 site = next(child for child in family if Path(child.cwd()).name == "pooled")
-                peak = max(peak, 1024 * int(Path(f"/proc/{site.pid}/status").read_text().split("VmHWM:")[1].split()[0]))
+                peak = max(peak, peak_memory(site.pid))
             time.sleep(0.2)
     if run.returncode:
         raise SystemExit("The run failed.")

@@ -1,5 +1,6 @@
 """fedward beside stock FLARE (`FedAvgRecipe` with a plain PyTorch client), on the same model, data and machine."""
 
+import ctypes
 import itertools
 import json
 import os
@@ -8,7 +9,6 @@ import subprocess
 import sys
 import tempfile
 import time
-import tracemalloc
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -16,6 +16,7 @@ from pathlib import Path
 
 import numpy as np
 import torch
+from threadpoolctl import threadpool_limits
 
 from codec_speed import real_update, seconds
 from fedward.aggregation.agreement import agreements
@@ -38,7 +39,7 @@ from fedward.training.classification import Classification
 from fedward.training.network import Network
 from fedward.training.segmentation import Segmentation
 from fedward.training.trainer import Trainer
-from harness import ADAPTIVE, DATASETS, FEDWARD, Bench, Usage, main, measured, table
+from harness import ADAPTIVE, DATASETS, FEDWARD, Bench, Usage, main, measured, peak_memory, table
 from slow_link import SITE, fedward_system, stock_system, throttled
 from stock.networks import SmallCnn, UNet, train_epoch
 
@@ -128,20 +129,19 @@ def sites(bench: Bench) -> None:
 
 
 def server(bench: Bench) -> None:
-    """A round's arithmetic on real updates of the U-Net: checking, scoring and averaging them."""
+    """A round's arithmetic on real updates of the U-Net, on one core: checking, scoring and averaging them."""
     values, shapes = real_update(bench)
     rows = []
     for codec in (Link(codec="none"), Link(codec="adaptive")):
         payload = compress(codec, values, Context(shapes, np.random.default_rng(0), values.nbytes // 100))
         for count in (5, 50, 500):
             deltas = {f"site-{number}": lambda c=codec, p=payload: decompress(c, p, shapes) for number in range(count)}
-            tracemalloc.start()
-            began = time.process_time()
-            assert all(np.isfinite(delta()).all() for delta in deltas.values())
-            agreements(deltas, {})
-            combine(Strategy(), list(deltas.values()), [1 / count] * count)
-            taken, peak = time.process_time() - began, tracemalloc.get_traced_memory()[1]
-            tracemalloc.stop()
+            before, began = _reset_peak_memory(), time.process_time()
+            with threadpool_limits(1):
+                assert all(np.isfinite(delta()).all() for delta in deltas.values())
+                agreements(deltas, {})
+                combine(Strategy(), list(deltas.values()), [1 / count] * count)
+            taken, peak = time.process_time() - began, peak_memory(os.getpid()) - before
             rows.append([codec.codec, count, f"{taken:.1f}", f"{peak / 1e6:.0f}", f"{count * len(payload) / 1e6:,.0f}"])
     table(["Codec", "Updates", "CPU seconds", "Peak memory (MB)", "Payloads (MB)"], rows)
 
@@ -215,6 +215,12 @@ def _unet_study(folder: Path, cases: int, side: int) -> Path:
     write_phantoms(folder / "data", {"synthetic": cases}, (side, side, side))
     (folder / "study.yaml").write_text(UNET_STUDY)
     return folder / "study.yaml"
+
+
+def _reset_peak_memory() -> int:
+    ctypes.CDLL(None).malloc_trim(0)
+    Path("/proc/self/clear_refs").write_text("5")
+    return peak_memory(os.getpid())
 
 
 def _row(name: str, theirs: float, ours: float, digits: int = 1) -> list[str]:

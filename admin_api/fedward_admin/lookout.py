@@ -8,6 +8,7 @@ from typing import Any
 
 from sqlmodel import select
 
+from fedward.data.names import natural_key
 from fedward.site.card import Card
 from fedward.supervisor.admin import Admin, UnreachableError
 from fedward_admin.caller import Caller
@@ -85,7 +86,7 @@ class Lookout(Worker):
                 **site.model_dump(),
                 state="unknown" if connected is None else "connected" if site.name in connected else "disconnected",
             )
-            for site in sorted(known, key=lambda site: site.name)
+            for site in sorted(known, key=lambda site: natural_key(site.name))
         ]
 
     def _remember(self, connected: frozenset[str], cards: dict[str, Card]) -> None:

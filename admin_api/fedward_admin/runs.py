@@ -6,6 +6,7 @@ from functools import lru_cache
 from sqlalchemy import bindparam
 from sqlmodel import Session, col, select
 
+from fedward.data.names import natural_key
 from fedward.evaluation.scoring import MAIN_METRIC
 from fedward_admin import audit, downloads
 from fedward_admin.caller import Caller
@@ -57,7 +58,7 @@ def outline(run: StoredRun, caller: Caller) -> Run:
 def _describe(service: Service, session: Session, caller: Caller, run: StoredRun) -> RunDetail:
     query = select(Standing.site, Standing.tally).where(Standing.run == run.id, Standing.site != POOLED)
     sites = {}
-    for site, stored in sorted(session.exec(query), key=lambda pair: natural_order(pair[0])):
+    for site, stored in sorted(session.exec(query), key=lambda pair: natural_key(pair[0])):
         if caller.sees(site):
             tally, refusal = Tally.model_validate(stored), run.refusals.get(site)
             derived = {
@@ -110,11 +111,6 @@ def resume(service: Service, caller: Caller, run: str) -> None:
             stored.wanted, stored.revision = "resume", stored.revision + 1
             audit.record(session, caller, "run.resume", run)
     service.steward.wake()
-
-
-def natural_order(name: str) -> list[str]:
-    """site-2 before site-10."""
-    return [part.zfill(20) if part.isdecimal() else part for part in re.split(r"(\d+)", name)]
 
 
 def _steerable(session: Session, caller: Caller, run: str) -> StoredRun:

@@ -6,13 +6,28 @@ from typing import Annotated
 import typer
 
 from fedward.errors import InputError, RunError
-from fedward_cli import accounts, data, evidence, models, nodes, plan, poc, provisioning, remote, runs, service, studies
+from fedward_cli import (
+    accounts,
+    comparing,
+    data,
+    evaluating,
+    models,
+    nodes,
+    plan,
+    poc,
+    provisioning,
+    remote,
+    runs,
+    service,
+    studies,
+    sweeps,
+)
 from fedward_cli.terminal import say
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
 for commands in (
     (runs.demo, studies.init, studies.validate, studies.schema, plan.plan, runs.run),
-    (evidence.sweep, evidence.compare, evidence.evaluate, models.predict, models.export),
+    (sweeps.sweep, comparing.compare, evaluating.evaluate, models.predict, models.export),
     (remote.submit, remote.runs, remote.abort, remote.resume, remote.download),
     (provisioning.provision, provisioning.doctor),
 ):

@@ -73,6 +73,9 @@ class Layout:
         """At full precision."""
         return 4 * self.size + sum(spec.nbytes for spec in self.buffers)
 
+    def pick(self, tensors: Mapping[str, Array]) -> dict[str, Array]:
+        return {spec.name: tensors[spec.name] for spec in (*self.parameters, *self.buffers)}
+
     def gather(self, tensors: Mapping[str, Array]) -> Weights:
         flat = [tensors[spec.name].ravel() for spec in self.parameters]
         parameters = np.concatenate([np.empty(0), *flat], dtype=np.float32)
@@ -105,7 +108,7 @@ def split(values: Array, shapes: Shapes) -> Iterator[Array]:
 
 
 def peak(values: Array) -> float:
-    """The greatest magnitude."""
+    """The greatest magnitude, or NaN where there is one."""
     return float(max(values.max(initial=0), -values.min(initial=0)))
 
 

@@ -24,7 +24,7 @@ def runs_page(request: Request, caller: Anyone, service: TheService, cursor: Num
 
 @router.get("/sites")
 def sites_page(request: Request, caller: Anyone, service: TheService) -> Response:
-    sites = sorted(service.flare.sites(caller), key=lambda site: runs.natural_order(site.name))
+    sites = service.flare.sites(caller)
     up = service.flare.connected is not None
     return page(request, "sites", sites=sites, server_up=up, soon=now() + _EXPIRY_NOTICE, ledgers=LEDGERS)
 

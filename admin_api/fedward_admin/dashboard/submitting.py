@@ -46,7 +46,10 @@ def submit_from_page(
             return RedirectResponse(f"/runs/{submission.submit(service, caller, study, chosen, key)[0]}", 303)
         invited = submission.choose_sites(service, caller, study, chosen)
     except RefusedError as refused:
-        lines = {fault.key: line_of(text, fault.key) for fault in refused.problems}
+        keys = [fault.key for fault in refused.problems if fault.key]
+        # Text that is not YAML has a fault with no key.
+        tree = yaml.compose(text, yaml.BaseLoader) if keys else None
+        lines = {key: _line_of(tree, key) for key in keys}
         return _form(request, caller, service, text, chosen, refused, lines=lines)
     cautions = list(privacy_cautions(study))
     return _form(
@@ -54,11 +57,9 @@ def submit_from_page(
     )
 
 
-def line_of(text: str, key: str) -> int | None:
+def _line_of(node: yaml.Node | None, key: str) -> int | None:
     """Of a dotted key, or of as much of it as the text has."""
-    if not key:
-        return None
-    node, line = yaml.compose(text, yaml.BaseLoader), None
+    line = None
     for part in key.split("."):
         pairs = node.value if isinstance(node, yaml.MappingNode) else ()
         if not (found := next((pair for pair in pairs if pair[0].value == part), None)):
@@ -76,6 +77,6 @@ def _form(
     refused: RefusedError | None = None,
     **outcome: Any,
 ) -> Response:
-    sites = sorted(service.flare.sites(caller), key=lambda site: runs.natural_order(site.name))
+    sites = service.flare.sites(caller)
     values = {"text": text, "chosen": chosen, "sites": sites, "key": secrets.token_hex(16), "refused": refused}
     return page(request, "submit", refused.status if refused else 200, **values, outcome=outcome)

@@ -57,8 +57,12 @@ def usual_spellings(names: Iterable[str]) -> dict[str, str]:
 
 
 def natural_order(names: Iterable[str]) -> list[str]:
-    """Sort `grade 2` before `grade 10`."""
-    return sorted(names, key=lambda name: (re.sub(r"\d+", lambda digits: digits[0].zfill(20), fold(name)), name))
+    return sorted(names, key=natural_key)
+
+
+def natural_key(name: str) -> tuple[str, str]:
+    """Sorts `grade 2` before `grade 10`."""
+    return re.sub(r"\d+", lambda digits: digits[0].zfill(20), fold(name)), name
 
 
 def some(items: Sequence[object], most: int = 8) -> str:

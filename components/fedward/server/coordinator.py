@@ -21,7 +21,9 @@ from fedward.server.dispatcher import Answer
 from fedward.server.enrolment import Enrolment
 from fedward.server.received import Received, Report
 from fedward.server.session import Session
-from fedward.update import Array, Vector, norm
+from fedward.update import Array, Vector, norm, peak
+
+_LARGEST = float(np.finfo(np.float32).max)
 
 
 class Coordinator:
@@ -127,7 +129,7 @@ class Coordinator:
         latest = self.downlink.latest
         with np.errstate(over="ignore", invalid="ignore"):
             step = self.optimizer.step(combined * np.float32(sum(weights)))
-            if not np.isfinite(latest.weights.parameters + 2 * step).all():
+            if not peak(latest.weights.parameters) + 2 * peak(step) <= _LARGEST:
                 raise RunError(f"The model overflowed in round {round_number}. Try a lower training.lr.")
         length = norm(step)
         for update, weight, agreement in zip(updates, weights, agreements, strict=True):
@@ -172,7 +174,8 @@ class Coordinator:
         progress.traffic, progress.allowance = dispatcher.totals, self.budget.uplink
         groups = {
             "latest": self.layout.scatter(downlink.latest.weights),
-            "best": self.layout.scatter(self.best.weights),
+            # The first model can be built again.
+            "best": {} if self.best.version in (0, progress.version) else self.layout.scatter(self.best.weights),
             "moments": self.optimizer.moments,
             "deltas": {str(version): np.frombuffer(delta, np.uint8) for version, delta in downlink.deltas.items()},
             "downlink": {} if downlink.residual is None else {"residual": downlink.residual},
@@ -185,7 +188,10 @@ class Coordinator:
         downlink.latest = Snapshot(progress.version, self.layout.gather(groups.get("latest", {})))
         downlink.deltas = {int(version): delta.tobytes() for version, delta in groups.get("deltas", {}).items()}
         downlink.residual = groups.get("downlink", {}).get("residual")
-        self.best = Snapshot(progress.best_version, self.layout.gather(groups.get("best", {})))
+        if progress.best_version == progress.version:
+            self.best = downlink.latest
+        elif progress.best_version:
+            self.best = Snapshot(progress.best_version, self.layout.gather(groups.get("best", {})))
         self.optimizer.moments = groups.get("moments", {})
         dispatcher.held.update({site: set(versions) for site, versions in progress.held.items()})
         # The bytes of a lost round are in the ledger but not paced, so that the model comes out the same.

@@ -200,7 +200,7 @@ class Participant:
         held = None if transfer.base is None else self._state.version(transfer.base)
         base = None if held is None else network.layout.gather(held)
         shared = receive(transfer, base, self.study.compression.downlink, network.layout)
-        network.load(held or {})
+        network.load(network.local.pick(held) if held else {})
         network.write(network.layout, shared)
         tested = isinstance(task, Evaluate) and task.final and transfer.base == transfer.version
         if not tested and (own := self._state.recall("local_layers")):
@@ -210,10 +210,8 @@ class Participant:
 
     def _hold(self, version: int, others: tuple[int | None, ...] | None) -> None:
         network = self._trainer.network
-        tensors = network.layout.scatter(network.read(network.layout)) | network.local.scatter(
-            network.read(network.local)
-        )
-        self._state.hold(version, tensors, others)
+        tensors = network.tensors()
+        self._state.hold(version, network.layout.pick(tensors) | network.local.pick(tensors), others)
 
     def _random(self, ticket: int) -> np.random.Generator:
         return np.random.default_rng([self.study.seed, zlib.crc32(self.site.encode()), ticket])

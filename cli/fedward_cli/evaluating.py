@@ -1,0 +1,64 @@
+"""The command that has sites score finished models."""
+
+import tempfile
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from fedward.errors import InputError
+from fedward_cli.data import stored_options
+from fedward_cli.options import Overrides
+from fedward_cli.runs import simulate
+
+if TYPE_CHECKING:
+    from fedward.evaluation.record import RunRecord
+
+RunsData = Annotated[
+    str | None, typer.Option("--data", help="Simulate the sites from this.", show_default="what the run used")
+]
+Kit = Annotated[Path | None, typer.Option(help="An admin kit: use that server's real sites.", show_default=False)]
+
+
+def evaluate(
+    folders: Annotated[list[Path], typer.Argument(metavar="RUN [RUN]", help="With two, the sites also compare them.")],
+    out: Annotated[Path, typer.Option(help="A new or empty folder for the results.", show_default=False)],
+    data: RunsData = None,
+    kit: Kit = None,
+    sites: Annotated[
+        list[str] | None, typer.Option("--site", metavar="NAME", help="With --kit: invite this site.")
+    ] = None,
+    overrides: Overrides = None,
+) -> None:
+    """Score a finished run's model across sites, and train nothing."""
+    from fedward.evaluation.record import RunRecord
+    from fedward_cli.display import print_results
+
+    if len(folders) > 2:
+        raise InputError("Give one run or two. `fedward compare --paired` takes more.")
+    if sites and not kit:
+        raise InputError("--site names a real site, and needs --kit.")
+    record = score_at_sites([RunRecord(folder) for folder in folders], out, data, kit, sites or [], overrides or [])
+    if not kit:
+        print_results(record, out)
+
+
+def score_at_sites(
+    runs: Sequence["RunRecord"], out: Path, data: str | None, kit: Path | None, sites: list[str], overrides: list[str]
+) -> "RunRecord":
+    from fedward.evaluation.record import RunRecord
+    from fedward.simulation.rescoring import evaluation_study, source_of
+    from fedward.site.registry import Entry
+    from fedward_cli import supervised
+
+    if data and kit:
+        raise InputError("Give --data for a simulation or --kit for real sites, not both.")
+    study = evaluation_study(runs, overrides)
+    if not kit:
+        source = (None if data else source_of(runs[0], study)) or Entry(**stored_options(data, study))
+        return simulate(study, source, out, scored=runs)
+    with tempfile.TemporaryDirectory(prefix="fedward-") as scratch:
+        (study_file := Path(scratch, "study.json")).write_text(study.model_dump_json(), encoding="utf-8")
+        supervised.run(study_file, kit, out, sites=sites)
+    return RunRecord(out)
