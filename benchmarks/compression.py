@@ -42,7 +42,7 @@ def segmentation(bench: Bench) -> None:
 
 def frontier(bench: Bench) -> None:
     plain, rows = mean(map(score, bench.over_seeds("blood"))), []
-    for target in (150, 200, 300):
+    for target in (200, 300):
         runs = bench.over_seeds("blood", *ADAPTIVE, *_ratios(target))
         rows.append(
             [
