@@ -131,11 +131,9 @@ def peers(bench: Bench) -> None:
         from nvflare.apis.fl_context import FLContext
         from nvflare.app_opt.pt.quantization.quantizer import ModelQuantizer
 
-        for kind in ("float16", "blockwise8"):
-            quantize = ModelQuantizer(kind).quantization
-            works[f"FLARE's ModelQuantizer, {kind}"] = lambda quantize=quantize: quantize(
-                {"w": values.copy()}, FLContext()
-            )
+        # Its 8-bit and 4-bit forms need CUDA.
+        quantize = ModelQuantizer("float16").quantization
+        works["FLARE's ModelQuantizer, float16"] = lambda: quantize({"w": values.copy()}, FLContext())
     except ImportError as error:
         print(f"FLARE's ModelQuantizer is left out: {error}\n")
     rows = [

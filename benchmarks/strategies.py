@@ -154,7 +154,7 @@ def _attacked(bench: Bench, *overrides: str) -> RunRecord:
         (custom / "attack.py").write_text(ATTACK)
         client = Path(simulation.job, "app", "config", "config_fed_client.json")
         config = json.loads(client.read_text())
-        config["task_result_filters"][0]["filters"].insert(0, {"path": "attack.Attack", "args": {}})
+        config["task_result_filters"][0]["filters"].append({"path": "attack.Attack", "args": {}})
         client.write_text(json.dumps(config))
         with start_simulator() as simulator:
             (out / "wall-seconds").write_text(f"{run_simulation(simulator, simulation).seconds:.1f}")
