@@ -8,6 +8,7 @@ from sqlmodel import Session, col, select
 
 from fedward.data.names import natural_key
 from fedward.evaluation.scoring import MAIN_METRIC
+from fedward.study.section import RUN_ID
 from fedward_admin import audit, downloads
 from fedward_admin.caller import Caller
 from fedward_admin.refusals import RefusedError
@@ -16,14 +17,13 @@ from fedward_admin.service import Service
 from fedward_admin.tables import POOLED, Standing, StoredRun
 from fedward_admin.tally import Tally
 
-ID = r"^[0-9a-f]{12}$"
 _BY_ID = select(StoredRun).where(StoredRun.id == bindparam("id"))
 _SITE = select(Standing.site).where(Standing.run == bindparam("id"), Standing.site == bindparam("site"))
 
 
 def find(session: Session, caller: Caller, run: str) -> StoredRun:
     """To a member, a run in which their site has no part does not exist."""
-    stored = session.exec(_BY_ID, params={"id": run}).first() if re.fullmatch(ID, run) else None
+    stored = session.exec(_BY_ID, params={"id": run}).first() if re.fullmatch(RUN_ID, run) else None
     if stored and (caller.role != "member" or session.exec(_SITE, params={"id": run, "site": caller.site}).first()):
         return stored
     raise RefusedError(404, f"There is no run {run:.40}.")

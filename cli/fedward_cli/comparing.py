@@ -45,7 +45,7 @@ def compare(
 
     if (data or kit) and not paired:
         raise InputError("--data and --kit say where paired tests run. Add --paired.")
-    comparison, out = Comparison.read(folders, target), out or unused_folder("comparison")
+    comparison, out = Comparison.read(folders, target), out or unused_folder("runs/comparison")
     if paired:
         found = [_paired(pair, out, data, kit) for pair in comparison.pairs()]
         comparison = replace(comparison, evaluations=[*comparison.evaluations, *found])

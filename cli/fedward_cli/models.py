@@ -13,6 +13,7 @@ import typer
 
 from fedward.errors import InputError
 from fedward_cli.data import Columns, Images, PatientPattern, Rename, entry_of, say_findings
+from fedward_cli.runs import unused_folder
 from fedward_cli.terminal import counted, say, say_rows
 
 if TYPE_CHECKING:
@@ -56,7 +57,7 @@ def predict(
 
     from fedward.job import require_empty
 
-    out = out or next(path for n in itertools.count(1) if not (path := Path(f"predictions-{n}")).exists())
+    out = out or unused_folder("predictions")
     source = entry_of({"path": data}, images, columns, patient_pattern, None, rename)
     with _writing(out):
         require_empty(out)

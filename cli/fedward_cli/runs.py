@@ -57,7 +57,7 @@ def demo(
     from fedward.study import load_study
     from fedward_cli.display import print_results
 
-    out = out or unused_folder("demo")
+    out = out or unused_folder("runs/demo")
     with tempfile.TemporaryDirectory(prefix="fedward-synthetic-") as scratch:
         (study_file := Path(scratch, "demo.yaml")).write_text(template("demo"))
         study = load_study(study_file, overrides or ())
@@ -67,7 +67,7 @@ def demo(
 
 
 def unused_folder(stem: str) -> Path:
-    return next(path for number in itertools.count(1) if not (path := Path(f"runs/{stem}-{number}")).exists())
+    return next(path for number in itertools.count(1) if not (path := Path(f"{stem}-{number}")).exists())
 
 
 def simulate(

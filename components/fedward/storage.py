@@ -1,21 +1,25 @@
 """Files that survive a crash: each is either the old one or the new one, never a part."""
 
 import errno
+import fcntl
 import json
 import os
 import tempfile
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import safetensors.numpy
 from numpy.typing import NDArray
+from pydantic import BaseModel
 
 from fedward.errors import InputError
 
 ARRAYS_FORMAT = 1
+
+Document = TypeVar("Document", bound=BaseModel)
 
 
 def write_atomically(path: Path, content: bytes) -> None:
@@ -38,6 +42,20 @@ def _replacing(path: Path) -> Iterator[Path]:
         draft.unlink(missing_ok=True)
 
 
+@contextmanager
+def locked(folder: Path, if_busy: str | None = None) -> Iterator[None]:
+    """For one process at a time. With `if_busy`, that is the error, and it does not wait."""
+    lock = os.open(folder, os.O_RDONLY)
+    try:
+        try:
+            fcntl.flock(lock, fcntl.LOCK_EX | (fcntl.LOCK_NB if if_busy else 0))
+        except BlockingIOError:
+            raise InputError(if_busy) from None
+        yield
+    finally:
+        os.close(lock)
+
+
 def save_arrays(path: Path, arrays: Mapping[str, NDArray[Any]], notes: Mapping[str, Any] | None = None) -> None:
     """Write a safetensors file whose header holds the format's version and `notes` as JSON."""
     header = json.dumps({"format": ARRAYS_FORMAT, **(notes or {})})
@@ -55,6 +73,20 @@ def load_arrays(path: Path) -> tuple[dict[str, NDArray[Any]], dict[str, Any]]:
         notes = json.loads(file.metadata()["fedward"])
         require_format(path, notes.pop("format"), ARRAYS_FORMAT)
         return {name: file.get_tensor(name) for name in file.keys()}, notes  # noqa: SIM118
+
+
+def read_document(path: Path, kind: type[Document], known: int, otherwise: str) -> Document:
+    """JSON that states its format. `otherwise` is the message for a file that is missing or damaged."""
+    try:
+        document = json.loads(path.read_bytes())
+        require_format(path, document["format"], known)
+        return kind.model_validate(document)
+    except InputError:
+        raise
+    except PermissionError as error:
+        raise InputError(f"Cannot read {path}: {error.strerror}.") from None
+    except (OSError, ValueError, KeyError, TypeError):
+        raise InputError(otherwise) from None
 
 
 def require_format(path: Path, found: object, known: int) -> None:

@@ -15,6 +15,8 @@ Array = NDArray[Any]
 Vector = NDArray[np.float32]
 Shapes = Sequence[tuple[int, ...]]
 
+LARGEST = float(np.finfo(np.float32).max)
+
 
 @dataclass(frozen=True)
 class TensorSpec:
@@ -110,6 +112,11 @@ def split(values: Array, shapes: Shapes) -> Iterator[Array]:
 def peak(values: Array) -> float:
     """The greatest magnitude, or NaN where there is one."""
     return float(max(values.max(initial=0), -values.min(initial=0)))
+
+
+def saturate(values: Vector) -> Vector:
+    """In place: what has overflowed becomes the largest finite value."""
+    return np.clip(values, -LARGEST, LARGEST, out=values)
 
 
 def norm(values: Array) -> float:

@@ -1,1 +1,1 @@
-"""The home of provisioning. It has no public names yet."""
+"""From a consortium file to kits; servers and sites as processes; the POC and the doctor."""

@@ -1,6 +1,5 @@
 """The consortium's certificate authority. It keeps its own key, encrypted, and nobody else's."""
 
-import json
 from collections.abc import Callable, Sequence
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
@@ -13,8 +12,8 @@ from pydantic import BaseModel, Field
 
 from fedward.errors import InputError
 from fedward.privacy.signing import SITE_MARK
-from fedward.storage import require_format, write_atomically
-from fedward_provision.certificates import certificate_pem, key_pem, new_key, read_file
+from fedward.storage import read_document, write_atomically
+from fedward_provision.certificates import certificate_pem, key_pem, new_key
 
 AUTHORITY_FILE = "authority.json"
 AUTHORITY_FORMAT = 1
@@ -77,14 +76,8 @@ class Authority:
             write_atomically(self._path, content)
 
     def _read(self) -> _Books:
-        try:
-            document = json.loads(read_file(self._path))
-            require_format(self._path, document["format"], AUTHORITY_FORMAT)
-            return _Books.model_validate(document)
-        except InputError:
-            raise
-        except (ValueError, KeyError, TypeError):
-            raise InputError(f"{self._path} is damaged. Restore it from its backup.") from None
+        damaged = f"{self._path} is damaged. Restore it from its backup."
+        return read_document(self._path, _Books, AUTHORITY_FORMAT, damaged)
 
     def _found(self, consortium: str) -> _Books:
         if len(passphrase := self._passphrase(True)) < MIN_PASSPHRASE:

@@ -8,7 +8,7 @@ from typing import Annotated, Any, Self
 from pydantic import AfterValidator, BeforeValidator, Field, ValidationError, model_validator
 
 from fedward.errors import InputError
-from fedward.study.loading import explain
+from fedward.study.loading import explain, invalid
 from fedward.study.section import Section
 from fedward.study.yaml_text import read_yaml
 
@@ -110,7 +110,7 @@ class Consortium(Section):
         except ValidationError as error:
             problems = explain(error, cls)
         if problems:
-            raise InputError("\n  ".join([f"{path} is not valid:", *problems]))
+            raise invalid(path, problems)
         sites = [
             site.model_copy(update={"request": site.request and path.parent / site.request})
             for site in consortium.sites

@@ -1,6 +1,5 @@
 """A kit: the folder that lets one server, site or study lead take part."""
 
-import json
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal, Self
@@ -8,8 +7,8 @@ from typing import Literal, Self
 from pydantic import BaseModel
 
 from fedward.errors import InputError
-from fedward.storage import require_format
-from fedward_provision.certificates import expiry_notice, read_certificate, read_file
+from fedward.storage import read_document
+from fedward_provision.certificates import expiry_notice, read_certificate
 
 KIT_FILE = "kit.json"
 REMOVED_FILE = "removed.json"
@@ -53,14 +52,7 @@ class Kit:
         path = folder / KIT_FILE
         if not path.is_file():
             raise InputError(f"There is no kit in {folder}: it has no {KIT_FILE}. Copy the kit there, or use --kit.")
-        try:
-            document = json.loads(read_file(path))
-            require_format(path, document["format"], KIT_FORMAT)
-            manifest = Manifest.model_validate(document)
-        except InputError:
-            raise
-        except (ValueError, KeyError, TypeError):
-            raise InputError(f"{path} is damaged. Copy the kit again.") from None
+        manifest = read_document(path, Manifest, KIT_FORMAT, f"{path} is damaged. Copy the kit again.")
         if role and manifest.role != role:
             raise InputError(f"{folder} is the {manifest.role} kit `{manifest.name}`, and this needs the {role} kit.")
         return cls(folder.absolute(), manifest)

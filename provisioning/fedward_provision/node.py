@@ -13,6 +13,7 @@ from typing import Literal, NoReturn
 import psutil
 
 from fedward.errors import RunError
+from fedward.machine import ALLOCATOR_TUNING
 from fedward.site.registry import HOME_VARIABLE
 from fedward_provision.kit import Kit
 
@@ -114,12 +115,7 @@ class Node:
         return [sys.executable, "-P", "-u", "-m", _LAUNCHER, str(kit.absolute())]
 
     def _environment(self, defaults: Mapping[str, str]) -> dict[str, str]:
-        tuning = {
-            # Otherwise glibc hands each batch's activations back to the kernel, and faults them in again.
-            "MALLOC_MMAP_THRESHOLD_": str(32 << 20),
-            "MALLOC_TRIM_THRESHOLD_": str(256 << 20),
-            "NVFLARE_CLIENT_OUTCOME_WAIT_TIMEOUT": "15",
-        }
+        tuning = ALLOCATOR_TUNING | {"NVFLARE_CLIENT_OUTCOME_WAIT_TIMEOUT": "15"}
         fixed = {
             HOME_VARIABLE: str(self.home),
             NODE_VARIABLE: str(self.home),

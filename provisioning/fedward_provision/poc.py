@@ -1,7 +1,5 @@
 """A proof of concept: a provisioned server and its sites on loopback, wholly inside one folder."""
 
-import json
-import os
 import secrets
 import socket
 from collections.abc import Mapping
@@ -9,10 +7,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
+from pydantic import BaseModel
+
 from fedward.errors import InputError, RunError
 from fedward.job import require_empty
+from fedward.machine import THREADS_VARIABLE, share_of_cores
 from fedward.site.registry import Entry, SimulatedShare, register
-from fedward.storage import require_format, write_atomically
+from fedward.storage import read_document, write_atomically
 from fedward.study.model import Split
 from fedward_provision.consortium import ADMIN, SERVER, Consortium, Server, Site
 from fedward_provision.node import Node
@@ -20,6 +21,12 @@ from fedward_provision.node import Node
 POC_FILE = "poc.json"
 POC_FORMAT = 1
 _READY_SECONDS = 120
+
+
+class _Stored(BaseModel):
+    format: int = POC_FORMAT
+    sites: list[str]
+    port: int
 
 
 @dataclass(frozen=True)
@@ -30,12 +37,9 @@ class Poc:
 
     @classmethod
     def read(cls, folder: Path) -> Self:
-        try:
-            document = json.loads((folder / POC_FILE).read_bytes())
-        except (OSError, ValueError):
-            raise InputError(f"There is no POC in {folder}. `fedward poc up` makes one.") from None
-        require_format(folder / POC_FILE, document["format"], POC_FORMAT)
-        return cls(folder.resolve(), document["sites"], document["port"])
+        otherwise = f"There is no POC in {folder}. `fedward poc up` makes one."
+        stored = read_document(folder / POC_FILE, _Stored, POC_FORMAT, otherwise)
+        return cls(folder.resolve(), stored.sites, stored.port)
 
     @classmethod
     def prepare(cls, folder: Path, sites: int | None) -> Self:
@@ -71,9 +75,8 @@ class Poc:
 
     def up(self) -> None:
         """Start whatever is not running, and return once the server has admitted every site."""
-        cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
         defaults = {
-            "OMP_NUM_THREADS": str(max(1, cores // len(self.sites))),
+            THREADS_VARIABLE: str(share_of_cores(len(self.sites))),
             "XDG_CACHE_HOME": str(self.folder / "cache"),
         }
         stopped = {name: node for name, node in self.nodes.items() if not node.parent()}
@@ -95,8 +98,8 @@ class Poc:
         from fedward_provision.provision import provision
 
         try:
-            document = {"format": POC_FORMAT, "sites": self.sites, "port": self.port}
-            write_atomically(self.folder / POC_FILE, json.dumps(document, indent=2).encode())
+            stored = _Stored(sites=self.sites, port=self.port)
+            write_atomically(self.folder / POC_FILE, stored.model_dump_json(indent=2).encode())
         except OSError as error:
             raise InputError(f"Cannot write to {self.folder}: {error.strerror}.") from None
         server, sites = Server(host="127.0.0.1", port=self.port), [Site(name=name) for name in self.sites]

@@ -1,7 +1,5 @@
 """Brings the kits in a folder into line with the consortium file, and touches nothing that is right already."""
 
-import fcntl
-import os
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -14,7 +12,7 @@ from cryptography.hazmat.primitives.asymmetric import rsa
 
 from fedward.errors import InputError
 from fedward.job import require_empty
-from fedward.storage import write_atomically
+from fedward.storage import locked, write_atomically
 from fedward_provision import certificates
 from fedward_provision.authority import AUTHORITY_FILE, Authority, Passphrase
 from fedward_provision.consortium import ADMIN, SERVER, Consortium, check_site_name
@@ -65,7 +63,7 @@ def provision(consortium: Consortium, out: Path, passphrase: Passphrase, renew: 
     if not (out / AUTHORITY_FILE).exists():
         require_empty(out)
     contents = flare_files(consortium)
-    with _locked(out):
+    with _writing_to(out):
         authority = Authority(out, consortium.name, passphrase)
         _settle_removals(consortium, authority, names)
         contents[SERVER][REMOVED_FILE] = as_json({"format": KIT_FORMAT, "sites": sorted(authority.removed)})
@@ -175,14 +173,10 @@ def _write(kit: Manifest, contents: dict[str, Files], authority: Authority, kits
 
 
 @contextmanager
-def _locked(out: Path) -> Iterator[None]:
+def _writing_to(out: Path) -> Iterator[None]:
     try:
         out.mkdir(mode=0o700, parents=True, exist_ok=True)
-        lock = os.open(out, os.O_RDONLY)
-        try:
-            fcntl.flock(lock, fcntl.LOCK_EX)
+        with locked(out):
             yield
-        finally:
-            os.close(lock)
     except OSError as error:
         raise InputError(f"Cannot write to {out}: {error.strerror}.") from None

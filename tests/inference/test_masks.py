@@ -11,8 +11,8 @@ from pytest import approx
 from fedward.data.source import Source
 from fedward.data.unlabelled import find_unlabelled
 from fedward.data.volumes import read_case
-from fedward.inference.masking import label_map
 from fedward.inference.prediction import predict
+from fedward.inference.segmenting import label_map
 from fedward.inference.trained import load_model
 from support.models import rows_of
 from support.synthetic_files import SHAPE, noise, segmentation, write_case, write_nifti, write_series

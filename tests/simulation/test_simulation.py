@@ -167,7 +167,9 @@ def test_a_slow_site_does_not_hold_a_round_past_its_deadline(tmp_path, two_sites
 
 def test_a_site_whose_process_dies_ends_the_run(tmp_path, two_sites):
     with in_mid_run(arguments(tmp_path, two_sites, "training.rounds=999"), tmp_path / "out put") as (run, family):
-        next(process for process in family if Path(process.cwd()).name == "b").kill()
+        sites = {Path(process.cwd()).name: process for process in family}
+        assert sites["a"].nice() - sites["b"].nice() == 2  # b has 1.25² times the cases
+        sites["b"].kill()
         assert run.wait(60) == 1
         assert "site b died" in run.stderr.read()
         assert not survivors(family)

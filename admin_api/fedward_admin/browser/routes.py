@@ -2,10 +2,22 @@
 
 from typing import Annotated
 
-from fastapi import APIRouter, Body, Query, Request, Response
+from fastapi import APIRouter, Body, Request, Response
 from fastapi.responses import FileResponse
 
-from fedward.server.browsers.protocol import AskHead, AskStatus, Checksum, Digest, Head, Offer, Receipt, Served, Status
+from fedward.messages import Natural
+from fedward.server.browsers.protocol import (
+    AskHead,
+    AskStatus,
+    Cases,
+    Checksum,
+    Digest,
+    Head,
+    Offer,
+    Receipt,
+    Served,
+    Status,
+)
 from fedward_admin import audit
 from fedward_admin.access import Member, TheService
 from fedward_admin.browser import runtime
@@ -65,9 +77,9 @@ def send_update(
     caller: Member,
     service: TheService,
     run: str,
-    version: Annotated[int, Query(ge=0, lt=2**31)],
+    version: Natural,
     digest: Digest,
-    cases: Annotated[int, Query(ge=1, le=1_000_000)],
+    cases: Cases,
     values: Annotated[bytes, Body(media_type=_BYTES)],
 ) -> Receipt:
     """The change to the head of that version and digest, as little-endian float32."""

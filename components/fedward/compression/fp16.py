@@ -6,9 +6,7 @@ import numpy as np
 
 from fedward.compression.codec import Context
 from fedward.compression.wire import read_array, unpack
-from fedward.update import Shapes, Vector, peak, size_of, split
-
-_LARGEST = np.finfo(np.float32).max
+from fedward.update import Shapes, Vector, peak, saturate, size_of, split
 
 
 class Fields(NamedTuple):
@@ -32,4 +30,4 @@ class Fp16:
             split(values, shapes), read_array(fields.exponents, "i1", len(shapes)), strict=True
         ):
             tensor *= np.float32(2.0 ** int(exponent))
-        return np.clip(values, -_LARGEST, _LARGEST, out=values)
+        return saturate(values)

@@ -8,7 +8,7 @@ import numpy as np
 from fedward.compression.codec import Context
 from fedward.compression.entropy import BLOCK, Symbols, decode_symbols, encode_symbols
 from fedward.compression.wire import read_array, unpack
-from fedward.update import Array, Shapes, Vector, size_of
+from fedward.update import LARGEST, Array, Shapes, Vector, size_of
 
 
 class Fields(NamedTuple):
@@ -29,7 +29,7 @@ class Qsgd:
             block = values[start : start + stride]
             buckets = np.concatenate([block, np.zeros(-block.size % self.bucket, np.float32)]).reshape(-1, self.bucket)
             lengths = np.sqrt(np.einsum("ij,ij->i", buckets, buckets, dtype=np.float64))
-            norms.append(lengths.clip(np.finfo(np.float32).tiny, np.finfo(np.float32).max).astype(np.float32))
+            norms.append(lengths.clip(np.finfo(np.float32).tiny, LARGEST).astype(np.float32))
             shares = (buckets / norms[-1][:, None]).ravel()[: block.size]
             symbols[start : start + stride] = round_at_random(shares, self.levels, context.random)
         return Fields(np.concatenate(norms).astype("<f4").tobytes(), encode_symbols(symbols))

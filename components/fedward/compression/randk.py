@@ -8,7 +8,7 @@ import numpy as np
 from fedward.compression.codec import Context
 from fedward.compression.topk import share_of
 from fedward.compression.wire import read_array, require, unpack
-from fedward.update import Array, Shapes, Vector, size_of
+from fedward.update import Array, Shapes, Vector, saturate, size_of
 
 
 class Fields(NamedTuple):
@@ -30,7 +30,7 @@ class RandK:
         values = np.zeros(size_of(shapes), np.float32)
         positions = self._positions(fields.seed, values.size)
         scaled = read_array(fields.values, "<f4", positions.size) * np.float32(values.size / max(positions.size, 1))
-        values[positions] = scaled.clip(np.finfo(np.float32).min, np.finfo(np.float32).max)
+        values[positions] = saturate(scaled)
         return values
 
     def _positions(self, seed: int, size: int) -> Array:

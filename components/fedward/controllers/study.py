@@ -20,7 +20,7 @@ from fedward.controllers.transport import FlareTransport
 from fedward.controllers.window import Window
 from fedward.errors import InputError, RunError
 from fedward.ledger import LEDGER_FILE
-from fedward.messages import DROP_COMMAND, MAKE_WAY_COMMAND, ROWS_COMMAND, RunId
+from fedward.messages import DROP_COMMAND, MAKE_WAY_COMMAND, ROWS_COMMAND
 from fedward.server.browsers.protocol import BROWSER_COMMAND, REQUESTS, UNAVAILABLE
 from fedward.server.browsers.reception import Reception
 from fedward.server.buffered import train_with_buffer
@@ -29,6 +29,7 @@ from fedward.server.rounds import train_in_rounds
 from fedward.site.registry import home_of
 from fedward.site.state import run_folder
 from fedward.study.loading import load_job_study
+from fedward.study.section import RunId
 
 
 class _StudyController(Controller):

@@ -1,7 +1,6 @@
 """Read a whole dataset once, and list everything that is wrong with it."""
 
 import math
-import os
 import posixpath
 import re
 from collections import Counter, defaultdict
@@ -19,6 +18,7 @@ from fedward.data.inspection import Inspection, inspect_picture, inspect_volumes
 from fedward.data.names import some
 from fedward.data.overlap import doubtful_patients, judge_copies, patients_in_two_splits
 from fedward.data.source import Source
+from fedward.machine import share_of_cores
 from fedward.study import Study
 from fedward.study.model import MAX_CLASSES
 
@@ -104,7 +104,7 @@ def _inspect_all(dataset: Dataset) -> Iterator[tuple[Case, Inspection]]:
             return inspect_picture(cases[place])
         return inspect_volumes(cases[place], dataset, whole=place < len(dataset.cases))
 
-    threads = min(_MAX_THREADS, os.cpu_count() or 1)
+    threads = min(_MAX_THREADS, share_of_cores())
     start, values = 0, 0
     with ThreadPoolExecutor(threads) as pool:
         while start < len(cases):

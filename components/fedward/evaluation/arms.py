@@ -7,11 +7,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
 
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel
 
 from fedward.errors import InputError
 from fedward.evaluation.record import RunRecord
-from fedward.storage import require_format, write_atomically
+from fedward.storage import read_document, write_atomically
 
 SWEEP_FILE = "sweep.json"
 SWEEP_FORMAT = 1
@@ -28,12 +28,7 @@ class SweepIndex(BaseModel):
     @classmethod
     def read(cls, folder: Path) -> Self:
         path = folder / SWEEP_FILE
-        try:
-            document = json.loads(path.read_bytes())
-            require_format(path, document["format"], SWEEP_FORMAT)
-            return cls.model_validate(document)
-        except (ValueError, KeyError, TypeError, ValidationError):
-            raise InputError(f"{path} is not the index of a sweep.") from None
+        return read_document(path, cls, SWEEP_FORMAT, f"{path} is not the index of a sweep.")
 
     def write(self, folder: Path) -> None:
         write_atomically(folder / SWEEP_FILE, self.model_dump_json(indent=2).encode() + b"\n")

@@ -13,6 +13,7 @@ import numpy as np
 from scipy.special import expit
 
 from fedward.evaluation.classification import log_odds
+from fedward.evaluation.findings import COHORT_NAMES
 from fedward.evaluation.intervals import Estimate, around, p_value
 from fedward.evaluation.segmentation import METRICS, means_in
 from fedward.ledger import Agreed, Contrast, Paired, Statistic
@@ -157,7 +158,7 @@ def paired_tests(record: "RunRecord") -> list[PairedTest]:
     if not ((paired := record.last(Paired)) and (agreed := record.last(Agreed))):
         return []
     evaluation, tests = record.study.evaluation, []
-    for external, name in ((False, "All test cases"), (True, "All evaluation-only sites")):
+    for external, name in ((False, COHORT_NAMES["test"]), (True, COHORT_NAMES["external"])):
         sites = {site: own for site, own in paired.sites.items() if evaluation.only_at(site) == external}
         groups = [(site, len(sites) == 1, own) for site, own in sites.items()]
         if len(sites) > 1:

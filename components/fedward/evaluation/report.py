@@ -1,5 +1,7 @@
 """report.html: a run's ledger as evidence for a paper."""
 
+import json
+
 from fedward.evaluation import figures
 from fedward.evaluation.findings import cohorts_of
 from fedward.evaluation.paired import paired_tests
@@ -8,6 +10,11 @@ from fedward.evaluation.rendering import render
 from fedward.evaluation.wording import HEADLINE_METRICS
 from fedward.ledger import Agreed, Appraising, Entered, Fairness, Readiness, Transfer, Trouble
 from fedward.study.loading import study_hash, study_text
+
+
+def write_views(record: RunRecord) -> None:
+    (record.folder / "summary.json").write_text(json.dumps(record.summary(), indent=2) + "\n")
+    (record.folder / "report.html").write_text(render_report(record), encoding="utf-8")
 
 
 def render_report(record: RunRecord) -> str:

@@ -9,8 +9,8 @@ from fedward.data.source import Source
 from fedward.data.unlabelled import find_unlabelled
 from fedward.errors import InputError
 from fedward.inference.labelling import Labeller
-from fedward.inference.masking import Masker
 from fedward.inference.output import PREDICTIONS_FILE, Output
+from fedward.inference.segmenting import Segmenter
 from fedward.inference.trained import TrainedModel
 
 
@@ -37,9 +37,11 @@ def predict(
         raise InputError("--threshold takes a probability between 0 and 1, and a classifier of two classes.")
     dataset = find_unlabelled(source, model.study, PREDICTIONS_FILE)
     output = Output(out)
-    work = (
-        Labeller(model, output, pictures, threshold) if classifies else Masker(model, output, pictures, probabilities)
-    )
+    work: Labeller | Segmenter
+    if classifies:
+        work = Labeller(model, output, pictures, threshold)
+    else:
+        work = Segmenter(model, output, pictures, probabilities)
     work.write(track(dataset.cases))
     problems, warnings = [*dataset.problems, *work.problems], list(dataset.warnings)
     output.write_problems(problems)

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from importlib.resources import files
 
 import jinja2
 import numpy as np
@@ -15,11 +14,14 @@ from fedward.data.cases import Case
 from fedward.data.preprocess import prepare_picture
 from fedward.errors import InputError
 from fedward.evaluation.plots import COLOURS
+from fedward.evaluation.rendering import environment
 from fedward.inference.classifier import classifier_of, watching
 from fedward.inference.trained import TrainedModel
 from fedward.site.holdings import find_parts
 from fedward.site.registry import Registry
+from fedward.site.state import CORE_SET_FILE
 from fedward.storage import load_arrays
+from fedward.training.classification import labels_of, scored_units
 from fedward.training.layers import head_of
 from fedward.update import Array
 
@@ -62,20 +64,20 @@ def site_plots(model: TrainedModel) -> str:
         raise InputError("These plots are of one site's cases. Add --site NAME, or give the run's id at the site.")
     if not (entry := Registry.read(folder.parent.parent).datasets.get(study.dataset)):
         raise InputError(f"No dataset is registered as {study.dataset} in {folder.parent.parent}.")
-    parts, core_file = find_parts(entry, study), folder / "core.safetensors"
+    parts, core_file = find_parts(entry, study), folder / CORE_SET_FILE
     training, test = parts["train"], parts["test"]
     core = set(load_arrays(core_file)[1]["cases"]) if core_file.exists() else None
     if core and not core <= {case.id for case in training}:
         raise InputError(f"The dataset {study.dataset} has changed since the run, so its parts are no longer known.")
     in_core = np.array([case.id in core for case in training]) if core else None
     places, explained = principal_components(_through(model, training, _head_inputs(model)))
-    page = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True)
-    return page.from_string(files(__package__).joinpath("site_plots.html.jinja").read_text("utf-8")).render(
+    pages = environment(jinja2.PackageLoader("fedward.inference", "."))
+    return pages.get_template("site_plots.html.jinja").render(
         study=study,
         site=entry.share.site if entry.share else None,
         classes=model.signature.outputs,
         colours=COLOURS,
-        clouds=_clouds(places, _labels(model, training), in_core),
+        clouds=_clouds(places, labels_of(model.signature, training), in_core),
         explained=explained,
         scores=_scores(model, test) if test else [],
         unit="patients" if model.signature.per_patient else "images",
@@ -110,10 +112,6 @@ def _through(model: TrainedModel, cases: Sequence[Case], function: Callable[[Ten
     return torch.cat([function(torch.tensor(batch).float()) for batch in batches]).numpy()
 
 
-def _labels(model: TrainedModel, cases: Sequence[Case]) -> Array:
-    return np.array([model.signature.outputs.index(case.label or "") for case in cases])
-
-
 def _drawn(count: int) -> Array:
     """In an order that puts no class on top."""
     return np.random.default_rng(0).permutation(count)[:_MOST_DOTS]
@@ -134,12 +132,9 @@ def _clouds(places: Array, labels: Array, in_core: Array | None) -> list[Cloud]:
 def _scores(model: TrainedModel, cases: Sequence[Case]) -> list[Scores]:
     classifier, classes = classifier_of(model), model.signature.outputs
     evidence = _through(model, cases, classifier.evidence)
-    units: dict[str, list[int]] = {}
-    for place, case in enumerate(cases):
-        units.setdefault(case.patient if model.signature.per_patient else case.id, []).append(place)
-    pooled = torch.tensor(np.array([evidence[unit].mean(axis=0) for unit in units.values()]))
+    units, labels = scored_units(model.signature, cases)
+    pooled = torch.tensor(np.array([evidence[unit].mean(axis=0) for unit in units]))
     probabilities = softmax(classifier.decide(pooled).numpy(), axis=1)
-    labels = _labels(model, [cases[unit[0]] for unit in units.values()])
     # The test takes its samples to be independent, which images of one patient are not.
     independent = len(units) == len({case.patient for case in cases})
     found = []

@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import safetensors
-from pydantic import TypeAdapter
 from torch import nn
 
 from fedward.errors import InputError
@@ -14,11 +13,10 @@ from fedward.site.registry import home_of
 from fedward.site.state import run_folder
 from fedward.storage import load_arrays
 from fedward.study import Study, parse_study
-from fedward.study.signature import Signature
+from fedward.study.section import RUN_ID
+from fedward.study.signature import Signature, read_signature
 from fedward.training.network import Network
 from fedward.training.sbelm import Sbelm
-
-_SBELM = "sbelm."
 
 
 @dataclass(frozen=True)
@@ -49,7 +47,7 @@ def locate_model(run: str, site: str | None = None) -> Path:
             raise InputError(f"--site chooses among a run's models, and {run} is a single file.")
         return path
     home = home_of(site)
-    if re.fullmatch(r"[0-9a-f]{12}", run) and run_folder(home, run).is_dir():
+    if re.fullmatch(RUN_ID, run) and run_folder(home, run).is_dir():
         return _finished(run_folder(home, run))
     held = sorted(file.parent.name for file in home.glob(f"runs/*/{MODEL_FILE}"))
     raise InputError(
@@ -76,7 +74,7 @@ def _simulated_site_model(folder: Path, site: str) -> Path:
 def load_model(path: Path) -> TrainedModel:
     try:
         tensors, notes = load_arrays(path)
-        stated, signature = dict(notes["study"]), TypeAdapter(Signature).validate_python(notes["signature"])
+        stated, signature = dict(notes["study"]), read_signature(notes["signature"])
     except InputError:
         raise
     except (OSError, safetensors.SafetensorError, TypeError, KeyError, ValueError) as error:
@@ -91,7 +89,7 @@ def load_model(path: Path) -> TrainedModel:
             "Use a site's own model: add --site NAME, or give the run's id at the site."
         )
     network = Network(study, signature, at_site=True)
-    own = {name.removeprefix(_SBELM): tensors.pop(name) for name in list(tensors) if name.startswith(_SBELM)}
+    sbelm = Sbelm.take_from(tensors)
     if {name: array.shape for name, array in tensors.items()} != {n: a.shape for n, a in network.tensors().items()}:
         raise InputError(f"{path} does not fit the network {study.model.name} that is installed here.")
     network.load(tensors)
@@ -99,4 +97,4 @@ def load_model(path: Path) -> TrainedModel:
         image = study.image.model_copy(update={"channels": list(signature.channels)})
         study = study.model_copy(update={"image": image})
     module = network.module.eval().requires_grad_(False)
-    return TrainedModel(path, shared, study, signature, module, Sbelm(**own) if own else None)
+    return TrainedModel(path, shared, study, signature, module, sbelm)

@@ -21,9 +21,7 @@ from fedward.server.dispatcher import Answer
 from fedward.server.enrolment import Enrolment
 from fedward.server.received import Received, Report
 from fedward.server.session import Session
-from fedward.update import Array, Vector, norm, peak
-
-_LARGEST = float(np.finfo(np.float32).max)
+from fedward.update import LARGEST, Array, Vector, norm, peak
 
 
 class Coordinator:
@@ -129,7 +127,7 @@ class Coordinator:
         latest = self.downlink.latest
         with np.errstate(over="ignore", invalid="ignore"):
             step = self.optimizer.step(combined * np.float32(sum(weights)))
-            if not peak(latest.weights.parameters) + 2 * peak(step) <= _LARGEST:
+            if not peak(latest.weights.parameters) + 2 * peak(step) <= LARGEST:
                 raise RunError(f"The model overflowed in round {round_number}. Try a lower training.lr.")
         length = norm(step)
         for update, weight, agreement in zip(updates, weights, agreements, strict=True):

@@ -12,7 +12,7 @@ from fedward.evaluation.record import RunRecord
 from fedward.ledger import MODEL_FILE, Entered, Joined
 from fedward.storage import load_arrays
 from fedward.study import Study
-from fedward.study.signature import Signature
+from fedward.study.signature import Signature, read_signature
 
 MODELS_FOLDER = "models"
 """In a simulation's output: a copy of each scored run's ledger and model."""
@@ -32,11 +32,11 @@ class Finished:
             raise InputError(f"Run {record.run} ({study.name}) has no model: it did not finish, or trained none.")
         try:
             tensors, notes = load_arrays(path)
-            stated = notes["signature"]
+            signature = read_signature(notes["signature"])
+        except InputError:
+            raise
         except (safetensors.SafetensorError, KeyError, TypeError, ValueError):
             raise InputError(f"The {MODEL_FILE} of run {record.run} is damaged.") from None
-        masks = tuple(map(tuple, stated["mask_values"]))
-        signature = Signature(tuple(stated["channels"]), tuple(stated["outputs"]), masks, stated["per_patient"])
         entered = Entered(
             run=record.run,
             name=study.name,

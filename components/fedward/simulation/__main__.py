@@ -24,7 +24,9 @@ _NAP_SECONDS = 0.02
 _RUNNER = "fedward.simulation.workers"
 
 
-def _simulate(workspace: str, job: str, log: str, sites: list[str], threads: int, libraries: list[str]) -> None:
+def _simulate(
+    workspace: str, job: str, log: str, sites: dict[str, int], threads: int | None, libraries: list[str]
+) -> None:
     with Path(log).open("ab") as output:
         for stream in (sys.stdout, sys.stderr):
             os.dup2(output.fileno(), stream.fileno())

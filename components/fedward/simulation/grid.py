@@ -13,7 +13,7 @@ from pydantic import Field, JsonValue, ValidationError, field_validator, model_v
 
 from fedward.errors import InputError
 from fedward.study import Study, load_study
-from fedward.study.loading import explain
+from fedward.study.loading import explain, invalid
 from fedward.study.section import Label, Section
 from fedward.study.yaml_text import parse_yaml, read_yaml
 
@@ -111,8 +111,7 @@ def load_sweep(path: Path | None, varied: Iterable[str] = (), seeds: str | None 
     try:
         return Sweep.model_validate(document)
     except ValidationError as error:
-        problems = [problem.removeprefix(": ") for problem in explain(error, Sweep)]
-        raise InputError("\n  ".join([f"{path or 'The sweep'} is not valid:", *problems])) from None
+        raise invalid(path or "The sweep", explain(error, Sweep)) from None
 
 
 def _listed(text: str, source: str) -> Any:

@@ -33,7 +33,8 @@ class Simulation:
     study: Study
     out: Path
     run: str
-    sites: tuple[str, ...]
+    sites: dict[str, int]
+    """Each one's training cases."""
     alone: dict[str, Score] | None
     """The sites' test scores in a run where each trained alone."""
     warnings: tuple[str, ...]
@@ -74,8 +75,9 @@ def prepare_simulation(
         signature = agree(study, {site: offer_of(report.dataset, cases) for site, cases in training.items()})
         _check_model(study, signature, len(training))
 
+    sizes = {site: sum(case.part == "train" for case in cases) for site, cases in sites.items()}
     simulation = Simulation(
-        study, out.absolute(), run or secrets.token_hex(6), tuple(sites), alone, tuple(map(str, report.warnings))
+        study, out.absolute(), run or secrets.token_hex(6), sizes, alone, tuple(map(str, report.warnings))
     )
     try:
         if resume:
@@ -84,7 +86,7 @@ def prepare_simulation(
         for site in sites:
             register_share(study, source, site, out / "sites" / site)
         for record in scored:
-            _copy_model(record, out, simulation.sites)
+            _copy_model(record, out, list(sites))
     except OSError as error:
         raise InputError(f"Cannot write to {out}: {error.strerror}") from None
     return simulation

@@ -1,13 +1,12 @@
 """Runs a prepared simulation, and leaves its results in the output folder however it ends."""
 
-import json
 import time
 from collections.abc import Callable
 
 from fedward.errors import RunError
 from fedward.evaluation.fairness import assess_fairness
 from fedward.evaluation.record import RunRecord
-from fedward.evaluation.report import render_report
+from fedward.evaluation.report import write_views
 from fedward.ledger import Ended, Fairness, Ledger, Trouble
 from fedward.server.checkpoint import Checkpoint
 from fedward.simulation.preparation import Simulation
@@ -64,8 +63,7 @@ def _close(simulation: Simulation, record: RunRecord, ending: Ended) -> None:
     if simulation.alone is not None and (test := record.test()) and (fairness := record.last(Fairness)):
         ledger.append([assess_fairness(simulation.study.task, test.sites, fairness.contributions, simulation.alone)])
     record.refresh()
-    (simulation.out / "summary.json").write_text(json.dumps(record.summary(), indent=2) + "\n")
-    (simulation.out / "report.html").write_text(render_report(record), encoding="utf-8")
+    write_views(record)
 
 
 def _details(simulation: Simulation, record: RunRecord) -> str:

@@ -1,6 +1,7 @@
 """FLARE's simulator as a child process that can be watched, and ended with all that it started."""
 
 import json
+import math
 import os
 import subprocess
 import sys
@@ -12,6 +13,7 @@ from typing import TYPE_CHECKING
 
 import psutil
 
+from fedward.machine import ALLOCATOR_TUNING, THREADS_VARIABLE, share_of_cores
 from fedward.site.registry import HOME_VARIABLE
 from fedward.site.state import run_folder
 
@@ -21,7 +23,11 @@ if TYPE_CHECKING:
 FLARE_LOG = "flare.log"
 WORKERS_FILE = "workers.json"
 """Each site's process id, in the child's working folder."""
-_HOME, _EARLY_LOG, _THREADS = "home", "loading.log", "OMP_NUM_THREADS"
+_HOME, _EARLY_LOG = "home", "loading.log"
+_STEP_OF_NICENESS = 1.25
+"""Linux gives a process this many times less of a core for each."""
+_LEAST_SHARE = 5
+"""No site gets less than one part in this many of the largest's, since each has its fixed costs."""
 _SLOW_LIBRARIES = ("monai", "nibabel", "opacus", "pandas", "pydicom", "transformers")
 
 
@@ -40,12 +46,11 @@ class Simulator:
         run_folder(home, simulation.run).parent.mkdir(parents=True)
         run_folder(home, simulation.run).symlink_to(out)
         (home / "sites").symlink_to(out / "sites")
-        cores = len(psutil.Process().cpu_affinity()) if sys.platform == "linux" else os.cpu_count() or 1
         order = {
             "job": str(simulation.job),
             "log": str(out / FLARE_LOG),
-            "sites": simulation.sites,
-            "threads": 0 if _THREADS in os.environ else cores // len(simulation.sites),
+            "sites": niceness(simulation),
+            "threads": None if THREADS_VARIABLE in os.environ else share_of_cores(len(simulation.sites)),
             # What checking the study and its data needed here, the sites will need too.
             "libraries": [name for name in _SLOW_LIBRARIES if name in sys.modules],
         }
@@ -73,7 +78,7 @@ class Simulator:
         return None
 
     def stop(self) -> None:
-        # FLARE gives each site a session of its own, which a signal to our group would miss.
+        # Each site has a process group of its own, which a signal to ours would miss.
         while running := [process for process in self._family if _status(process) not in _STILL]:
             for process in running:
                 with suppress(psutil.Error):
@@ -89,6 +94,15 @@ class Simulator:
     def _find_children(self) -> None:
         with suppress(psutil.Error):
             self._family.update(psutil.Process(self._process.pid).children(recursive=True))
+
+
+def niceness(simulation: "Simulation") -> dict[str, int]:
+    """Shares the cores by the sites' sizes. On equal shares the largest would end each round alone, on one core."""
+    if simulation.study.strategy.schedule != "rounds":
+        return dict.fromkeys(simulation.sites, 0)
+    most = max(simulation.sites.values())
+    smaller = {site: min(most / max(cases, 1), _LEAST_SHARE) for site, cases in simulation.sites.items()}
+    return {site: round(math.log(times, _STEP_OF_NICENESS)) for site, times in smaller.items()}
 
 
 _GONE = (psutil.STATUS_ZOMBIE, psutil.STATUS_DEAD)
@@ -109,10 +123,8 @@ def _alive(process: psutil.Process) -> bool:
 @contextmanager
 def start_simulator() -> Iterator[Simulator]:
     defaults = {
-        _THREADS: "1",
-        # Otherwise glibc hands each batch's activations back to the kernel, and faults them in again.
-        "MALLOC_MMAP_THRESHOLD_": str(32 << 20),
-        "MALLOC_TRIM_THRESHOLD_": str(256 << 20),
+        THREADS_VARIABLE: "1",
+        **ALLOCATOR_TUNING,
         # Asking CUDA itself whether there is a GPU would leave it unusable after a fork.
         "PYTORCH_NVML_BASED_CUDA_CHECK": "1",
     }

@@ -1,7 +1,5 @@
 """Many simulations in one folder. What has finished there is read, and what was cut short goes on."""
 
-import fcntl
-import os
 import shutil
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -14,6 +12,7 @@ from fedward.evaluation.arms import SWEEP_FILE, SweepIndex
 from fedward.evaluation.record import RunRecord
 from fedward.job import require_empty
 from fedward.simulation.grid import Cell
+from fedward.storage import locked
 from fedward.study import Study
 
 Watch = Callable[[RunRecord], None]
@@ -43,18 +42,11 @@ class Sweeper:
             self.begun(cell)
         try:
             self.out.mkdir(parents=True, exist_ok=True)
-            lock = os.open(self.out, os.O_RDONLY)
         except OSError as error:
             raise InputError(f"Cannot write to {self.out}: {error.strerror}") from None
-        try:
-            try:
-                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            except BlockingIOError:
-                raise InputError(f"Another sweep is running in {self.out}.") from None
+        with locked(self.out, f"Another sweep is running in {self.out}."):
             SweepIndex(data=data, axes=list(axes), runs={cell.folder: cell.labels for cell in cells}).write(self.out)
             yield
-        finally:
-            os.close(lock)
 
     def begun(self, cell: Cell) -> RunRecord | None:
         record = RunRecord(self.out / cell.folder)

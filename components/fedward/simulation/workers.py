@@ -7,7 +7,7 @@ import multiprocessing
 import os
 import subprocess
 import sys
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from multiprocessing.connection import Connection, wait
 from types import SimpleNamespace
 
@@ -19,13 +19,13 @@ from nvflare.private.fed.app.simulator import simulator_runner, simulator_worker
 class Worker:
     """With as much of `subprocess.Popen` as FLARE's simulator uses."""
 
-    def __init__(self, threads: int) -> None:
+    def __init__(self, threads: int | None, niceness: int) -> None:
         # On macOS the system's libraries do not survive a fork.
         context = (
             multiprocessing.get_context("fork") if sys.platform == "linux" else multiprocessing.get_context("spawn")
         )
         orders, self._orders = context.Pipe(duplex=False)
-        self._process = context.Process(target=_work, args=(orders, threads))
+        self._process = context.Process(target=_work, args=(orders, threads, niceness))
         self._process.start()
         self.pid, self.terminate, self.kill = self._process.pid, self._process.terminate, self._process.kill
 
@@ -41,9 +41,9 @@ class Worker:
         self._process.join(timeout)
 
 
-def start_workers(sites: Sequence[str], threads: int) -> dict[str, Worker]:
-    """Call it before any thread is started and before torch computes anything. Zero `threads` leaves them be."""
-    workers = {site: Worker(threads) for site in sites}
+def start_workers(sites: Mapping[str, int], threads: int | None) -> dict[str, Worker]:
+    """Call it before any thread is started and before torch computes anything. Without `threads`, torch chooses."""
+    workers = {site: Worker(threads, niceness) for site, niceness in sites.items()}
 
     def hand_over(command: list[str], **_: object) -> Worker:
         worker = workers[command[command.index("--client") + 1]]
@@ -54,15 +54,16 @@ def start_workers(sites: Sequence[str], threads: int) -> dict[str, Worker]:
     return workers
 
 
-def _work(orders: Connection, threads: int) -> None:
+def _work(orders: Connection, threads: int | None, niceness: int) -> None:
     parent = multiprocessing.parent_process()
     if not parent or orders not in wait([orders, parent.sentinel]):
         return
     sys.argv = orders.recv()
     if threads:
         torch.set_num_threads(threads)
-    # A worker ends by killing its process group.
-    os.setsid()
+    # A worker ends by killing its process group. In a session of its own, Linux would ignore its niceness.
+    os.setpgid(0, 0)
+    os.nice(niceness)
     # Between its tries it sleeps half a second. The server holds the request instead.
     simulator_worker.FETCH_TASK_RUN_RETRY = 1
     arguments = simulator_worker.parse_arguments()

@@ -3,7 +3,7 @@
 import json
 import shutil
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
@@ -131,8 +131,7 @@ class Appraiser:
             raise PayloadError("its tensors do not fit its network")
         network.load({name: tensors[name] for name in shapes})
         workload.device.place(network.module.eval())
-        parts = {part.name: tensors[key] for part in fields(Sbelm) if (key := f"sbelm.{part.name}") in tensors}
-        return workload, network, Sbelm(**parts) if parts else None
+        return workload, network, Sbelm.take_from(tensors) if own else None
 
     def _designed_as(self, entrant: Entrant) -> Study:
         """The entrant's own study, which shapes its network and prepares its images."""

@@ -13,6 +13,7 @@ from fedward.compression.downlink import receive
 from fedward.compression.lossless import unpack_exactly
 from fedward.data.cases import Case, Part
 from fedward.errors import InputError
+from fedward.ledger import MODEL_FILE
 from fedward.messages import (
     Appraise,
     Counts,
@@ -37,10 +38,10 @@ from fedward.site.outbound import Outbound
 from fedward.site.policy import Policy
 from fedward.site.protection import Protection
 from fedward.site.registry import Entry, Registry
-from fedward.site.state import RunState, run_folder
+from fedward.site.state import CORE_SET_FILE, RunState, run_folder
 from fedward.site.uplink import Uplink
 from fedward.storage import load_arrays, save_arrays
-from fedward.study.signature import Signature
+from fedward.study.signature import read_signature
 from fedward.training.classification import Classification
 from fedward.training.core_set import extract_core_set
 from fedward.training.network import Network
@@ -99,8 +100,7 @@ class Participant:
     def _trainer(self) -> Trainer:
         """Built from what the set-up stored, so that a restarted process needs no second set-up."""
         first_model, notes = load_arrays(self.folder / "setup.safetensors")
-        channels, outputs, mask_values, per_patient = notes["signature"]
-        signature = Signature(tuple(channels), tuple(outputs), tuple(map(tuple, mask_values)), per_patient)
+        signature = read_signature(notes["signature"])
         network = Network(self.study, signature, at_site=True)
         network.load(first_model)
         workload = self._workload(self.study, signature, self._registry.cache_megabytes * 10**6, self.folder / "cache")
@@ -109,7 +109,7 @@ class Participant:
 
     @cached_property
     def _training(self) -> list[Case]:
-        cases, workload, path = self._parts["train"], self._trainer.workload, self.folder / "core.safetensors"
+        cases, workload, path = self._parts["train"], self._trainer.workload, self.folder / CORE_SET_FILE
         if not (self.study.strategy.core_set and isinstance(workload, Classification)):
             return cases
         if not path.exists():
@@ -187,7 +187,7 @@ class Participant:
                 reply = Evaluated(encode_tally(own), shared, encode_tally(validation))
         if task.final:
             notes = {"study": self.study.model_dump(mode="json"), "signature": trainer.workload.signature._asdict()}
-            save_arrays(self.folder / "model.safetensors", tensors, notes)
+            save_arrays(self.folder / MODEL_FILE, tensors, notes)
             shutil.rmtree(self.folder / "cache", ignore_errors=True)
             self.__dict__.pop("_trainer")
         return reply

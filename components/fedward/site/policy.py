@@ -8,7 +8,7 @@ from pydantic import Field, ValidationError, model_validator
 from fedward.errors import InputError
 from fedward.messages import Cause
 from fedward.study import Study
-from fedward.study.loading import explain
+from fedward.study.loading import explain, invalid
 from fedward.study.privacy import UNITS, Delta, ProtectedUnit
 from fedward.study.section import Label, Name, Positive, Section
 from fedward.study.yaml_text import read_yaml
@@ -74,8 +74,7 @@ class Policy(Section):
         try:
             return cls.model_validate(document)
         except ValidationError as error:
-            problems = [problem.removeprefix(": ") for problem in explain(error, cls)]
-            raise InputError("\n  ".join([f"{path} is not valid:", *problems])) from None
+            raise invalid(path, explain(error, cls)) from None
 
     @property
     def units(self) -> tuple[ProtectedUnit, ...]:

@@ -1,6 +1,5 @@
 """The site's own map from dataset names to folders. A study never holds a path."""
 
-import fcntl
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -12,8 +11,8 @@ from pydantic import Field, ValidationError
 
 from fedward.data.source import Source
 from fedward.errors import InputError
-from fedward.storage import require_format, write_atomically
-from fedward.study.loading import explain
+from fedward.storage import locked, require_format, write_atomically
+from fedward.study.loading import explain, invalid
 from fedward.study.model import Split
 from fedward.study.section import Name, Section
 from fedward.study.yaml_text import read_yaml
@@ -58,7 +57,7 @@ class Registry(Section):
         try:
             registry = cls.model_validate(stated)
         except ValidationError as error:
-            raise InputError("\n  ".join([f"{path} is not valid:", *explain(error, cls)])) from None
+            raise invalid(path, explain(error, cls)) from None
         return registry.model_copy(update={"datasets": {n: e.anchored(home) for n, e in registry.datasets.items()}})
 
     def write(self, home: Path) -> None:
@@ -90,8 +89,7 @@ def _editing(home: Path) -> Iterator[dict[str, Entry]]:
     """Under a lock, so that two commands at once both take effect."""
     try:
         home.mkdir(parents=True, exist_ok=True)
-        with (home / f".{_FILE}.lock").open("a") as lock:
-            fcntl.flock(lock, fcntl.LOCK_EX)
+        with locked(home):
             registry = Registry.read(home)
             yield registry.datasets
             registry.write(home)

@@ -11,6 +11,8 @@ from fedward.update import Array
 SITE_LOG = "errors.log"
 """In the site's home. It holds what the server is never told."""
 
+CORE_SET_FILE = "core.safetensors"
+
 Saved = tuple[dict[str, Array], dict[str, Any]]
 
 

@@ -3,9 +3,9 @@
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
-from pydantic import Field, StringConstraints, field_validator
+from pydantic import Field, field_validator
 
-from fedward.study.section import Name, Section
+from fedward.study.section import Name, RunId, Section
 
 if TYPE_CHECKING:
     from fedward.study.model import Study
@@ -14,9 +14,7 @@ if TYPE_CHECKING:
 class Evaluation(Section):
     sites: list[Name] | Literal["all"] = Field(default_factory=list)
     """Sites that never train. The final model is scored on all of their cases, and reported apart."""
-    runs: Annotated[list[Annotated[str, StringConstraints(pattern=r"^[0-9a-f]{12}$")]], Field(max_length=2)] = Field(
-        default_factory=list
-    )
+    runs: Annotated[list[RunId], Field(max_length=2)] = Field(default_factory=list)
     """Train nothing, and score the models of these runs, by their ids. With two, the sites compare them."""
 
     @field_validator("sites", "runs", mode="before")

@@ -50,7 +50,7 @@ def parse_study(document: Mapping[str, Any], source: str = "The study") -> Study
     except ValidationError as error:
         problems = explain(error, Study)
     if problems:
-        raise InputError("\n  ".join([f"{source} is not valid:", *problems]))
+        raise invalid(source, problems)
     return study
 
 
@@ -59,9 +59,13 @@ def study_hash(study: Study) -> str:
     return hashlib.sha256(json.dumps(study.model_dump(mode="json", exclude_defaults=True)).encode()).hexdigest()
 
 
+def invalid(source: object, problems: Iterable[str]) -> InputError:
+    return InputError("\n  ".join([f"{source} is not valid:", *problems]))
+
+
 def explain(error: ValidationError, root: type[BaseModel]) -> list[str]:
     """One line for each fault: the key, its value and what is allowed."""
-    return list(dict.fromkeys(_explain_one(details, root) for details in error.errors()))
+    return list(dict.fromkeys(_explain_one(details, root).removeprefix(": ") for details in error.errors()))
 
 
 def _apply(override: str, document: dict[str, Any]) -> None:

@@ -3,6 +3,8 @@
 from collections.abc import Mapping
 from typing import NamedTuple
 
+from pydantic import TypeAdapter
+
 from fedward.errors import InputError
 from fedward.study.model import MAX_CLASSES, Study
 
@@ -16,6 +18,11 @@ class Signature(NamedTuple):
     mask_values: tuple[tuple[int, ...], ...] = ()
     """For each region."""
     per_patient: bool = False
+
+
+def read_signature(stored: object) -> Signature:
+    """From the notes of a stored file."""
+    return TypeAdapter(Signature).validate_python(stored)
 
 
 def agree(study: Study, offers: Mapping[str, Signature]) -> Signature:

@@ -1,11 +1,10 @@
 """The study lead's copy of a run: the server's ledger line for line, the model, and the views of them."""
 
-import json
 from pathlib import Path
 
 from fedward.errors import InputError, RunError
 from fedward.evaluation.record import RunRecord
-from fedward.evaluation.report import render_report
+from fedward.evaluation.report import write_views
 from fedward.ledger import LEDGER_FILE, MODEL_FILE, Ended, Row
 from fedward.storage import write_atomically
 
@@ -47,17 +46,12 @@ class Mirror:
         if theirs[: len(ours)] != ours:
             raise DivergedError(_DIVERGED.format(self.folder))
         self.extend(theirs[len(ours) :])
-        if (results / MODEL_FILE).exists() and self.finished:
+        if (results / MODEL_FILE).exists() and self.record.finished:
             write_atomically(self.folder / MODEL_FILE, (results / MODEL_FILE).read_bytes())
-
-    @property
-    def finished(self) -> bool:
-        return bool(self.record.ending and self.record.ending.status == "finished")
 
     def write_views(self, ending: Ended) -> None:
         """`ending` may be one that the server never wrote, so it goes into the views and not into the ledger."""
         record = RunRecord(self.folder)
         if record.rows:
             record.rows.append(Row(len(record.rows) + 1, record.rows[-1].time, ending))
-            (self.folder / "summary.json").write_text(json.dumps(record.summary(), indent=2) + "\n")
-            (self.folder / "report.html").write_text(render_report(record), encoding="utf-8")
+            write_views(record)

@@ -1,15 +1,13 @@
 """What the supervisor knows about a run. It is all on disk, so another process can take over."""
 
-import json
 from pathlib import Path
 from typing import Literal, Self
 
 from pydantic import BaseModel, Field
 
-from fedward.errors import InputError
-from fedward.messages import RunId
-from fedward.storage import require_format, write_atomically
+from fedward.storage import read_document, write_atomically
 from fedward.study import Study
+from fedward.study.section import RunId
 
 SUPERVISION_FILE = "supervision.json"
 SUPERVISION_FORMAT = 1
@@ -42,13 +40,8 @@ class Supervision(BaseModel):
 
     @classmethod
     def read(cls, folder: Path) -> Self:
-        path = folder / SUPERVISION_FILE
-        try:
-            document = json.loads(path.read_bytes())
-        except (OSError, ValueError):
-            raise InputError(f"{folder} is not the folder of a run on a server: it has no {path.name}.") from None
-        require_format(path, document.get("format"), SUPERVISION_FORMAT)
-        return cls.model_validate(document)
+        otherwise = f"{folder} is not the folder of a run on a server: it has no readable {SUPERVISION_FILE}."
+        return read_document(folder / SUPERVISION_FILE, cls, SUPERVISION_FORMAT, otherwise)
 
     def write(self, folder: Path) -> None:
         write_atomically(folder / SUPERVISION_FILE, self.model_dump_json(indent=2).encode())

@@ -1,7 +1,5 @@
 """A run outlives its FLARE job: whenever a job is lost, a new one goes on from the server's last checkpoint."""
 
-import fcntl
-import os
 import secrets
 import shutil
 import time
@@ -15,6 +13,7 @@ from fedward.evaluation.record import RunRecord
 from fedward.job import export_job, require_empty, sites_needed
 from fedward.ledger import MODEL_FILE, SILENT, Committed, Ended, Trouble
 from fedward.messages import JOB_RESULTS
+from fedward.storage import locked
 from fedward.study import Study
 from fedward.supervisor.admin import Admin, Job, UnreachableError
 from fedward.supervisor.mirror import DivergedError, Mirror
@@ -145,7 +144,7 @@ class Supervisor:
         connected = self._admin.sites()
         state.detail, state.waiting_since = "", None
         # A job that has finished answers no more, and FLARE would log each question as an error.
-        if not mirror.finished and (view := self._admin.view(state.jobs[-1], after=len(mirror.record.rows))):
+        if not mirror.record.finished and (view := self._admin.view(state.jobs[-1], after=len(mirror.record.rows))):
             mirror.extend(view.rows)
             state.heartbeats |= view.lost
             state.detail = " ".join(f"{site}: {cause}." for site, cause in sorted(view.troubles.items()))
@@ -169,7 +168,7 @@ class Supervisor:
         fruitless = 0 if any(isinstance(entry, Committed) for entry in entries) else state.fruitless_jobs + 1
         lost = ending.cause if ending and ending.cause else f"The job ended as {job.status}."
 
-        if mirror.finished and (mirror.folder / MODEL_FILE).exists():
+        if mirror.record.finished and (mirror.folder / MODEL_FILE).exists():
             _become(state, "finished", "")
         elif state.abort_wanted:
             _become(state, "aborted", "The run was aborted.")
@@ -220,13 +219,9 @@ def _become(state: Supervision, status: str, detail: str, **fields: Any) -> None
 def _holding(folder: Path) -> Iterator[Supervision]:
     """Under a lock, so that two processes that look after one run do not both start a job."""
     Supervision.read(folder)
-    lock = os.open(folder, os.O_RDONLY)
-    try:
-        fcntl.flock(lock, fcntl.LOCK_EX)
+    with locked(folder):
         state = Supervision.read(folder)
         before = state.model_copy(deep=True)
         yield state
         if state != before:
             state.write(folder)
-    finally:
-        os.close(lock)

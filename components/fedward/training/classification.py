@@ -12,6 +12,7 @@ from fedward.data.cases import Case
 from fedward.data.patches import jitter, mirrored_axes
 from fedward.data.preprocess import prepare_picture
 from fedward.evaluation.classification import tally_classes
+from fedward.study.signature import Signature
 from fedward.training.workload import Workload
 from fedward.update import Array
 
@@ -21,7 +22,7 @@ class Classification(Workload):
         return prepare_picture(case, self.study)
 
     def labels(self, cases: Sequence[Case]) -> Array:
-        return np.array([self.signature.outputs.index(case.label or "") for case in cases])
+        return labels_of(self.signature, cases)
 
     def batch(self, cases: Sequence[Case], random: np.random.Generator) -> tuple[Tensor, Tensor]:
         augment = self.study.augment
@@ -76,8 +77,16 @@ class Classification(Workload):
         return np.array([cases[unit[0]].patient for unit in self.units(cases)[0]])
 
     def units(self, cases: Sequence[Case]) -> tuple[list[list[int]], Array]:
-        """What is scored, patients or images: the places of each one's cases, and its label."""
-        places: dict[str, list[int]] = {}
-        for place, case in enumerate(cases):
-            places.setdefault(case.patient if self.signature.per_patient else case.id, []).append(place)
-        return list(places.values()), self.labels([cases[unit[0]] for unit in places.values()])
+        return scored_units(self.signature, cases)
+
+
+def labels_of(signature: Signature, cases: Sequence[Case]) -> Array:
+    return np.array([signature.outputs.index(case.label or "") for case in cases])
+
+
+def scored_units(signature: Signature, cases: Sequence[Case]) -> tuple[list[list[int]], Array]:
+    """Patients or images: the places of each one's cases, and its label."""
+    places: dict[str, list[int]] = {}
+    for place, case in enumerate(cases):
+        places.setdefault(case.patient if signature.per_patient else case.id, []).append(place)
+    return list(places.values()), labels_of(signature, [cases[unit[0]] for unit in places.values()])

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from contextlib import ExitStack
-from dataclasses import asdict
 
 import numpy as np
 import torch
@@ -32,7 +31,7 @@ def personalise(
 
     features, labels = unit_features(workload, network.module, training)
     machine = Sbelm.fit(features, labels, len(workload.signature.outputs), study.strategy.sbelm_hidden, random)
-    tensors = network.tensors() | {f"sbelm.{name}": array for name, array in asdict(machine).items()}
+    tensors = network.tensors() | machine.tensors()
 
     def tally(cases: Sequence[Case]) -> Array:
         features, labels = unit_features(workload, network.module, cases)

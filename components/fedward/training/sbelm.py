@@ -11,6 +11,7 @@ from scipy.special import expit, log_expit
 
 from fedward.update import Array
 
+_PREFIX = "sbelm."
 _PRUNED = 1e6
 _ITERATIONS = 60
 _NEWTON_STEPS = 25
@@ -36,6 +37,16 @@ class Sbelm:
         else:
             machine.weights[:] = np.transpose([sparse_logistic(design, labels == own) for own in range(classes)])
         return machine
+
+    @classmethod
+    def take_from(cls, tensors: dict[str, Array]) -> "Sbelm | None":
+        """Leaves the network's own tensors."""
+        own = {name.removeprefix(_PREFIX): tensors.pop(name) for name in list(tensors) if name.startswith(_PREFIX)}
+        return cls(**own) if own else None
+
+    def tensors(self) -> dict[str, Array]:
+        """As they are stored beside a network's."""
+        return {_PREFIX + name: array for name, array in vars(self).items()}
 
     def log_probabilities(self, features: Array) -> Array:
         """Of each class against the rest; they are not normalised across classes."""

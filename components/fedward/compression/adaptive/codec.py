@@ -6,6 +6,7 @@ is rounded to one step for the whole model. Decoding sums whole numbers, so ever
 
 import itertools
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -19,7 +20,7 @@ from fedward.compression.adaptive.segments import Segments, Sparse, decode_segme
 from fedward.compression.codec import Context
 from fedward.compression.entropy import BLOCK, Integers, decode_integers, encode_integers
 from fedward.compression.wire import pack, require, unpack
-from fedward.update import Array, Shapes, Vector, peak, size_of, split
+from fedward.update import Array, Shapes, Vector, peak, saturate, size_of, split
 
 # A rank-one part is sent where it keeps this many squared steps of energy for each of its bits.
 _WORTH = 0.07
@@ -69,27 +70,12 @@ class Adaptive:
             [[], *(_subtract_parts(t, rank, step, unit) for t, rank in zip(tensors, ranks, strict=True))]
         )
         ranks = np.array([len(tensor.left) for tensor in tensors], np.int64)
-        sizes = _segment_sizes(context.shapes, ranks)
+        parts, sizes = (encode_integers(ranks), encode_integers(gains)), _segment_sizes(context.shapes, ranks)
 
-        parts = encode_integers(ranks), encode_integers(gains)
-        factors = [(Sparse.of(tensor.left), Sparse.of(tensor.right)) for tensor in tensors]
-        lengths = [row.size for tensor in tensors for row in (*tensor.left, *tensor.right)]
-        part_bits = bits_of(joined([sparse for pair in factors for sparse in pair], np.float32), np.array(lengths))
+        def fields_with(level: float, sparse: Sparse) -> Fields:
+            return Fields(int(math.log2(unit)) + scale, round(level / unit), *parts, encode_segments(sparse, sizes))
 
-        # The first try mostly fits. A second corrects it, and later ones only ever shrink.
-        planes = [tensor.planes for tensor in tensors]
-        costs, aim = estimated_bits(planes, 128), allowed * (1 - _TOLERANCE / 3) - part_bits - sizes.size
-        for attempt in itertools.count():
-            remainders, level = round_remainders(planes, rate.step_for(costs, aim), aim)
-            sparse = joined(
-                [s for pair, rest in zip(factors, remainders, strict=True) for s in (*pair, rest)], np.int64
-            )
-            fields = Fields(int(math.log2(unit)) + scale, round(level / unit), *parts, encode_segments(sparse, sizes))
-            spare = context.allowance - len(pack(fields)) - 1
-            if (spare >= 0 and (attempt or spare <= _TOLERANCE * context.allowance)) or (spare < 0 and aim <= 0):
-                break
-            aim += 8 * (spare - _TOLERANCE / 8 * context.allowance * 2**attempt)
-        return fields
+        return _fill(tensors, context.allowance, allowed * (1 - _TOLERANCE / 3) - sizes.size, fields_with)
 
     def decode(self, content: memoryview, shapes: Shapes) -> Vector:
         fields = unpack(content, Fields)
@@ -120,7 +106,7 @@ class Adaptive:
                 places = np.cumsum(touched)[remainder.positions] - 1
                 coefficients = remainder._replace(positions=places).dense(places.max() + 1).T
                 kernels[touched.nonzero()] += to_taps(coefficients, kernel) * (fields.level * unit)
-        return np.clip(values, np.finfo(np.float32).min, np.finfo(np.float32).max, out=values)
+        return saturate(values)
 
 
 def _taps(shape: tuple[int, ...]) -> int:
@@ -176,3 +162,24 @@ def _subtract_parts(tensor: _Tensor, rank: int, step: float, unit: float) -> Arr
     if gains.size:
         tensor.values -= ((tensor.left.T * (gains * np.float32(unit))) @ tensor.right).ravel()
     return gains
+
+
+def _fill(
+    tensors: list[_Tensor], allowance: int, bits: float, fields_with: Callable[[float, Sparse], Fields]
+) -> Fields:
+    """Round the remainders as finely as the allowance lets. `bits` is the first aim, for them and the factors."""
+    factors = [(Sparse.of(tensor.left), Sparse.of(tensor.right)) for tensor in tensors]
+    lengths = [row.size for tensor in tensors for row in (*tensor.left, *tensor.right)]
+    aim = bits - bits_of(joined([sparse for pair in factors for sparse in pair], np.float32), np.array(lengths))
+    planes = [tensor.planes for tensor in tensors]
+    costs = estimated_bits(planes, 128)
+    # The first try mostly fits. A second corrects it, and later ones only ever shrink.
+    for attempt in itertools.count():
+        remainders, level = round_remainders(planes, rate.step_for(costs, aim), aim)
+        pieces = [sparse for pair, rest in zip(factors, remainders, strict=True) for sparse in (*pair, rest)]
+        fields = fields_with(level, joined(pieces, np.int64))
+        spare = allowance - len(pack(fields)) - 1
+        if (spare >= 0 and (attempt or spare <= _TOLERANCE * allowance)) or (spare < 0 and aim <= 0):
+            break
+        aim += 8 * (spare - _TOLERANCE / 8 * allowance * 2**attempt)
+    return fields

@@ -70,7 +70,7 @@ class Segments(NamedTuple):
 
 def joined(pieces: Sequence[Sparse], levels: type[np.generic]) -> Sparse:
     columns = zip(Sparse(*np.empty((3, 0))), *pieces, strict=True)
-    kinds = (np.int64, np.int64, levels)
+    kinds: tuple[type[np.generic], ...] = (np.int64, np.int64, levels)
     return Sparse(*(np.concatenate(c, dtype=kind, casting="unsafe") for c, kind in zip(columns, kinds, strict=True)))
 
 

@@ -20,7 +20,7 @@ from fedward.training.windows import window_logits
 from fedward.update import Array
 
 
-class Masker:
+class Segmenter:
     def __init__(self, model: TrainedModel, output: Output, pictures: bool, probabilities: bool) -> None:
         self._model, self._output, self._pictures, self._probabilities = model, output, pictures, probabilities
         self._device = Device.best("float32")
