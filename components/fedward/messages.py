@@ -5,14 +5,16 @@ from enum import IntEnum
 from typing import Annotated, NamedTuple, get_args
 
 import numpy as np
-from pydantic import Field, StringConstraints
+from pydantic import Field
 
+from fedward.aggregation.staleness import MOST_REPEATS
 from fedward.compression.downlink import ModelTransfer
 from fedward.compression.entropy import Integers, decode_integers, encode_integers
 from fedward.compression.wire import pack, unpack
 from fedward.errors import PayloadError
 from fedward.ledger import Contrast
 from fedward.privacy.protocol import Advert
+from fedward.study.section import RunId
 from fedward.study.signature import Signature
 from fedward.update import Array, Weights
 
@@ -27,7 +29,6 @@ DROP_COMMAND = "fedward.drop"
 JOB_RESULTS = "fedward"
 """The folder, in a job's download, that holds the ledger and the model."""
 
-RunId = Annotated[str, StringConstraints(pattern=r"^[0-9a-f]{12}$")]
 Natural = Annotated[int, Field(ge=0, lt=2**31)]
 Unit = Annotated[float, Field(ge=0, le=1)]
 
@@ -71,6 +72,8 @@ class Train(NamedTuple):
     weight: Unit
     """The weight of that last update."""
     masking: Masking | None = None
+    repeats: Annotated[int, Field(ge=1, le=MOST_REPEATS)] = 1
+    """Times the study's epochs. Under differential privacy the site keeps to its own plan."""
 
 
 class Evaluate(NamedTuple):

@@ -9,7 +9,7 @@ from pytest import approx
 from fedward.aggregation.agreement import agreements
 from fedward.aggregation.combining import combine, combine_buffers
 from fedward.aggregation.optimizer import ServerOptimizer
-from fedward.aggregation.staleness import buffered_weight, discount, draw_staleness
+from fedward.aggregation.staleness import buffered_weight, discount, draw_staleness, even_repeats
 from fedward.aggregation.weighting import Claim, Weighting, capped, normalised
 from fedward.study.strategy import Strategy
 
@@ -124,6 +124,11 @@ def test_a_buffered_weight_is_the_papers_for_equal_sites_and_corrects_for_a_fast
     assert (fast, slow) == approx((0.625 / 3, 2.5 / 3))
     assert 80 * fast == approx(20 * slow)
     assert buffered_weight(corrected, "slow", 24, shares, {"fast": 99, "slow": 1}) == approx(1 / 5)
+
+
+def test_a_small_site_repeats_its_cases_up_to_the_mean_sites():
+    assert even_repeats({"a": 1290, "b": 201, "c": 100, "d": 9}) == {"a": 1, "b": 1, "c": 4, "d": 8}
+    assert even_repeats({}) == {}
 
 
 def test_drawn_staleness_is_half_normal():

@@ -9,6 +9,7 @@ from fedward.ledger import Committed, Contribution, Transfer, Trouble
 from fedward.messages import Cause, Failed
 from fedward.storage import load_arrays
 from fedward.study.strategy import PRESETS
+from fedward.training.trainer import Trainer
 from support.loopback import edit_update, scaled
 from support.studies import VOLUMES, write_shades
 
@@ -109,6 +110,22 @@ def test_no_site_waits_for_a_slow_one_and_its_weight_is_restored(loopback):
     later = rows[-18:]
     share = sum(row.weight for row in later if row.site == "c") / sum(row.weight for row in later)
     assert share == pytest.approx(1 / 3, abs=0.04)
+
+
+@pytest.mark.parametrize(
+    ("keys", "epochs_of_c"),
+    [((), 6), (("strategy.even_work=false",), 2), (("privacy={unit: site, epsilon: 8}",), 2)],
+)
+def test_under_a_buffer_a_small_site_trains_more_epochs(loopback, tmp_path, monkeypatch, keys, epochs_of_c):
+    data, trained, fit = write_shades(tmp_path / "data", (("a", 45), ("b", 45), ("c", 9))), {}, Trainer.fit
+
+    def watched(trainer, cases, epochs, *rest):
+        trained[cases[0].site] = epochs
+        return fit(trainer, cases, epochs, *rest)
+
+    monkeypatch.setattr(Trainer, "fit", watched)
+    loopback("strategy.name=fedbuff", "training.local_epochs=2", *keys, data=data).run()
+    assert trained == {"a": 2, "b": 2, "c": epochs_of_c}
 
 
 def test_an_update_past_the_greatest_staleness_is_not_used(loopback):

@@ -1,11 +1,15 @@
-"""The weights of updates in a buffer (FedBuff; Nguyen et al., 2022)."""
+"""How a buffer (FedBuff; Nguyen et al., 2022) allows for sites that report at different rates."""
 
 import math
+import statistics
 from collections.abc import Mapping
 
 import numpy as np
 
 from fedward.study.strategy import Strategy
+
+MOST_REPEATS = 8
+"""More passes over a handful of cases would only learn them by heart."""
 
 
 def discount(function: str, staleness: int) -> float:
@@ -24,6 +28,12 @@ def buffered_weight(
     """
     rate = reports[site] / sum(reports.values()) if strategy.rate_correction else 1 / len(shares)
     return discount(strategy.staleness, staleness) * min(1.0, shares[site] / rate / strategy.buffer_size)
+
+
+def even_repeats(sizes: Mapping[str, int]) -> dict[str, int]:
+    """How often each site's cases fit into the mean site's. On like machines all then report about equally often."""
+    typical = statistics.fmean(sizes.values() or [0])
+    return {site: min(max(int(typical // size), 1), MOST_REPEATS) for site, size in sizes.items()}
 
 
 def draw_staleness(scale: float, greatest: int, random: np.random.Generator) -> int:

@@ -7,7 +7,7 @@ from functools import partial
 import numpy as np
 
 from fedward.aggregation.agreement import agreements
-from fedward.aggregation.staleness import buffered_weight, draw_staleness
+from fedward.aggregation.staleness import buffered_weight, draw_staleness, even_repeats
 from fedward.compression.downlink import Snapshot
 from fedward.errors import RunError
 from fedward.ledger import Transfer, Trouble
@@ -49,6 +49,8 @@ class _Buffered:
         self._strikes: Counter[str] = Counter()
         self._bases: dict[str, Snapshot] = {}
         """The model that each busy site started from."""
+        sizes = {site: size for site in self._session.sites if (size := coordinator.counts[site].core_cases)}
+        self._repeats = even_repeats(sizes) if self._study.strategy.even_work else {}
         simulated = self._study.simulation.staleness
         kept = 1 + min(self._study.strategy.max_staleness, math.ceil(4 * simulated))
         self._recent = deque([coordinator.downlink.latest], maxlen=kept)
@@ -151,7 +153,8 @@ class _Buffered:
         oldest = min(len(self._recent) - 1, self._recent[-1].version - seen)
         self._bases[site] = self._recent[-1 - draw_staleness(self._study.simulation.staleness, oldest, self._random)]
         self._progress.tickets += 1
-        return self._coordinator.train_task(site, self._progress.tickets, self._round, self._bases[site])
+        task = self._coordinator.train_task(site, self._progress.tickets, self._round, self._bases[site])
+        return task._replace(repeats=self._repeats.get(site, 1))
 
     def _bear(self, trouble: Trouble) -> None:
         if trouble.cause == str(Cause.STUDY_SPENT) and self._study.privacy.differential:

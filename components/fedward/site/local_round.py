@@ -41,7 +41,7 @@ class LocalRound:
         lr = learning_rate(study.training, task.round)
         drift = self._drift(task, shared) if study.strategy.control_variates else None
         objective = Objective(network, workload.device, study.strategy, previous, None if drift is None else lr * drift)
-        loss = self._fit(lr, random, objective)
+        loss = self._fit(task.repeats, lr, random, objective)
 
         trained = network.read(layout)
         delta = trained.parameters - start
@@ -67,11 +67,11 @@ class LocalRound:
         )
         return reply, memories
 
-    def _fit(self, lr: float, random: np.random.Generator, objective: Objective) -> float | None:
+    def _fit(self, repeats: int, lr: float, random: np.random.Generator, objective: Objective) -> float | None:
         """The training loss, which differential privacy does not cover."""
         study = self.trainer.workload.study
         if not self.plan:
-            return self.trainer.fit(self.training, study.training.local_epochs, lr, random, objective)
+            return self.trainer.fit(self.training, repeats * study.training.local_epochs, lr, random, objective)
         with self.trainer.network.buffers_fixed():
             if study.privacy.in_training:
                 from fedward.training.private import PrivateTraining  # Opacus takes seconds to import

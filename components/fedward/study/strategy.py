@@ -57,6 +57,8 @@ class Strategy(Section):
     """buffer: older updates are rejected."""
     rate_correction: bool = True
     """buffer: weigh each site down by how often it reports, so that a fast one cannot dominate."""
+    even_work: bool = True
+    """buffer: a small site trains more epochs for each update, so that it cannot use up the run's updates."""
     mixing: bool = False
     """buffer: move towards the site's model instead of adding its change, as FedAsync does."""
     normalise_lr: bool = False
