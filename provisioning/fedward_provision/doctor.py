@@ -192,4 +192,5 @@ def _policy(home: Path) -> Finding:
     if not (home / POLICY_FILE).exists():
         remedy = f"Write the hospital's terms to {home / POLICY_FILE}. `fedward site policy` lists the keys."
         return warning("policy", "There is none, so any study may use any registered dataset.", remedy)
-    return fine("policy", ", ".join(f"{k}: {v}" for k, v in policy.model_dump(exclude_defaults=True).items()) or "open")
+    terms = policy.model_dump(mode="json", exclude_defaults=True)
+    return fine("policy", ", ".join(f"{k}: {json.dumps(v, ensure_ascii=False)}" for k, v in terms.items()) or "open")

@@ -5,8 +5,9 @@ import sys
 
 import pytest
 
+from fedward.study.privacy_rules import privacy_cautions
 from support.command import fedward, sets
-from support.studies import write_study
+from support.studies import study_of, write_study
 
 
 def test_help_imports_nothing_heavy():
@@ -93,3 +94,9 @@ def test_plan_warns_where_noise_meets_a_high_ratio(tmp_path, ratio, warned):
     keys = sets("privacy={unit: site, epsilon: 8}", f"compression.uplink={{codec: adaptive, ratio: {ratio}}}")
     done = fedward("plan", write_study(tmp_path), *keys)
     assert (done.returncode, "Noise does not compress" in done.stderr) == (0, warned)
+
+
+@pytest.mark.parametrize(("optimizer", "warned"), [("adamw", True), ("sgd", False)])
+def test_dp_sgd_with_another_optimiser_is_warned_of(tmp_path, optimizer, warned):
+    study = study_of(tmp_path, "privacy={unit: patient, epsilon: 8}", f"training.optimizer={optimizer}")
+    assert any("spends their budgets" in caution for caution in privacy_cautions(study)) == warned

@@ -35,6 +35,8 @@ compression:                  # adaptive moves over 100 times fewer bytes than n
   uplink: {codec: adaptive}
   downlink: {codec: adaptive}
 
+# privacy: {unit: patient, epsilon: 8}  # noise needs other training settings: see jobs/private
+
 simulation:                   # how `fedward run` makes sites of one dataset
   split: dirichlet            # or iid, natural (the data's own sites), pooled (centralised)
   sites: 3

@@ -14,6 +14,11 @@ def privacy_cautions(study: Study) -> Iterator[str]:
     links = study.compression
     if study.privacy.differential and max(links.uplink.ratio or 0, links.downlink.ratio or 0) > _GREATEST_NOISY_RATIO:
         yield "Noise does not compress, so this ratio may cost much accuracy. Try `ratio: 12` on both links."
+    if study.privacy.in_training and study.training.optimizer != "sgd":
+        yield (
+            "DP-SGD learns best with `optimizer: sgd` and a high `lr`, as in jobs/private. "
+            "Try the study with `fedward run` first: at real sites it spends their budgets for good."
+        )
 
 
 def privacy_conflicts(study: Study) -> Iterator[str]:
