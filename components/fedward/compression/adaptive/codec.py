@@ -28,6 +28,8 @@ _WORTH = 0.07
 _PLAN_SLACK, _PARTS_SHARE = 3.0, 0.8
 _UNITS_PER_STEP = 2**12
 _FIXED_BYTES = 90
+_LEAST_SCALE = -127
+"""Float32 holds no greater power of two to multiply by."""
 _TOLERANCE = 0.05
 """The share of an allowance that may go unused; pacing hands it to later rounds."""
 
@@ -60,9 +62,9 @@ class _Tensor:
 class Adaptive:
     def encode(self, values: Vector, context: Context) -> Fields:
         # Scaled to below one, so that no square overflows or vanishes.
-        scale = int(np.frexp(peak(values))[1])
+        scale = max(int(np.frexp(peak(values))[1]), _LEAST_SCALE)
         pieces = zip(split(values, context.shapes), context.shapes, strict=True)
-        tensors = [_analyse(np.ldexp(tensor, -scale), shape, context.random) for tensor, shape in pieces]
+        tensors = [_analyse(tensor * np.float32(2.0**-scale), shape, context.random) for tensor, shape in pieces]
         allowed = 8 * (context.allowance - _FIXED_BYTES)
         step, ranks = _plan(tensors, allowed)
         unit = 2.0 ** math.floor(math.log2(step / _UNITS_PER_STEP))

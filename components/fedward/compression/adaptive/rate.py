@@ -1,5 +1,7 @@
 """What each step would cost and keep, from histograms of magnitudes, so that no trial encoding is needed."""
 
+import math
+
 import numpy as np
 
 from fedward.update import Array, Vector
@@ -66,4 +68,6 @@ def to_levels(values: Vector, step: float) -> Vector:
 def _geometric(count: Array, total: Array) -> Array:
     """The bits of `count` geometric numbers that add up to `total`."""
     count, total = count.clip(1e-9), total.clip(1e-9)
-    return (count * np.log1p(total / count) + total * np.log1p(count / total)) / np.log(2)
+    # Without AVX-512, NumPy's log1p is several times slower than its log.
+    both = count + total
+    return (count * np.log(both / count) + total * np.log(both / total)) / math.log(2)
