@@ -76,4 +76,5 @@ def test_a_run_stops_once_validation_has_stalled(loopback, strategy):
     record = loopback(f"strategy.name={strategy}", "training.rounds=30", "training.patience=2").run().record()
     curve = record.learning_curve()
     assert record.summary()["stopped_early"] and record.summary()["test"]
-    assert max(range(1, max(curve) + 1), key=curve.get) + 2 <= record.rounds < 15
+    # The last round's model is scored only after the stop, and may turn out the best.
+    assert max(range(1, record.rounds), key=curve.get) + 2 == record.rounds - 1 < 15
