@@ -25,7 +25,7 @@ _RUNNER = "fedward.simulation.workers"
 
 
 def _simulate(
-    workspace: str, job: str, log: str, sites: dict[str, int], threads: int | None, libraries: list[str]
+    workspace: str, job: str, log: str, niceness: dict[str, int], threads: int | None, libraries: list[str]
 ) -> None:
     with Path(log).open("ab") as output:
         for stream in (sys.stdout, sys.stderr):
@@ -37,7 +37,7 @@ def _simulate(
     from fedward.simulation.workers import start_workers
     from fedward.storage import write_atomically
 
-    workers = start_workers(sites, threads)
+    workers = start_workers(niceness, threads)
     write_atomically(Path(WORKERS_FILE), json.dumps({site: worker.pid for site, worker in workers.items()}).encode())
     threading.Thread(target=_die_with_parent, daemon=True).start()
     resources = Path(workspace, "local", "resources.json")
@@ -48,7 +48,7 @@ def _simulate(
     sys.executable = shlex.quote(sys.executable)
     # With fewer threads than sites, FLARE would start a new process for every task.
     runner = SimulatorRunner(
-        job, workspace, clients=",".join(sites), threads=len(sites), log_config="full", max_clients=len(sites)
+        job, workspace, clients=",".join(workers), threads=len(workers), log_config="full", max_clients=len(workers)
     )
     runner.run_process({})
 

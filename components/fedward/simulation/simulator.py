@@ -49,7 +49,7 @@ class Simulator:
         order = {
             "job": str(simulation.job),
             "log": str(out / FLARE_LOG),
-            "sites": niceness(simulation),
+            "niceness": _niceness(simulation),
             "threads": None if THREADS_VARIABLE in os.environ else share_of_cores(len(simulation.sites)),
             # What checking the study and its data needed here, the sites will need too.
             "libraries": [name for name in _SLOW_LIBRARIES if name in sys.modules],
@@ -96,7 +96,7 @@ class Simulator:
             self._family.update(psutil.Process(self._process.pid).children(recursive=True))
 
 
-def niceness(simulation: "Simulation") -> dict[str, int]:
+def _niceness(simulation: "Simulation") -> dict[str, int]:
     """Shares the cores by the sites' sizes. On equal shares the largest would end each round alone, on one core."""
     if simulation.study.strategy.schedule != "rounds":
         return dict.fromkeys(simulation.sites, 0)

@@ -41,9 +41,9 @@ class Worker:
         self._process.join(timeout)
 
 
-def start_workers(sites: Mapping[str, int], threads: int | None) -> dict[str, Worker]:
+def start_workers(niceness: Mapping[str, int], threads: int | None) -> dict[str, Worker]:
     """Call it before any thread is started and before torch computes anything. Without `threads`, torch chooses."""
-    workers = {site: Worker(threads, niceness) for site, niceness in sites.items()}
+    workers = {site: Worker(threads, own) for site, own in niceness.items()}
 
     def hand_over(command: list[str], **_: object) -> Worker:
         worker = workers[command[command.index("--client") + 1]]
