@@ -40,7 +40,7 @@ def compare(
     from dataclasses import replace
 
     from fedward.evaluation.comparison import Comparison
-    from fedward.evaluation.comparison_page import COMPARISON_PAGE, write_comparison
+    from fedward.report.comparison_page import COMPARISON_PAGE, write_comparison
     from fedward_cli.tables import print_comparison
 
     if (data or kit) and not paired:

@@ -10,9 +10,9 @@ from rich.table import Table
 
 from fedward.evaluation.paired import paired_tests
 from fedward.evaluation.record import RunRecord, saving
-from fedward.evaluation.wording import HEADLINE_METRICS, METRIC_NAMES, byte_size, duration, epsilon, figure, withheld
 from fedward.ledger import Committed, Entered, Joined, Readiness, Score, Trouble
 from fedward.messages import Cause
+from fedward.report.wording import HEADLINE_METRICS, METRIC_NAMES, byte_size, duration, epsilon, figure, withheld
 from fedward.simulation.preparation import Simulation
 from fedward.study import Study
 from fedward_cli.tables import paired_table, plain_console, plain_table

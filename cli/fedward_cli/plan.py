@@ -32,8 +32,8 @@ def plan(
     from rich import box
     from rich.table import Column, Table
 
-    from fedward.evaluation.wording import byte_size, duration
     from fedward.planning import plan_study
+    from fedward.report.wording import byte_size, duration
     from fedward.study import load_study
     from fedward_cli.tables import plain_console
 
@@ -77,8 +77,8 @@ def plan(
 
 
 def _say_noise(study: "Study", sizes: Sequence[int]) -> None:
-    from fedward.evaluation.wording import epsilon
     from fedward.privacy.plan import plan_privacy
+    from fedward.report.wording import epsilon
 
     say_privacy(study)
     rows, in_training = [], study.privacy.in_training

@@ -44,7 +44,7 @@ def studies(
 ) -> None:
     """List the studies that this site was asked to join."""
     from fedward.site.approvals import SHORT_HASH, known_studies
-    from fedward.site.books import open_books
+    from fedward.site.database import open_database
     from fedward.site.registry import home_of
     from fedward.study.loading import study_hash, study_text
 
@@ -54,12 +54,12 @@ def studies(
             return print_json(hash=study_hash(study), study=study.model_dump(mode="json"))
         say(f"{study_text(study)}\nHash: {study_hash(study)}")
         return say_privacy(study, outside=True)
-    with open_books(home_of()) as books:
+    with open_database(home_of()) as database:
         rows = [
             {"hash": one.hash, "name": one.study.name, "dataset": one.study.dataset}
             | {"privacy": one.study.privacy.in_words, "first_seen": one.first_seen}
             | {"decision": _DECISIONS[one.approved]}
-            for one in known_studies(books)
+            for one in known_studies(database)
         ]
     if as_json:
         return print_json(studies=rows)
@@ -80,15 +80,15 @@ def reject(named: Named, overrides: Overrides = None) -> None:
 
 def budget(as_json: AsJson = False) -> None:
     """Show what each dataset has spent of its privacy budget, and on which runs."""
-    from fedward.evaluation.wording import epsilon
-    from fedward.site.books import open_books
+    from fedward.report.wording import epsilon
     from fedward.site.budget import balances
+    from fedward.site.database import open_database
     from fedward.site.policy import Policy
     from fedward.site.registry import Registry, home_of
 
     terms = Policy.read(home_of())
-    with open_books(home_of()) as books:
-        found = balances(books, terms, Registry.read(home_of()).datasets)
+    with open_database(home_of()) as database:
+        found = balances(database, terms, Registry.read(home_of()).datasets)
     if as_json:
         return print_json(datasets={name: asdict(balance) for name, balance in found.items()})
     for name, balance in found.items():
@@ -109,14 +109,14 @@ def sent(
     as_json: AsJson = False,
 ) -> None:
     """Show this site's own record of all that it has sent."""
-    from fedward.evaluation.wording import byte_size
-    from fedward.site.books import open_books
+    from fedward.report.wording import byte_size
+    from fedward.site.database import open_database
     from fedward.site.registry import home_of
     from fedward.site.sent import messages_of, run_totals
 
-    # Read first and print afterwards: a pager must not hold the books while a job waits for them.
-    with open_books(home_of()) as books:
-        totals, messages = run_totals(books), list(messages_of(books, run)) if run else []
+    # Read first and print afterwards: a pager must not hold the database while a job waits for them.
+    with open_database(home_of()) as database:
+        totals, messages = run_totals(database), list(messages_of(database, run)) if run else []
     if run and not messages:
         raise InputError(f"This site has sent nothing in run {run}. `fedward site sent` lists its runs.")
     if run:
@@ -129,24 +129,24 @@ def sent(
 
 def _study(named: str, overrides: Overrides) -> "Study":
     from fedward.site.approvals import find_study
-    from fedward.site.books import open_books
+    from fedward.site.database import open_database
     from fedward.site.registry import home_of
     from fedward.study import load_study
 
     if overrides or not set(named.lower()) <= set("0123456789abcdef"):
         return load_study(Path(named), overrides or ())
-    with open_books(home_of()) as books:
-        return find_study(books, named).study
+    with open_database(home_of()) as database:
+        return find_study(database, named).study
 
 
 def _decide(study: "Study", approved: bool) -> None:
     from fedward.site.approvals import SHORT_HASH, decide, note_study
-    from fedward.site.books import open_books
+    from fedward.site.database import open_database
     from fedward.site.policy import Policy, RefusalError
     from fedward.site.registry import home_of
 
-    with open_books(home_of()) as books:
-        decide(books, stated := note_study(books, study), approved)
+    with open_database(home_of()) as database:
+        decide(database, stated := note_study(database, study), approved)
     say(f"{_DECISIONS[approved].capitalize()} {study.name} ({stated[:SHORT_HASH]}), in {home_of()}.")
     if approved:
         say_privacy(study)

@@ -10,7 +10,7 @@ from rich.table import Column, Table
 
 from fedward.evaluation.comparison import Comparison
 from fedward.evaluation.paired import PairedTest, paired_tests
-from fedward.evaluation.wording import METRIC_NAMES, byte_size, figure, probability, with_interval
+from fedward.report.wording import METRIC_NAMES, byte_size, figure, probability, with_interval
 from fedward.simulation.grid import in_words
 
 if TYPE_CHECKING:

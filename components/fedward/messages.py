@@ -21,7 +21,7 @@ from fedward.update import Array, Weights
 WIRE_FORMAT = 1
 MESSAGE_KEY = "fedward"
 """Where a FLARE Shareable holds the message."""
-DESK_KEY = "fedward.desk"
+HANDLER_KEY = "fedward.desk"
 """Where the executor leaves the site's desk, in FLARE's context, for the outbound filters."""
 ROWS_COMMAND = "fedward.rows"
 MAKE_WAY_COMMAND = "fedward.make_way"
@@ -85,7 +85,7 @@ class Evaluate(NamedTuple):
     """Score the test cases, and not the validation cases."""
 
 
-class Entrant(NamedTuple):
+class EvaluatedModel(NamedTuple):
     """A finished model, whole."""
 
     run: RunId
@@ -105,7 +105,7 @@ class Appraise(NamedTuple):
 
     run: RunId
     signature: Signature
-    models: Annotated[tuple[Entrant, ...], Field(max_length=2)] = ()
+    models: Annotated[tuple[EvaluatedModel, ...], Field(max_length=2)] = ()
 
 
 class Appraised(NamedTuple):

@@ -3,8 +3,8 @@ import shutil
 
 from fastapi.testclient import TestClient
 
-from fedward.evaluation.report import render_report
 from fedward.job import export_job
+from fedward.report.run_page import render_report
 from fedward_admin import accounts, submission
 from fedward_admin.app import create_app
 from fedward_admin.caller import CONSOLE, Caller

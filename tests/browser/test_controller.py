@@ -12,9 +12,9 @@ from hypothesis import strategies as st
 from browser.rig import STUDY, study_with_browsers
 from fedward.errors import InputError, RunError
 from fedward.evaluation.record import RunRecord
-from fedward.evaluation.report import render_report
 from fedward.ledger import Committed, Contribution, Joined, Spent, Transfer, Trouble
 from fedward.privacy.plan import plan_privacy
+from fedward.report.run_page import render_report
 from fedward.server.browsers.protocol import REQUESTS, RESPONSES, AskHead, AskStatus, Offer, Receipt
 from fedward.server.browsers.reception import Reception
 from fedward.server.buffered import train_with_buffer

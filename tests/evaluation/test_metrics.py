@@ -7,11 +7,11 @@ from scipy.special import softmax
 from sklearn import metrics
 
 from fedward.errors import PayloadError
-from fedward.evaluation.classification import score_classes, tally_classes
 from fedward.evaluation.fairness import assess_fairness
 from fedward.evaluation.scoring import Scoring
-from fedward.evaluation.segmentation import score_regions, tally_case
 from fedward.ledger import Score
+from fedward.metrics.classification import score_classes, tally_classes
+from fedward.metrics.segmentation import score_regions, tally_case
 
 SPACING = np.array([2.0, 1.0, 1.0])
 DIAGONAL = (40**2 + 10**2 + 10**2) ** 0.5

@@ -4,7 +4,7 @@ import pytest
 
 from fedward.errors import RunError
 from fedward.evaluation.record import RunRecord
-from fedward.evaluation.report import render_report
+from fedward.report.run_page import render_report
 from support.loopback import edit_update
 
 

@@ -10,11 +10,11 @@ from scipy.special import expit
 from sklearn import metrics
 from sklearn.linear_model import LogisticRegression
 
-from fedward.evaluation import diagnostics
-from fedward.evaluation.classification import EDGES, histograms_of, score_classes, tally_classes
-from fedward.evaluation.disclosure import withhold
-from fedward.evaluation.intervals import around, cohens_h, p_value, wilson
 from fedward.evaluation.paired import contrast_classes
+from fedward.metrics import diagnostics
+from fedward.metrics.classification import EDGES, histograms_of, score_classes, tally_classes
+from fedward.metrics.disclosure import withhold
+from fedward.metrics.intervals import around, cohens_h, p_value, wilson
 
 
 def two_models(seed, cases=400):

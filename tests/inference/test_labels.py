@@ -16,7 +16,7 @@ from fedward.inference.prediction import predict
 from fedward.inference.site_plots import principal_components, site_plots
 from fedward.inference.trained import load_model, locate_model
 from fedward.ledger import Scored
-from fedward.site.holdings import find_parts
+from fedward.site.local_dataset import find_parts
 from fedward.site.registry import Registry
 from support.command import fedward
 from support.loopback import RUN

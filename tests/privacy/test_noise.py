@@ -14,7 +14,7 @@ from fedward.messages import Trained
 from fedward.privacy.accounting import Steps
 from fedward.privacy.noise import clipped, poisson_sample, with_noise
 from fedward.privacy.plan import PrivacyPlan, plan_privacy
-from fedward.site.holdings import offer_of, units_of
+from fedward.site.local_dataset import offer_of, units_of
 from fedward.training.classification import Classification
 from fedward.training.network import Network
 from fedward.training.objectives import Objective

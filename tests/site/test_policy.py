@@ -9,8 +9,8 @@ from fedward.errors import InputError, RunError
 from fedward.ledger import Contribution, Spent, Transfer, Trouble
 from fedward.messages import Cause, Trained
 from fedward.privacy.plan import plan_privacy
-from fedward.site.books import open_books
 from fedward.site.budget import releases_of
+from fedward.site.database import open_database
 from fedward.site.guard import Guard
 from fedward.site.policy import Policy, RefusalError
 from fedward.study import study_hash
@@ -23,7 +23,7 @@ LIFETIME = "require_unit: patient\nmax_lifetime_epsilon: 5\n"
 
 
 def releases(federation, site):
-    with open_books(federation.folder / site) as books:
+    with open_database(federation.folder / site) as books:
         return releases_of(books, "shades")
 
 
@@ -92,7 +92,7 @@ def test_a_site_that_cannot_record_its_spending_sends_nothing(loopback):
 
     def damage(site, task, reply):
         if task == "setup":
-            with open_books(federation.folder / site) as books:
+            with open_database(federation.folder / site) as books:
                 books.execute("CREATE TRIGGER full BEFORE INSERT ON spending BEGIN SELECT RAISE(FAIL, 'full'); END")
         return tap(heard)(site, task, reply)
 

@@ -20,7 +20,7 @@ from fedward.server.buffered import train_with_buffer
 from fedward.server.conduct import conduct
 from fedward.server.dispatcher import Delivery
 from fedward.server.rounds import train_in_rounds
-from fedward.site.desk import Desk
+from fedward.site.handler import TaskHandler
 from fedward.site.registry import Entry, Registry, SimulatedShare
 from fedward.storage import load_arrays
 from fedward.study.model import Split
@@ -65,7 +65,7 @@ class Loopback:
             task, message = self.tasks[site]
             if self.restart or site not in self.desks:
                 workload = Classification if self.study.task == "classification" else Segmentation
-                self.desks[site] = Desk(site, self.study, self.folder / site, workload)
+                self.desks[site] = TaskHandler(site, self.study, self.folder / site, workload)
             reply = self.desks[site].answer(message)
             for stage in self.stages:
                 reply = getattr(self.desks[site], stage)(reply)

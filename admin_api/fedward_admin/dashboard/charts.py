@@ -2,8 +2,8 @@
 
 from collections.abc import Mapping
 
-from fedward.evaluation.plots import BOLD, GUIDE, Line, Plot, bytes_axis, heights, linear, pen, rounds_axis
-from fedward.evaluation.wording import METRIC_NAMES
+from fedward.report.plots import BOLD, GUIDE, Line, Plot, bytes_axis, heights, linear, pen, rounds_axis
+from fedward.report.wording import METRIC_NAMES
 from fedward.study import Study
 from fedward_admin.tally import Book, Measure
 

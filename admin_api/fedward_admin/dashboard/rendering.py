@@ -8,8 +8,8 @@ from fastapi import Request
 from fastapi.responses import HTMLResponse
 
 from fedward.evaluation.record import saving
-from fedward.evaluation.rendering import environment
-from fedward.evaluation.wording import HEADLINE_METRICS
+from fedward.report.rendering import environment
+from fedward.report.wording import HEADLINE_METRICS
 from fedward_admin.access import ROLE_NAMES
 from fedward_admin.schemas import API, OPEN
 

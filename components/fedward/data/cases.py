@@ -31,6 +31,8 @@ class Case:
     """The array of an .npz file that holds the picture."""
     renumber: tuple[tuple[int, int], ...] = ()
     """Mask values in the file, each with the value that it is read as."""
+    known: frozenset[str] | None = None
+    """Multi-label: the findings that the data says yes or no to. None: each finding that `label` omits is absent."""
 
 
 @dataclass(frozen=True)

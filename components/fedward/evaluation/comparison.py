@@ -10,11 +10,11 @@ from typing import Any, NamedTuple
 
 from fedward.errors import InputError
 from fedward.evaluation.arms import SWEEP_FILE, Arm, arms_of, arms_of_sweep
-from fedward.evaluation.intervals import cohens_h
 from fedward.evaluation.paired import paired_tests
 from fedward.evaluation.record import RunRecord, saving
-from fedward.evaluation.wording import figure
 from fedward.ledger import Entered, Scored, ScoredPart
+from fedward.metrics.intervals import cohens_h
+from fedward.report.wording import figure
 from fedward.spreadsheet import csv_file
 from fedward.study.model import TaskName
 

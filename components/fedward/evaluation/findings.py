@@ -7,13 +7,13 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from fedward.evaluation import diagnostics
-from fedward.evaluation.classification import Histograms, histograms_of
-from fedward.evaluation.diagnostics import Calibration, Decisions
-from fedward.evaluation.intervals import Estimate, around, mean_of_dependent, mean_of_independent, wilson
 from fedward.evaluation.scoring import Scoring, dense
-from fedward.evaluation.segmentation import Spread, spreads_in
 from fedward.ledger import Agreed, Score, ScoredPart, Tallied
+from fedward.metrics import diagnostics
+from fedward.metrics.classification import Histograms, histograms_of
+from fedward.metrics.diagnostics import Calibration, Decisions
+from fedward.metrics.intervals import Estimate, around, mean_of_dependent, mean_of_independent, wilson
+from fedward.metrics.segmentation import Spread, spreads_in
 from fedward.update import Array
 
 if TYPE_CHECKING:

@@ -12,11 +12,11 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 from scipy.special import expit
 
-from fedward.evaluation.classification import log_odds
 from fedward.evaluation.findings import COHORT_NAMES
-from fedward.evaluation.intervals import Estimate, around, p_value
-from fedward.evaluation.segmentation import METRICS, means_in
 from fedward.ledger import Agreed, Contrast, Paired, Statistic
+from fedward.metrics.classification import log_odds
+from fedward.metrics.intervals import Estimate, around, p_value
+from fedward.metrics.segmentation import METRICS, means_in
 from fedward.update import Array
 
 if TYPE_CHECKING:

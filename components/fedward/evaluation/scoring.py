@@ -6,9 +6,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from fedward.errors import PayloadError
-from fedward.evaluation.classification import FINAL_COLUMNS, histograms_of, score_classes
-from fedward.evaluation.segmentation import columns, histograms_in, score_regions
 from fedward.ledger import Score, SparseTally
+from fedward.metrics.classification import FINAL_COLUMNS, histograms_of, score_classes
+from fedward.metrics.segmentation import columns, histograms_in, score_regions
 from fedward.study.model import TaskName
 from fedward.update import Array
 

@@ -9,8 +9,8 @@ from nvflare.apis.shareable import Shareable
 from nvflare.apis.signal import Signal
 
 from fedward.errors import RunError
-from fedward.messages import DESK_KEY, MESSAGE_KEY
-from fedward.site.desk import Desk
+from fedward.messages import HANDLER_KEY, MESSAGE_KEY
+from fedward.site.handler import TaskHandler
 from fedward.site.registry import home_of
 from fedward.study.loading import load_job_study
 from fedward.training.classification import Classification
@@ -23,7 +23,7 @@ class _SiteExecutor(Executor):
 
     def __init__(self) -> None:
         super().__init__()
-        self._desk: Desk | None = None
+        self._desk: TaskHandler | None = None
         self._abort = Signal()
 
     def execute(self, task_name: str, shareable: Shareable, fl_ctx: FLContext, abort_signal: Signal) -> Shareable:
@@ -32,8 +32,8 @@ class _SiteExecutor(Executor):
             site, workspace = fl_ctx.get_identity_name(), fl_ctx.get_workspace()
             study = load_job_study(Path(workspace.get_app_config_dir(fl_ctx.get_job_id())))
             startup = Path(workspace.get_startup_kit_dir())
-            self._desk = Desk(site, study, home_of(site), self.workload, self._stop_if_aborted, startup)
-        fl_ctx.set_prop(DESK_KEY, self._desk, private=True, sticky=False)
+            self._desk = TaskHandler(site, study, home_of(site), self.workload, self._stop_if_aborted, startup)
+        fl_ctx.set_prop(HANDLER_KEY, self._desk, private=True, sticky=False)
         return Shareable({MESSAGE_KEY: self._desk.answer(shareable[MESSAGE_KEY])})
 
     def _stop_if_aborted(self) -> None:

@@ -10,7 +10,7 @@ from nvflare.apis.filter import Filter
 from nvflare.apis.fl_context import FLContext
 from nvflare.apis.shareable import Shareable
 
-from fedward.messages import DESK_KEY, MESSAGE_KEY, WITHHELD
+from fedward.messages import HANDLER_KEY, MESSAGE_KEY, WITHHELD
 
 
 class _DeskFilter(Filter):
@@ -18,7 +18,7 @@ class _DeskFilter(Filter):
 
     def process(self, shareable: Shareable, fl_ctx: FLContext) -> Shareable:
         # FLARE builds these in the site's long-lived process too, which should not load torch.
-        stage: Callable[[object], bytes] | None = getattr(fl_ctx.get_prop(DESK_KEY), self.stage, None)
+        stage: Callable[[object], bytes] | None = getattr(fl_ctx.get_prop(HANDLER_KEY), self.stage, None)
         return Shareable({MESSAGE_KEY: stage(shareable.get(MESSAGE_KEY)) if stage else WITHHELD})
 
 

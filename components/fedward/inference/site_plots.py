@@ -13,11 +13,11 @@ from torch import Tensor
 from fedward.data.cases import Case
 from fedward.data.preprocess import prepare_picture
 from fedward.errors import InputError
-from fedward.evaluation.plots import COLOURS
-from fedward.evaluation.rendering import environment
 from fedward.inference.classifier import classifier_of, watching
 from fedward.inference.trained import TrainedModel
-from fedward.site.holdings import find_parts
+from fedward.report.plots import COLOURS
+from fedward.report.rendering import environment
+from fedward.site.local_dataset import find_parts
 from fedward.site.registry import Registry
 from fedward.site.state import CORE_SET_FILE
 from fedward.storage import load_arrays

@@ -5,7 +5,6 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 
 from fedward.errors import PayloadError, RunError
 from fedward.evaluation.arms import traits_of
-from fedward.evaluation.classification import EDGES
 from fedward.evaluation.findings import Thresholds, thresholds_of
 from fedward.evaluation.scoring import Scoring, sparse
 from fedward.ledger import (
@@ -21,7 +20,8 @@ from fedward.ledger import (
     Tallied,
     Trouble,
 )
-from fedward.messages import Appraise, Appraised, Entrant, decode_tally
+from fedward.messages import Appraise, Appraised, EvaluatedModel, decode_tally
+from fedward.metrics.classification import EDGES
 from fedward.server.finished import Finished, common_signature, find_finished
 from fedward.server.session import Session
 from fedward.study.signature import Signature
@@ -52,7 +52,11 @@ class Panel:
             self._session.note_once(Appraising(site=site, cases=reply.cases))
 
     def appraise(
-        self, signature: Signature, entrants: Callable[[str], tuple[Entrant, ...]], rounds: Sequence[int], now: int
+        self,
+        signature: Signature,
+        entrants: Callable[[str], tuple[EvaluatedModel, ...]],
+        rounds: Sequence[int],
+        now: int,
     ) -> list[Entry]:
         """`rounds` has the round of each model, and `now` is this run's last."""
         session, study = self._session, self._session.study
@@ -123,7 +127,7 @@ def evaluate_finished(session: Session, panel: Panel) -> None:
     }
     thresholds = [thresholds_of(tuned[place]) if place in tuned else Thresholds() for place in range(len(models))]
 
-    def entrants(site: str) -> tuple[Entrant, ...]:
+    def entrants(site: str) -> tuple[EvaluatedModel, ...]:
         return tuple(_entrant(model, own, site) for model, own in zip(models, thresholds, strict=True))
 
     rows = panel.appraise(signature, entrants, [model.entered.round for model in models], 0)
@@ -132,10 +136,10 @@ def evaluate_finished(session: Session, panel: Panel) -> None:
     session.record(*rows, Ended(status="finished"))
 
 
-def _entrant(model: Finished, thresholds: Thresholds, site: str) -> Entrant:
+def _entrant(model: Finished, thresholds: Thresholds, site: str) -> EvaluatedModel:
     cuts = tuple(None if cut is None else float(EDGES[cut]) for cut in thresholds.at(site))
     study, entered = model.record.study.model_dump_json(), model.entered
-    return Entrant(entered.run, study, model.signature.channels, model.tensors, entered.personalised, cuts)
+    return EvaluatedModel(entered.run, study, model.signature.channels, model.tensors, entered.personalised, cuts)
 
 
 def _checked(reply: Appraised, scoring: Scoring, models: int) -> dict[int, Array]:

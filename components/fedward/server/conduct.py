@@ -10,7 +10,7 @@ from fedward.compression.downlink import Snapshot
 from fedward.errors import InputError, PayloadError, RunError
 from fedward.evaluation.fairness import assess_fairness
 from fedward.ledger import MODEL_FILE, Ended, Resumed, ScoredPart, Started, Trouble
-from fedward.messages import Entrant, Evaluated, decode_tally
+from fedward.messages import Evaluated, EvaluatedModel, decode_tally
 from fedward.privacy.statement import privacy_statement
 from fedward.server.appraising import Panel, evaluate_finished, final_rows
 from fedward.server.checkpoint import Checkpoint
@@ -104,7 +104,7 @@ def _conclude(coordinator: Coordinator, enrolment: Enrolment, panel: Panel, stal
     rows = [row for part, own in tallies.items() for row in final_rows(scoring, own, part, progress.best_round)]
     if panel.sites:
         whole = safetensors.numpy.save(load_arrays(session.folder / MODEL_FILE)[0])
-        entrant = Entrant(session.run, study.model_dump_json(), signature.channels, whole, personalised=False)
+        entrant = EvaluatedModel(session.run, study.model_dump_json(), signature.channels, whole, personalised=False)
         rows += panel.appraise(signature, lambda site: (entrant,), [progress.best_round], progress.round)
     scores = {site: scoring.score(tally) for site, tally in tallies["test"].items()}
     fairness = assess_fairness(study.task, scores, coordinator.contributions())

@@ -16,7 +16,7 @@ from fedward.job import export_job, require_empty
 from fedward.ledger import LEDGER_FILE, MODEL_FILE, Score
 from fedward.server.budget import Budget
 from fedward.server.finished import MODELS_FOLDER, Finished, common_signature
-from fedward.site.holdings import offer_of
+from fedward.site.local_dataset import offer_of
 from fedward.site.registry import Entry, Registry, SimulatedShare
 from fedward.site.state import run_folder
 from fedward.storage import write_atomically

@@ -6,8 +6,8 @@ from collections.abc import Callable
 from fedward.errors import RunError
 from fedward.evaluation.fairness import assess_fairness
 from fedward.evaluation.record import RunRecord
-from fedward.evaluation.report import write_views
 from fedward.ledger import Ended, Fairness, Ledger, Trouble
+from fedward.report.run_page import write_views
 from fedward.server.checkpoint import Checkpoint
 from fedward.simulation.preparation import Simulation
 from fedward.simulation.simulator import FLARE_LOG, Simulator

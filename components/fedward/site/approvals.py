@@ -5,7 +5,7 @@ import json
 from dataclasses import dataclass
 
 from fedward.errors import InputError
-from fedward.site.books import Books
+from fedward.site.database import SiteDatabase
 from fedward.study import Study
 from fedward.study.loading import study_hash
 
@@ -21,36 +21,38 @@ class KnownStudy:
     """None until someone decides."""
 
 
-def note_study(books: Books, study: Study) -> str:
+def note_study(database: SiteDatabase, study: Study) -> str:
     row = study_hash(study), study.model_dump_json()
-    books.execute("INSERT OR IGNORE INTO studies (hash, study) VALUES (?, ?)", row)
+    database.execute("INSERT OR IGNORE INTO studies (hash, study) VALUES (?, ?)", row)
     return row[0]
 
 
-def decision_on(books: Books, whole_hash: str) -> bool | None:
-    last = books.execute("SELECT approved FROM decisions WHERE hash = ? ORDER BY rowid DESC", [whole_hash]).fetchone()
+def decision_on(database: SiteDatabase, whole_hash: str) -> bool | None:
+    last = database.execute(
+        "SELECT approved FROM decisions WHERE hash = ? ORDER BY rowid DESC", [whole_hash]
+    ).fetchone()
     return None if last is None else bool(last["approved"])
 
 
-def decide(books: Books, whole_hash: str, approved: bool) -> None:
+def decide(database: SiteDatabase, whole_hash: str, approved: bool) -> None:
     row = whole_hash, approved, getpass.getuser()
-    books.execute("INSERT INTO decisions (hash, approved, account) VALUES (?, ?, ?)", row)
+    database.execute("INSERT INTO decisions (hash, approved, account) VALUES (?, ?, ?)", row)
 
 
-def known_studies(books: Books) -> list[KnownStudy]:
-    rows = books.execute("SELECT * FROM studies ORDER BY rowid").fetchall()
+def known_studies(database: SiteDatabase) -> list[KnownStudy]:
+    rows = database.execute("SELECT * FROM studies ORDER BY rowid").fetchall()
     return [
         KnownStudy(
-            row["hash"], Study.model_validate(json.loads(row["study"])), row["time"], decision_on(books, row["hash"])
+            row["hash"], Study.model_validate(json.loads(row["study"])), row["time"], decision_on(database, row["hash"])
         )
         for row in rows
     ]
 
 
-def find_study(books: Books, start: str) -> KnownStudy:
+def find_study(database: SiteDatabase, start: str) -> KnownStudy:
     if len(start) < SHORT_HASH:
         raise InputError(f"{start!r} is neither a study file nor a hash, of which {SHORT_HASH} digits are needed.")
-    found = [known for known in known_studies(books) if known.hash.startswith(start.lower())]
+    found = [known for known in known_studies(database) if known.hash.startswith(start.lower())]
     if not found:
         raise InputError(f"No study with the hash {start} has come to this site. See `fedward site studies`.")
     if len(found) > 1:

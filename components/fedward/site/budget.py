@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from fedward.messages import Cause
 from fedward.privacy.accounting import Steps, epsilon_of
 from fedward.privacy.plan import PrivacyPlan
-from fedward.site.books import Books
+from fedward.site.database import SiteDatabase
 from fedward.site.policy import Policy, RefusalError
 from fedward.site.sent import run_totals
 
@@ -19,8 +19,8 @@ class Release:
     sha256: str
 
 
-def releases_of(books: Books, dataset: str) -> list[Release]:
-    rows = books.execute("SELECT spending.* FROM spending JOIN runs USING (run) WHERE dataset = ?", [dataset])
+def releases_of(database: SiteDatabase, dataset: str) -> list[Release]:
+    rows = database.execute("SELECT spending.* FROM spending JOIN runs USING (run) WHERE dataset = ?", [dataset])
     return [Release(r["run"], r["unit"], Steps(r["noise"], r["rate"], r["steps"]), r["sha256"]) for r in rows]
 
 
@@ -47,11 +47,11 @@ class Balance:
     runs: list[RunSpending]
 
 
-def balances(books: Books, policy: Policy, registered: Iterable[str]) -> dict[str, Balance]:
+def balances(database: SiteDatabase, policy: Policy, registered: Iterable[str]) -> dict[str, Balance]:
     """Also of datasets that are no longer registered. Runs compose to less than the sum of their ε."""
-    totals, found = run_totals(books), {}
+    totals, found = run_totals(database), {}
     for dataset in sorted({*registered, *(run.dataset for run in totals)}):
-        releases, runs = releases_of(books, dataset), []
+        releases, runs = releases_of(database, dataset), []
         for run in (run for run in totals if run.dataset == dataset):
             if own := [release for release in releases if release.run == run.run]:
                 alone = epsilon_of((release.steps for release in own), policy.max_delta)
@@ -67,7 +67,7 @@ def balances(books: Books, policy: Policy, registered: Iterable[str]) -> dict[st
 class Account:
     """One run's access to the budget, within one transaction."""
 
-    books: Books
+    database: SiteDatabase
     policy: Policy
     dataset: str
     run: str
@@ -75,7 +75,7 @@ class Account:
 
     def require_room(self) -> None:
         """A run begins only if all of it fits. Once begun, it goes on for as long as its next release does."""
-        releases = releases_of(self.books, self.dataset)
+        releases = releases_of(self.database, self.dataset)
         others = [release for release in releases if release.run != self.run]
         if (made := len(releases) - len(others)) >= self.plan.releases:
             raise RefusalError(Cause.STUDY_SPENT, f"Run {self.run} has made all of its {made} releases.")
@@ -91,10 +91,10 @@ class Account:
 
     def charge(self, sha256: str) -> int:
         """Returns how many releases the run has made. To send the same noised update again costs nothing."""
-        made = {release.sha256 for release in releases_of(self.books, self.dataset) if release.run == self.run}
+        made = {release.sha256 for release in releases_of(self.database, self.dataset) if release.run == self.run}
         if sha256 not in made:
             self.require_room()
-            self.books.execute(
+            self.database.execute(
                 "INSERT INTO spending (run, sha256, unit, noise, rate, steps) VALUES (?, ?, ?, ?, ?, ?)",
                 (self.run, sha256, self.plan.privacy.unit, *self.plan.release),
             )

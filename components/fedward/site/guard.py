@@ -6,8 +6,8 @@ from pathlib import Path
 from fedward.messages import Cause
 from fedward.privacy.plan import PrivacyPlan
 from fedward.site.approvals import SHORT_HASH, decision_on, note_study
-from fedward.site.books import open_books
 from fedward.site.budget import Account
+from fedward.site.database import open_database
 from fedward.site.policy import Policy, RefusalError
 from fedward.study import Study
 
@@ -21,12 +21,12 @@ class Guard:
     def admit(self) -> Policy:
         """Raises `RefusalError`, or returns the terms on which the run may go on."""
         study = self.study
-        with open_books(self.home) as books:
-            stated = note_study(books, study)
+        with open_database(self.home) as database:
+            stated = note_study(database, study)
             row = self.run, stated, study.name, study.dataset
-            books.execute("INSERT OR IGNORE INTO runs (run, hash, name, dataset) VALUES (?, ?, ?, ?)", row)
-            (began,) = books.execute("SELECT hash FROM runs WHERE run = ?", [self.run]).fetchone()
-            approved = decision_on(books, stated)
+            database.execute("INSERT OR IGNORE INTO runs (run, hash, name, dataset) VALUES (?, ?, ?, ?)", row)
+            (began,) = database.execute("SELECT hash FROM runs WHERE run = ?", [self.run]).fetchone()
+            approved = decision_on(database, stated)
         # The server names the run, and could otherwise reach what an unprotected study left in its folder.
         if began != stated:
             raise RefusalError(Cause.UNPROTECTED, f"Run {self.run} began with another study.")
@@ -39,9 +39,9 @@ class Guard:
         return policy
 
     def require_room(self, plan: PrivacyPlan) -> None:
-        with open_books(self.home) as books:
-            Account(books, Policy.read(self.home), self.study.dataset, self.run, plan).require_room()
+        with open_database(self.home) as database:
+            Account(database, Policy.read(self.home), self.study.dataset, self.run, plan).require_room()
 
     def charge(self, plan: PrivacyPlan, sha256: str) -> int:
-        with open_books(self.home) as books:
-            return Account(books, Policy.read(self.home), self.study.dataset, self.run, plan).charge(sha256)
+        with open_database(self.home) as database:
+            return Account(database, Policy.read(self.home), self.study.dataset, self.run, plan).charge(sha256)

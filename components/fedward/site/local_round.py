@@ -11,7 +11,7 @@ from fedward.data.cases import Case
 from fedward.evaluation.scoring import Scoring
 from fedward.messages import Train, Trained, encode_tally
 from fedward.privacy.plan import PrivacyPlan
-from fedward.site.holdings import units_of
+from fedward.site.local_dataset import units_of
 from fedward.site.state import RunState, Saved
 from fedward.site.uplink import look_ahead
 from fedward.training.objectives import Objective

@@ -29,9 +29,9 @@ from fedward.messages import (
     Trained,
     encode_tally,
 )
-from fedward.site.appraisal import Appraiser, refuse_training
+from fedward.site.evaluator import Evaluator, refuse_training
 from fedward.site.guard import Guard
-from fedward.site.holdings import describe, find_parts, take_stock, units_of
+from fedward.site.local_dataset import describe, find_parts, survey_dataset, units_of
 from fedward.site.local_round import LocalRound
 from fedward.site.masking import Masker
 from fedward.site.outbound import Outbound
@@ -72,11 +72,11 @@ class Participant:
         match task:
             case Appraise():
                 home = self._guard.home
-                return Appraiser(self.site, self.study, self._entry, home, policy, self._checkpoint).answer(task)
+                return Evaluator(self.site, self.study, self._entry, home, policy, self._checkpoint).answer(task)
             case Describe():
                 return describe(self._entry, self.study)
             case Survey():
-                return take_stock(self._entry, self.study, task.signature, policy)
+                return survey_dataset(self._entry, self.study, task.signature, policy)
             case Setup():
                 return self._set_up(task)
             case Train():

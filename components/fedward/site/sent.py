@@ -8,7 +8,7 @@ from enum import Enum
 from typing import Any
 
 from fedward.messages import Reply, Trained, encode_message
-from fedward.site.books import Books
+from fedward.site.database import SiteDatabase
 
 
 @dataclass(frozen=True)
@@ -22,21 +22,21 @@ class RunTotals:
     bytes: int
 
 
-def record_sent(books: Books, run: str, reply: Reply) -> bytes:
+def record_sent(database: SiteDatabase, run: str, reply: Reply) -> bytes:
     """Returns the message."""
     message = encode_message(reply)
     row = run, type(reply).__name__, len(message), hashlib.sha256(message).hexdigest(), json.dumps(_readable(reply))
-    books.execute("INSERT INTO sent (run, kind, bytes, sha256, fields) VALUES (?, ?, ?, ?, ?)", row)
+    database.execute("INSERT INTO sent (run, kind, bytes, sha256, fields) VALUES (?, ?, ?, ?, ?)", row)
     return message
 
 
-def messages_of(books: Books, run: str) -> Iterator[dict[str, Any]]:
-    for row in books.execute("SELECT time, kind, bytes, sha256, fields FROM sent WHERE run = ?", [run]):
+def messages_of(database: SiteDatabase, run: str) -> Iterator[dict[str, Any]]:
+    for row in database.execute("SELECT time, kind, bytes, sha256, fields FROM sent WHERE run = ?", [run]):
         yield dict(row) | {"fields": json.loads(row["fields"])}
 
 
-def run_totals(books: Books) -> list[RunTotals]:
-    rows = books.execute(
+def run_totals(database: SiteDatabase) -> list[RunTotals]:
+    rows = database.execute(
         "SELECT run, name, dataset, runs.time, count(*), sum(kind = ?), sum(bytes)"
         " FROM runs JOIN sent USING (run) GROUP BY run ORDER BY runs.rowid",
         [Trained.__name__],

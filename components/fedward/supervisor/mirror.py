@@ -4,8 +4,8 @@ from pathlib import Path
 
 from fedward.errors import InputError, RunError
 from fedward.evaluation.record import RunRecord
-from fedward.evaluation.report import write_views
 from fedward.ledger import LEDGER_FILE, MODEL_FILE, Ended, Row
+from fedward.report.run_page import write_views
 from fedward.storage import write_atomically
 
 _DIVERGED = "The server's ledger does not continue the copy in {}. Was the server restored from an older backup?"

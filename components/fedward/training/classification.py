@@ -11,7 +11,7 @@ from fedward.data.cache import Sample
 from fedward.data.cases import Case
 from fedward.data.patches import jitter, mirrored_axes
 from fedward.data.preprocess import prepare_picture
-from fedward.evaluation.classification import tally_classes
+from fedward.metrics.classification import tally_classes
 from fedward.study.signature import Signature
 from fedward.training.workload import Workload
 from fedward.update import Array

@@ -11,7 +11,7 @@ from torch.nn.functional import adaptive_avg_pool2d, normalize
 
 from fedward.data.cases import Case
 from fedward.data.splits import grouped, hold_out
-from fedward.evaluation.classification import score_classes, tally_classes
+from fedward.metrics.classification import score_classes, tally_classes
 from fedward.training.classification import Classification
 from fedward.training.trainer import Trainer
 from fedward.update import Array

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from fedward.data.cases import Case
-from fedward.evaluation.classification import tally_classes
+from fedward.metrics.classification import tally_classes
 from fedward.training.classification import Classification
 from fedward.training.layers import convolutions_of
 from fedward.training.sbelm import Sbelm

@@ -10,7 +10,7 @@ from fedward.data.cases import Case
 from fedward.data.patches import cut_patch, jitter, mirrored_axes
 from fedward.data.preprocess import PreparedVolume, prepare_volume
 from fedward.data.splits import MIN_PATIENTS
-from fedward.evaluation.segmentation import LEAST_FOR_SPREAD, columns, flatten_spread, histograms_in, tally_case
+from fedward.metrics.segmentation import LEAST_FOR_SPREAD, columns, flatten_spread, histograms_in, tally_case
 from fedward.training.windows import window_logits
 from fedward.training.workload import Workload
 from fedward.update import Array

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from fedward.data.cache import CaseCache, Sample
 from fedward.data.cases import Case
 from fedward.data.splits import MIN_PATIENTS
-from fedward.evaluation.disclosure import withhold
+from fedward.metrics.disclosure import withhold
 from fedward.study import Study
 from fedward.study.signature import Signature
 from fedward.training.device import Device

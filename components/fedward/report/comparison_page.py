@@ -8,12 +8,12 @@ from pathlib import Path
 import numpy as np
 
 from fedward.errors import InputError
-from fedward.evaluation import diagnostics, figures
 from fedward.evaluation.arms import Arm
 from fedward.evaluation.comparison import Comparison, Mean, Outcome, mean_of
 from fedward.evaluation.findings import cohorts_of
 from fedward.evaluation.paired import paired_tests
-from fedward.evaluation.plots import (
+from fedward.metrics import diagnostics, figures
+from fedward.report.plots import (
     GUIDE,
     Line,
     Pen,
@@ -27,8 +27,8 @@ from fedward.evaluation.plots import (
     unit,
     widths,
 )
-from fedward.evaluation.rendering import render
-from fedward.evaluation.wording import METRIC_NAMES
+from fedward.report.rendering import render
+from fedward.report.wording import METRIC_NAMES
 
 COMPARISON_PAGE = "comparison.html"
 _RATES = np.linspace(0, 1, 201) ** 2

@@ -51,7 +51,7 @@ def describe(entry: Entry, study: Study) -> Described:
     return Described(offer_of(dataset, own_cases(entry, study, dataset)))
 
 
-def take_stock(entry: Entry, study: Study, signature: Signature, policy: Policy) -> Surveyed:
+def survey_dataset(entry: Entry, study: Study, signature: Signature, policy: Policy) -> Surveyed:
     """Read everything once, as `fedward data check` does; that command lists any problems at the site."""
     report = check_dataset(entry, study)
     cases = own_cases(entry, study, report.dataset) if policy.release_counts else []

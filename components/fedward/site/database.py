@@ -8,8 +8,8 @@ from pathlib import Path
 from fedward.messages import Cause
 from fedward.site.policy import RefusalError
 
-BOOKS_FILE = "books.sqlite"
-BOOKS_FORMAT = 1
+DATABASE_FILE = "books.sqlite"
+DATABASE_FORMAT = 1
 _LOCK_SECONDS = 300
 
 _TIME = "time TEXT NOT NULL DEFAULT (strftime('%Y-%m-%dT%H:%M:%SZ'))"
@@ -23,35 +23,35 @@ _TABLES = (
     f" fields TEXT NOT NULL, {_TIME})",
 )
 
-Books = sqlite3.Connection
+SiteDatabase = sqlite3.Connection
 
 
 @contextmanager
-def open_books(home: Path) -> Iterator[Books]:
+def open_database(home: Path) -> Iterator[SiteDatabase]:
     """One transaction, which no other process shares, and which is on disk when the block ends."""
-    path = home / BOOKS_FILE
+    path = home / DATABASE_FILE
     try:
         if not path.exists():
             home.mkdir(parents=True, exist_ok=True)
             path.touch(0o600)
-        with closing(sqlite3.connect(path, timeout=_LOCK_SECONDS, isolation_level=None)) as books:
-            books.row_factory = sqlite3.Row
+        with closing(sqlite3.connect(path, timeout=_LOCK_SECONDS, isolation_level=None)) as database:
+            database.row_factory = sqlite3.Row
             # Short of EXTRA, a power cut just after a commit could undo it, and so refund a release.
-            books.execute("PRAGMA synchronous = EXTRA")
-            books.execute("BEGIN IMMEDIATE")
-            _prepare(books, path)
-            yield books
-            books.execute("COMMIT")
+            database.execute("PRAGMA synchronous = EXTRA")
+            database.execute("BEGIN IMMEDIATE")
+            _prepare(database, path)
+            yield database
+            database.execute("COMMIT")
     except (sqlite3.Error, OSError) as error:
         raise RefusalError(Cause.POLICY_UNREADABLE, f"Cannot use {path}: {error}.") from None
 
 
-def _prepare(books: Books, path: Path) -> None:
-    (found,) = books.execute("PRAGMA user_version").fetchone()
+def _prepare(database: SiteDatabase, path: Path) -> None:
+    (found,) = database.execute("PRAGMA user_version").fetchone()
     if not found:
         for table in _TABLES:
-            books.execute(f"CREATE TABLE {table}")
-        books.execute(f"PRAGMA user_version = {BOOKS_FORMAT}")
-    elif found != BOOKS_FORMAT:
-        message = f"{path} has format {found}, and this fedward reads format {BOOKS_FORMAT}. Upgrade fedward."
+            database.execute(f"CREATE TABLE {table}")
+        database.execute(f"PRAGMA user_version = {DATABASE_FORMAT}")
+    elif found != DATABASE_FORMAT:
+        message = f"{path} has format {found}, and this fedward reads format {DATABASE_FORMAT}. Upgrade fedward."
         raise RefusalError(Cause.POLICY_UNREADABLE, message)

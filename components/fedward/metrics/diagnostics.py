@@ -11,8 +11,8 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import expit
 
-from fedward.evaluation.classification import BINS, EDGES, Histograms, share_below
-from fedward.evaluation.intervals import Estimate, on_logit_scale, wilson
+from fedward.metrics.classification import BINS, EDGES, Histograms, share_below
+from fedward.metrics.intervals import Estimate, on_logit_scale, wilson
 from fedward.update import Array
 
 Points = list[tuple[float, float]]

@@ -4,8 +4,8 @@ from typing import Any
 
 import jinja2
 
-from fedward.evaluation import wording
 from fedward.evaluation.record import saving
+from fedward.report import wording
 
 
 def render(page: str, **values: Any) -> str:
@@ -15,7 +15,7 @@ def render(page: str, **values: Any) -> str:
 def environment(*others: jinja2.BaseLoader) -> jinja2.Environment:
     """Other pages may use the reports' figures and wording."""
     made = jinja2.Environment(
-        loader=jinja2.ChoiceLoader([*others, jinja2.PackageLoader("fedward.evaluation", "pages")]),
+        loader=jinja2.ChoiceLoader([*others, jinja2.PackageLoader("fedward.report", "pages")]),
         autoescape=True,
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,

@@ -12,12 +12,12 @@ import safetensors.numpy
 from fedward.data.cases import Case
 from fedward.data.discovery import find_cases
 from fedward.errors import InputError, PayloadError
-from fedward.evaluation.classification import tally_classes
-from fedward.evaluation.disclosure import withhold
 from fedward.evaluation.paired import contrast_classes, contrast_regions
 from fedward.ledger import MODEL_FILE, Contrast
-from fedward.messages import Appraise, Appraised, Cause, Entrant, Evaluate, Setup, Task, Train, encode_tally
-from fedward.site.holdings import offer_of, own_cases
+from fedward.messages import Appraise, Appraised, Cause, Evaluate, EvaluatedModel, Setup, Task, Train, encode_tally
+from fedward.metrics.classification import tally_classes
+from fedward.metrics.disclosure import withhold
+from fedward.site.local_dataset import offer_of, own_cases
 from fedward.site.policy import Policy, RefusalError
 from fedward.site.registry import Entry
 from fedward.site.state import run_folder
@@ -46,7 +46,7 @@ def refuse_training(study: Study, site: str, task: Task) -> None:
 
 
 @dataclass(frozen=True)
-class Appraiser:
+class Evaluator:
     site: str
     study: Study
     entry: Entry
@@ -115,7 +115,7 @@ class Appraiser:
         patients = np.array([case.patient for case in cases])
         return tallies, contrast_regions(by_case[0], by_case[1], patients, self.policy.smallest_cell)
 
-    def _load(self, study: Study, task: Appraise, entrant: Entrant) -> tuple[Workload, Network, Sbelm | None]:
+    def _load(self, study: Study, task: Appraise, entrant: EvaluatedModel) -> tuple[Workload, Network, Sbelm | None]:
         """The entrant as this site personalised it, if it did, and otherwise as it was sent."""
         self.checkpoint()
         signature = task.signature._replace(channels=entrant.channels)
@@ -133,7 +133,7 @@ class Appraiser:
         workload.device.place(network.module.eval())
         return workload, network, Sbelm.take_from(tensors) if own else None
 
-    def _designed_as(self, entrant: Entrant) -> Study:
+    def _designed_as(self, entrant: EvaluatedModel) -> Study:
         """The entrant's own study, which shapes its network and prepares its images."""
         design = parse_study(json.loads(entrant.study), "The model's study")
         ours, model = self.study.model, design.model.model_copy(update={"pretrained": None})

@@ -11,7 +11,7 @@ import torch
 from fedward.errors import InputError, PayloadError
 from fedward.messages import WITHHELD, Cause, Failed, Reply, Task, decode_message, encode_message
 from fedward.privacy.signing import ProtocolError
-from fedward.site.books import open_books
+from fedward.site.database import open_database
 from fedward.site.guard import Guard
 from fedward.site.outbound import Outbound
 from fedward.site.participant import Participant, UnknownDatasetError
@@ -37,7 +37,7 @@ _CAUSES: tuple[tuple[type[Exception], Cause], ...] = (
 )
 
 
-class Desk:
+class TaskHandler:
     """The executor calls `answer`, and the filters the rest.
 
     An update never enters FLARE's chain of filters until its last stage. In its place travels a refusal,
@@ -103,8 +103,8 @@ class Desk:
 
     def _send(self, reply: Reply) -> bytes:
         assert self._guard
-        with open_books(self._home) as books:
-            return record_sent(books, self._guard.run, reply)
+        with open_database(self._home) as database:
+            return record_sent(database, self._guard.run, reply)
 
     def _attempt(self, stage: Callable[[], bytes]) -> bytes:
         try:

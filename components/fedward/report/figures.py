@@ -4,10 +4,12 @@ import statistics
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 
-from fedward.evaluation import diagnostics
 from fedward.evaluation.findings import ClassFinding, Cohort
 from fedward.evaluation.paired import PairedTest
-from fedward.evaluation.plots import (
+from fedward.evaluation.record import RunRecord
+from fedward.ledger import Contribution, Joined
+from fedward.metrics import diagnostics
+from fedward.report.plots import (
     BOLD,
     COLOURS,
     GREY,
@@ -27,9 +29,7 @@ from fedward.evaluation.plots import (
     unit,
     widths,
 )
-from fedward.evaluation.record import RunRecord
-from fedward.evaluation.wording import METRIC_NAMES, figure, with_interval
-from fedward.ledger import Contribution, Joined
+from fedward.report.wording import METRIC_NAMES, figure, with_interval
 
 MOST_CLASSES_DRAWN = 2 * len(COLOURS)
 _DIAGONAL = Line("", [(0, 0), (1, 1)], GUIDE)

@@ -8,8 +8,8 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from fedward.evaluation.classification import histograms_of, share_below
-from fedward.evaluation.segmentation import LEAST_FOR_SPREAD, columns, flatten_spread, histograms_in
+from fedward.metrics.classification import histograms_of, share_below
+from fedward.metrics.segmentation import LEAST_FOR_SPREAD, columns, flatten_spread, histograms_in
 from fedward.study.model import TaskName
 from fedward.update import Array
 

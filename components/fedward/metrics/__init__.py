@@ -1,0 +1,1 @@
+"""Statistics and scores: arrays in, numbers out."""
