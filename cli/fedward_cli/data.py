@@ -14,7 +14,7 @@ from fedward_cli.terminal import counted, say, say_rows
 
 if TYPE_CHECKING:
     from fedward.data.cases import Problem
-    from fedward.data.check import Report
+    from fedward.data.checks.check import Report
     from fedward.site.registry import Entry
     from fedward.study import Study
 
@@ -119,7 +119,7 @@ def check(
 ) -> None:
     """Read every file once, and list all problems. Exits with 2 if there are any."""
     from fedward.data.cases import FileError
-    from fedward.data.summary import summarise, summarise_refusal
+    from fedward.data.checks.summary import summarise, summarise_refusal
     from fedward.study import load_study
 
     if overrides and not study_file:
@@ -148,7 +148,7 @@ def _check_with_progress(entry: "Entry", study: "Study | None") -> "Report":
     from rich.console import Console
     from rich.progress import Progress
 
-    from fedward.data.check import check_dataset
+    from fedward.data.checks.check import check_dataset
 
     console = Console(stderr=True)
     with Progress(console=console, transient=True, disable=not console.is_terminal) as bar:
@@ -212,7 +212,7 @@ def _pairs(flag: str, texts: Iterable[str], example: str) -> dict[str, str]:
 
 
 def _write_sheet(report: "Report", path: Path) -> None:
-    from fedward.data.contact_sheet import write_contact_sheet
+    from fedward.data.checks.contact_sheet import write_contact_sheet
 
     try:
         write_contact_sheet(report.dataset, path)
@@ -222,7 +222,7 @@ def _write_sheet(report: "Report", path: Path) -> None:
 
 
 def _say_report(report: "Report") -> None:
-    from fedward.data.summary import describe
+    from fedward.data.checks.summary import describe
 
     say_rows(describe(report))
     say_findings("warning", report.warnings, _WARNINGS_SHOWN)

@@ -5,8 +5,8 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from fedward.data.contact_sheet import write_contact_sheet
-from fedward.data.summary import summarise
+from fedward.data.checks.contact_sheet import write_contact_sheet
+from fedward.data.checks.summary import summarise
 from support.synthetic_files import (
     BRATS_2023,
     SHAPE,

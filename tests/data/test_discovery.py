@@ -5,8 +5,8 @@ import sys
 import numpy as np
 import pytest
 
-from fedward.data.pictures import read_picture
-from fedward.data.volumes import read_volume
+from fedward.data.formats.pictures import read_picture
+from fedward.data.formats.volumes import read_volume
 from fedward.errors import InputError
 from support.synthetic_files import (
     BRATS_2023,
@@ -177,7 +177,7 @@ def test_a_broken_description_is_named(tmp_path, text):
 def test_checking_pictures_imports_no_heavy_library(tmp_path):
     write_pictures(tmp_path, "a/1.png")
     script = (
-        "import sys; from fedward.data.check import Source, check_dataset;"
+        "import sys; from fedward.data.checks.check import Source, check_dataset;"
         "check_dataset(Source(path=sys.argv[1]), None);"
         "print({'torch', 'monai', 'pandas', 'nibabel', 'pydicom'} & sys.modules.keys())"
     )

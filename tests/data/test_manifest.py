@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from fedward.data import tables
+from fedward.data.formats import tables
 from fedward.errors import InputError
 from support.synthetic_files import (
     SHAPE,

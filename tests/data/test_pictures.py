@@ -6,7 +6,7 @@ import pytest
 from PIL import Image
 
 from fedward.data.cases import Case
-from fedward.data.pictures import read_picture
+from fedward.data.formats.pictures import read_picture
 from fedward.errors import InputError
 from support.synthetic_files import noise, write_dicom
 

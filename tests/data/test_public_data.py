@@ -5,9 +5,9 @@ import numpy as np
 import pydicom
 import pytest
 
-from fedward.data.dicom import read_dicom_series
-from fedward.data.nifti import read_nifti
-from fedward.data.summary import summarise
+from fedward.data.checks.summary import summarise
+from fedward.data.formats.dicom import read_dicom_series
+from fedward.data.formats.nifti import read_nifti
 from fedward.errors import InputError
 from support.synthetic_files import check, find, write_case
 

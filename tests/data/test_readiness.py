@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from fedward.data.cases import Case
-from fedward.data.readiness import SMALLEST_CELL, SiteCounts, count_site, label_divergence
+from fedward.data.checks.readiness import SMALLEST_CELL, SiteCounts, count_site, label_divergence
 
 
 def counts(*sizes, images_each=1):

@@ -7,9 +7,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from fedward.data.cases import Case
-from fedward.data.dicom import read_dicom_series
-from fedward.data.nifti import read_nifti
-from fedward.data.volumes import read_volume
+from fedward.data.formats.dicom import read_dicom_series
+from fedward.data.formats.nifti import read_nifti
+from fedward.data.formats.volumes import read_volume
 from fedward.errors import InputError
 from support.synthetic_files import SHAPE, mask_of, noise, write_dicom, write_nifti, write_series
 

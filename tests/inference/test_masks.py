@@ -8,9 +8,9 @@ import torch
 from PIL import Image
 from pytest import approx
 
+from fedward.data.formats.volumes import read_case
 from fedward.data.source import Source
 from fedward.data.unlabelled import find_unlabelled
-from fedward.data.volumes import read_case
 from fedward.inference.prediction import predict
 from fedward.inference.segmenting import label_map
 from fedward.inference.trained import load_model

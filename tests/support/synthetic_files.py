@@ -8,7 +8,7 @@ import pydicom
 from PIL import Image
 from pydicom.uid import ExplicitVRLittleEndian, MRImageStorage
 
-from fedward.data.check import check_dataset
+from fedward.data.checks.check import check_dataset
 from fedward.data.discovery import find_cases
 from fedward.data.source import Source
 from fedward.study import parse_study

@@ -35,6 +35,13 @@ class Case:
     """Multi-label: the findings that the data says yes or no to. None: each finding that `label` omits is absent."""
 
 
+def file_of(case: Case) -> str:
+    """What a message about a whole case points to."""
+    if case.array:
+        return f"{case.images[0]}, {case.array}[{case.index[0]}]"
+    return str(case.mask or case.images[0])
+
+
 @dataclass(frozen=True)
 class Problem:
     file: str

@@ -4,19 +4,19 @@ import os
 from dataclasses import replace
 from pathlib import Path
 
-from fedward.data.cases import Case, Dataset, FileError, Problem
-from fedward.data.columns import open_table
-from fedward.data.files import TABLE_SUFFIXES, entries, is_dicom, is_nifti, is_picture, walk
-from fedward.data.grouping import file_of, with_partition, with_partition_beside, with_patients
+from fedward.data.cases import Case, Dataset, FileError, Problem, file_of
+from fedward.data.formats.files import TABLE_SUFFIXES, entries, is_dicom, is_nifti, is_picture, walk
+from fedward.data.formats.tables import Table
+from fedward.data.formats.volumes import count_channels
 from fedward.data.layouts.case_folders import read_case_folders
 from fedward.data.layouts.class_folders import read_class_folders
+from fedward.data.layouts.columns import open_table
 from fedward.data.layouts.decathlon import read_decathlon
+from fedward.data.layouts.grouping import with_partition, with_partition_beside, with_patients
 from fedward.data.layouts.manifest import is_manifest, read_manifest
 from fedward.data.layouts.medmnist import read_medmnist
 from fedward.data.names import fold, natural_order, renamed, some, usual_spellings
 from fedward.data.source import Source
-from fedward.data.tables import Table
-from fedward.data.volumes import count_channels
 from fedward.study import Study
 from fedward.study.model import MAX_CLASSES
 

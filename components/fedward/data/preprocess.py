@@ -6,10 +6,9 @@ import numpy as np
 import torch
 from torch.nn.functional import interpolate
 
-from fedward.data.cases import Case, FileError
-from fedward.data.grouping import file_of
-from fedward.data.pictures import read_picture
-from fedward.data.volumes import read_volume
+from fedward.data.cases import Case, FileError, file_of
+from fedward.data.formats.pictures import read_picture
+from fedward.data.formats.volumes import read_volume
 from fedward.errors import InputError
 from fedward.study import Study
 from fedward.study.signature import Signature

@@ -6,9 +6,9 @@ from dataclasses import replace
 from pathlib import Path
 
 from fedward.data.cases import Case, Dataset, FileError, Problem
-from fedward.data.columns import open_table
-from fedward.data.files import TABLE_SUFFIXES, is_picture, walk, without_suffix
-from fedward.data.grouping import with_patients
+from fedward.data.formats.files import TABLE_SUFFIXES, is_picture, walk, without_suffix
+from fedward.data.layouts.columns import open_table
+from fedward.data.layouts.grouping import with_patients
 from fedward.data.layouts.loose_volumes import channels_in, read_loose_volumes
 from fedward.data.layouts.manifest import read_unlabelled_manifest
 from fedward.data.layouts.medmnist import read_unlabelled_medmnist

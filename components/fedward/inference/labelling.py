@@ -6,9 +6,8 @@ from collections.abc import Iterable, Iterator
 import torch
 from torch import Tensor
 
-from fedward.data.cases import Case, FileError, Problem
-from fedward.data.grouping import file_of
-from fedward.data.pictures import read_picture
+from fedward.data.cases import Case, FileError, Problem, file_of
+from fedward.data.formats.pictures import read_picture
 from fedward.data.preprocess import fit_picture
 from fedward.inference.classifier import classifier_of
 from fedward.inference.grad_cam import grad_cam

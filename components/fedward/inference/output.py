@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from fedward.data.cases import Case, FileError, Problem
-from fedward.data.files import without_suffix
+from fedward.data.formats.files import without_suffix
 from fedward.spreadsheet import inert
 
 PREDICTIONS_FILE = "predictions.csv"

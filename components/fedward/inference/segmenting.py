@@ -6,12 +6,11 @@ import numpy as np
 from scipy.ndimage import affine_transform
 from scipy.special import expit
 
-from fedward.data.cases import Case, FileError, Problem
-from fedward.data.grids import Grid
-from fedward.data.grouping import file_of
-from fedward.data.nifti import write_nifti
+from fedward.data.cases import Case, FileError, Problem, file_of
+from fedward.data.formats.grids import Grid
+from fedward.data.formats.nifti import write_nifti
+from fedward.data.formats.volumes import read_case
 from fedward.data.preprocess import fit_volume
-from fedward.data.volumes import read_case
 from fedward.inference.output import PREDICTIONS_FILE, Cell, Output, not_finite
 from fedward.inference.overlays import mask_picture
 from fedward.inference.trained import TrainedModel

@@ -1,6 +1,6 @@
 """The readiness summary: every site checks its data and gives its counts, before anything is trained."""
 
-from fedward.data.readiness import SiteCounts, label_divergence
+from fedward.data.checks.readiness import SiteCounts, label_divergence
 from fedward.ledger import Readiness, SiteReadiness, Trouble
 from fedward.messages import Cause, Survey, Surveyed
 from fedward.server.enrolment import leave_out

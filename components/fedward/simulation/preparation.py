@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from fedward.data.check import check_dataset
+from fedward.data.checks.check import check_dataset
 from fedward.data.partition import partition
 from fedward.data.source import Source
 from fedward.data.splits import assign_parts

@@ -3,11 +3,11 @@
 from collections.abc import Sequence
 
 from fedward.data.cases import PARTS, Case, Dataset, Part, Problem
-from fedward.data.check import check_dataset
+from fedward.data.checks.check import check_dataset
+from fedward.data.checks.overlap import patients_in_two_splits
+from fedward.data.checks.readiness import count_site
 from fedward.data.discovery import find_cases
-from fedward.data.overlap import patients_in_two_splits
 from fedward.data.partition import partition
-from fedward.data.readiness import count_site
 from fedward.data.splits import assign_parts, grouped
 from fedward.errors import InputError
 from fedward.messages import Described, Surveyed

@@ -1,4 +1,4 @@
-// From a file to the pixels that fedward/data/pictures.py would read. A file that would come out otherwise is refused.
+// From a file to the pixels that fedward/data/formats/pictures.py would read. A file that would come out otherwise is refused.
 
 /** @import { Picture } from "./types.js" */
 import { readDeepPng } from "./png.js";

@@ -1,1 +1,1 @@
-"""One reader for each way of laying out files. Each lists cases without decoding an image."""
+"""From folders and tables to cases: one reader for each layout. None of them decodes an image."""

@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from fedward.data.cases import Case, Dataset, FileError, Problem
-from fedward.data.files import entries, is_dicom, is_nifti, without_suffix
+from fedward.data.formats.files import entries, is_dicom, is_nifti, without_suffix
 from fedward.data.names import fold_sequence, natural_order, part_named, some
 from fedward.data.source import Source
 from fedward.study import Study

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from fedward.data.cases import Case, Dataset, FileError, Problem
-from fedward.data.files import is_picture
+from fedward.data.formats.files import is_picture
 from fedward.data.names import fold, part_named, some
 from fedward.study import Study
 

@@ -8,9 +8,9 @@ from typing import Any
 from pydantic import BaseModel, Field, NonNegativeInt, ValidationError
 
 from fedward.data.cases import Case, Dataset, FileError
-from fedward.data.files import reading, require_file, without_suffix
+from fedward.data.formats.files import reading, require_file, without_suffix
+from fedward.data.layouts.locator import Locator
 from fedward.data.limits import MAX_TABLE_BYTES
-from fedward.data.locator import Locator
 from fedward.data.names import fold_sequence, some
 from fedward.data.source import Source
 from fedward.study import Study

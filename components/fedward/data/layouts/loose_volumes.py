@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
 from fedward.data.cases import Case, Dataset, Problem
-from fedward.data.files import is_dicom, is_nifti, without_suffix
+from fedward.data.formats.files import is_dicom, is_nifti, without_suffix
 from fedward.data.layouts.case_folders import MASK_NAMES
 from fedward.data.layouts.decathlon import declared_channels
 from fedward.data.names import fold_sequence, is_sequence, natural_order, some

@@ -6,12 +6,12 @@ from dataclasses import replace
 from functools import lru_cache
 
 from fedward.data.cases import Case, Dataset, FileError, Problem
-from fedward.data.columns import cell, find_columns, grouping
-from fedward.data.files import is_nifti
-from fedward.data.locator import Locator
+from fedward.data.formats.files import is_nifti
+from fedward.data.formats.tables import Table
+from fedward.data.layouts.columns import cell, find_columns, grouping
+from fedward.data.layouts.locator import Locator
 from fedward.data.names import fold, fold_heading, fold_sequence, is_sequence, natural_order, some
 from fedward.data.source import Role, Source
-from fedward.data.tables import Table
 from fedward.study import Study
 
 _WORDS = {"true": "1", "false": "0", "": "0"}

@@ -5,9 +5,9 @@ from pathlib import Path
 
 import numpy as np
 
-from fedward.data.archives import Header, read_headers, read_rows
 from fedward.data.cases import Case, Dataset, FileError
-from fedward.data.files import reading
+from fedward.data.formats.archives import Header, read_headers, read_rows
+from fedward.data.formats.files import reading
 from fedward.data.limits import MAX_CASES, MAX_CELLS, require_pixels_within_limit
 from fedward.data.names import fold, part_named, renamed, some
 from fedward.data.source import Source

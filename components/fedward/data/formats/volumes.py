@@ -9,8 +9,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fedward.data.cases import Case, FileError, Problem
-from fedward.data.files import is_dicom, is_nifti
-from fedward.data.grids import Grid, require_voxels_within_limit
+from fedward.data.formats.files import is_dicom, is_nifti
+from fedward.data.formats.grids import Grid, require_voxels_within_limit
 from fedward.errors import InputError
 
 _LARGEST_MASK_VALUE = 65_535
@@ -72,18 +72,18 @@ def read_case(case: Case) -> Reading:
 
 def count_channels(path: Path) -> int:
     """From the header alone."""
-    from fedward.data.nifti import nifti_channels
+    from fedward.data.formats.nifti import nifti_channels
 
     return nifti_channels(path) if is_nifti(path.name) else 1
 
 
 def _read_grid(path: Path) -> Grid:
     if is_nifti(path.name):
-        from fedward.data.nifti import read_nifti
+        from fedward.data.formats.nifti import read_nifti
 
         return read_nifti(path)
     if path.is_dir() or is_dicom(path):
-        from fedward.data.dicom import read_dicom_series
+        from fedward.data.formats.dicom import read_dicom_series
 
         return read_dicom_series(path)
     raise FileError(path, "is not a volume", "Give a NIfTI file, or a folder that holds one DICOM series")

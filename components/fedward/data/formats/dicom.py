@@ -11,8 +11,8 @@ from numpy.typing import NDArray
 from pydicom.pixels import apply_color_lut, apply_modality_lut
 
 from fedward.data.cases import FileError
-from fedward.data.files import entries, is_dicom, reading
-from fedward.data.grids import Grid, require_voxels_within_limit
+from fedward.data.formats.files import entries, is_dicom, reading
+from fedward.data.formats.grids import Grid, require_voxels_within_limit
 from fedward.data.limits import require_pixels_within_limit
 
 _LPS_TO_RAS = np.diag([-1.0, -1.0, 1.0, 1.0])

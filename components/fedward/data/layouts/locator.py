@@ -8,7 +8,7 @@ from functools import cached_property
 from pathlib import Path, PureWindowsPath
 
 from fedward.data.cases import FileError
-from fedward.data.files import walk, without_suffix
+from fedward.data.formats.files import walk, without_suffix
 from fedward.data.names import some
 
 

@@ -9,10 +9,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fedward.data.cases import Case, Dataset, FileError, Problem
-from fedward.data.grids import Grid
+from fedward.data.formats.grids import Grid
+from fedward.data.formats.pictures import read_pixels
+from fedward.data.formats.volumes import read_case
 from fedward.data.names import some
-from fedward.data.pictures import read_pixels
-from fedward.data.volumes import read_case
 
 # What BraTS 2021 and BraTS 2023 call enhancing tumour.
 _BRATS_RENUMBERING = {4: 3, 3: 4}

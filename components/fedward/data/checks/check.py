@@ -10,13 +10,12 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from fedward.data.cases import Case, Dataset, Problem
+from fedward.data.cases import Case, Dataset, Problem, file_of
+from fedward.data.checks.inspection import Inspection, inspect_picture, inspect_volumes
+from fedward.data.checks.overlap import doubtful_patients, judge_copies, patients_in_two_splits
 from fedward.data.discovery import find_cases
-from fedward.data.grids import by
-from fedward.data.grouping import file_of
-from fedward.data.inspection import Inspection, inspect_picture, inspect_volumes
+from fedward.data.formats.grids import by
 from fedward.data.names import some
-from fedward.data.overlap import doubtful_patients, judge_copies, patients_in_two_splits
 from fedward.data.source import Source
 from fedward.machine import share_of_cores
 from fedward.study import Study

@@ -5,9 +5,9 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from fedward.data.cases import FileError, Part
+from fedward.data.formats.tables import Table, read_table
 from fedward.data.names import fold_heading, part_named
 from fedward.data.source import Role, Source
-from fedward.data.tables import Table, read_table
 
 # Folded headings, in order of preference. Two columns of equal rank are an error.
 HEADINGS: dict[Role, tuple[set[str], ...]] = {

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from fedward.data.cases import PARTS, Dataset, Problem
-from fedward.data.check import Measurements, Report
-from fedward.data.grids import by
+from fedward.data.checks.check import Measurements, Report
+from fedward.data.formats.grids import by
 from fedward.data.names import natural_order, some
 
 FORMAT = 1

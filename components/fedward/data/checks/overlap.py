@@ -3,8 +3,7 @@
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 
-from fedward.data.cases import Case, Problem
-from fedward.data.grouping import file_of
+from fedward.data.cases import Case, Problem, file_of
 from fedward.data.names import fold, some
 
 

@@ -11,8 +11,8 @@ from PIL import Image, ImageDraw, ImageFont
 
 from fedward.data.cases import Case, Dataset
 from fedward.data.drawing import BACKGROUND, as_colours, colour_of, fitted, printable, shortened, windowed
-from fedward.data.pictures import read_picture
-from fedward.data.volumes import read_volume
+from fedward.data.formats.pictures import read_picture
+from fedward.data.formats.volumes import read_volume
 from fedward.errors import InputError
 from fedward.storage import write_atomically
 

@@ -5,22 +5,15 @@ import re
 from collections.abc import Sequence
 from dataclasses import replace
 
-from fedward.data.cases import Case, Dataset, FileError, Problem
-from fedward.data.columns import CASE_HEADINGS, cell, find_columns, grouping
-from fedward.data.files import without_suffix
+from fedward.data.cases import Case, Dataset, FileError, Problem, file_of
+from fedward.data.formats.files import without_suffix
+from fedward.data.formats.tables import Table
+from fedward.data.layouts.columns import CASE_HEADINGS, cell, find_columns, grouping
 from fedward.data.names import some
 from fedward.data.source import Role, Source
-from fedward.data.tables import Table
 
 # What tells apart the ids of a file that is listed more than once.
 _REPEAT = re.compile(r"#\d+$")
-
-
-def file_of(case: Case) -> str:
-    """What a message about a whole case points to."""
-    if case.array:
-        return f"{case.images[0]}, {case.array}[{case.index[0]}]"
-    return str(case.mask or case.images[0])
 
 
 def with_patients(dataset: Dataset, pattern: str) -> Dataset:

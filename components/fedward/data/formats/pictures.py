@@ -9,10 +9,9 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image, ImageFile, ImageOps
 
-from fedward.data.archives import read_rows
-from fedward.data.cases import Case, FileError
-from fedward.data.files import is_dicom, is_nifti, reading, require_file
-from fedward.data.grouping import file_of
+from fedward.data.cases import Case, FileError, file_of
+from fedward.data.formats.archives import read_rows
+from fedward.data.formats.files import is_dicom, is_nifti, reading, require_file
 from fedward.data.limits import MAX_PIXELS, require_pixels_within_limit
 
 _FORMATS = ("PNG", "JPEG", "TIFF", "BMP", "WEBP")
@@ -58,7 +57,7 @@ def _read_file(path: Path) -> NDArray[Any]:
         raise FileError(path, "is a volume or a folder, and classification takes 2D pictures", "List single pictures")
     require_file(path)
     if is_dicom(path):
-        from fedward.data.dicom import read_dicom_picture
+        from fedward.data.formats.dicom import read_dicom_picture
 
         return read_dicom_picture(path)
     with reading(path, "a picture"):

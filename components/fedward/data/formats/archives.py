@@ -15,7 +15,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fedward.data.cases import FileError
-from fedward.data.files import reading, require_file
+from fedward.data.formats.files import reading, require_file
 from fedward.data.limits import MAX_ARRAY_BYTES
 
 _KIND = "an .npz file"

@@ -10,8 +10,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fedward.data.cases import FileError
-from fedward.data.files import is_nifti, reading, require_file
-from fedward.data.grids import Grid, by, require_voxels_within_limit
+from fedward.data.formats.files import is_nifti, reading, require_file
+from fedward.data.formats.grids import Grid, by, require_voxels_within_limit
 
 # By the code in the header's low three bits: metres and micrometres. Files that state no unit use millimetres.
 _MILLIMETRES = {1: 1000.0, 3: 0.001}

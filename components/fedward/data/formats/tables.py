@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from fedward.data.cases import FileError
-from fedward.data.files import reading, require_file
+from fedward.data.formats.files import reading, require_file
 from fedward.data.limits import MAX_CASES, MAX_CELLS, MAX_COLUMNS, MAX_TABLE_BYTES
 from fedward.data.names import fold_heading, some
 
