@@ -14,12 +14,13 @@ import aiohttp
 
 from fedward import ledger
 from fedward.study import load_study
-from fedward_admin import accounts, submission
-from fedward_admin.caller import Caller
-from fedward_admin.database import Database
-from fedward_admin.ingestion import ingest
+from fedward_admin.accounts import users
+from fedward_admin.common.caller import Caller
+from fedward_admin.common.database import Database
+from fedward_admin.runs import submission
+from fedward_admin.runs.ingestion import ingest
+from fedward_admin.runs.tables import LEDGERS
 from fedward_admin.settings import Settings
-from fedward_admin.tables import LEDGERS
 from fedward_provision.poc import Poc
 from harness import FEDWARD, ROOT, table
 
@@ -46,7 +47,7 @@ def synthetic_rows(rounds: int) -> Iterator[ledger.Entry]:
 def fill(settings: Settings, rows: int) -> tuple[str, str]:
     """Through the service's own ingestion. Returns the run's id and a token."""
     database, rounds = Database(settings), -(-rows // (3 * len(SITES)))
-    token = accounts.appoint_admin(database, "admin", "for this benchmark alone")
+    token = users.appoint_admin(database, "admin", "for this benchmark alone")
     keys = [f"training.rounds={rounds}", "privacy={unit: site, epsilon: 8}"]
     study = load_study(ROOT / "jobs" / "blood" / "study.yaml", keys)
     with database.writing() as session:

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+from functools import lru_cache, partial
 from importlib.metadata import version
 from urllib.parse import quote
 
@@ -12,15 +13,16 @@ from fastapi.staticfiles import StaticFiles
 from sqlalchemy.exc import OperationalError
 from starlette.exceptions import HTTPException
 
-from fedward_admin import api, dashboard
+from fedward_admin import routers
 from fedward_admin.browser import routes as browser
-from fedward_admin.dashboard.rendering import page
-from fedward_admin.metrics import Metrics
-from fedward_admin.perimeter import Perimeter
-from fedward_admin.refusals import RefusedError
+from fedward_admin.common.concurrency import READERS_AT_ONCE
+from fedward_admin.common.errors import RequestError
+from fedward_admin.common.middleware import Middleware
+from fedward_admin.common.rendering import page
+from fedward_admin.health.metrics import Metrics
+from fedward_admin.runs.pages import render_sections
 from fedward_admin.schemas import API
 from fedward_admin.service import Service
-from fedward_admin.turns import READERS_AT_ONCE
 
 
 def create_app(service: Service) -> FastAPI:
@@ -34,33 +36,34 @@ def create_app(service: Service) -> FastAPI:
         generate_unique_id_function=lambda route: route.name,
     )
     app.state.service, app.state.metrics = service, Metrics(service)
-    app.state.turns = asyncio.Semaphore(READERS_AT_ONCE)
-    app.add_middleware(Perimeter, requests=app.state.metrics.requests)
-    for router in (api.router, dashboard.router, browser.router):
+    app.state.reader_slots = asyncio.Semaphore(READERS_AT_ONCE)
+    app.state.run_sections = lru_cache(maxsize=64)(partial(render_sections, service))
+    app.add_middleware(Middleware, requests=app.state.metrics.requests)
+    for router in (routers.api, routers.dashboard, browser.router):
         app.include_router(router)
     app.mount("/static/browser", StaticFiles(packages=[("fedward_admin.browser", "static")]))
-    app.mount("/static", StaticFiles(packages=[("fedward_admin.dashboard", "static")]))
-    for kind in (RefusedError, RequestValidationError, HTTPException, OperationalError):
-        app.add_exception_handler(kind, _refuse)
+    app.mount("/static", StaticFiles(packages=[("fedward_admin.common", "static")]))
+    for kind in (RequestError, RequestValidationError, HTTPException, OperationalError):
+        app.add_exception_handler(kind, _error_response)
     return app
 
 
-def _refuse(request: Request, error: Exception) -> Response:
-    refused = _as_refusal(error)
+def _error_response(request: Request, error: Exception) -> Response:
+    failure = _as_request_error(error)
     if request.url.path.startswith("/api/"):
-        return JSONResponse(refused.as_json(), refused.status, refused.headers)
-    if refused.status == 401:
+        return JSONResponse(failure.as_json(), failure.status, failure.headers)
+    if failure.status == 401:
         return RedirectResponse(f"/login?next={quote(request.url.path if request.method == 'GET' else '/')}", 303)
-    return page(request, "refusal", refused.status, refused=refused)
+    return page(request, "error", failure.status, error=failure)
 
 
-def _as_refusal(error: Exception) -> RefusedError:
+def _as_request_error(error: Exception) -> RequestError:
     match error:
-        case RefusedError():
+        case RequestError():
             return error
         case RequestValidationError():
-            return RefusedError.explaining(error.errors(), skip=1)
+            return RequestError.explaining(error.errors(), skip=1)
         case HTTPException():
-            return RefusedError(error.status_code, error.detail, headers=error.headers)
+            return RequestError(error.status_code, error.detail, headers=error.headers)
     logging.getLogger(__name__).error("The database does not answer: %s", error)
-    return RefusedError(503, "The database does not answer. Try again.", headers={"Retry-After": "10"})
+    return RequestError(503, "The database does not answer. Try again.", headers={"Retry-After": "10"})

@@ -1,4 +1,4 @@
-"""Where the service keeps its things."""
+"""Where the service keeps its files and its database."""
 
 from dataclasses import dataclass
 from pathlib import Path

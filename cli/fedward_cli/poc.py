@@ -15,7 +15,7 @@ from fedward_cli.service import needing_the_extra
 from fedward_cli.terminal import print_json, say
 
 if TYPE_CHECKING:
-    from fedward_admin.trial import Trial
+    from fedward_admin.poc_service import PocService
     from fedward_provision.poc import Poc
 
 app = typer.Typer(
@@ -93,15 +93,15 @@ def _dataset(text: str) -> tuple[str, Path]:
     return name, path
 
 
-def _service(poc: "Poc") -> "Trial":
-    from fedward_admin.trial import Trial
+def _service(poc: "Poc") -> "PocService":
+    from fedward_admin.poc_service import PocService
 
-    return Trial(poc.folder / "service")
+    return PocService(poc.folder / "service")
 
 
 def _print(poc: "Poc", as_json: bool) -> bool:
     """Returns whether all are up."""
-    from fedward_admin.trial import USER
+    from fedward_admin.poc_service import USER
 
     states = {name: node.state() for name, node in poc.nodes.items()}
     url, login = _service(poc).url, _service(poc).login()

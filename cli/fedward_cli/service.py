@@ -39,15 +39,15 @@ def init(
     from pydantic import ValidationError
 
     with needing_the_extra():
-        from fedward_admin.accounts import appoint_admin
-        from fedward_admin.database import Database
-        from fedward_admin.refusals import RefusedError
+        from fedward_admin.accounts.users import appoint_admin
+        from fedward_admin.common.database import Database
+        from fedward_admin.common.errors import RequestError
 
     try:
         password = new_password(name)
         token = appoint_admin(Database(_settings(folder, database_url)), name, password)
     except ValidationError as error:
-        raise InputError(RefusedError.explaining(error.errors()).detail) from None
+        raise InputError(RequestError.explaining(error.errors()).detail) from None
     say(f"{name} is an admin. Their token, for FEDWARD_TOKEN, is shown only this once:", err=True)
     say(token)
 
@@ -65,13 +65,14 @@ def serve(
 ) -> None:
     """Serve the API and the dashboard, and look after the runs."""
     with needing_the_extra():
-        from fedward_admin import accounts, serving
+        from fedward_admin import serving
+        from fedward_admin.accounts import users
         from fedward_admin.service import Service
     from fedward_provision.kit import Kit
 
     def announce(service: Service, url: str) -> None:
         print(f"The admin service is at {url}", flush=True)
-        if not accounts.users(service.database):
+        if not users.list_users(service.database):
             say("No one can sign in yet. Make an admin with `fedward admin init NAME`.", err=True)
 
     admin_kit = Kit.read(kit_folder(kit), "admin")
@@ -125,8 +126,8 @@ def _verify_service(folder: Path | None, database_url: str | None) -> "Verificat
         with Client() as client:
             return client.verify()
     with needing_the_extra():
-        from fedward_admin import verification
-        from fedward_admin.database import Database
+        from fedward_admin.audit import verification
+        from fedward_admin.common.database import Database
 
     if not (folder.is_dir() and (database_url or (folder / SQLITE_FILE).is_file())):
         raise InputError(f"{folder} holds no service's database. For PostgreSQL, add --database.")

@@ -12,7 +12,7 @@ from pathlib import Path
 import psycopg
 import pytest
 
-from admin.rig import PRIVATE, Office
+from admin.rig import PRIVATE, Harness
 from fedward_admin.service import Service
 from fedward_admin.settings import Settings
 from fedward_provision.poc import Poc
@@ -68,7 +68,7 @@ def finished(tmp_path_factory, shades):
 
 
 @pytest.fixture
-def office(settings, kit):
+def harness(settings, kit):
     service = Service(settings, kit)
-    yield Office(service)
+    yield Harness(service)
     service.stop()

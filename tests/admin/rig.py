@@ -5,12 +5,13 @@ from fastapi.testclient import TestClient
 
 from fedward.job import export_job
 from fedward.report.run_page import render_report
-from fedward_admin import accounts, submission
+from fedward_admin.accounts import users
 from fedward_admin.app import create_app
-from fedward_admin.caller import CONSOLE, Caller
-from fedward_admin.ingestion import ingest
+from fedward_admin.common.caller import CONSOLE, Caller
+from fedward_admin.runs import submission
+from fedward_admin.runs.ingestion import ingest
+from fedward_admin.runs.tables import StoredRun
 from fedward_admin.schemas import API, NewToken, NewUser
-from fedward_admin.tables import StoredRun
 
 ROLES = ("admin", "lead", "member", "auditor")
 PASSWORD = "a password for tests"
@@ -18,19 +19,19 @@ MARKUP = "<script>alert(1)</script>"
 PRIVATE = ("privacy={unit: site, epsilon: 8, clip: 0.01}", f"description={MARKUP}")
 
 
-class Office:
+class Harness:
     """A service with a user named after each role. The member's site is b."""
 
     def __init__(self, service):
         self.service, self.database, self.app = service, service.database, create_app(service)
         for role in ROLES:
             site = "b" if role == "member" else None
-            accounts.add_user(self.database, CONSOLE, NewUser(name=role, role=role, site=site))
+            users.add_user(self.database, CONSOLE, NewUser(name=role, role=role, site=site))
 
     def client(self, user=None, prefix=API, scheme="http"):
         client = TestClient(self.app, f"{scheme}://testserver{prefix}", follow_redirects=False)
         if user:
-            token = accounts.issue_token(self.database, CONSOLE, NewToken(label="test", user=user)).token
+            token = users.issue_token(self.database, CONSOLE, NewToken(label="test", user=user)).token
             client.headers["Authorization"] = f"Bearer {token}"
         return client
 

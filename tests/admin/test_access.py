@@ -7,16 +7,15 @@ from fastapi.routing import APIRoute
 from sqlmodel import select
 
 from admin.rig import MARKUP, PASSWORD, ROLES, all_items, csrf_in, sign_in
-from fedward_admin import accounts
-from fedward_admin.api import accounts as account_routes
-from fedward_admin.api import audit, health, ledgers, runs, sites
+from fedward_admin.accounts import users
+from fedward_admin.accounts.passwords import WINDOW_SECONDS, PasswordChecker
+from fedward_admin.accounts.tables import Account, Credential
 from fedward_admin.browser import routes as browser_routes
-from fedward_admin.caller import CONSOLE
-from fedward_admin.dashboard import account, lists, run, submitting
-from fedward_admin.passwords import WINDOW_SECONDS, Doorkeeper
-from fedward_admin.refusals import RefusedError
+from fedward_admin.common.caller import CONSOLE
+from fedward_admin.common.errors import RequestError
+from fedward_admin.routers import API_MODULES, PAGE_MODULES
+from fedward_admin.runs.tables import LEDGERS
 from fedward_admin.schemas import API, UserChange
-from fedward_admin.tables import LEDGERS, Account, Credential
 
 ALLOWED = {
     (None, *ROLES): "check_health check_readiness login_page",
@@ -35,22 +34,18 @@ ALLOWED = {
 }
 
 
-def test_every_route_with_every_role_and_with_no_token(office, finished):
+def test_every_route_with_every_role_and_with_no_token(harness, finished):
     allowed = {name: roles for roles, names in ALLOWED.items() for name in names.split()}
-    places = {"run": office.adopt(finished), "site": "b", "name": "job.zip", "token": "0" * 12, "checksum": "0" * 64}
-    routes = [
-        (API, route) for part in (account_routes, audit, health, ledgers, runs, sites) for route in part.router.routes
-    ]
-    routes += [
-        ("", route) for part in (account, lists, run, submitting, browser_routes) for route in part.router.routes
-    ]
-    documented = office.client().get("/openapi.json").json()["paths"]
+    places = {"run": harness.adopt(finished), "site": "b", "name": "job.zip", "token": "0" * 12, "checksum": "0" * 64}
+    routes = [(API, route) for part in API_MODULES for route in part.router.routes]
+    routes += [("", route) for part in (*PAGE_MODULES, browser_routes) for route in part.router.routes]
+    documented = harness.client().get("/openapi.json").json()["paths"]
     assert documented.keys() == {
         prefix + route.path for prefix, route in routes if prefix or route.path.startswith(API)
     }
     assert {route.name for _, route in routes if isinstance(route, APIRoute)} == allowed.keys()
     for role in (None, *ROLES):
-        client = office.client(role, prefix="")
+        client = harness.client(role, prefix="")
         for prefix, route in routes:
             answer = client.request(*route.methods, prefix + route.path.format(**places))
             to_login = not role and answer.headers.get("location", "").startswith("/login")
@@ -61,8 +56,8 @@ def test_every_route_with_every_role_and_with_no_token(office, finished):
             assert answer.status_code != 500
 
 
-def test_a_member_sees_their_sites_rows_and_the_totals(office, finished):
-    run, member, lead = office.adopt(finished), office.client("member"), office.client("lead")
+def test_a_member_sees_their_sites_rows_and_the_totals(harness, finished):
+    run, member, lead = harness.adopt(finished), harness.client("member"), harness.client("lead")
     own, whole = (client.get(f"/runs/{run}").json() for client in (member, lead))
     assert (list(own["sites"]), list(whole["sites"])) == (["b"], ["a", "b", "c"])
     assert (own["bytes"], own["test"]) == (whole["bytes"], whole["test"])
@@ -72,22 +67,22 @@ def test_a_member_sees_their_sites_rows_and_the_totals(office, finished):
         assert member.get(f"/runs/{run}/{name}?site=a").status_code == member.get(f"/sites/a/{name}").status_code == 403
     for name in ("report.html", "ledger.jsonl", "summary.json"):
         assert member.get(f"/runs/{run}/files/{name}").status_code == 403
-    pages = [office.client(role, prefix="").get(f"/runs/{run}").text for role in ("lead", "member")]
+    pages = [harness.client(role, prefix="").get(f"/runs/{run}").text for role in ("lead", "member")]
     assert [set(re.findall(r">([abc])<", page)) for page in pages] == [{"a", "b", "c"}, {"b"}]
     assert MARKUP not in pages[0] and "&lt;script&gt;" in pages[0]
-    elsewhere = office.store(finished.study, ["a"]).id
+    elsewhere = harness.store(finished.study, ["a"]).id
     assert member.get(f"/runs/{elsewhere}").status_code == 404
     assert [one["id"] for one in all_items(member, "/runs")] == [run]
 
 
-def test_a_token_is_stored_as_a_digest_and_ends_when_revoked_or_its_user_is_disabled(office):
-    admin, lead = office.client("admin"), office.client("lead")
+def test_a_token_is_stored_as_a_digest_and_ends_when_revoked_or_its_user_is_disabled(harness):
+    admin, lead = harness.client("admin"), harness.client("lead")
     issued = lead.post("/tokens", json={"label": "script"}).json()
     script = {"Authorization": f"Bearer {issued['token']}"}
-    with office.database.reading() as session:
+    with harness.database.reading() as session:
         assert issued["token"] not in str(session.exec(select(Credential)).all())
     assert lead.get("/runs", headers=script).status_code == 200
-    assert office.client("member").delete(f"/tokens/{issued['id']}").status_code == 404
+    assert harness.client("member").delete(f"/tokens/{issued['id']}").status_code == 404
     assert lead.post("/tokens", json={"label": "x", "user": "admin"}).status_code == 403
     lead.delete(f"/tokens/{issued['id']}")
     assert lead.get("/runs", headers=script).status_code == 401
@@ -96,11 +91,11 @@ def test_a_token_is_stored_as_a_digest_and_ends_when_revoked_or_its_user_is_disa
     assert admin.patch("/users/admin", json={"role": "lead"}).status_code == 409
 
 
-def test_a_session_has_a_secure_cookie_and_needs_its_csrf_token(office):
-    browser = office.client(prefix="", scheme="https")
+def test_a_session_has_a_secure_cookie_and_needs_its_csrf_token(harness):
+    browser = harness.client(prefix="", scheme="https")
     assert sign_in(browser, "lead", "").status_code == 401
-    accounts.change_user(office.database, CONSOLE, "lead", UserChange(password=PASSWORD))
-    with office.database.reading() as session:
+    users.change_user(harness.database, CONSOLE, "lead", UserChange(password=PASSWORD))
+    with harness.database.reading() as session:
         assert session.get(Account, "lead").password_hash.startswith("$argon2id$")
     signed = sign_in(browser, " Lead ", address="/login?next=//elsewhere.example")
     assert signed.headers["location"] == "/"
@@ -114,14 +109,14 @@ def test_a_session_has_a_secure_cookie_and_needs_its_csrf_token(office):
 
 
 @pytest.mark.parametrize("settings", ["sqlite"], indirect=True)
-def test_guessing_stops_after_five_tries_and_is_in_the_audit_log(office):
-    accounts.change_user(office.database, CONSOLE, "lead", UserChange(password=PASSWORD))
+def test_guessing_stops_after_five_tries_and_is_in_the_audit_log(harness):
+    users.change_user(harness.database, CONSOLE, "lead", UserChange(password=PASSWORD))
     moment = 0
-    door = Doorkeeper(office.database, lambda: moment)
+    checker = PasswordChecker(harness.database, lambda: moment)
     for password, status in [("wrong", 401)] * 5 + [(PASSWORD, 429)]:
-        with pytest.raises(RefusedError) as refused:
-            door.admit("lead", password, "192.0.2.1")
+        with pytest.raises(RequestError) as refused:
+            checker.check("lead", password, "192.0.2.1")
         assert refused.value.status == status
     moment += WINDOW_SECONDS + 1
-    assert door.admit("lead", PASSWORD, "192.0.2.1").role == "lead"
-    assert [row["action"] for row in all_items(office.client("auditor"), "/audit")].count("login.refused") == 5
+    assert checker.check("lead", PASSWORD, "192.0.2.1").role == "lead"
+    assert [row["action"] for row in all_items(harness.client("auditor"), "/audit")].count("login.refused") == 5

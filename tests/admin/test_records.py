@@ -15,9 +15,9 @@ from admin.rig import all_items
 from fedward.errors import InputError
 from fedward.evaluation.verification import verify_ledger
 from fedward.ledger import Contribution, Ledger, Spent, Started, Transfer, Trouble
-from fedward_admin import ingestion
-from fedward_admin.database import Database, migrations
-from fedward_admin.tally import MOST_POINTS, Curve
+from fedward_admin.common.database import Database, migrations
+from fedward_admin.runs import ingestion
+from fedward_admin.runs.totals import MOST_POINTS, Curve
 
 
 def test_the_migrations_make_the_models_tables_and_a_later_database_is_refused(settings):
@@ -30,15 +30,15 @@ def test_the_migrations_make_the_models_tables_and_a_later_database_is_refused(s
         Database(settings)
 
 
-def test_rows_arrive_once_however_the_ledger_grows_and_whoever_else_ingests(office, finished, monkeypatch):
+def test_rows_arrive_once_however_the_ledger_grows_and_whoever_else_ingests(harness, finished, monkeypatch):
     monkeypatch.setattr(ingestion, "BATCH", 7)
-    run, content = office.store(finished.study), finished.ledger.path.read_bytes()
-    (folder := office.service.settings.run_folder(run.id)).mkdir(parents=True)
+    run, content = harness.store(finished.study), finished.ledger.path.read_bytes()
+    (folder := harness.service.settings.run_folder(run.id)).mkdir(parents=True)
     with ThreadPoolExecutor(3) as pool:
         for length in [*sorted(random.Random(0).sample(range(len(content)), 5)), len(content)]:
             (folder / "ledger.jsonl").write_bytes(content[:length])
-            list(pool.map(lambda _: ingestion.ingest(office.database, run, folder), range(3)))
-    auditor = office.client("auditor")
+            list(pool.map(lambda _: ingestion.ingest(harness.database, run, folder), range(3)))
+    auditor = harness.client("auditor")
     for name, kind in {"communication": Transfer, "contributions": Contribution, "privacy": Spent}.items():
         rows = all_items(auditor, f"/runs/{run.id}/{name}", limit=4)
         assert [row["number"] for row in rows] == [row.number for row in finished.rows if isinstance(row.entry, kind)]
@@ -51,12 +51,12 @@ def test_rows_arrive_once_however_the_ledger_grows_and_whoever_else_ingests(offi
     assert auditor.get("/audit/verification").json()["problems"] == []
 
 
-def test_a_sites_rows_span_runs_and_a_csv_cell_is_no_formula(office, finished):
-    first, run = office.adopt(finished), office.store(finished.study)
-    folder, lead = office.service.settings.run_folder(run.id), office.client("lead")
+def test_a_sites_rows_span_runs_and_a_csv_cell_is_no_formula(harness, finished):
+    first, run = harness.adopt(finished), harness.store(finished.study)
+    folder, lead = harness.service.settings.run_folder(run.id), harness.client("lead")
     trouble = Trouble(round=1, site="a", outcome="failed", cause='=HYPERLINK("x"),\nmore')
     Ledger(folder / "ledger.jsonl").append([finished.last(Started), trouble, *finished.entries(Transfer)])
-    ingestion.ingest(office.database, run, folder)
+    ingestion.ingest(harness.database, run, folder)
     assert {row["run"] for row in all_items(lead, "/sites/a/communication", limit=3)} == {first, run.id}
     (row,) = csv.DictReader(io.StringIO(lead.get("/sites/a/troubles?format=csv").text))
     assert row["cause"] == f"'{trouble.cause}"
@@ -73,10 +73,10 @@ def test_a_sites_rows_span_runs_and_a_csv_cell_is_no_formula(office, finished):
         ("DELETE FROM privacy WHERE id = 9", "privacy table"),
     ],
 )
-def test_verification_finds_a_changed_or_removed_row(office, finished, statement, problem):
-    office.adopt(finished)
-    auditor = office.client("auditor")
-    with office.database.writing() as session:
+def test_verification_finds_a_changed_or_removed_row(harness, finished, statement, problem):
+    harness.adopt(finished)
+    auditor = harness.client("auditor")
+    with harness.database.writing() as session:
         session.exec(text(statement))
     assert problem in auditor.get("/audit/verification").json()["problems"][0]
 
@@ -89,12 +89,12 @@ def test_verification_finds_a_changed_or_removed_row(office, finished, statement
         (lambda rows: rows[:-3], "removed"),
     ],
 )
-def test_verification_finds_an_edited_ledger_file(office, finished, edit, problem):
-    ledger = office.service.settings.run_folder(office.adopt(finished)) / "ledger.jsonl"
+def test_verification_finds_an_edited_ledger_file(harness, finished, edit, problem):
+    ledger = harness.service.settings.run_folder(harness.adopt(finished)) / "ledger.jsonl"
     assert verify_ledger(ledger.parent)[2] == []
     ledger.write_bytes(b"".join(edit(ledger.read_bytes().splitlines(keepends=True))))
     assert problem in verify_ledger(ledger.parent)[2][0]
-    assert problem in office.client("auditor").get("/audit/verification").json()["problems"][0]
+    assert problem in harness.client("auditor").get("/audit/verification").json()["problems"][0]
 
 
 @given(st.lists(st.tuples(st.integers(1, 5000), st.floats(0, 1)), min_size=1, max_size=300))

@@ -35,20 +35,20 @@ STUDY = yaml.safe_dump(PICTURES)
     ids=range(8),
 )
 @pytest.mark.parametrize("settings", ["sqlite"], indirect=True)
-def test_a_study_that_cannot_be_used_is_refused_with_its_cause(office, content, status, words):
+def test_a_study_that_cannot_be_used_is_refused_with_its_cause(harness, content, status, words):
     for address in ("/runs", "/studies/validate"):
-        answer = office.client("lead").post(address, content=content)
+        answer = harness.client("lead").post(address, content=content)
         assert (answer.status_code, words in answer.text) == (status, True), answer.text
 
 
-def test_yaml_as_windows_saves_it_and_json_are_the_same_study(office):
-    lead = office.client("lead")
+def test_yaml_as_windows_saves_it_and_json_are_the_same_study(harness):
+    lead = harness.client("lead")
     forms = [{"content": STUDY}, {"content": "\ufeff" + STUDY.replace("\n", "\r\n")}, {"json": PICTURES}]
     assert len({lead.post("/studies/validate", **form).json()["study_hash"] for form in forms}) == 1
 
 
-def test_while_flare_is_down_a_submission_gets_503_and_the_rest_goes_on(office, finished):
-    run, waiting, lead = office.adopt(finished), office.store(finished.study).id, office.client("lead")
+def test_while_flare_is_down_a_submission_gets_503_and_the_rest_goes_on(harness, finished):
+    run, waiting, lead = harness.adopt(finished), harness.store(finished.study).id, harness.client("lead")
     refused = lead.post("/runs", content=STUDY)
     assert (refused.status_code, refused.headers["retry-after"]) == (503, "10")
     assert (lead.get("/health").status_code, lead.get("/ready").status_code) == (200, 503)
@@ -62,8 +62,8 @@ def test_while_flare_is_down_a_submission_gets_503_and_the_rest_goes_on(office, 
     assert json.loads(lead.get(f"/runs/{run}/events").text.removeprefix("data: "))["status"] == "finished"
 
 
-def test_odd_text_in_an_address_or_a_body_is_refused_and_crashes_nothing(office):
-    admin = office.client("admin")
+def test_odd_text_in_an_address_or_a_body_is_refused_and_crashes_nothing(harness):
+    admin = harness.client("admin")
     for address in ("/runs/%00", "/runs/'%20OR%201=1", "/sites/%0d%0aX:1/privacy?format=csv", f"/runs?cursor={10**30}"):
         assert admin.get(address).status_code in (404, 422)
     for user in ({"name": "a\0b", "role": "lead"}, {"name": "x", "role": "member"}, {"name": "LEAD", "role": "lead"}):

@@ -13,7 +13,7 @@ from fedward.ledger import Contribution, Resumed, Started, Transfer
 from fedward.site.registry import Entry, register
 from fedward.supervisor import Supervision
 from fedward.supervisor.admin import Admin
-from fedward_admin.trial import Trial
+from fedward_admin.poc_service import PocService
 from fedward_provision.flare_files import ADMIN_USER
 from fedward_provision.poc import Poc
 from operations.rig import (
@@ -57,7 +57,7 @@ def test_the_ledger_counts_the_bytes_that_flare_says_a_site_sent(poc, unbroken):
 
 def test_it_keeps_to_its_folder_and_to_loopback(poc, unbroken, user_home):
     assert list(user_home.iterdir()) == []
-    processes = [*(node.parent() for node in poc.nodes.values()), Trial(poc.folder / "service").process()]
+    processes = [*(node.parent() for node in poc.nodes.values()), PocService(poc.folder / "service").process()]
     links = [link for process in processes for link in process.net_connections("tcp")]
     assert {link.laddr.ip for link in links if link.status == psutil.CONN_LISTEN} == {"127.0.0.1"}
 
@@ -70,7 +70,7 @@ def test_a_second_poc_comes_and_goes_beside_it(poc, tmp_path):
     finally:
         succeed("poc", "down", "--dir", tmp_path / "second")
     assert not any(node.processes() for node in Poc.read(tmp_path / "second").nodes.values())
-    assert not Trial(tmp_path / "second" / "service").process()
+    assert not PocService(tmp_path / "second" / "service").process()
     assert fedward("poc", "status", "--dir", tmp_path / "second").returncode == 1
     succeed("poc", "status", "--dir", poc.folder)
     assert [node.parent() for node in poc.nodes.values()] == before

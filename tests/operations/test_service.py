@@ -13,7 +13,7 @@ from fedward.errors import InputError
 from fedward.ledger import Committed, Contribution, Transfer
 from fedward_admin.browser.runtime import runtime_folder
 from fedward_admin.client import Client
-from fedward_admin.trial import USER, Trial
+from fedward_admin.poc_service import USER, PocService
 from operations.rig import PATIENCE, kill, succeed, tiny_study, until, whole_record, write_study
 
 pytestmark = pytest.mark.timeout(600)
@@ -24,7 +24,7 @@ expect.set_options(timeout=1000 * PATIENCE / 2)
 
 @pytest.fixture
 def service(poc):
-    return Trial(poc.folder / "service")
+    return PocService(poc.folder / "service")
 
 
 @pytest.fixture

@@ -18,9 +18,9 @@ from fedward.server.browsers.protocol import (
     Terms,
 )
 from fedward.storage import write_atomically
-from fedward_admin import runs
-from fedward_admin.caller import Caller
-from fedward_admin.refusals import RefusedError
+from fedward_admin.common.caller import Caller
+from fedward_admin.common.errors import RequestError
+from fedward_admin.runs import queries
 from fedward_admin.service import Service
 
 _STATUS: dict[Reason, int] = {
@@ -34,11 +34,11 @@ _STATUS: dict[Reason, int] = {
     "exhausted": 409,
 }
 _STOPPED = Refusal(reason="unavailable", message="The study has stopped. Its lead can resume it.")
-_FILLING = threading.Lock()
+_DOWNLOAD_LOCK = threading.Lock()
 Answer = TypeVar("Answer")
 
 
-class BrowserRefusedError(RefusedError):
+class BrowserRequestError(RequestError):
     """It adds the `reason` by which the page decides whether to send an update again."""
 
     def __init__(self, refusal: Refusal) -> None:
@@ -54,31 +54,33 @@ class Relay:
 
     def __init__(self, service: Service, caller: Caller, run: str) -> None:
         with service.database.reading() as session:
-            self.run = runs.find(session, caller, run)
+            self.run = queries.find(session, caller, run)
         if not caller.site or caller.site not in self.run.study["browsers"]["sites"]:
             message = f"This study does not take browsers from {caller.site}."
-            raise BrowserRefusedError(Refusal(reason="uninvited", message=message))
+            raise BrowserRequestError(Refusal(reason="uninvited", message=message))
         self.service, self.caller, self.site = service, caller, caller.site
 
     def ask(self, request: Request, expected: type[Answer]) -> Answer:
         if self.run.status != "running":
-            raise BrowserRefusedError({"finished": FINISHED, "waiting": UNAVAILABLE}.get(self.run.status, _STOPPED))
-        answer = self.service.flare.command(self.run.jobs[-1], BROWSER_COMMAND, {"request": request.model_dump_json()})
+            raise BrowserRequestError({"finished": FINISHED, "waiting": UNAVAILABLE}.get(self.run.status, _STOPPED))
+        answer = self.service.monitor.command(
+            self.run.jobs[-1], BROWSER_COMMAND, {"request": request.model_dump_json()}
+        )
         response = RESPONSES.validate_json(answer["response"]) if answer and "response" in answer else UNAVAILABLE
         if isinstance(response, Refusal):
-            raise BrowserRefusedError(response)
+            raise BrowserRequestError(response)
         assert isinstance(response, expected)
         return response
 
     def backbone(self, terms: Terms) -> Path:
-        """The service's copy, which runs with the same backbone share."""
+        """The path of the service's copy. Runs with the same backbone share one file."""
         path = self.service.settings.folder / "backbones" / f"{terms.backbone}.onnx"
-        with _FILLING:
+        with _DOWNLOAD_LOCK:
             if not path.exists():
                 content = bytearray()
                 while piece := self.ask(AskBackbone(site=self.site, start=len(content)), Piece).content:
                     content += piece
                 if hashlib.sha256(content).hexdigest() != terms.backbone:
-                    raise BrowserRefusedError(UNAVAILABLE)
+                    raise BrowserRequestError(UNAVAILABLE)
                 write_atomically(path, bytes(content))
         return path

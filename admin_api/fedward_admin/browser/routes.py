@@ -18,13 +18,14 @@ from fedward.server.browsers.protocol import (
     Served,
     Status,
 )
-from fedward_admin import audit
-from fedward_admin.access import Member, TheService
+from fedward_admin.accounts.access import Member
+from fedward_admin.audit import log as audit_log
 from fedward_admin.browser import runtime
 from fedward_admin.browser.relay import Relay
-from fedward_admin.dashboard.rendering import page
-from fedward_admin.refusals import RefusedError
+from fedward_admin.common.errors import RequestError
+from fedward_admin.common.rendering import page
 from fedward_admin.schemas import API
+from fedward_admin.service import TheService
 
 router = APIRouter(tags=["browsers"])
 _ROUTES = f"{API}/runs/{{run}}/browser"
@@ -43,7 +44,7 @@ def clinic_page(request: Request, caller: Member, service: TheService, run: str)
 @router.get(f"{_RUNTIME}/{{name}}", include_in_schema=False)
 def runtime_file(caller: Member, service: TheService, name: str) -> Response:
     if name not in runtime.FILES or not runtime.is_installed(service.settings.folder):
-        raise RefusedError(404, "The runtime is not installed, or has no such file.")
+        raise RequestError(404, "The runtime is not installed, or has no such file.")
     kind = "application/wasm" if name.endswith(".wasm") else "text/javascript"
     return FileResponse(runtime.runtime_folder(service.settings.folder) / name, headers=_UNCHANGING, media_type=kind)
 
@@ -66,7 +67,7 @@ def download_head(caller: Member, service: TheService, run: str) -> Response:
 def download_backbone(caller: Member, service: TheService, run: str, checksum: Checksum) -> Response:
     relay = Relay(service, caller, run)
     if (terms := relay.ask(AskStatus(site=relay.site), Status).terms).backbone != checksum:
-        raise RefusedError(404, "This run has another backbone. Load the page again.")
+        raise RequestError(404, "This run has another backbone. Load the page again.")
     path = relay.backbone(terms)
     relay.ask(Served(site=relay.site), Status)
     return FileResponse(path, headers=_UNCHANGING, media_type=_BYTES)
@@ -86,5 +87,5 @@ def send_update(
     relay = Relay(service, caller, run)
     receipt = relay.ask(Offer(site=relay.site, version=version, digest=digest, cases=cases, values=values), Receipt)
     with service.database.writing() as session:
-        audit.record(session, caller, "run.update", run, f"number {receipt.number}, for {relay.site}")
+        audit_log.record(session, caller, "run.update", run, f"number {receipt.number}, for {relay.site}")
     return receipt

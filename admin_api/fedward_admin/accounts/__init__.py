@@ -1,0 +1,1 @@
+"""Users, their passwords, tokens and sessions, and which role may use which route."""

@@ -1,0 +1,154 @@
+"""Users, their API tokens and their sessions. The database stores only the digest of a secret."""
+
+import hashlib
+import secrets
+from datetime import timedelta
+
+from sqlalchemy import bindparam, delete
+from sqlmodel import Session, col, select
+
+from fedward_admin.accounts.passwords import hash_password
+from fedward_admin.accounts.tables import Account, Credential
+from fedward_admin.audit import log as audit_log
+from fedward_admin.common.caller import CONSOLE, Caller
+from fedward_admin.common.database import Database
+from fedward_admin.common.errors import RequestError
+from fedward_admin.common.tables import now
+from fedward_admin.schemas import IssuedToken, NewToken, NewUser, Token, User, UserChange
+
+SESSION_LIFE = timedelta(hours=12)
+_BY_DIGEST = (
+    select(Account.name, Account.role, Account.site, Credential.id)
+    .join(Credential)
+    .where(Credential.digest == bindparam("digest"), Credential.session == bindparam("session"))
+    .where(col(Credential.revoked).is_(None), ~col(Account.disabled))
+    .where(col(Credential.expires).is_(None) | (col(Credential.expires) > bindparam("now")))
+)
+
+
+def identify(database: Database, secret: str, in_cookie: bool, address: str) -> Caller | None:
+    with database.reading() as session:
+        asked = {"digest": _digest(secret), "session": in_cookie, "now": now()}
+        if not (owner := session.connection().execute(_BY_DIGEST, asked).first()):
+            return None
+    return Caller(owner.name, owner.role, owner.site, address, owner.id, _digest(f"csrf {secret}"))
+
+
+def list_users(database: Database) -> list[User]:
+    with database.reading() as session:
+        return [User.model_validate(account) for account in session.exec(select(Account).order_by(Account.name))]
+
+
+def add_user(database: Database, caller: Caller, new: NewUser) -> User:
+    account = Account(name=new.name, role=new.role, site=new.site)
+    _check_site(account)
+    account.password_hash = new.password and hash_password(new.password)
+    with database.writing() as session:
+        if session.get(Account, new.name):
+            raise RequestError.at("name", f"there is already a user {new.name}", 409)
+        session.add(account)
+        audit_log.record(session, caller, "user.add", new.name, " at ".join(filter(None, (new.role, new.site))))
+    return User.model_validate(account)
+
+
+def appoint_admin(database: Database, name: str, password: str) -> str:
+    """Make the first admin, or restore an admin's access, from the console. Returns a new token."""
+    new = NewUser(name=name, role="admin", password=password)
+    if any(user.name == new.name for user in list_users(database)):
+        change_user(database, CONSOLE, new.name, UserChange(role="admin", password=password, disabled=False))
+    else:
+        add_user(database, CONSOLE, new)
+    return issue_token(database, CONSOLE, NewToken(label="made at the console", user=new.name)).token
+
+
+def change_user(database: Database, caller: Caller, name: str, change: UserChange) -> User:
+    """A new password ends the user's other sessions."""
+    password_hash = change.password and hash_password(change.password)
+    stated = change.model_dump(exclude_none=True, exclude={"password"})
+    with database.writing() as session:
+        account = _account(session, name)
+        account.sqlmodel_update(({"site": None} if change.role not in (None, "member") else {}) | stated)
+        _check_site(account)
+        if not session.exec(select(Account).where(Account.role == "admin", ~col(Account.disabled))).first():
+            raise RequestError(409, f"{name} is the only admin. Make another first.")
+        account.password_hash = password_hash or account.password_hash
+        if password_hash or account.disabled:
+            others = (col(Credential.user) == name) & (col(Credential.id) != caller.credential)
+            session.exec(delete(Credential).where(others, col(Credential.session)))
+        changes = [f"{key}: {value}" for key, value in stated.items()] + ["new password"] * bool(password_hash)
+        audit_log.record(session, caller, "user.change", name, ", ".join(changes))
+    return User.model_validate(account)
+
+
+def list_tokens(database: Database, caller: Caller) -> list[Token]:
+    """An admin and an auditor see everyone's."""
+    query = select(Credential).where(~col(Credential.session)).order_by(col(Credential.created))
+    if caller.role not in ("admin", "auditor"):
+        query = query.where(Credential.user == caller.name)
+    with database.reading() as session:
+        return [Token.model_validate(credential) for credential in session.exec(query)]
+
+
+def issue_token(database: Database, caller: Caller, new: NewToken) -> IssuedToken:
+    user = new.user or caller.name
+    if user != caller.name and caller.role != "admin":
+        raise RequestError(403, "Only an admin can make a token for another user.")
+    with database.writing() as session:
+        _account(session, user)
+        life = timedelta(days=new.days) if new.days else None
+        # Or a stolen token could outlast its expiry through a new one.
+        parent = session.get(Credential, caller.credential)
+        if parent and not parent.session and parent.expires:
+            life = min(life or timedelta.max, parent.expires - now())
+        credential, secret = _issue(session, user, new.label, life, in_cookie=False)
+        audit_log.record(session, caller, "token.create", credential.id, f"for {user}: {new.label}")
+    return IssuedToken(**dict(Token.model_validate(credential)), token=secret)
+
+
+def revoke_token(database: Database, caller: Caller, token: str) -> Token:
+    with database.writing() as session:
+        credential = session.get(Credential, token)
+        if not credential or credential.session or (credential.user != caller.name and caller.role != "admin"):
+            raise RequestError(404, f"You have no token {token}.")
+        if not credential.revoked:
+            credential.revoked = now()
+            audit_log.record(session, caller, "token.revoke", token, f"of {credential.user}: {credential.label}")
+    return Token.model_validate(credential)
+
+
+def open_session(database: Database, caller: Caller) -> str:
+    with database.writing() as session:
+        session.exec(delete(Credential).where(col(Credential.session), col(Credential.expires) < now()))
+        audit_log.record(session, caller, "login", caller.name)
+        return _issue(session, caller.name, "", SESSION_LIFE, in_cookie=True)[1]
+
+
+def close_session(database: Database, caller: Caller) -> None:
+    with database.writing() as session:
+        session.exec(delete(Credential).where(col(Credential.session), col(Credential.id) == caller.credential))
+        audit_log.record(session, caller, "logout", caller.name)
+
+
+def _issue(session: Session, user: str, label: str, life: timedelta | None, in_cookie: bool) -> tuple[Credential, str]:
+    secret, expires = f"fedward_{secrets.token_urlsafe(32)}", now() + life if life else None
+    credential = Credential(
+        id=secrets.token_hex(6), digest=_digest(secret), user=user, session=in_cookie, label=label, expires=expires
+    )
+    session.add(credential)
+    return credential, secret
+
+
+def _account(session: Session, name: str) -> Account:
+    if not (account := session.get(Account, name)):
+        raise RequestError(404, f"There is no user {name}.")
+    return account
+
+
+def _check_site(account: Account) -> None:
+    if (account.role == "member") != bool(account.site):
+        raise RequestError.at("site", "only a member has a site" if account.site else "a member needs a site")
+
+
+def _digest(secret: str) -> str:
+    """A secret of 256 random bits needs no slow hash."""
+    return hashlib.sha256(secret.encode(errors="replace")).hexdigest()

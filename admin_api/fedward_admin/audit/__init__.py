@@ -1,0 +1,1 @@
+"""The audit log, and the verification of all that the service has recorded."""

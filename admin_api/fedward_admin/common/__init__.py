@@ -1,0 +1,1 @@
+"""What every resource shares. Nothing here imports a resource."""

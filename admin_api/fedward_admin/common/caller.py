@@ -1,0 +1,29 @@
+"""Who is asking."""
+
+from dataclasses import dataclass
+
+from fedward_admin.schemas import Role
+
+ROLE_NAMES: dict[Role, str] = {"admin": "admin", "lead": "study lead", "member": "site member", "auditor": "auditor"}
+
+
+@dataclass(frozen=True)
+class Caller:
+    name: str
+    role: Role
+    site: str | None = None
+    """A member's. It is the only site whose rows they see."""
+    address: str = ""
+    credential: str = ""
+    """The id of the token or session."""
+    csrf: str = ""
+    """What a session's forms and scripts must send back."""
+
+    def sees(self, site: str) -> bool:
+        return self.role != "member" or site == self.site
+
+
+# No user can have these names.
+SERVICE = Caller("(service)", "admin")
+CONSOLE = Caller("(console)", "admin")
+"""Someone with a shell on the service's machine."""

@@ -1,0 +1,115 @@
+"""Runs the admin service of a POC in the background, on a free loopback port, and makes its first admin."""
+
+import fcntl
+import json
+import secrets
+import socket
+import subprocess
+import sys
+import time
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from urllib.parse import urlsplit
+
+import psutil
+
+from fedward.errors import RunError
+from fedward.storage import require_format, write_atomically
+from fedward_admin.client import Client
+from fedward_admin.settings import LOCK_FILE, Settings
+
+USER = "admin"
+_LOGIN_FILE, _LOGIN_FORMAT = "login.json", 1
+_START_SECONDS = 120
+_STOP_SECONDS = 10
+
+
+@dataclass(frozen=True)
+class PocService:
+    folder: Path
+
+    @property
+    def url(self) -> str | None:
+        """None unless it is running."""
+        return self._lock_contents().get("url") if self.process() else None
+
+    def login(self) -> dict[str, str | None]:
+        """The admin's `password` and `token`."""
+        if not (path := self.folder / _LOGIN_FILE).exists():
+            return {"password": None, "token": None}
+        require_format(path, (stored := json.loads(path.read_bytes())).pop("format"), _LOGIN_FORMAT)
+        return stored
+
+    def process(self) -> psutil.Process | None:
+        """The id in the file counts only while its lock is held, as another process may have that id by now."""
+        with suppress(FileNotFoundError, KeyError, psutil.NoSuchProcess), (self.folder / LOCK_FILE).open() as lock:
+            try:
+                fcntl.flock(lock, fcntl.LOCK_SH | fcntl.LOCK_NB)
+            except BlockingIOError:
+                return psutil.Process(int(self._lock_contents()["pid"]))
+        return None
+
+    def up(self, kit: Path) -> None:
+        """Returns once the service has reached FLARE's server."""
+        if not (self.folder / _LOGIN_FILE).exists():
+            self._make_admin()
+        started = None if self.process() else self._spawn(kit)
+        due = time.monotonic() + _START_SECONDS
+        while not self._is_ready():
+            if time.monotonic() > due or (started and started.poll() is not None):
+                raise RunError(f"The admin service did not start. See {self.folder / 'service.log'}")
+            time.sleep(0.2)
+
+    def down(self) -> None:
+        for end in (psutil.Process.terminate, psutil.Process.kill):
+            with suppress(psutil.NoSuchProcess):
+                if process := self.process():
+                    end(process)
+            due = time.monotonic() + _STOP_SECONDS
+            while self.process() and time.monotonic() < due:
+                time.sleep(0.05)
+
+    def _lock_contents(self) -> dict[str, str]:
+        with suppress(FileNotFoundError, ValueError):
+            return json.loads((self.folder / LOCK_FILE).read_bytes())
+        return {}
+
+    def _is_ready(self) -> bool:
+        # Without the lock, which a service that is starting must find free.
+        with suppress(RunError, KeyError), Client(self._lock_contents()["url"], "none") as client:
+            return client.ready()
+        return False
+
+    def _make_admin(self) -> None:
+        from fedward_admin.accounts.users import appoint_admin
+        from fedward_admin.common.database import Database
+
+        password, database = secrets.token_urlsafe(15), Database(Settings(self.folder))
+        login = {"format": _LOGIN_FORMAT, "password": password, "token": appoint_admin(database, USER, password)}
+        database.close()
+        write_atomically(self.folder / _LOGIN_FILE, json.dumps(login).encode())
+
+    def _spawn(self, kit: Path) -> subprocess.Popen[bytes]:
+        """On its last port if that is free: a browser's labels belong to the address."""
+        port = urlsplit(self._lock_contents().get("url", "")).port or 0
+        try:
+            socket.create_server(("127.0.0.1", port)).close()
+        except OSError:
+            port = 0
+        (self.folder / LOCK_FILE).write_bytes(b"")
+        with (self.folder / "service.log").open("ab") as log:
+            return subprocess.Popen(
+                [sys.executable, "-P", "-m", __name__, self.folder, kit, str(port)],
+                cwd=self.folder,
+                stdin=subprocess.DEVNULL,
+                stdout=log,
+                stderr=log,
+                start_new_session=True,
+            )
+
+
+if __name__ == "__main__":
+    from fedward_admin.serving import Address, serve
+
+    serve(Settings(Path(sys.argv[1])), Path(sys.argv[2]), Address(port=int(sys.argv[3])), lambda *_: None)

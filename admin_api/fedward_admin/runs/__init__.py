@@ -1,0 +1,1 @@
+"""Runs: submitting and supervising them, and their ledgers, totals and files."""

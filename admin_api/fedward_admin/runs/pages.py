@@ -1,0 +1,72 @@
+"""The list of runs, and a run's page."""
+
+from fastapi import APIRouter, Request, Response
+from fastapi.responses import RedirectResponse
+from markupsafe import Markup
+from sqlmodel import select
+
+from fedward.privacy.statement import privacy_statement
+from fedward.study import Study
+from fedward.study.loading import study_text
+from fedward_admin.accounts.access import Anyone, Lead
+from fedward_admin.common.caller import Caller
+from fedward_admin.common.concurrency import LIMIT_CONCURRENCY
+from fedward_admin.common.paging import PAGE_ROWS, NumberCursor
+from fedward_admin.common.rendering import page, render
+from fedward_admin.runs import control, queries
+from fedward_admin.runs.charts import charts_of
+from fedward_admin.runs.tables import LEDGERS, POOLED, RunSite
+from fedward_admin.runs.totals import History
+from fedward_admin.schemas import Role
+from fedward_admin.service import Service, TheService
+
+router = APIRouter()
+
+
+@router.get("/")
+def runs_page(request: Request, caller: Anyone, service: TheService, cursor: NumberCursor = None) -> Response:
+    with service.database.reading() as session:
+        return page(request, "runs", runs=queries.newest(session, caller, cursor, PAGE_ROWS))
+
+
+@router.get("/runs/{run}", dependencies=LIMIT_CONCURRENCY)
+def run_page(request: Request, caller: Anyone, service: TheService, run: str) -> Response:
+    with service.database.reading() as session:
+        stored = queries.find(session, caller, run)
+    return page(
+        request,
+        "run",
+        200,
+        run=queries.outline(stored, caller),
+        may_control=control.may_control(caller, stored.submitted_by),
+        may_join=caller.site in stored.study["browsers"]["sites"],
+        **request.app.state.run_sections(run, stored.revision, caller.role, caller.site),
+    )
+
+
+@router.post("/runs/{run}/abort")
+def abort_from_page(caller: Lead, service: TheService, run: str) -> Response:
+    control.abort(service, caller, run)
+    return RedirectResponse(f"/runs/{run}", 303)
+
+
+@router.post("/runs/{run}/resume")
+def resume_from_page(caller: Lead, service: TheService, run: str) -> Response:
+    control.resume(service, caller, run)
+    return RedirectResponse(f"/runs/{run}", 303)
+
+
+def render_sections(service: Service, run: str, revision: int, role: Role, site: str | None) -> dict[str, Markup]:
+    """The slow parts of a run's page. The application caches them by these arguments, `revision` among them."""
+    detail = service.runs.read(viewer := Caller("", role, site), run)
+    with service.database.reading() as session:
+        histories = {
+            row.site: History.from_row(row)
+            for row in session.exec(select(RunSite).where(RunSite.run == run))
+            if row.site == POOLED or viewer.sees(row.site)
+        }
+    study, pooled = Study.model_validate(detail.study), histories.pop(POOLED, History())
+    charts = charts_of(study, detail.metric, pooled, {name: histories[name] for name in detail.sites})
+    figures = render("run_figures", run=detail, study=study, charts=charts, pace=pooled.totals.pace, ledgers=LEDGERS)
+    terms = render("run_terms", run=detail, text=study_text(study), statement=privacy_statement(study))
+    return {"figures": Markup(figures), "terms": Markup(terms)}

@@ -1,0 +1,99 @@
+"""Reads runs, with only what the caller may see of them."""
+
+import re
+from functools import lru_cache
+
+from sqlalchemy import bindparam
+from sqlmodel import Session, col, select
+
+from fedward.data.names import natural_key
+from fedward.evaluation.scoring import MAIN_METRIC
+from fedward.study.section import RUN_ID
+from fedward_admin.common.caller import Caller
+from fedward_admin.common.database import Database
+from fedward_admin.common.errors import RequestError
+from fedward_admin.runs import downloads
+from fedward_admin.runs.tables import POOLED, RunSite, StoredRun
+from fedward_admin.runs.totals import Totals
+from fedward_admin.schemas import Figures, Page, Role, Run, RunDetail, SiteFigures, Status
+from fedward_admin.settings import Settings
+
+_BY_ID = select(StoredRun).where(StoredRun.id == bindparam("id"))
+_SITE = select(RunSite.site).where(RunSite.run == bindparam("id"), RunSite.site == bindparam("site"))
+
+
+class RunReader:
+    """Describes a run once for each revision, however many clients follow it."""
+
+    def __init__(self, database: Database, settings: Settings) -> None:
+        self._database, self._settings = database, settings
+        self._cached = lru_cache(maxsize=64)(self._read)
+
+    def read(self, caller: Caller, run: str) -> RunDetail:
+        with self._database.reading() as session:
+            revision = find(session, caller, run).revision
+        return self._cached(run, revision, caller.role, caller.site)
+
+    def _read(self, run: str, revision: int, role: Role, site: str | None) -> RunDetail:
+        viewer = Caller("", role, site)
+        with self._database.reading() as session:
+            return _describe(self._settings, session, viewer, find(session, viewer, run))
+
+
+def find(session: Session, caller: Caller, run: str) -> StoredRun:
+    """To a member, a run in which their site has no part does not exist."""
+    stored = session.exec(_BY_ID, params={"id": run}).first() if re.fullmatch(RUN_ID, run) else None
+    if stored and (caller.role != "member" or session.exec(_SITE, params={"id": run, "site": caller.site}).first()):
+        return stored
+    raise RequestError(404, f"There is no run {run:.40}.")
+
+
+def newest(session: Session, caller: Caller, before: int | None, limit: int, status: Status | None = None) -> Page[Run]:
+    query = select(StoredRun).order_by(col(StoredRun.number).desc()).limit(limit + 1)
+    if caller.role == "member":
+        query = query.join(RunSite).where(RunSite.site == caller.site)
+    if before:
+        query = query.where(col(StoredRun.number) < before)
+    found = session.exec(query.where(StoredRun.status == status) if status else query).all()
+    following = str(found[limit - 1].number) if len(found) > limit else None
+    return Page(items=[outline(run, caller) for run in found[:limit]], next=following)
+
+
+def outline(run: StoredRun, caller: Caller) -> Run:
+    totals = Totals.model_validate(run.tally)
+    return Run(
+        **{name: getattr(totals, name) for name in (*Figures.model_fields, "fairness")},
+        **{name: run.study[name] for name in ("name", "task", "dataset")},
+        **run.model_dump(include={"id", "status", "study_hash", "submitted_by", "submitted", "ended"}),
+        detail=_detail(run, caller),
+        aborting=run.wanted == "abort",
+        rounds=totals.round,
+        planned_rounds=run.study["training"]["rounds"],
+        jobs=len(run.jobs),
+        metric=MAIN_METRIC[run.study["task"]],
+    )
+
+
+def _describe(settings: Settings, session: Session, caller: Caller, run: StoredRun) -> RunDetail:
+    query = select(RunSite.site, RunSite.tally).where(RunSite.run == run.id, RunSite.site != POOLED)
+    sites = {}
+    for site, stored in sorted(session.exec(query), key=lambda pair: natural_key(pair[0])):
+        if caller.sees(site):
+            totals, refusal = Totals.model_validate(stored), run.refusals.get(site)
+            derived = {
+                "weight": totals.weight / (run.tally.get("weight") or 1),
+                "staleness": totals.staleness / totals.updates if totals.updates else None,
+                "trouble": f"refused the job: {refusal}" if refusal else totals.trouble,
+            }
+            sites[site] = SiteFigures.model_validate(dict(totals) | derived)
+    files = downloads.available_files(settings, caller, run)
+    return RunDetail(**dict(outline(run, caller)), study=run.study, sites=sites, files=files)
+
+
+def _detail(run: StoredRun, caller: Caller) -> str:
+    """A member learns that another site is in the way, but not which or why."""
+    if caller.role == "member" and run.detail:
+        sites = {*run.invited, *run.study.get("browsers", {}).get("sites", ())} - {caller.site}
+        if sites & {word.rstrip(".") for word in re.findall(r"[\w.-]+", run.detail)}:
+            return "The reason concerns another site."
+    return run.detail

@@ -1,0 +1,82 @@
+"""Advances the open runs. The database says what users want, and each run's folder says how far it has come."""
+
+import logging
+from contextlib import suppress
+from pathlib import Path
+
+from sqlmodel import col, select
+
+from fedward.errors import InputError
+from fedward.study import Study
+from fedward.supervisor import Supervision, Supervisor, UnreachableError
+from fedward.supervisor.state import SUPERVISION_FILE
+from fedward_admin.audit import log as audit_log
+from fedward_admin.common.caller import SERVICE
+from fedward_admin.common.database import Database
+from fedward_admin.common.tables import now
+from fedward_admin.common.worker import Worker
+from fedward_admin.runs.ingestion import ingest
+from fedward_admin.runs.tables import StoredRun
+from fedward_admin.schemas import OPEN
+from fedward_admin.settings import Settings
+
+_WATCH_SECONDS = 0.5
+_IDLE_SECONDS = 10
+
+
+class RunSupervisor(Worker):
+    def __init__(self, database: Database, settings: Settings, kit: Path) -> None:
+        super().__init__()
+        self._database, self._settings, self._supervisor = database, settings, Supervisor(kit)
+
+    def step(self) -> float:
+        with self._database.reading() as session:
+            query = select(StoredRun).where(col(StoredRun.status).in_(OPEN)).order_by(col(StoredRun.number))
+            runs = session.exec(query).all()
+        pause = _WATCH_SECONDS if runs else _IDLE_SECONDS
+        for run in runs:
+            try:
+                self._store_state(run, self._advance(run))
+            except Exception:
+                # A full disk, say. The other runs must not wait for this one.
+                logging.getLogger(__name__).exception("Run %s cannot be advanced for now.", run.id)
+                pause = 5
+        return pause
+
+    def close(self) -> None:
+        self._supervisor.close()
+
+    def _advance(self, run: StoredRun) -> Supervision:
+        folder = self._settings.run_folder(run.id)
+        state = Supervision(run=run.id, study=Study.model_validate(run.study), sites=run.invited, jobs=run.jobs)
+        try:
+            if not (folder / SUPERVISION_FILE).exists():
+                # If the folder was lost, the last job is taken up again, and serves the ledger from its start.
+                state.model_copy(update={"status": "running" if run.jobs else "waiting"}).write(folder)
+            if run.wanted == "resume" and Supervision.read(folder).status != "finished":
+                self._supervisor.resume(folder)
+            state = self._supervisor.abort(folder) if run.wanted == "abort" else self._supervisor.advance(folder)
+            ingest(self._database, run, folder)
+        except InputError as error:
+            with suppress(UnreachableError):
+                self._supervisor.disown(folder, state.jobs)
+            state.status, state.detail = "failed", str(error).replace(f"{folder}/", "")
+        return state
+
+    def _store_state(self, seen: StoredRun, state: Supervision) -> None:
+        """Call it after ingestion, so that a run that shows as over has all its rows."""
+        wanted = "abort" if seen.wanted == "abort" and not state.over else None
+        changes = state.model_dump(include={"status", "jobs", "refusals"})
+        changes |= {"detail": state.detail.replace("\0", ""), "wanted": wanted}
+        if changes == seen.model_dump(include=set(changes)):
+            return
+        with self._database.writing() as session:
+            run = session.get_one(StoredRun, seen.number)
+            if run.wanted != seen.wanted:
+                return
+            for job in state.jobs[len(run.jobs) :]:
+                audit_log.record(session, SERVICE, "run.job", run.id, job)
+            run.sqlmodel_update(changes | {"revision": run.revision + 1, "ended": now() if state.over else None})
+            if state.over:
+                ledger = f"{run.ledger_length} ledger rows, ending in {run.ledger_head}" if run.ledger_length else ""
+                audit_log.record(session, SERVICE, f"run.{state.status}", run.id, f"{run.detail} {ledger}".strip())

@@ -1,0 +1,1 @@
+"""The consortium's sites, as FLARE's server reports them."""

@@ -1,0 +1,106 @@
+"""Polls FLARE's server for its sites, and forwards commands to running jobs."""
+
+import threading
+import time
+from datetime import timedelta
+from pathlib import Path
+from typing import Any
+
+from sqlmodel import select
+
+from fedward.data.names import natural_key
+from fedward.site.card import Card
+from fedward.supervisor.admin import Admin, UnreachableError
+from fedward_admin.common.caller import Caller
+from fedward_admin.common.database import Database
+from fedward_admin.common.errors import RequestError
+from fedward_admin.common.tables import now
+from fedward_admin.common.worker import Worker
+from fedward_admin.schemas import Site
+from fedward_admin.sites.tables import KnownSite
+
+_POLL_SECONDS = 3
+_SITE_INFO_SECONDS = 30
+_ANSWER_SECONDS = 8
+_SEEN_PRECISION = timedelta(seconds=30)
+
+
+class ServerMonitor(Worker):
+    def __init__(self, database: Database, kit: Path) -> None:
+        super().__init__()
+        self._database, self._admin = database, Admin(kit)
+        self._command_session, self._command_lock = Admin(kit), threading.Lock()
+        self.connected: frozenset[str] | None = None
+        """None while the server does not answer."""
+        self._polled = threading.Condition()
+        self._wanted_at = self._polled_at = self._site_info_at = float("-inf")
+
+    def step(self) -> float:
+        began, connected = time.monotonic(), None
+        try:
+            connected = frozenset(self._admin.sites())
+            due = self._wanted_at > self._polled_at or began > self._site_info_at + _SITE_INFO_SECONDS
+            cards = {}
+            if due or connected != self.connected:
+                cards, self._site_info_at = self._admin.cards(), began
+            self._store(connected, cards)
+        except UnreachableError:
+            connected = None
+        finally:
+            with self._polled:
+                self.connected, self._polled_at = connected, began
+                self._polled.notify_all()
+        return 0 if self._wanted_at > began else _POLL_SECONDS if connected is not None else 1
+
+    def close(self) -> None:
+        self._admin.close()
+        self._command_session.close()
+
+    def poll_now(self) -> frozenset[str]:
+        """The connected sites, according to a poll that starts after this call."""
+        with self._polled:
+            down = self.connected is None and self._polled_at > float("-inf")
+            self._wanted_at = asked = time.monotonic()
+            self.wake()
+            fresh = self.alive and not down and self._polled.wait_for(lambda: self._polled_at >= asked, _ANSWER_SECONDS)
+            if not fresh or self.connected is None:
+                raise self._unavailable()
+            return self.connected
+
+    def command(self, job: str, topic: str, request: dict[str, Any]) -> dict[str, Any] | None:
+        """Ask a running job. None while it starts or ends."""
+        if self.connected is None or not self._command_lock.acquire(timeout=_ANSWER_SECONDS):
+            raise self._unavailable()
+        try:
+            return self._command_session.command(job, topic, request)
+        except UnreachableError:
+            raise self._unavailable() from None
+        finally:
+            self._command_lock.release()
+
+    def sites(self, caller: Caller) -> list[Site]:
+        connected = self.connected
+        with self._database.reading() as session:
+            known = [site for site in session.exec(select(KnownSite)) if caller.sees(site.name)]
+        return [
+            Site(
+                **site.model_dump(),
+                state="unknown" if connected is None else "connected" if site.name in connected else "disconnected",
+            )
+            for site in sorted(known, key=lambda site: natural_key(site.name))
+        ]
+
+    def _store(self, connected: frozenset[str], cards: dict[str, Card]) -> None:
+        with self._database.writing() as session:
+            known = {site.name: site for site in session.exec(select(KnownSite))}
+            for name in connected:
+                site = known.get(name) or KnownSite(name=name, last_seen=now())
+                if now() - site.last_seen > _SEEN_PRECISION:
+                    site.last_seen = now()
+                if name in cards:
+                    site.sqlmodel_update(cards[name].model_dump())
+                session.add(site)
+
+    def _unavailable(self) -> RequestError:
+        detail = f"FLARE's server at {self._admin.host}:{self._admin.port} does not answer. Nothing is lost: try again."
+        return RequestError(503, detail, headers={"Retry-After": "10"})
