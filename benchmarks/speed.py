@@ -19,8 +19,6 @@ import torch
 from threadpoolctl import threadpool_limits
 
 from codec_speed import real_update, seconds
-from fedward.aggregation.agreement import agreements
-from fedward.aggregation.combining import combine
 from fedward.compression.codec import Context
 from fedward.compression.codecs import compress, decompress
 from fedward.data.cases import Case
@@ -31,6 +29,8 @@ from fedward.data.source import Source
 from fedward.data.splits import assign_parts, grouped
 from fedward.evaluation.record import RunRecord
 from fedward.ledger import Committed, Joined
+from fedward.strategies.agreement import agreements
+from fedward.strategies.combining import combine
 from fedward.study import Study, load_study
 from fedward.study.compression import Link
 from fedward.study.signature import Signature

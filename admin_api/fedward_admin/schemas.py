@@ -5,7 +5,7 @@ from typing import Annotated, Any, Generic, Literal, TypeVar
 
 from pydantic import BaseModel, ConfigDict, Field, StringConstraints
 
-from fedward.study.section import Name
+from fedward.settings import Name
 
 API = "/api/v1"
 Role = Literal["admin", "lead", "member", "auditor"]

@@ -8,10 +8,10 @@ from rich.console import Console
 from rich.progress import BarColumn, Progress, SpinnerColumn, TextColumn
 from rich.table import Table
 
+from fedward.causes import Cause
 from fedward.evaluation.paired import paired_tests
 from fedward.evaluation.record import RunRecord, saving
 from fedward.ledger import Committed, Entered, Joined, Readiness, Score, Trouble
-from fedward.messages import Cause
 from fedward.report.wording import HEADLINE_METRICS, METRIC_NAMES, byte_size, duration, epsilon, figure, withheld
 from fedward.simulation.preparation import Simulation
 from fedward.study import Study

@@ -81,7 +81,7 @@ def down(folder: Folder) -> None:
 def _dataset(text: str) -> tuple[str, Path]:
     from pydantic import TypeAdapter, ValidationError
 
-    from fedward.study.section import Name
+    from fedward.settings import Name
 
     name, _, place = text.partition("=")
     try:

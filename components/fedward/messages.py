@@ -1,20 +1,20 @@
 """Everything that the server and a site say to each other. A field that is not here cannot leave a site."""
 
 import zlib
-from enum import IntEnum
 from typing import Annotated, NamedTuple, get_args
 
 import numpy as np
 from pydantic import Field
 
-from fedward.aggregation.staleness import MOST_REPEATS
+from fedward.causes import Cause
 from fedward.compression.downlink import ModelTransfer
 from fedward.compression.entropy import Integers, decode_integers, encode_integers
 from fedward.compression.wire import pack, unpack
 from fedward.errors import PayloadError
 from fedward.ledger import Contrast
-from fedward.privacy.protocol import Advert
-from fedward.study.section import RunId
+from fedward.privacy.secure_sum.protocol import Advert
+from fedward.settings import RunId
+from fedward.strategies.fedbuff import MOST_REPEATS
 from fedward.study.signature import Signature
 from fedward.update import Array, Weights
 
@@ -51,7 +51,7 @@ class Setup(NamedTuple):
     """Sent only to a site that could not rebuild it."""
 
 
-class Masking(NamedTuple):
+class GridTerms(NamedTuple):
     weights: tuple[Natural, ...]
     """For each place in the cohort; zero for a site that is out of this round."""
     ranges: tuple[Annotated[float, Field(gt=0)], ...]
@@ -71,7 +71,7 @@ class Train(NamedTuple):
     """Bytes for the update's payload."""
     weight: Unit
     """The weight of that last update."""
-    masking: Masking | None = None
+    grid_terms: GridTerms | None = None
     repeats: Annotated[int, Field(ge=1, le=MOST_REPEATS)] = 1
     """Times the study's epochs. Under differential privacy the site keeps to its own plan."""
 
@@ -169,7 +169,7 @@ class Evaluated(NamedTuple):
     """Of the tested classifier, with histograms, from which its thresholds are chosen."""
 
 
-# The steps of secure aggregation around `Train`, in order; see `fedward.privacy.protocol`.
+# The steps of secure aggregation around `Train`, in order; see `fedward.privacy.secure_sum.protocol`.
 
 
 class Identify(NamedTuple):
@@ -222,63 +222,14 @@ class Unmasked(NamedTuple):
     shares: tuple[bytes, ...]
 
 
-class Cause(IntEnum):
-    """Why a site could not do its task. The details stay in its own log."""
-
-    ERROR = 0
-    UNKNOWN_DATASET = 1
-    BAD_DATA = 2
-    MISSING_PACKAGE = 3
-    OUT_OF_MEMORY = 4
-    OUT_OF_SYNC = 5
-    NOT_FINITE = 6
-    DISK = 7
-    POLICY_UNREADABLE = 8
-    DATASET_FORBIDDEN = 9
-    MODEL_FORBIDDEN = 10
-    PRIVACY_REQUIRED = 11
-    EPSILON_TOO_GREAT = 12
-    MASKS_REQUIRED = 13
-    NOT_APPROVED = 14
-    REJECTED = 15
-    BUDGET_SPENT = 16
-    STUDY_SPENT = 17
-    UNPROTECTED = 18
-    MASKING = 19
-
-    def __str__(self) -> str:
-        return {
-            Cause.ERROR: "an error in training or evaluation",
-            Cause.UNKNOWN_DATASET: "it has not registered the study's dataset",
-            Cause.BAD_DATA: "its data does not fit the study",
-            Cause.MISSING_PACKAGE: "the study's model or loss is not installed there",
-            Cause.OUT_OF_MEMORY: "it ran out of memory",
-            Cause.OUT_OF_SYNC: "it could not rebuild the server's model",
-            Cause.NOT_FINITE: "its training gave NaN or infinity; try a lower training.lr",
-            Cause.DISK: "it could not read or write its files",
-            Cause.POLICY_UNREADABLE: "it cannot read its own policy or privacy budget, and so allows nothing",
-            Cause.DATASET_FORBIDDEN: "its policy does not allow this dataset",
-            Cause.MODEL_FORBIDDEN: "its policy does not allow this model",
-            Cause.PRIVACY_REQUIRED: "its policy requires differential privacy, or a privacy.unit that covers more",
-            Cause.EPSILON_TOO_GREAT: "its policy requires a smaller privacy.epsilon or privacy.delta",
-            Cause.MASKS_REQUIRED: "its policy requires privacy.secure_aggregation",
-            Cause.NOT_APPROVED: "the study awaits its approval",
-            Cause.REJECTED: "it has rejected the study",
-            Cause.BUDGET_SPENT: "its privacy budget for this dataset is spent, or has too little left",
-            Cause.STUDY_SPENT: "it has spent all of the study's epsilon",
-            Cause.UNPROTECTED: "the job lacks a filter, or is not the one that the run began with",
-            Cause.MASKING: "it could not verify a step of secure aggregation",
-        }[self]
-
-
 class Failed(NamedTuple):
     cause: Cause
 
 
-MaskingTask = Identify | Advertise | Share | Confirm | Unmask
-MaskingReply = Identified | Advertised | Shared | Confirmed | Unmasked
-Task = Describe | Survey | Setup | Train | Evaluate | Appraise | MaskingTask
-Reply = Described | Surveyed | Ready | Trained | Evaluated | Appraised | MaskingReply | Failed
+SecureSumTask = Identify | Advertise | Share | Confirm | Unmask
+SecureSumReply = Identified | Advertised | Shared | Confirmed | Unmasked
+Task = Describe | Survey | Setup | Train | Evaluate | Appraise | SecureSumTask
+Reply = Described | Surveyed | Ready | Trained | Evaluated | Appraised | SecureSumReply | Failed
 
 # A message's place here is its number on the wire: add to the end.
 _KINDS: tuple[type[Task | Reply], ...] = (
@@ -325,12 +276,12 @@ def task_name(kind: type[Task]) -> str:
     return kind.__name__.lower()
 
 
-MASKING_TASKS = frozenset(map(task_name, get_args(MaskingTask)))
+SECURE_SUM_TASKS = frozenset(map(task_name, get_args(SecureSumTask)))
 
 
-def terms_of(model: Weights, masking: Masking) -> bytes:
+def terms_of(model: Weights, grid_terms: GridTerms) -> bytes:
     """What all sites in a masked sum must share. Given another model, a site could be made to send zeros."""
-    return pack((model.sha256(), masking))
+    return pack((model.sha256(), grid_terms))
 
 
 def encode_message(message: Task | Reply) -> bytes:

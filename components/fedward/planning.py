@@ -8,9 +8,9 @@ from fedward.compression.codec import Context
 from fedward.compression.codecs import compress
 from fedward.compression.linear import Grid
 from fedward.compression.pacing import ENVELOPE_BYTES, least_bytes, link_budget, schedule_of
-from fedward.privacy.protocol import BOX_BYTES
-from fedward.privacy.residues import Residues
-from fedward.privacy.shamir import SHARE_BYTES
+from fedward.privacy.secure_sum.protocol import BOX_BYTES
+from fedward.privacy.secure_sum.residues import Residues
+from fedward.privacy.secure_sum.shamir import SHARE_BYTES
 from fedward.study import Study
 from fedward.study.compression import CODEC_DEFAULTS, Link
 from fedward.study.signature import Signature
@@ -18,7 +18,7 @@ from fedward.update import Layout
 
 _SIGNATURE_BYTES = 256
 _ADVERT_BYTES = 64 + _SIGNATURE_BYTES
-_MASKING_STEPS = 4
+_SECURE_SUM_STEPS = 4
 
 
 @dataclass(frozen=True)
@@ -71,16 +71,20 @@ def plan_study(study: Study, sites: int) -> Plan:
     links = [Link(codec=codec) for codec in CODEC_DEFAULTS]
     estimates = [Estimate(link, one_way(link, updates) + one_way(link, steps * sites)) for link in links]
     masked = study.privacy.secure_aggregation
-    up = least + updates * _masked_bytes(study, layout, sites) if masked else one_way(study.compression.uplink, updates)
+    up = (
+        least + updates * _secure_sum_bytes(study, layout, sites)
+        if masked
+        else one_way(study.compression.uplink, updates)
+    )
     as_written = up + one_way(study.compression.downlink, steps * sites)
     return Plan(layout, sites, estimates, as_written, 2 * least)
 
 
-def _masked_bytes(study: Study, layout: Layout, sites: int) -> int:
+def _secure_sum_bytes(study: Study, layout: Layout, sites: int) -> int:
     """One site's update, and its part of the round's key exchange in both directions."""
     grid = Grid(study.compression.uplink, layout, study.seed, 1, [1] * sites, ())
     keys = (sites + 1) * (_ADVERT_BYTES + _SIGNATURE_BYTES) + sites * (2 * BOX_BYTES + SHARE_BYTES)
-    return Residues.of(grid.bits, *grid.zeros()).packed_size + keys + 2 * _MASKING_STEPS * ENVELOPE_BYTES
+    return Residues.of(grid.bits, *grid.zeros()).packed_size + keys + 2 * _SECURE_SUM_STEPS * ENVELOPE_BYTES
 
 
 def _layout(study: Study) -> Layout:

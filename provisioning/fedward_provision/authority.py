@@ -11,7 +11,7 @@ from nvflare.lighter.utils import Identity, generate_cert
 from pydantic import BaseModel, Field
 
 from fedward.errors import InputError
-from fedward.privacy.signing import SITE_MARK
+from fedward.privacy.secure_sum.signing import SITE_MARK
 from fedward.storage import read_document, write_atomically
 from fedward_provision.certificates import certificate_pem, key_pem, new_key
 

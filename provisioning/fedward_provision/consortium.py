@@ -8,8 +8,8 @@ from typing import Annotated, Any, Self
 from pydantic import AfterValidator, BeforeValidator, Field, ValidationError, model_validator
 
 from fedward.errors import InputError
+from fedward.settings import Section
 from fedward.study.loading import explain, invalid
-from fedward.study.section import Section
 from fedward.study.yaml_text import read_yaml
 
 SERVER, ADMIN = "server", "admin"

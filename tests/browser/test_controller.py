@@ -15,10 +15,10 @@ from fedward.evaluation.record import RunRecord
 from fedward.ledger import Committed, Contribution, Joined, Spent, Transfer, Trouble
 from fedward.privacy.plan import plan_privacy
 from fedward.report.run_page import render_report
+from fedward.server.browsers.endpoint import BrowserEndpoint
 from fedward.server.browsers.protocol import REQUESTS, RESPONSES, AskHead, AskStatus, Offer, Receipt
-from fedward.server.browsers.reception import Reception
 from fedward.server.buffered import train_with_buffer
-from fedward.server.conduct import conduct
+from fedward.server.lifecycle import run_study
 from support.loopback import RUN
 
 SIZE = 3 * 577
@@ -31,13 +31,13 @@ class Crash(BaseException):
 
 
 class Clinic:
-    """Speaks JSON to the reception, as the admin service does."""
+    """Speaks JSON to the endpoint, as the admin service does."""
 
-    def __init__(self, reception):
-        self._reception, self._random = reception, np.random.default_rng()
+    def __init__(self, endpoint):
+        self._endpoint, self._random = endpoint, np.random.default_rng()
 
     def ask(self, request):
-        answer = self._reception.answer(REQUESTS.validate_json(request.model_dump_json()))
+        answer = self._endpoint.answer(REQUESTS.validate_json(request.model_dump_json()))
         return RESPONSES.validate_json(answer.model_dump_json())
 
     def head(self, site="clinic"):
@@ -61,11 +61,11 @@ def attend(loopback, backbone):
         federation = loopback(*overrides, document=STUDY, **options)
         (folder := federation.folder / "server").mkdir(exist_ok=True)
         shutil.copy(backbone, folder)
-        reception, receive = Reception(federation.study), federation.receive
-        federation.clinic = Clinic(reception)
+        endpoint, receive = BrowserEndpoint(federation.study), federation.receive
+        federation.clinic = Clinic(endpoint)
         steps = iter(script(federation.clinic))
         federation.receive = lambda timeout: receive(timeout) or next(steps, None)
-        conduct(federation.study, RUN, folder, federation, partial(train_with_buffer, reception=reception))
+        run_study(federation.study, RUN, folder, federation, partial(train_with_buffer, endpoint=endpoint))
         return federation
 
     return run

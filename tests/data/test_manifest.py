@@ -204,7 +204,7 @@ def test_a_segmentation_manifest_has_a_column_for_each_sequence(tmp_path):
         find(tmp_path, segmentation(["t1", "t2"]))
 
 
-def test_a_segmentation_manifest_can_list_4d_files_with_masks_as_labels(tmp_path):
+def test_a_segmentation_manifest_can_list_4d_files_with_secure_aggregation_as_labels(tmp_path):
     write_nifti(tmp_path / "a.nii", noise(0, (*SHAPE, 2)))
     write_nifti(tmp_path / "b.nii", mask_of(1))
     (tmp_path / "m.csv").write_text("path,label\na.nii,b.nii\n")

@@ -2,10 +2,11 @@
 
 import pytest
 
+from fedward.causes import Cause
 from fedward.controllers.presence import Presence
 from fedward.controllers.window import Window
 from fedward.ledger import Committed, Ledger, Started
-from fedward.messages import Cause, Evaluated, Failed, encode_message
+from fedward.messages import Evaluated, Failed, encode_message
 from fedward.supervisor.mirror import DivergedError, Mirror
 
 

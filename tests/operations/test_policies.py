@@ -5,10 +5,10 @@ import shutil
 
 import pytest
 
+from fedward.causes import Cause
 from fedward.evaluation.record import RunRecord
 from fedward.job import export_job
 from fedward.ledger import Contribution, Transfer, Trouble
-from fedward.messages import Cause
 from fedward.site.registry import Entry, register
 from fedward.supervisor.admin import Admin
 from operations.rig import advance_until, assert_nowhere_in, finish, succeed, tiny_study, until, write_study

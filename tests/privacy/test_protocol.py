@@ -7,10 +7,10 @@ from hypothesis import strategies as st
 from scipy import stats
 
 from fedward.compression.linear import Grid
-from fedward.privacy.protocol import Gathering, Party, unmask
-from fedward.privacy.residues import Residues
-from fedward.privacy.shamir import join_secret, split_secret
-from fedward.privacy.signing import ProtocolError, Signer
+from fedward.privacy.secure_sum.protocol import Cohort, Party, unmask
+from fedward.privacy.secure_sum.residues import Residues
+from fedward.privacy.secure_sum.shamir import join_secret, split_secret
+from fedward.privacy.secure_sum.signing import ProtocolError, Signer
 from fedward.study.compression import Link
 from fedward.update import Layout, TensorSpec, Update
 
@@ -20,8 +20,8 @@ LAYOUT = Layout((TensorSpec("weight", (300, 200)), TensorSpec("bias", (300,))), 
 
 
 def gather():
-    gathering = Gathering([signer.credential for signer in SIGNERS], "a round")
-    parties = [Party(gathering, signer) for signer in SIGNERS]
+    cohort = Cohort([signer.credential for signer in SIGNERS], "a round")
+    parties = [Party(cohort, signer) for signer in SIGNERS]
     return parties, [party.advert for party in parties]
 
 

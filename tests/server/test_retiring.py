@@ -4,9 +4,10 @@ from collections import Counter
 
 import pytest
 
+from fedward.causes import Cause
 from fedward.errors import RunError
 from fedward.ledger import Committed, Contribution, Transfer, Trouble
-from fedward.messages import Cause, Failed
+from fedward.messages import Failed
 from support.loopback import edit_update
 
 PRIVATE = ("strategy={name: fedbuff, buffer_size: 2}", "privacy={unit: site, epsilon: 100}", "training.rounds=4")

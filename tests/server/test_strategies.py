@@ -4,9 +4,10 @@ from collections import Counter
 import numpy as np
 import pytest
 
+from fedward.causes import Cause
 from fedward.errors import RunError
 from fedward.ledger import Committed, Contribution, Transfer, Trouble
-from fedward.messages import Cause, Failed
+from fedward.messages import Failed
 from fedward.storage import load_arrays
 from fedward.study.strategy import PRESETS
 from fedward.training.trainer import Trainer

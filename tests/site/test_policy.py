@@ -5,9 +5,10 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from fedward.causes import Cause
 from fedward.errors import InputError, RunError
 from fedward.ledger import Contribution, Spent, Transfer, Trouble
-from fedward.messages import Cause, Trained
+from fedward.messages import Trained
 from fedward.privacy.plan import plan_privacy
 from fedward.site.budget import releases_of
 from fedward.site.database import open_database
@@ -48,7 +49,7 @@ def steward(federation, site, monkeypatch):
         ("require_unit: site\nmax_study_epsilon: 3", PRIVATE, Cause.EPSILON_TOO_GREAT),
         ("require_unit: site", "privacy={unit: site, epsilon: 1, delta: 0.001}", Cause.EPSILON_TOO_GREAT),
         ("require_unit: site\nmax_lifetime_epsilon: 3", PRIVATE, Cause.BUDGET_SPENT),
-        ("require_secure_aggregation: true", PRIVATE, Cause.MASKS_REQUIRED),
+        ("require_secure_aggregation: true", PRIVATE, Cause.SECURE_AGGREGATION_REQUIRED),
         ("require_approval: true", PRIVATE, Cause.NOT_APPROVED),
         ("require_unti: patient", PRIVATE, Cause.POLICY_UNREADABLE),
     ],

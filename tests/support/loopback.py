@@ -17,8 +17,8 @@ from fedward.evaluation.record import RunRecord
 from fedward.ledger import Committed, Ledger
 from fedward.messages import decode_message, encode_message
 from fedward.server.buffered import train_with_buffer
-from fedward.server.conduct import conduct
 from fedward.server.dispatcher import Delivery
+from fedward.server.lifecycle import run_study
 from fedward.server.rounds import train_in_rounds
 from fedward.site.handler import TaskHandler
 from fedward.site.registry import Entry, Registry, SimulatedShare
@@ -49,7 +49,7 @@ class Loopback:
 
     def run(self):
         schedule = train_with_buffer if self.study.strategy.schedule == "buffer" else train_in_rounds
-        conduct(self.study, self.id, self.server, self, schedule)
+        run_study(self.study, self.id, self.server, self, schedule)
         return self
 
     def entries(self, kind):

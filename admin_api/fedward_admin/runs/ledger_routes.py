@@ -6,7 +6,7 @@ from fastapi import APIRouter, Query, Response
 from fastapi.responses import StreamingResponse
 from pydantic_core import to_json
 
-from fedward.study.section import Name
+from fedward.settings import Name
 from fedward_admin.accounts.access import Anyone
 from fedward_admin.common.caller import Caller
 from fedward_admin.common.concurrency import LIMIT_CONCURRENCY

@@ -8,7 +8,7 @@ from sqlmodel import Session, col, select
 
 from fedward.data.names import natural_key
 from fedward.evaluation.scoring import MAIN_METRIC
-from fedward.study.section import RUN_ID
+from fedward.settings import RUN_ID
 from fedward_admin.common.caller import Caller
 from fedward_admin.common.database import Database
 from fedward_admin.common.errors import RequestError

@@ -8,8 +8,8 @@ from fastapi import APIRouter, Depends, Header, Query, Request, Response
 from fastapi.concurrency import run_in_threadpool
 from fastapi.responses import FileResponse, StreamingResponse
 
+from fedward.settings import Name
 from fedward.study import Study
-from fedward.study.section import Name
 from fedward_admin.accounts.access import Anyone, Lead, authenticate
 from fedward_admin.audit import log as audit_log
 from fedward_admin.common.concurrency import LIMIT_CONCURRENCY

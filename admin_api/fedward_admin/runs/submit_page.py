@@ -7,10 +7,10 @@ import yaml
 from fastapi import APIRouter, Form, Request, Response
 from fastapi.responses import RedirectResponse
 
+from fedward.settings import Name
 from fedward.study import Study
 from fedward.study.loading import study_text
 from fedward.study.privacy_rules import privacy_cautions
-from fedward.study.section import Name
 from fedward_admin.accounts.access import Lead
 from fedward_admin.common.caller import Caller
 from fedward_admin.common.errors import RequestError

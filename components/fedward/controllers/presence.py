@@ -4,9 +4,10 @@ import time
 from collections.abc import Iterable
 from contextlib import suppress
 
+from fedward.causes import Cause
 from fedward.errors import PayloadError
 from fedward.ledger import SILENT
-from fedward.messages import Cause, Failed, decode_message
+from fedward.messages import Failed, decode_message
 
 _FAILURE_BYTES = 32
 _START_SECONDS = 120

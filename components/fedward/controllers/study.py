@@ -21,15 +21,15 @@ from fedward.controllers.window import Window
 from fedward.errors import InputError, RunError
 from fedward.ledger import LEDGER_FILE
 from fedward.messages import DROP_COMMAND, MAKE_WAY_COMMAND, ROWS_COMMAND
+from fedward.server.browsers.endpoint import BrowserEndpoint
 from fedward.server.browsers.protocol import BROWSER_COMMAND, REQUESTS, UNAVAILABLE
-from fedward.server.browsers.reception import Reception
 from fedward.server.buffered import train_with_buffer
-from fedward.server.conduct import AbortedError, Schedule, conduct
+from fedward.server.lifecycle import AbortedError, Schedule, run_study
 from fedward.server.rounds import train_in_rounds
+from fedward.settings import RunId
 from fedward.site.registry import home_of
 from fedward.site.state import run_folder
 from fedward.study.loading import load_job_study
-from fedward.study.section import RunId
 
 
 class _StudyController(Controller):
@@ -66,8 +66,8 @@ class _StudyController(Controller):
         self.log_info(fl_ctx, f"fedward writes this run's ledger and model to {folder}")
         window = Window(folder, self._sites, self._presence)
         commands = {ROWS_COMMAND: window.rows, MAKE_WAY_COMMAND: window.make_way, DROP_COMMAND: window.drop}
-        reception = Reception(study)
-        for topic, command in (commands | {BROWSER_COMMAND: partial(_answer_browser, reception)}).items():
+        endpoint = BrowserEndpoint(study)
+        for topic, command in (commands | {BROWSER_COMMAND: partial(_answer_browser, endpoint)}).items():
             fl_ctx.get_engine().register_app_command(topic, command)
         self._transport = FlareTransport(
             self, fl_ctx, abort_signal, self._presence, window.stop_if_making_way, self._holding.wake
@@ -77,9 +77,9 @@ class _StudyController(Controller):
             with (folder / LEDGER_FILE).open("ab") as ledger:
                 _wait_for_lock(ledger, abort_signal)
                 try:
-                    conduct(study, self.run, folder, self._transport, self._schedule(reception))
+                    run_study(study, self.run, folder, self._transport, self._schedule(endpoint))
                 finally:
-                    reception.close(UNAVAILABLE)
+                    endpoint.close(UNAVAILABLE)
                     window.leave_results(Path(fl_ctx.get_workspace().get_run_dir(fl_ctx.get_job_id())))
         except AbortedError:
             return
@@ -94,13 +94,13 @@ class _StudyController(Controller):
                 fl_ctx.get_peer_context().get_identity_name(), fl_ctx.get_prop(FLContextKey.TASK_DATA)
             )
 
-    def _schedule(self, reception: Reception) -> Schedule:
+    def _schedule(self, endpoint: BrowserEndpoint) -> Schedule:
         raise NotImplementedError
 
 
-def _answer_browser(reception: Reception, topic: str, command: dict[str, str], fl_ctx: object) -> dict[str, str]:
+def _answer_browser(endpoint: BrowserEndpoint, topic: str, command: dict[str, str], fl_ctx: object) -> dict[str, str]:
     """Only an admin session can send this command. The admin service has checked who is at the browser."""
-    return {"response": reception.answer(REQUESTS.validate_json(command["request"])).model_dump_json()}
+    return {"response": endpoint.answer(REQUESTS.validate_json(command["request"])).model_dump_json()}
 
 
 def _wait_for_lock(ledger: IO[bytes], abort: Signal) -> None:
@@ -116,12 +116,12 @@ def _wait_for_lock(ledger: IO[bytes], abort: Signal) -> None:
 class RoundsController(_StudyController):
     """FedAvg, contribution-fair aggregation and every other strategy that goes round by round."""
 
-    def _schedule(self, reception: Reception) -> Schedule:
+    def _schedule(self, endpoint: BrowserEndpoint) -> Schedule:
         return train_in_rounds
 
 
 class BufferedController(_StudyController):
     """FedBuff and FedAsync: no site waits for another."""
 
-    def _schedule(self, reception: Reception) -> Schedule:
-        return partial(train_with_buffer, reception=reception)
+    def _schedule(self, endpoint: BrowserEndpoint) -> Schedule:
+        return partial(train_with_buffer, endpoint=endpoint)

@@ -16,8 +16,8 @@ from nvflare.fuel.utils import fobs
 
 from fedward.controllers.presence import Presence
 from fedward.messages import MESSAGE_KEY
-from fedward.server.conduct import AbortedError
 from fedward.server.dispatcher import Delivery
+from fedward.server.lifecycle import AbortedError
 
 _ABORT_CHECK_SECONDS = 0.2
 

@@ -10,7 +10,7 @@ from fedward.controllers.presence import Presence
 from fedward.ledger import LEDGER_FILE, MODEL_FILE
 from fedward.messages import JOB_RESULTS
 from fedward.server.checkpoint import CHECKPOINT_FILE
-from fedward.server.conduct import AbortedError
+from fedward.server.lifecycle import AbortedError
 
 _ROWS_AT_ONCE = 2000
 

@@ -7,7 +7,7 @@ from typing import Any, Literal, Self
 
 from pydantic import Field, field_validator, model_validator
 
-from fedward.study.section import Label, Section
+from fedward.settings import Label, Section
 
 Role = Literal["path", "label", "mask", "patient_id", "site", "split"]
 

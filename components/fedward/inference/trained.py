@@ -9,11 +9,11 @@ from torch import nn
 
 from fedward.errors import InputError
 from fedward.ledger import MODEL_FILE
+from fedward.settings import RUN_ID
 from fedward.site.registry import home_of
 from fedward.site.state import run_folder
 from fedward.storage import load_arrays
 from fedward.study import Study, parse_study
-from fedward.study.section import RUN_ID
 from fedward.study.signature import Signature, read_signature
 from fedward.training.network import Network
 from fedward.training.sbelm import Sbelm

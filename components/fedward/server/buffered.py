@@ -6,36 +6,39 @@ from functools import partial
 
 import numpy as np
 
-from fedward.aggregation.agreement import agreements
-from fedward.aggregation.staleness import buffered_weight, draw_staleness, even_repeats
+from fedward.causes import Cause
 from fedward.compression.downlink import Snapshot
 from fedward.errors import RunError
 from fedward.ledger import Transfer, Trouble
-from fedward.messages import Cause, Train, task_name
-from fedward.server.browsers.clinics import Clinics
-from fedward.server.browsers.reception import Reception
+from fedward.messages import Train, task_name
+from fedward.server.browsers.endpoint import BrowserEndpoint
+from fedward.server.browsers.sites import BrowserSites
 from fedward.server.coordinator import Coordinator
 from fedward.server.received import Received
+from fedward.strategies.agreement import agreements
+from fedward.strategies.fedbuff import buffered_weight, draw_staleness, even_repeats
 from fedward.update import Array, Vector
 
-_STRIKES = 3
+_MOST_FAILURES = 3
 """A site whose updates cannot be used this many times running is dropped."""
 _POLL_SECONDS = 0.2
 """How long a browser's update may lie unseen while the schedule listens for FLARE sites."""
 
 
-def train_with_buffer(coordinator: Coordinator, reception: Reception | None = None) -> None:
-    """`reception` is where browsers' requests arrive."""
+def train_with_buffer(coordinator: Coordinator, endpoint: BrowserEndpoint | None = None) -> None:
+    """`endpoint` is where browsers' requests arrive."""
     study = coordinator.study
-    _Buffered(coordinator, Clinics(coordinator, reception or Reception(study)) if study.browsers.sites else None).run()
+    _Buffered(
+        coordinator, BrowserSites(coordinator, endpoint or BrowserEndpoint(study)) if study.browsers.sites else None
+    ).run()
 
 
 class _Buffered:
     """A round is as many updates from FLARE sites as there were sites, and `browsers.per_round` from browsers."""
 
-    def __init__(self, coordinator: Coordinator, clinics: Clinics | None) -> None:
+    def __init__(self, coordinator: Coordinator, browsers: BrowserSites | None) -> None:
         self._coordinator, self._session, self._study = coordinator, coordinator.session, coordinator.study
-        self._progress, self._clinics = coordinator.progress, clinics
+        self._progress, self._browsers = coordinator.progress, browsers
         self._per_round, self._rounds = self._progress.sites_at_start, self._study.training.rounds
         earlier = (row for row in self._session.earlier if isinstance(row, Transfer) and row.up_payload)
         self._tasks = Counter(row.site for row in earlier if row.task == task_name(Train))
@@ -46,7 +49,7 @@ class _Buffered:
         """The round of the buffer's newest update."""
         self._last: dict[str, Received] = {}
         self._tallies: dict[str, Array] = {}
-        self._strikes: Counter[str] = Counter()
+        self._failures: Counter[str] = Counter()
         self._bases: dict[str, Snapshot] = {}
         """The model that each busy site started from."""
         sizes = {site: size for site in self._session.sites if (size := coordinator.counts[site].core_cases)}
@@ -62,9 +65,9 @@ class _Buffered:
             for site in self._to_ask():
                 self._tasks[site] += 1
                 dispatcher.ask(site, self._task(site), self._round)
-            if not self._clinics or dispatcher.has_answer(_POLL_SECONDS):
-                self._hear_site()
-            self._hear_browsers()
+            if not self._browsers or dispatcher.has_answer(_POLL_SECONDS):
+                self._receive_from_site()
+            self._receive_from_browsers()
         for site in dispatcher.busy:
             dispatcher.withdraw(site)
         self._finish()
@@ -83,13 +86,13 @@ class _Buffered:
 
     @property
     def _awaits_browsers(self) -> bool:
-        return bool(self._clinics and self._clinics.awaited)
+        return bool(self._browsers and self._browsers.awaited)
 
     @property
     def _filled(self) -> int:
         """The rounds that lack no update from those who may still send one."""
         by_sites = self._taken // self._per_round if self._per_round else 0
-        by_browsers = self._clinics.rounds_filled if self._clinics else 0
+        by_browsers = self._browsers.rounds_filled if self._browsers else 0
         if self._training:
             filled = min(by_sites, by_browsers) if self._awaits_browsers else by_sites
         else:
@@ -100,31 +103,31 @@ class _Buffered:
     def _round(self) -> int:
         return min(self._filled + 1, self._rounds)
 
-    def _hear_site(self) -> None:
+    def _receive_from_site(self) -> None:
         answer = self._session.next_answer(self._task, self._round)
         base = self._bases.pop(answer.site)
         admitted = self._coordinator.admit(answer)
         if isinstance(admitted, Trouble):
-            self._bear(admitted)
+            self._handle_trouble(admitted)
         elif self._coordinator.downlink.latest.version - base.version > self._study.strategy.max_staleness:
             cause = "its update is older than strategy.max_staleness"
             self._session.note(Trouble(round=self._round, site=answer.site, outcome="late", cause=cause))
         else:
             self._take(*admitted, base)
 
-    def _hear_browsers(self) -> None:
-        if not self._clinics:
+    def _receive_from_browsers(self) -> None:
+        if not self._browsers:
             return
-        if not self._clinics.awaited:
-            self._clinics.pass_over(self._filled)
-        for update, base, cases in self._clinics.collect(self._round):
+        if not self._browsers.awaited:
+            self._browsers.pass_over(self._filled)
+        for update, base, cases in self._browsers.collect(self._round):
             self._take(update, None, base, cases)
 
     def _finish(self) -> None:
-        if self._clinics:
+        if self._browsers:
             # An update that was given a receipt is used, even if it came a moment too late for the last round.
-            self._clinics.close()
-            self._hear_browsers()
+            self._browsers.close()
+            self._receive_from_browsers()
         if self._buffer:
             self._step()
         if not self._progress.reports:
@@ -156,13 +159,13 @@ class _Buffered:
         task = self._coordinator.train_task(site, self._progress.tickets, self._round, self._bases[site])
         return task._replace(repeats=self._repeats.get(site, 1))
 
-    def _bear(self, trouble: Trouble) -> None:
+    def _handle_trouble(self, trouble: Trouble) -> None:
         if trouble.cause == str(Cause.STUDY_SPENT) and self._study.privacy.differential:
             self._spent.add(trouble.site)
             return
-        self._strikes[trouble.site] += 1
+        self._failures[trouble.site] += 1
         tolerant = self._study.strategy.quorum or trouble.outcome == "rejected"
-        if tolerant and self._strikes[trouble.site] < _STRIKES:
+        if tolerant and self._failures[trouble.site] < _MOST_FAILURES:
             self._session.note(trouble)
             return
         self._session.sites.remove(trouble.site)
@@ -172,9 +175,9 @@ class _Buffered:
         """`cases` comes with a browser's update."""
         site, self._buffered_in = update.site, self._round
         self._coordinator.accept(update)
-        if self._clinics and cases:
-            self._clinics.count(update, cases)
-        self._strikes[site] = 0
+        if self._browsers and cases:
+            self._browsers.count(update, cases)
+        self._failures[site] = 0
         self._last[site] = update
         if tally is not None:
             self._tallies[site] = tally
@@ -189,8 +192,8 @@ class _Buffered:
             # Each site's latest score, so the curve pools slightly different versions and selects none.
             self._coordinator.validated(self._progress.round, self._tallies, None)
             self._coordinator.commit()
-            if self._clinics:
-                self._clinics.settle()
+            if self._browsers:
+                self._browsers.settle()
 
     def _step(self) -> None:
         coordinator, strategy, latest = self._coordinator, self._study.strategy, self._coordinator.downlink.latest
@@ -206,8 +209,8 @@ class _Buffered:
         coordinator.step(self._buffered_in, updates, weights, [scores[update.site] for update in updates], deltas)
         self._recent.append(coordinator.downlink.latest)
         self._buffer = []
-        if self._clinics:
-            self._clinics.show(self._round, updates, weights)
+        if self._browsers:
+            self._browsers.show(self._round, updates, weights)
 
 
 def _towards(update: Received, base: Snapshot | None, latest: Snapshot) -> Vector:

@@ -5,9 +5,6 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from fedward.aggregation.combining import Deferred, combine, combine_buffers
-from fedward.aggregation.optimizer import ServerOptimizer
-from fedward.aggregation.weighting import Claim, Shares, Weighting
 from fedward.compression.codec import Context
 from fedward.compression.downlink import Downlink, Snapshot
 from fedward.compression.entropy import Integers
@@ -15,12 +12,15 @@ from fedward.errors import PayloadError, RunError
 from fedward.evaluation.scoring import Scoring
 from fedward.ledger import Committed, Contribution, Scored, Spent, Trouble
 from fedward.messages import Evaluate, Train, Trained, decode_tally
-from fedward.server.budget import Budget
+from fedward.server.byte_budget import ByteBudget
 from fedward.server.checkpoint import Checkpoint, Progress
 from fedward.server.dispatcher import Answer
 from fedward.server.enrolment import Enrolment
 from fedward.server.received import Received, Report
 from fedward.server.session import Session
+from fedward.strategies.combining import Deferred, combine, combine_buffers
+from fedward.strategies.optimizer import ServerOptimizer
+from fedward.strategies.weighting import Claim, Shares, Weighting
 from fedward.update import LARGEST, Array, Vector, norm, peak
 
 
@@ -34,7 +34,7 @@ class Coordinator:
         self.counts = self.progress.counts
         self.best = Snapshot(0, enrolment.network.read(self.layout))
         self.downlink = Downlink(self.study.compression.downlink, self.layout, self.best)
-        self.budget = Budget(self.study, self.layout, self.progress.sites_at_start)
+        self.budget = ByteBudget(self.study, self.layout, self.progress.sites_at_start)
         self.weighting = Weighting(self.study.strategy, self.progress.shares)
         self.optimizer = ServerOptimizer(self.study.strategy)
         if checkpoint:

@@ -6,13 +6,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal, Protocol
 
+from fedward.causes import Cause
 from fedward.compression.pacing import Traffic
 from fedward.errors import PayloadError
 from fedward.ledger import SILENT, Transfer, Trouble
 from fedward.messages import (
-    MASKING_TASKS,
     REPLIES,
-    Cause,
+    SECURE_SUM_TASKS,
     Evaluate,
     Failed,
     Reply,
@@ -156,7 +156,7 @@ class Dispatcher:
 
     def _add(self, transfer: Transfer) -> None:
         self.transfers.append(transfer)
-        if transfer.task in MASKING_TASKS:
+        if transfer.task in SECURE_SUM_TASKS:
             # Keys and shares do not shrink with the model, and would leave a small one no bytes at all.
             return
         up, down = self.totals

@@ -4,16 +4,16 @@ from functools import partial
 
 import numpy as np
 
-from fedward.aggregation.agreement import agreements
 from fedward.ledger import Trouble
 from fedward.server.coordinator import Coordinator
-from fedward.server.masked import train_with_masks
 from fedward.server.received import Received
+from fedward.server.secure_rounds import train_securely
+from fedward.strategies.agreement import agreements
 
 
 def train_in_rounds(coordinator: Coordinator) -> None:
     if coordinator.study.privacy.secure_aggregation:
-        train_with_masks(coordinator)
+        train_securely(coordinator)
         return
     for round_number in range(coordinator.progress.round + 1, coordinator.study.training.rounds + 1):
         updates = _collect(coordinator, round_number)

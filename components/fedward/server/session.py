@@ -3,9 +3,10 @@
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
+from fedward.causes import Cause
 from fedward.errors import RunError
 from fedward.ledger import LEDGER_FILE, Contribution, Ended, Entry, Ledger, Scored, Transfer, Trouble
-from fedward.messages import Cause, Task
+from fedward.messages import Task
 from fedward.server.dispatcher import Answer, Dispatcher, Transport
 from fedward.study import Study
 
@@ -34,7 +35,7 @@ class Session:
         if entry not in self.earlier:
             self.note(entry)
 
-    def give_up(self, ending: Ended) -> None:
+    def record_failure(self, ending: Ended) -> None:
         """Bytes moved and troubles seen stand. The rest of an open round would be written again on resuming."""
         self._noted = [entry for entry in self._noted if not isinstance(entry, Contribution | Scored)]
         self.record(ending)

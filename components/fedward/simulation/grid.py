@@ -12,9 +12,9 @@ from typing import Annotated, Any, Self
 from pydantic import Field, JsonValue, ValidationError, field_validator, model_validator
 
 from fedward.errors import InputError
+from fedward.settings import Label, Section
 from fedward.study import Study, load_study
 from fedward.study.loading import explain, invalid
-from fedward.study.section import Label, Section
 from fedward.study.yaml_text import parse_yaml, read_yaml
 
 MAX_RUNS = 1000

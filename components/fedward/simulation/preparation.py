@@ -14,8 +14,8 @@ from fedward.errors import InputError
 from fedward.evaluation.record import RunRecord
 from fedward.job import export_job, require_empty
 from fedward.ledger import LEDGER_FILE, MODEL_FILE, Score
-from fedward.server.budget import Budget
-from fedward.server.finished import MODELS_FOLDER, Finished, common_signature
+from fedward.server.byte_budget import ByteBudget
+from fedward.server.finished_models import MODELS_FOLDER, FinishedModel, common_signature
 from fedward.site.local_dataset import offer_of
 from fedward.site.registry import Entry, Registry, SimulatedShare
 from fedward.site.state import run_folder
@@ -121,7 +121,7 @@ def _check_sites(study: Study, sites: list[str]) -> None:
 
 
 def _check_scored(study: Study, scored: Sequence[RunRecord], sites: list[str]) -> None:
-    common_signature(study, [Finished.read(record) for record in scored], sites)
+    common_signature(study, [FinishedModel.read(record) for record in scored], sites)
     for record in scored:
         began = record.study
         theirs, ours = (one.simulation.model_dump(include=set(Split.model_fields)) for one in (began, study))
@@ -150,7 +150,7 @@ def _check_model(study: Study, signature: Signature, sites: int) -> None:
     from fedward.training.network import Network
 
     build_loss(study)
-    Budget(study, Network(study, signature).layout, sites)
+    ByteBudget(study, Network(study, signature).layout, sites)
 
 
 def _scores_alone(study: Study, baseline: Path) -> dict[str, Score]:

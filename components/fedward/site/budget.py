@@ -3,7 +3,7 @@
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 
-from fedward.messages import Cause
+from fedward.causes import Cause
 from fedward.privacy.accounting import Steps, epsilon_of
 from fedward.privacy.plan import PrivacyPlan
 from fedward.site.database import SiteDatabase

@@ -6,9 +6,9 @@ from typing import Annotated
 from pydantic import AwareDatetime, BaseModel, Field, StringConstraints
 
 from fedward.errors import InputError
+from fedward.settings import Name
 from fedward.site.policy import Policy
 from fedward.site.registry import Registry
-from fedward.study.section import Name
 
 CARDS_COMMAND = "fedward_cards"
 MOST_DATASETS = 1000

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
 
-from fedward.messages import Cause
+from fedward.causes import Cause
 from fedward.site.policy import RefusalError
 
 DATABASE_FILE = "books.sqlite"

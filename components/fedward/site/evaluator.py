@@ -9,12 +9,13 @@ from pathlib import Path
 import numpy as np
 import safetensors.numpy
 
+from fedward.causes import Cause
 from fedward.data.cases import Case
 from fedward.data.discovery import find_cases
 from fedward.errors import InputError, PayloadError
 from fedward.evaluation.paired import contrast_classes, contrast_regions
 from fedward.ledger import MODEL_FILE, Contrast
-from fedward.messages import Appraise, Appraised, Cause, Evaluate, EvaluatedModel, Setup, Task, Train, encode_tally
+from fedward.messages import Appraise, Appraised, Evaluate, EvaluatedModel, Setup, Task, Train, encode_tally
 from fedward.metrics.classification import tally_classes
 from fedward.metrics.disclosure import withhold
 from fedward.site.local_dataset import offer_of, own_cases

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from fedward.messages import Cause
+from fedward.causes import Cause
 from fedward.privacy.plan import PrivacyPlan
 from fedward.site.approvals import SHORT_HASH, decision_on, note_study
 from fedward.site.budget import Account

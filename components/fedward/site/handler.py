@@ -8,9 +8,10 @@ from pathlib import Path
 
 import torch
 
+from fedward.causes import Cause
 from fedward.errors import InputError, PayloadError
-from fedward.messages import WITHHELD, Cause, Failed, Reply, Task, decode_message, encode_message
-from fedward.privacy.signing import ProtocolError
+from fedward.messages import WITHHELD, Failed, Reply, Task, decode_message, encode_message
+from fedward.privacy.secure_sum.signing import ProtocolError
 from fedward.site.database import open_database
 from fedward.site.guard import Guard
 from fedward.site.outbound import Outbound
@@ -27,7 +28,7 @@ _CAUSES: tuple[tuple[type[Exception], Cause], ...] = (
     (UnknownDatasetError, Cause.UNKNOWN_DATASET),
     (NotInstalledError, Cause.MISSING_PACKAGE),
     (InputError, Cause.BAD_DATA),
-    (ProtocolError, Cause.MASKING),
+    (ProtocolError, Cause.SECURE_SUM),
     (PayloadError, Cause.OUT_OF_SYNC),
     (FloatingPointError, Cause.NOT_FINITE),
     (MemoryError, Cause.OUT_OF_MEMORY),

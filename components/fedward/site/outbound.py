@@ -2,7 +2,8 @@
 
 from dataclasses import dataclass, field
 
-from fedward.messages import Cause, Trained
+from fedward.causes import Cause
+from fedward.messages import Trained
 from fedward.site.policy import RefusalError
 from fedward.site.protection import Protection
 from fedward.site.state import Saved

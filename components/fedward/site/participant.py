@@ -33,11 +33,11 @@ from fedward.site.evaluator import Evaluator, refuse_training
 from fedward.site.guard import Guard
 from fedward.site.local_dataset import describe, find_parts, survey_dataset, units_of
 from fedward.site.local_round import LocalRound
-from fedward.site.masking import Masker
 from fedward.site.outbound import Outbound
 from fedward.site.policy import Policy
 from fedward.site.protection import Protection
 from fedward.site.registry import Entry, Registry
+from fedward.site.secure_aggregation import SecureAggregation
 from fedward.site.state import CORE_SET_FILE, RunState, run_folder
 from fedward.site.uplink import Uplink
 from fedward.storage import load_arrays, save_arrays
@@ -64,7 +64,7 @@ class Participant:
         self._registry = Registry.read(guard.home)
         self._state = RunState(self.folder)
         self._guard, self._workload, self._checkpoint = guard, workload, checkpoint
-        self._masker = Masker(site, self.study, startup)
+        self._secure = SecureAggregation(site, self.study, startup)
 
     def answer(self, task: Task, policy: Policy) -> Reply | Outbound:
         refuse_training(self.study, self.site, task)
@@ -84,7 +84,7 @@ class Participant:
             case Evaluate():
                 return self._evaluate(task)
             case _:
-                return self._masker.answer(task)
+                return self._secure.answer(task)
 
     @cached_property
     def _entry(self) -> Entry:
@@ -152,9 +152,9 @@ class Participant:
 
     def _train(self, task: Train) -> Outbound:
         shared, protection = self._take_model(task), self._protection
-        uplink = Uplink(self.study, self.site, self._trainer.network.layout, self._state, task, self._masker)
+        uplink = Uplink(self.study, self.site, self._trainer.network.layout, self._state, task, self._secure)
         if self.study.privacy.secure_aggregation:
-            self._masker.prepare(task, shared)
+            self._secure.prepare(task, shared)
         if protection and (earlier := protection.earlier_reply(task)):
             # Without its scores, which the policy may have forbidden since.
             reply = earlier if self._policy.smallest_scored == 1 else Trained(earlier.payload, b"", None, None, None)

@@ -5,12 +5,12 @@ from typing import Annotated, Self
 
 from pydantic import Field, ValidationError, model_validator
 
+from fedward.causes import Cause
 from fedward.errors import InputError
-from fedward.messages import Cause
+from fedward.settings import Label, Name, Positive, Section
 from fedward.study import Study
 from fedward.study.loading import explain, invalid
 from fedward.study.privacy import UNITS, Delta, ProtectedUnit
-from fedward.study.section import Label, Name, Positive, Section
 from fedward.study.yaml_text import read_yaml
 
 POLICY_FILE = "policy.yaml"
@@ -107,4 +107,4 @@ class Policy(Section):
             message = f"The study's ε = {epsilon:g}, δ = {privacy.delta:g} exceeds max_study_epsilon or max_delta."
             raise RefusalError(Cause.EPSILON_TOO_GREAT, message)
         if self.require_secure_aggregation and not privacy.secure_aggregation:
-            raise RefusalError(Cause.MASKS_REQUIRED, "The policy requires privacy.secure_aggregation.")
+            raise RefusalError(Cause.SECURE_AGGREGATION_REQUIRED, "The policy requires privacy.secure_aggregation.")

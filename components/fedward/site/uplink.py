@@ -10,7 +10,7 @@ from fedward.compression.codecs import UNCOMPRESSED, decompress
 from fedward.compression.feedback import compress_with_feedback
 from fedward.compression.lossless import unpack_exactly
 from fedward.messages import Train, Trained
-from fedward.site.masking import Masker
+from fedward.site.secure_aggregation import SecureAggregation
 from fedward.site.state import RunState
 from fedward.study import Study
 from fedward.update import Layout, Update, Vector
@@ -25,7 +25,7 @@ class Uplink:
     layout: Layout
     state: RunState
     task: Train
-    masker: Masker
+    secure: SecureAggregation
 
     def compress(self, reply: Trained) -> Trained:
         link, masked = self.study.compression.uplink, self.study.privacy.secure_aggregation
@@ -36,7 +36,7 @@ class Uplink:
             owed = Update(
                 delta if residual is None else delta + residual, unpack_exactly(reply.buffers, self.layout.buffers)
             )
-            payload, sent = self.masker.mask(self.task, owed, self.layout)
+            payload, sent = self.secure.mask(self.task, owed, self.layout)
             reply, residual = reply._replace(payload=payload, buffers=b""), owed.delta - sent
         else:
             random = np.random.default_rng([self.study.seed, zlib.crc32(self.site.encode()), self.task.ticket, 1])

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated, Self
 
 from pydantic import Field, model_validator
 
-from fedward.study.section import Count, Name, Positive, Section
+from fedward.settings import Count, Name, Positive, Section
 
 if TYPE_CHECKING:
     from fedward.study.model import Study

@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, ByteSize, Field, model_validator
 
-from fedward.study.section import Section, Share
+from fedward.settings import Section, Share
 
 CodecName = Literal[
     "none", "adaptive", "fp16", "qsgd", "terngrad", "signsgd", "topk", "randk", "hybrid", "wsocomp", "linear"

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from pydantic import Field, field_validator
 
-from fedward.study.section import Name, RunId, Section
+from fedward.settings import Name, RunId, Section
 
 if TYPE_CHECKING:
     from fedward.study.model import Study

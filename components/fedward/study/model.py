@@ -4,11 +4,11 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, JsonValue, field_validator, model_validator
 
+from fedward.settings import BelowOne, Count, Label, Name, NonNegative, Positive, Section
 from fedward.study.browsers import Browsers
 from fedward.study.compression import Compression
 from fedward.study.evaluation import Evaluation
 from fedward.study.privacy import Privacy
-from fedward.study.section import BelowOne, Count, Label, Name, NonNegative, Positive, Section
 from fedward.study.strategy import Strategy
 
 TaskName = Literal["classification", "segmentation"]

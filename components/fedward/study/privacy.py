@@ -5,7 +5,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
 
-from fedward.study.section import Positive, Section
+from fedward.settings import Positive, Section
 
 ProtectedUnit = Literal["sample", "patient", "site"]
 UNITS: tuple[ProtectedUnit, ...] = ("sample", "patient", "site")
@@ -13,14 +13,14 @@ UNITS: tuple[ProtectedUnit, ...] = ("sample", "patient", "site")
 Epsilon = Annotated[float, Field(ge=0.1, le=100)]
 Delta = Annotated[float, Field(ge=1e-10, le=0.01)]
 
-LEAST_MASKED_SITES = 3
-GREATEST_MASKED_SHARE = 0.9
+LEAST_SUMMED_SITES = 3
+GREATEST_SUMMED_SHARE = 0.9
 """A sum in which one site weighs more than this would hardly hide that site."""
 
 
 def hides_each(weights: Sequence[int]) -> bool:
     # Weights are rounded, so one that is at the cap may lie a little above it.
-    return bool(weights) and max(weights) <= (GREATEST_MASKED_SHARE + 0.001) * sum(weights)
+    return bool(weights) and max(weights) <= (GREATEST_SUMMED_SHARE + 0.001) * sum(weights)
 
 
 class Privacy(Section):

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from fedward.study.model import Study
-from fedward.study.privacy import GREATEST_MASKED_SHARE
+from fedward.study.privacy import GREATEST_SUMMED_SHARE
 
 _GREATEST_NOISY_RATIO = 16
 """Two bits for each value."""
@@ -27,7 +27,7 @@ def privacy_conflicts(study: Study) -> Iterator[str]:
     if study.privacy.unit == "site":
         yield from _with_noised_updates(study)
     if study.privacy.secure_aggregation:
-        yield from _with_masks(study)
+        yield from _with_secure_aggregation(study)
     elif study.compression.uplink.codec == "linear":
         yield "compression.uplink.codec: linear needs privacy.secure_aggregation; without masks, adaptive does better"
     if study.compression.downlink.codec == "linear":
@@ -51,7 +51,7 @@ def _with_noised_updates(study: Study) -> Iterator[str]:
         yield "strategy.keep_local: under privacy.unit: site, local layers get no noise, and the scores would show them"
 
 
-def _with_masks(study: Study) -> Iterator[str]:
+def _with_secure_aggregation(study: Study) -> Iterator[str]:
     strategy, links = study.strategy, study.compression
     hidden = "privacy.secure_aggregation hides them"
     if strategy.schedule != "rounds":
@@ -64,8 +64,8 @@ def _with_masks(study: Study) -> Iterator[str]:
         yield "privacy.secure_aggregation: with strategy.keep_local: all, there is no update to mask"
     if strategy.sites_per_round:
         yield "strategy.sites_per_round: secure aggregation needs more than half of all sites in every round"
-    if (strategy.max_weight or 0) > GREATEST_MASKED_SHARE:
-        yield f"strategy.max_weight: got {strategy.max_weight}; a sum hides no site above {GREATEST_MASKED_SHARE}"
+    if (strategy.max_weight or 0) > GREATEST_SUMMED_SHARE:
+        yield f"strategy.max_weight: got {strategy.max_weight}; a sum hides no site above {GREATEST_SUMMED_SHARE}"
     if links.uplink.codec not in ("linear", "none"):
         yield f"compression.uplink.codec: masks cannot sum the payloads of {links.uplink.codec}; use linear or none"
     if links.downlink.budget:

@@ -4,7 +4,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, model_validator
 
-from fedward.study.section import BelowOne, Count, NonNegative, Positive, Section, Share
+from fedward.settings import BelowOne, Count, NonNegative, Positive, Section, Share
 
 StrategyName = Literal[
     "fedavg",

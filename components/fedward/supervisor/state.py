@@ -5,9 +5,9 @@ from typing import Literal, Self
 
 from pydantic import BaseModel, Field
 
+from fedward.settings import RunId
 from fedward.storage import read_document, write_atomically
 from fedward.study import Study
-from fedward.study.section import RunId
 
 SUPERVISION_FILE = "supervision.json"
 SUPERVISION_FORMAT = 1

@@ -13,8 +13,8 @@ from fedward.data.layouts.locator import Locator
 from fedward.data.limits import MAX_TABLE_BYTES
 from fedward.data.names import fold_sequence, some
 from fedward.data.source import Source
+from fedward.settings import Label
 from fedward.study import Study
-from fedward.study.section import Label
 
 
 class _Pair(BaseModel):

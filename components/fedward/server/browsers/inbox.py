@@ -13,7 +13,7 @@ from fedward.update import Vector
 INBOX_FILE = "browsers.safetensors"
 
 
-class Parcel(NamedTuple):
+class StoredUpdate(NamedTuple):
     delta: Vector
     base: Vector
     """The head that was trained. A job that resumes the run would not know it."""
@@ -27,23 +27,23 @@ class Inbox:
         arrays, notes = load_arrays(self._path) if self._path.exists() else ({}, {"receipts": []})
         self.receipts = [Receipt.model_validate(receipt) for receipt in notes["receipts"]]
         """Numbered from one."""
-        self.parcels = {int(number): Parcel(*values) for number, values in arrays.items()}
+        self.updates = {int(number): StoredUpdate(*values) for number, values in arrays.items()}
 
     def of(self, site: str) -> list[Receipt]:
         return [receipt for receipt in self.receipts if receipt.site == site]
 
-    def add(self, receipt: Receipt, parcel: Parcel | None) -> None:
-        self._replace([*self.receipts, receipt], self.parcels | ({receipt.number: parcel} if parcel else {}))
+    def add(self, receipt: Receipt, stored: StoredUpdate | None) -> None:
+        self._replace([*self.receipts, receipt], self.updates | ({receipt.number: stored} if stored else {}))
 
     def mark(self, number: int, version: int | None, weight: float | None) -> None:
         self.receipts[number - 1] = self.receipts[number - 1].model_copy(update={"version": version, "weight": weight})
 
     def settle(self, accepted: Mapping[str, int]) -> None:
         """`accepted` is each site's last number that a checkpoint holds."""
-        waiting = (number for number in self.parcels if number > accepted.get(self.receipts[number - 1].site, 0))
-        self._replace(self.receipts, {number: self.parcels[number] for number in waiting})
+        waiting = (number for number in self.updates if number > accepted.get(self.receipts[number - 1].site, 0))
+        self._replace(self.receipts, {number: self.updates[number] for number in waiting})
 
-    def _replace(self, receipts: list[Receipt], parcels: dict[int, Parcel]) -> None:
-        arrays = {str(number): np.stack(parcel) for number, parcel in parcels.items()}
+    def _replace(self, receipts: list[Receipt], updates: dict[int, StoredUpdate]) -> None:
+        arrays = {str(number): np.stack(stored) for number, stored in updates.items()}
         save_arrays(self._path, arrays, {"receipts": [receipt.model_dump() for receipt in receipts]})
-        self.receipts, self.parcels = receipts, parcels
+        self.receipts, self.updates = receipts, updates

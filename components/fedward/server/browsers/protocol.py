@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 from pydantic import BaseModel, ConfigDict, Field, StringConstraints, TypeAdapter
 
 from fedward.messages import Natural
-from fedward.study.section import Name
+from fedward.settings import Name
 
 BROWSER_COMMAND = "fedward.browser"
 BROWSER_FORMAT = 1

@@ -28,7 +28,7 @@ def export_backbone(study: Study, signature: Signature, folder: Path) -> Path:
     return path
 
 
-def draw_up_terms(study: Study, layout: Layout, backbone: Path, plan: PrivacyPlan | None) -> Terms:
+def terms_for(study: Study, layout: Layout, backbone: Path, plan: PrivacyPlan | None) -> Terms:
     assert study.classes
     with backbone.open("rb") as file:
         checksum = hashlib.file_digest(file, "sha256").hexdigest()

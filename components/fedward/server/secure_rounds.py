@@ -12,9 +12,9 @@ from fedward.messages import (
     Advertised,
     Confirm,
     Confirmed,
+    GridTerms,
     Identified,
     Identify,
-    Masking,
     Share,
     Shared,
     Task,
@@ -24,31 +24,31 @@ from fedward.messages import (
     Unmasked,
     terms_of,
 )
-from fedward.privacy.protocol import BOX_BYTES, Advert, Gathering, unmask
-from fedward.privacy.residues import Residues
-from fedward.privacy.shamir import SHARE_BYTES
-from fedward.privacy.signing import ProtocolError, key_of, verify
+from fedward.privacy.secure_sum.protocol import BOX_BYTES, Advert, Cohort, unmask
+from fedward.privacy.secure_sum.residues import Residues
+from fedward.privacy.secure_sum.shamir import SHARE_BYTES
+from fedward.privacy.secure_sum.signing import ProtocolError, key_of, verify
 from fedward.server.coordinator import Coordinator
 from fedward.server.received import Report
 from fedward.server.session import Session
-from fedward.study.privacy import GREATEST_MASKED_SHARE, LEAST_MASKED_SITES, hides_each
+from fedward.study.privacy import GREATEST_SUMMED_SHARE, LEAST_SUMMED_SITES, hides_each
 from fedward.update import Array, Update
 
 T = TypeVar("T")
 _WHOLE_WEIGHT = 2**16
 
 
-def train_with_masks(coordinator: Coordinator) -> None:
+def train_securely(coordinator: Coordinator) -> None:
     session = coordinator.session
 
     def certificate(site: str, task: Identify, reply: Identified) -> bytes:
         key_of(reply.certificate)
         return reply.certificate
 
-    if len(session.sites) < LEAST_MASKED_SITES:
-        raise RunError(f"Secure aggregation needs {LEAST_MASKED_SITES} sites, and {len(session.sites)} take part.")
+    if len(session.sites) < LEAST_SUMMED_SITES:
+        raise RunError(f"Secure aggregation needs {LEAST_SUMMED_SITES} sites, and {len(session.sites)} take part.")
     first = coordinator.progress.round + 1
-    cohort = _Exchange(session, first, LEAST_MASKED_SITES).ask(
+    cohort = _Exchange(session, first, LEAST_SUMMED_SITES).ask(
         session.sites, lambda _: Identify(session.run), certificate
     )
     if not coordinator.progress.shares.keys() >= cohort.keys():
@@ -91,8 +91,8 @@ class _Round:
     def __init__(self, coordinator: Coordinator, cohort: dict[str, bytes], number: int) -> None:
         self._coordinator, self._run, self._number = coordinator, coordinator.session.run, number
         self._places = {site: place for place, site in enumerate(cohort)}
-        self._gathering = Gathering(tuple(cohort.values()), f"{self._run} {number}")
-        self._ask = _Exchange(coordinator.session, number, self._gathering.threshold).ask
+        self._cohort = Cohort(tuple(cohort.values()), f"{self._run} {number}")
+        self._ask = _Exchange(coordinator.session, number, self._cohort.threshold).ask
 
     def run(self, introduced: set[str]) -> None:
         """`introduced` are the sites that have the cohort's certificates."""
@@ -101,16 +101,16 @@ class _Round:
         boxes = self._share(adverts)
         # A site weighs its own update, so the weights follow what was reported in the round before.
         weights = {site: max(1, round(coordinator.progress.shares[site] * _WHOLE_WEIGHT)) for site in boxes}
-        masking = Masking(self._listed(weights, 0), tuple(coordinator.progress.ranges))
-        grid = Grid(study.compression.uplink, coordinator.layout, study.seed, self._number, *masking)
-        total, reports, tallies = self._collect(list(boxes), masking, Residues.of(grid.bits, *grid.zeros()))
+        grid_terms = GridTerms(self._listed(weights, 0), tuple(coordinator.progress.ranges))
+        grid = Grid(study.compression.uplink, coordinator.layout, study.seed, self._number, *grid_terms)
+        total, reports, tallies = self._collect(list(boxes), grid_terms, Residues.of(grid.bits, *grid.zeros()))
         if not hides_each([weights[site] for site in reports]):
             raise RunError(
-                f"In round {self._number} one site would weigh more than {GREATEST_MASKED_SHARE:.0%} of those that are"
+                f"In round {self._number} one site would weigh more than {GREATEST_SUMMED_SHARE:.0%} of those that are"
                 " left, so the sum would not hide it. Lower strategy.max_weight."
             )
         survivors = tuple(self._places[site] for site in reports)
-        agreement = self._gathering.agreement(self._listed(adverts, None), terms_of(model.weights, masking), survivors)
+        agreement = self._cohort.agreement(self._listed(adverts, None), terms_of(model.weights, grid_terms), survivors)
         revealed = self._reveal(boxes, self._confirm(list(reports), survivors, agreement))
         members = {self._places[site]: adverts[site] for site in boxes}
         mean = self._decode(grid, unmask(total, members, survivors, revealed), survivors)
@@ -124,11 +124,11 @@ class _Round:
 
     def _advertise(self, introduced: set[str]) -> dict[str, Advert]:
         def read(site: str, task: Advertise, reply: Advertised) -> Advert:
-            self._gathering.check_advert(self._places[site], reply.advert)
+            self._cohort.check_advert(self._places[site], reply.advert)
             introduced.add(site)
             return reply.advert
 
-        cohort = tuple(self._gathering.cohort)
+        cohort = tuple(self._cohort.certificates)
         return self._ask(
             self._places, lambda site: Advertise(self._run, self._number, () if site in introduced else cohort), read
         )
@@ -141,7 +141,7 @@ class _Round:
         return self._ask(adverts, lambda site: Share(self._run, self._number, self._listed(adverts, None)), read)
 
     def _collect(
-        self, members: Sequence[str], masking: Masking, total: Residues
+        self, members: Sequence[str], grid_terms: GridTerms, total: Residues
     ) -> tuple[Residues, dict[str, Report], dict[str, Array]]:
         coordinator, tallies = self._coordinator, {}
 
@@ -156,14 +156,14 @@ class _Round:
 
         reports = self._ask(
             members,
-            lambda site: coordinator.train_task(site, self._number, self._number)._replace(masking=masking),
+            lambda site: coordinator.train_task(site, self._number, self._number)._replace(grid_terms=grid_terms),
             read,
         )
         return total, reports, tallies
 
     def _confirm(self, sites: Sequence[str], survivors: tuple[int, ...], agreement: bytes) -> dict[str, bytes]:
         def read(site: str, task: Confirm, reply: Confirmed) -> bytes:
-            verify(self._gathering.cohort[self._places[site]], reply.signature, agreement)
+            verify(self._cohort.certificates[self._places[site]], reply.signature, agreement)
             return reply.signature
 
         return self._ask(sites, lambda site: Confirm(self._run, self._number, survivors), read)
@@ -177,7 +177,7 @@ class _Round:
             self._require_one_each(reply.shares, boxes, SHARE_BYTES)
             return reply.shares
 
-        revealed = list(self._ask(signatures, task_for, read).items())[: self._gathering.threshold]
+        revealed = list(self._ask(signatures, task_for, read).items())[: self._cohort.threshold]
         return {self._places[site]: shares for site, shares in revealed}
 
     def _decode(self, grid: Grid, total: Residues, survivors: Sequence[int]) -> Update:

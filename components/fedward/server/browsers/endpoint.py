@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 
 from fedward.compression.downlink import Snapshot
-from fedward.server.browsers.inbox import Inbox, Parcel
+from fedward.server.browsers.inbox import Inbox, StoredUpdate
 from fedward.server.browsers.protocol import (
     FINISHED,
     UNAVAILABLE,
@@ -40,21 +40,21 @@ _NOISE_MARGIN = 8
 
 
 @dataclass
-class Post:
+class Batch:
     """What has come since the last collection."""
 
-    arrivals: list[tuple[Receipt, Parcel | None]] = field(default_factory=list)
+    arrivals: list[tuple[Receipt, StoredUpdate | None]] = field(default_factory=list)
     refused: list[tuple[str, int, str]] = field(default_factory=list)
     """Site, bytes and cause."""
 
 
-class Reception:
+class BrowserEndpoint:
     def __init__(self, study: Study) -> None:
         self._study, self._lock = study, threading.Lock()
         self._closed: Refusal | None = UNAVAILABLE
         self._heads: dict[int, Snapshot] = {}
         """Those that an update may build on, the newest last."""
-        self._post = Post()
+        self._batch = Batch()
         self._refusals: Counter[str] = Counter()
         self._fetched: Counter[str] = Counter()
 
@@ -82,13 +82,13 @@ class Reception:
                     return self._status(request.site)
 
     def open(self, folder: Path, terms: Terms, backbone: Path, accepted: Mapping[str, int]) -> None:
-        """After `show`. Every receipt of earlier jobs is in the first post, with its update if no checkpoint has it."""
+        """Call `show` first. The first batch has all earlier receipts, and the updates that no checkpoint has."""
         with self._lock:
             self._inbox, self._terms, self._backbone, self._closed = Inbox(folder), terms, backbone, None
             self._inbox.settle(accepted)
-            for number in self._inbox.parcels:
+            for number in self._inbox.updates:
                 self._inbox.mark(number, None, None)
-            self._post.arrivals = [(each, self._inbox.parcels.get(each.number)) for each in self._inbox.receipts]
+            self._batch.arrivals = [(each, self._inbox.updates.get(each.number)) for each in self._inbox.receipts]
 
     def close(self, refusal: Refusal = FINISHED) -> None:
         """The first refusal stands."""
@@ -103,10 +103,10 @@ class Reception:
             for number, weight in used:
                 self._inbox.mark(number, head.version, weight)
 
-    def collect(self) -> Post:
+    def collect(self) -> Batch:
         with self._lock:
-            post, self._post = self._post, Post()
-            return post
+            batch, self._batch = self._batch, Batch()
+            return batch
 
     def collect_fetched(self) -> Counter[str]:
         with self._lock:
@@ -136,19 +136,19 @@ class Reception:
         if refusal := self._fault(offer, checksum):
             self._refusals[offer.site] += 1
             if self._refusals[offer.site] <= _REFUSALS_KEPT:
-                self._post.refused.append((offer.site, len(offer.values), refusal.reason))
+                self._batch.refused.append((offer.site, len(offer.values), refusal.reason))
             return refusal
         base = self._heads.get(offer.version)
         # After a crash the same number may name another head, so the digest counts too.
         known = base and base.digest.hex() == offer.digest
-        parcel = Parcel(np.frombuffer(offer.values, "<f4"), base.weights.parameters) if base and known else None
+        stored = StoredUpdate(np.frombuffer(offer.values, "<f4"), base.weights.parameters) if base and known else None
         number = len(self._inbox.receipts) + 1
         receipt = Receipt(
-            number=number, site=offer.site, checksum=checksum, base=offer.version, cases=offer.cases, stale=not parcel
+            number=number, site=offer.site, checksum=checksum, base=offer.version, cases=offer.cases, stale=not stored
         )
         # A stale update has left its clinic all the same, and counts against the privacy budget.
-        self._inbox.add(receipt, parcel)
-        self._post.arrivals.append((receipt, parcel))
+        self._inbox.add(receipt, stored)
+        self._batch.arrivals.append((receipt, stored))
         if receipt.stale:
             return Refusal(reason="stale", message="The shared model has moved on since this update. Train again.")
         return receipt

@@ -17,10 +17,10 @@ from cryptography.hazmat.primitives.kdf.hkdf import HKDF
 from pydantic import Field
 
 from fedward.compression.wire import pack
-from fedward.privacy.residues import Residues
-from fedward.privacy.shamir import SECRET_BYTES, SHARE_BYTES, join_secret, split_secret
-from fedward.privacy.signing import ProtocolError, Signer, verify
-from fedward.study.privacy import LEAST_MASKED_SITES
+from fedward.privacy.secure_sum.residues import Residues
+from fedward.privacy.secure_sum.shamir import SECRET_BYTES, SHARE_BYTES, join_secret, split_secret
+from fedward.privacy.secure_sum.signing import ProtocolError, Signer, verify
+from fedward.study.privacy import LEAST_SUMMED_SITES
 
 PublicKey = Annotated[bytes, Field(min_length=32, max_length=32)]
 BOX_BYTES = 2 * SHARE_BYTES + 16
@@ -33,10 +33,10 @@ class Advert(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Gathering:
+class Cohort:
     """What all parties to one sum know."""
 
-    cohort: Sequence[bytes]
+    certificates: Sequence[bytes]
     """The sites' certificates."""
     label: str
     """Names the run and the round."""
@@ -44,13 +44,13 @@ class Gathering:
     @property
     def threshold(self) -> int:
         """No two sets this large are disjoint, so the server cannot be given both secrets of one site."""
-        return len(self.cohort) // 2 + 1
+        return len(self.certificates) // 2 + 1
 
     def statement(self, *parts: object) -> bytes:
-        return hashlib.sha256(pack((self.label, self.cohort, *parts))).digest()
+        return hashlib.sha256(pack((self.label, self.certificates, *parts))).digest()
 
     def check_advert(self, place: int, advert: Advert) -> None:
-        verify(self.cohort[place], advert.signature, self.statement("keys", advert.cipher_key, advert.mask_key))
+        verify(self.certificates[place], advert.signature, self.statement("keys", advert.cipher_key, advert.mask_key))
 
     def agreement(self, adverts: Sequence[Advert | None], terms: bytes, survivors: Collection[int]) -> bytes:
         """What survivors sign. The fresh keys tie it to this attempt, and the terms to one model and one weighting."""
@@ -60,28 +60,28 @@ class Gathering:
 class Party:
     """One site's side of one sum. Each step can be taken once, and only in its turn."""
 
-    def __init__(self, gathering: Gathering, signer: Signer) -> None:
-        _require(len(gathering.cohort) >= LEAST_MASKED_SITES, "the cohort is too small")
-        _require(signer.credential in gathering.cohort, "this site is not in the cohort")
-        self._gathering, self._signer, self.place = gathering, signer, gathering.cohort.index(signer.credential)
+    def __init__(self, cohort: Cohort, signer: Signer) -> None:
+        _require(len(cohort.certificates) >= LEAST_SUMMED_SITES, "the cohort is too small")
+        _require(signer.credential in cohort.certificates, "this site is not in the cohort")
+        self._cohort, self._signer, self.place = cohort, signer, cohort.certificates.index(signer.credential)
         self._cipher_key, self._mask_key = X25519PrivateKey.generate(), X25519PrivateKey.generate()
         self._seed = os.urandom(SECRET_BYTES)
         keys = [key.public_key().public_bytes_raw() for key in (self._cipher_key, self._mask_key)]
-        self.advert = Advert(keys[0], keys[1], signer.sign(gathering.statement("keys", *keys)))
+        self.advert = Advert(keys[0], keys[1], signer.sign(cohort.statement("keys", *keys)))
         self.turn: str | None = "share"
 
     def share(self, adverts: Sequence[Advert | None]) -> tuple[bytes, ...]:
         """A sealed box for each other site, with its shares of this site's two secrets."""
         self._take_turn("share")
         self._listed, self._adverts = adverts, {place: advert for place, advert in enumerate(adverts) if advert}
-        self._require_enough(self._adverts, among=range(len(self._gathering.cohort)))
+        self._require_enough(self._adverts, among=range(len(self._cohort.certificates)))
         _require(self._adverts[self.place] == self.advert, "this site's keys were changed")
         keys = {key for advert in self._adverts.values() for key in advert[:2]}
         _require(len(keys) == 2 * len(self._adverts), "a key is listed twice")
         for place, advert in self._adverts.items():
-            self._gathering.check_advert(place, advert)
+            self._cohort.check_advert(place, advert)
         of_key, of_seed = (
-            split_secret(secret, self._gathering.threshold, self._adverts)
+            split_secret(secret, self._cohort.threshold, self._adverts)
             for secret in (self._mask_key.private_bytes_raw(), self._seed)
         )
         self._own_shares = of_key[self.place] + of_seed[self.place]
@@ -109,7 +109,7 @@ class Party:
         self._require_enough(survivors, among=self._members)
         self._survivors, self._agreement = (
             set(survivors),
-            self._gathering.agreement(self._listed, self._terms, survivors),
+            self._cohort.agreement(self._listed, self._terms, survivors),
         )
         self.turn = "reveal"
         return self._signer.sign(self._agreement)
@@ -120,7 +120,7 @@ class Party:
         signers = [place for place, signature in enumerate(signatures) if signature]
         self._require_enough(signers, among=self._survivors)
         for place in signers:
-            verify(self._gathering.cohort[place], signatures[place], self._agreement)
+            verify(self._cohort.certificates[place], signatures[place], self._agreement)
         opened = {self.place: self._own_shares}
         try:
             for place in self._members - {self.place}:
@@ -140,13 +140,13 @@ class Party:
 
     def _require_enough(self, places: Collection[int], among: Collection[int]) -> None:
         _require(self.place in places and set(places) <= set(among), "a list of sites does not follow from the last")
-        _require(len(set(places)) >= self._gathering.threshold, "half of the cohort or fewer are left")
+        _require(len(set(places)) >= self._cohort.threshold, "half of the cohort or fewer are left")
 
     def _cipher(self, other: int) -> ChaCha20Poly1305:
         return ChaCha20Poly1305(_agree(self._cipher_key, self._adverts[other].cipher_key, b"shares"))
 
     def _by_place(self, some: Mapping[int, bytes]) -> tuple[bytes, ...]:
-        return tuple(some.get(place, b"") for place in range(len(self._gathering.cohort)))
+        return tuple(some.get(place, b"") for place in range(len(self._cohort.certificates)))
 
 
 def unmask(

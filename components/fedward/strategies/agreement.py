@@ -7,7 +7,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from fedward.aggregation.combining import Deferred
+from fedward.strategies.combining import Deferred
 from fedward.update import Array, dot, norm
 
 

@@ -11,8 +11,8 @@ from fedward.messages import (
     Confirmed,
     Identified,
     Identify,
-    MaskingTask,
     Reply,
+    SecureSumTask,
     Share,
     Shared,
     Train,
@@ -20,15 +20,15 @@ from fedward.messages import (
     Unmasked,
     terms_of,
 )
-from fedward.privacy.protocol import Gathering, Party
-from fedward.privacy.residues import Residues
-from fedward.privacy.signing import ProtocolError, Signer
+from fedward.privacy.secure_sum.protocol import Cohort, Party
+from fedward.privacy.secure_sum.residues import Residues
+from fedward.privacy.secure_sum.signing import ProtocolError, Signer
 from fedward.study import Study
 from fedward.study.privacy import hides_each
 from fedward.update import Layout, Update, Vector, Weights
 
 
-class Masker:
+class SecureAggregation:
     def __init__(self, site: str, study: Study, startup: Path | None) -> None:
         self._site, self._study, self._startup = site, study, startup
         self._cohort: tuple[bytes, ...] = ()
@@ -37,7 +37,7 @@ class Masker:
         self._weights: tuple[int, ...] = ()
         self._terms = b""
 
-    def answer(self, task: MaskingTask) -> Reply:
+    def answer(self, task: SecureSumTask) -> Reply:
         if not self._study.privacy.secure_aggregation:
             raise ProtocolError("the study has no secure aggregation")
         match task:
@@ -47,7 +47,7 @@ class Masker:
                 if task.cohort:
                     self._signer.vouch_for(task.cohort)
                     self._cohort = task.cohort
-                self._parties = {task.ticket: Party(Gathering(self._cohort, f"{task.run} {task.ticket}"), self._signer)}
+                self._parties = {task.ticket: Party(Cohort(self._cohort, f"{task.run} {task.ticket}"), self._signer)}
                 return Advertised(self._parties[task.ticket].advert)
             case Share():
                 return Shared(self._party(task.ticket, "share").share(task.adverts))
@@ -62,15 +62,19 @@ class Masker:
     def prepare(self, task: Train, model: Weights) -> None:
         """Before training, so that nothing is spent on an update that could not leave."""
         party = self._party(task.ticket, "mask")
-        if not (task.masking and len(task.masking.weights) == len(self._cohort) and task.masking.weights[party.place]):
+        if not (
+            task.grid_terms
+            and len(task.grid_terms.weights) == len(self._cohort)
+            and task.grid_terms.weights[party.place]
+        ):
             raise ProtocolError("the task gives this site no weight in a masked sum")
-        self._terms = terms_of(model, task.masking)
+        self._terms = terms_of(model, task.grid_terms)
 
     def mask(self, task: Train, update: Update, layout: Layout) -> tuple[bytes, Vector]:
         """The payload, and what of the update it carries."""
-        assert task.masking
-        party, self._weights = self._party(task.ticket, "mask"), task.masking.weights
-        grid = Grid(self._study.compression.uplink, layout, self._study.seed, task.ticket, *task.masking)
+        assert task.grid_terms
+        party, self._weights = self._party(task.ticket, "mask"), task.grid_terms.weights
+        grid = Grid(self._study.compression.uplink, layout, self._study.seed, task.ticket, *task.grid_terms)
         short, long, sent = grid.encode(update, party.place)
         members = [place for place, weight in enumerate(self._weights) if weight]
         return party.mask(Residues.of(grid.bits, short, long), members, self._terms).pack(), sent

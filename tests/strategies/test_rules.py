@@ -6,11 +6,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 from pytest import approx
 
-from fedward.aggregation.agreement import agreements
-from fedward.aggregation.combining import combine, combine_buffers
-from fedward.aggregation.optimizer import ServerOptimizer
-from fedward.aggregation.staleness import buffered_weight, discount, draw_staleness, even_repeats
-from fedward.aggregation.weighting import Claim, Weighting, capped, normalised
+from fedward.strategies.agreement import agreements
+from fedward.strategies.combining import combine, combine_buffers
+from fedward.strategies.fedbuff import buffered_weight, discount, draw_staleness, even_repeats
+from fedward.strategies.optimizer import ServerOptimizer
+from fedward.strategies.weighting import Claim, Weighting, capped, normalised
 from fedward.study.strategy import Strategy
 
 CLAIMS = {"a": Claim(100, 20, 0.9), "b": Claim(400, 60, 0.5)}

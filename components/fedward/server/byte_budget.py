@@ -14,7 +14,7 @@ from fedward.study import Study
 from fedward.update import Layout
 
 
-class Budget:
+class ByteBudget:
     def __init__(self, study: Study, layout: Layout, sites: int) -> None:
         self._links, self._layout, self._sites = study.compression, layout, sites
         self._updates, self._steps = schedule_of(study, sites)

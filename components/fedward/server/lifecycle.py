@@ -12,14 +12,14 @@ from fedward.evaluation.fairness import assess_fairness
 from fedward.ledger import MODEL_FILE, Ended, Resumed, ScoredPart, Started, Trouble
 from fedward.messages import Evaluated, EvaluatedModel, decode_tally
 from fedward.privacy.statement import privacy_statement
-from fedward.server.appraising import Panel, evaluate_finished, final_rows
 from fedward.server.checkpoint import Checkpoint
 from fedward.server.coordinator import Coordinator
 from fedward.server.dispatcher import Transport
 from fedward.server.enrolment import Enrolment, enrol, settle
-from fedward.server.patience import PatientCoordinator, StalledError
+from fedward.server.evaluation_sites import EvaluationSites, evaluate_finished, final_rows
+from fedward.server.readiness import survey
+from fedward.server.selection import PatientCoordinator, StalledError
 from fedward.server.session import Session
-from fedward.server.survey import survey
 from fedward.storage import load_arrays, save_arrays
 from fedward.study import Study
 from fedward.update import Array
@@ -32,23 +32,23 @@ class AbortedError(RunError):
     """Someone stopped the job."""
 
 
-def conduct(study: Study, run: str, folder: Path, transport: Transport, schedule: Schedule) -> None:
+def run_study(study: Study, run: str, folder: Path, transport: Transport, schedule: Schedule) -> None:
     """Begin the run, or go on from the checkpoint in its folder. However it ends, the ledger says how."""
     session = Session(study, run, folder, transport)
     if any(isinstance(entry, Ended) and entry.status == "finished" for entry in session.earlier):
         return
     checkpoint = _open(session)
     try:
-        panel = Panel(session)
-        panel.require_sites()
+        evaluators = EvaluationSites(session)
+        evaluators.require_sites()
         if study.evaluation.runs:
-            evaluate_finished(session, panel)
+            evaluate_finished(session, evaluators)
         else:
-            _train(session, panel, checkpoint, schedule)
+            _train(session, evaluators, checkpoint, schedule)
     except Exception as error:
         foreseen = isinstance(error, RunError | InputError)
         cause = str(error) if foreseen else f"The server met an unexpected {type(error).__name__}; see its log."
-        session.give_up(Ended(status="aborted" if isinstance(error, AbortedError) else "failed", cause=cause))
+        session.record_failure(Ended(status="aborted" if isinstance(error, AbortedError) else "failed", cause=cause))
         raise
 
 
@@ -65,17 +65,17 @@ def _open(session: Session) -> Checkpoint | None:
     return checkpoint
 
 
-def _train(session: Session, panel: Panel, checkpoint: Checkpoint | None, schedule: Schedule) -> None:
+def _train(session: Session, evaluators: EvaluationSites, checkpoint: Checkpoint | None, schedule: Schedule) -> None:
     study = session.study
     session.require_sites()
     signature = checkpoint.progress.signature if checkpoint else settle(session)
     if study.readiness != "none" and not checkpoint:
-        session.sites = sorted(session.sites + panel.sites)
+        session.sites = sorted(session.sites + evaluators.sites)
         survey(session, signature)
-        panel = Panel(session)
+        evaluators = EvaluationSites(session)
     if study.readiness == "only":
         return session.record(Ended(status="finished"))
-    panel.check_data(signature)
+    evaluators.check_data(signature)
     enrolment = enrol(session, signature)
     session.record()
     coordinator, stalled = PatientCoordinator(session, enrolment, checkpoint), False
@@ -86,10 +86,10 @@ def _train(session: Session, panel: Panel, checkpoint: Checkpoint | None, schedu
         stalled = True
         for site in session.dispatcher.busy:
             session.dispatcher.withdraw(site)
-    return _conclude(coordinator, enrolment, panel, stalled)
+    return _conclude(coordinator, enrolment, evaluators, stalled)
 
 
-def _conclude(coordinator: Coordinator, enrolment: Enrolment, panel: Panel, stalled: bool) -> None:
+def _conclude(coordinator: Coordinator, enrolment: Enrolment, evaluators: EvaluationSites, stalled: bool) -> None:
     session, study, scoring = coordinator.session, coordinator.study, coordinator.scoring
     progress, signature, last = coordinator.progress, enrolment.signature, coordinator.downlink.latest
     coordinator.validated(progress.round, _evaluate(coordinator, last, final=False)["test"], last)
@@ -102,10 +102,10 @@ def _conclude(coordinator: Coordinator, enrolment: Enrolment, panel: Panel, stal
 
     tallies = _evaluate(coordinator, coordinator.best, final=True)
     rows = [row for part, own in tallies.items() for row in final_rows(scoring, own, part, progress.best_round)]
-    if panel.sites:
+    if evaluators.sites:
         whole = safetensors.numpy.save(load_arrays(session.folder / MODEL_FILE)[0])
-        entrant = EvaluatedModel(session.run, study.model_dump_json(), signature.channels, whole, personalised=False)
-        rows += panel.appraise(signature, lambda site: (entrant,), [progress.best_round], progress.round)
+        sent = EvaluatedModel(session.run, study.model_dump_json(), signature.channels, whole, personalised=False)
+        rows += evaluators.evaluate(signature, lambda site: (sent,), [progress.best_round], progress.round)
     scores = {site: scoring.score(tally) for site, tally in tallies["test"].items()}
     fairness = assess_fairness(study.task, scores, coordinator.contributions())
     session.record(*rows, fairness, Ended(status="finished", selected_round=progress.best_round, stopped_early=stalled))

@@ -22,7 +22,7 @@ from fedward.ledger import (
 )
 from fedward.messages import Appraise, Appraised, EvaluatedModel, decode_tally
 from fedward.metrics.classification import EDGES
-from fedward.server.finished import Finished, common_signature, find_finished
+from fedward.server.finished_models import FinishedModel, common_signature, find_finished
 from fedward.server.session import Session
 from fedward.study.signature import Signature
 from fedward.update import Array
@@ -31,7 +31,7 @@ _UNSTATED = 2**31
 """The most cases that a site may score without having said how many it has."""
 
 
-class Panel:
+class EvaluationSites:
     def __init__(self, session: Session) -> None:
         """Takes its sites out of the session's, which are those that train."""
         self._session, evaluation = session, session.study.evaluation
@@ -41,7 +41,7 @@ class Panel:
     def require_sites(self) -> None:
         session, named = self._session, self._session.study.evaluation.sites
         for site in (site for site in ([] if named == "all" else named) if site not in self.sites):
-            self._bear(Trouble(round=0, site=site, outcome="failed", cause=SILENT))
+            self._handle_trouble(Trouble(round=0, site=site, outcome="failed", cause=SILENT))
         if session.study.evaluation.runs and len(self.sites) < (needed := session.study.strategy.quorum or 1):
             raise RunError(f"The study needs {needed} sites, and {len(self.sites)} are connected.")
 
@@ -51,10 +51,10 @@ class Panel:
         for site, reply in self._ask(lambda site: task, 0):
             self._session.note_once(Appraising(site=site, cases=reply.cases))
 
-    def appraise(
+    def evaluate(
         self,
         signature: Signature,
-        entrants: Callable[[str], tuple[EvaluatedModel, ...]],
+        models_for: Callable[[str], tuple[EvaluatedModel, ...]],
         rounds: Sequence[int],
         now: int,
     ) -> list[Entry]:
@@ -63,11 +63,11 @@ class Panel:
         scoring = Scoring(study.task, signature.outputs)
         tallies: defaultdict[tuple[int, ScoredPart], dict[str, Array]] = defaultdict(dict)
         contrasts = {}
-        for site, reply in self._ask(lambda site: Appraise(session.run, signature, entrants(site)), now):
+        for site, reply in self._ask(lambda site: Appraise(session.run, signature, models_for(site)), now):
             try:
                 own = _checked(reply, scoring, len(rounds))
             except PayloadError as error:
-                self._bear(Trouble(round=now, site=site, outcome="rejected", cause=str(error)))
+                self._handle_trouble(Trouble(round=now, site=site, outcome="rejected", cause=str(error)))
                 continue
             if study.evaluation.runs:
                 session.note_once(Appraising(site=site, cases=reply.cases))
@@ -82,12 +82,12 @@ class Panel:
         replies = {}
         for answer in self._session.gather(list(self.sites), task_for, now):
             if isinstance(answer.outcome, Trouble):
-                self._bear(answer.outcome)
+                self._handle_trouble(answer.outcome)
             elif isinstance(answer.outcome, Appraised):
                 replies[answer.site] = answer.outcome
         return iter(sorted(replies.items()))
 
-    def _bear(self, trouble: Trouble) -> None:
+    def _handle_trouble(self, trouble: Trouble) -> None:
         """Beside sites that train, these do not count towards a quorum; but one lets the run go on without them."""
         session, asked = self._session, len(self.sites)
         self.sites = [site for site in self.sites if site != trouble.site]
@@ -111,10 +111,10 @@ def final_rows(
     return [Scored(round=round_number, part=part, pooled=scoring.pool(tallies), sites=sites, model=model), tallied]
 
 
-def evaluate_finished(session: Session, panel: Panel) -> None:
+def evaluate_finished(session: Session, evaluators: EvaluationSites) -> None:
     """A whole run that trains nothing."""
     models = find_finished(session.study, session.folder)
-    signature = common_signature(session.study, models, panel.sites)
+    signature = common_signature(session.study, models, evaluators.sites)
     session.note_once(Agreed(outputs=list(signature.outputs), parameters=0, per_patient=signature.per_patient))
     for model, traits in zip(models, traits_of([model.record for model in models]), strict=True):
         session.note_once(model.entered.model_copy(update={"traits": traits}))
@@ -127,16 +127,16 @@ def evaluate_finished(session: Session, panel: Panel) -> None:
     }
     thresholds = [thresholds_of(tuned[place]) if place in tuned else Thresholds() for place in range(len(models))]
 
-    def entrants(site: str) -> tuple[EvaluatedModel, ...]:
-        return tuple(_entrant(model, own, site) for model, own in zip(models, thresholds, strict=True))
+    def models_for(site: str) -> tuple[EvaluatedModel, ...]:
+        return tuple(_as_sent(model, own, site) for model, own in zip(models, thresholds, strict=True))
 
-    rows = panel.appraise(signature, entrants, [model.entered.round for model in models], 0)
+    rows = evaluators.evaluate(signature, models_for, [model.entered.round for model in models], 0)
     for place, record in tuned.items():
         rows += [row.model_copy(update={"model": place}) for row in record.entries(Tallied) if row.part == "validation"]
     session.record(*rows, Ended(status="finished"))
 
 
-def _entrant(model: Finished, thresholds: Thresholds, site: str) -> EvaluatedModel:
+def _as_sent(model: FinishedModel, thresholds: Thresholds, site: str) -> EvaluatedModel:
     cuts = tuple(None if cut is None else float(EDGES[cut]) for cut in thresholds.at(site))
     study, entered = model.record.study.model_dump_json(), model.entered
     return EvaluatedModel(entered.run, study, model.signature.channels, model.tensors, entered.personalised, cuts)

@@ -1,8 +1,9 @@
 """The readiness summary: every site checks its data and gives its counts, before anything is trained."""
 
+from fedward.causes import Cause
 from fedward.data.checks.readiness import SiteCounts, label_divergence
 from fedward.ledger import Readiness, SiteReadiness, Trouble
-from fedward.messages import Cause, Survey, Surveyed
+from fedward.messages import Survey, Surveyed
 from fedward.server.enrolment import leave_out
 from fedward.server.session import Session
 from fedward.study.signature import Signature

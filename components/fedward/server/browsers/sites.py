@@ -10,10 +10,10 @@ from fedward.errors import InputError
 from fedward.ledger import Entry, Joined, Spent, Transfer, Trouble
 from fedward.messages import Counts, Trained
 from fedward.privacy.plan import plan_privacy
-from fedward.server.browsers.inbox import Parcel
+from fedward.server.browsers.endpoint import BrowserEndpoint
+from fedward.server.browsers.inbox import StoredUpdate
 from fedward.server.browsers.protocol import Receipt
-from fedward.server.browsers.reception import Reception
-from fedward.server.browsers.terms import draw_up_terms, export_backbone
+from fedward.server.browsers.terms import export_backbone, terms_for
 from fedward.server.coordinator import Coordinator
 from fedward.server.received import Received
 from fedward.training.trainer import learning_rate
@@ -29,17 +29,17 @@ _CAUSES = {
 }
 
 
-class Clinics:
+class BrowserSites:
     """What a clinic sent and spent goes into the ledger at once, as a round may stay open for days."""
 
-    def __init__(self, coordinator: Coordinator, reception: Reception) -> None:
-        self._coordinator, self._reception, self._study = coordinator, reception, coordinator.study
+    def __init__(self, coordinator: Coordinator, endpoint: BrowserEndpoint) -> None:
+        self._coordinator, self._endpoint, self._study = coordinator, endpoint, coordinator.study
         self._browsers, progress, earlier = self._study.browsers, coordinator.progress, coordinator.session.earlier
         for site in set(self._browsers.sites).intersection(coordinator.session.sites):
             raise InputError(f"browsers.sites: {site} takes part as a FLARE site, and cannot be a browser as well.")
         self._plan = plan_privacy(self._study) if self._study.privacy.differential else None
         backbone = export_backbone(self._study, progress.signature, coordinator.session.folder)
-        self._terms = draw_up_terms(self._study, coordinator.layout, backbone, self._plan)
+        self._terms = terms_for(self._study, coordinator.layout, backbone, self._plan)
         self._recorded = Counter(row.site for row in earlier if isinstance(row, Transfer) and row.task == UPDATE_TASK)
         self._joined = {row.site for row in earlier if isinstance(row, Joined)}
         self._released: Counter[str] = Counter()
@@ -48,7 +48,7 @@ class Clinics:
         """Those filled by an update, or given up."""
         self._heard, self._missed = time.monotonic(), False
         self.show(min(progress.round + 1, self._study.training.rounds))
-        reception.open(coordinator.session.folder, self._terms, backbone, progress.accepted)
+        endpoint.open(coordinator.session.folder, self._terms, backbone, progress.accepted)
 
     @property
     def awaited(self) -> bool:
@@ -71,13 +71,13 @@ class Clinics:
 
     def collect(self, round_number: int) -> list[tuple[Received, Snapshot, int]]:
         """The new updates, each with the head that it started from and its number of cases."""
-        post, entries = self._reception.collect(), list[Entry]()
-        for receipt, _ in post.arrivals:
+        batch, entries = self._endpoint.collect(), list[Entry]()
+        for receipt, _ in batch.arrivals:
             self._heard, self._missed = time.monotonic(), False
             self._released[receipt.site] += 1
             if self._released[receipt.site] > self._recorded[receipt.site]:
                 entries += self._rows(receipt, round_number)
-        for site, size, reason in post.refused:
+        for site, size, reason in batch.refused:
             entries.append(Trouble(round=round_number, site=site, outcome="rejected", cause=_CAUSES[reason]))
             entries.append(_transfer(round_number, site, REFUSED_TASK, up=size))
         if self.awaited and time.monotonic() - self._heard > self._browsers.patience:
@@ -85,20 +85,20 @@ class Clinics:
             entries += [Trouble(round=round_number, site=s, outcome="late", cause=cause) for s in self._browsers.sites]
         if entries:
             self._coordinator.session.ledger.append([*self._fetches(round_number), *entries])
-        return [self._unpack(receipt, parcel, round_number) for receipt, parcel in post.arrivals if parcel]
+        return [self._unpack(receipt, stored, round_number) for receipt, stored in batch.arrivals if stored]
 
     def show(self, round_number: int, updates: Sequence[Received] = (), weights: Sequence[float] = ()) -> None:
         """Offer the latest head, which those updates made."""
         used = [(u.ticket, w) for u, w in zip(updates, weights, strict=True) if u.site in self._browsers.sites]
         lr = learning_rate(self._study.training, round_number)
-        self._reception.show(self._coordinator.downlink.latest, round_number, lr, used)
+        self._endpoint.show(self._coordinator.downlink.latest, round_number, lr, used)
 
     def close(self) -> None:
-        self._reception.close()
+        self._endpoint.close()
 
     def settle(self) -> None:
         """After a checkpoint."""
-        self._reception.settle(self._coordinator.progress.accepted)
+        self._endpoint.settle(self._coordinator.progress.accepted)
         if fetches := self._fetches(self._coordinator.progress.round):
             self._coordinator.session.ledger.append(fetches)
 
@@ -116,15 +116,15 @@ class Clinics:
         return [*rows, _transfer(round_number, site, UPDATE_TASK, up=4 * self._terms.size)]
 
     def _fetches(self, round_number: int) -> list[Entry]:
-        fetched = sorted(self._reception.collect_fetched().items())
+        fetched = sorted(self._endpoint.collect_fetched().items())
         return [_transfer(round_number, site, FETCH_TASK, down=size) for site, size in fetched]
 
-    def _unpack(self, receipt: Receipt, parcel: Parcel, round_number: int) -> tuple[Received, Snapshot, int]:
+    def _unpack(self, receipt: Receipt, stored: StoredUpdate, round_number: int) -> tuple[Received, Snapshot, int]:
         coordinator = self._coordinator
         # An update that is taken again after a crash may build on a version that the crash undid.
-        base = Snapshot(min(receipt.base, coordinator.downlink.latest.version), Weights(parcel.base))
+        base = Snapshot(min(receipt.base, coordinator.downlink.latest.version), Weights(stored.base))
         task = coordinator.train_task(receipt.site, receipt.number, round_number, base)
-        reply = Trained(uncompressed(parcel.delta), b"", None, None, None)
+        reply = Trained(uncompressed(stored.delta), b"", None, None, None)
         update = Received(receipt.site, task, reply, UNCOMPRESSED, coordinator.layout, coordinator.session.folder)
         return update, base, receipt.cases
 

@@ -1,4 +1,4 @@
-"""What all parts of a study file have in common."""
+"""What all sections of a study or policy file have in common."""
 
 from typing import Annotated
 

@@ -1,1 +1,0 @@
-"""How updates are weighed, combined and applied."""

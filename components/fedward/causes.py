@@ -1,0 +1,52 @@
+"""Why a task came to nothing, as codes that programs compare and as sentences that people read."""
+
+from enum import IntEnum
+
+
+class Cause(IntEnum):
+    """Why a site could not do its task. The details stay in its own log."""
+
+    ERROR = 0
+    UNKNOWN_DATASET = 1
+    BAD_DATA = 2
+    MISSING_PACKAGE = 3
+    OUT_OF_MEMORY = 4
+    OUT_OF_SYNC = 5
+    NOT_FINITE = 6
+    DISK = 7
+    POLICY_UNREADABLE = 8
+    DATASET_FORBIDDEN = 9
+    MODEL_FORBIDDEN = 10
+    PRIVACY_REQUIRED = 11
+    EPSILON_TOO_GREAT = 12
+    SECURE_AGGREGATION_REQUIRED = 13
+    NOT_APPROVED = 14
+    REJECTED = 15
+    BUDGET_SPENT = 16
+    STUDY_SPENT = 17
+    UNPROTECTED = 18
+    SECURE_SUM = 19
+
+    def __str__(self) -> str:
+        return {
+            Cause.ERROR: "an error in training or evaluation",
+            Cause.UNKNOWN_DATASET: "it has not registered the study's dataset",
+            Cause.BAD_DATA: "its data does not fit the study",
+            Cause.MISSING_PACKAGE: "the study's model or loss is not installed there",
+            Cause.OUT_OF_MEMORY: "it ran out of memory",
+            Cause.OUT_OF_SYNC: "it could not rebuild the server's model",
+            Cause.NOT_FINITE: "its training gave NaN or infinity; try a lower training.lr",
+            Cause.DISK: "it could not read or write its files",
+            Cause.POLICY_UNREADABLE: "it cannot read its own policy or privacy budget, and so allows nothing",
+            Cause.DATASET_FORBIDDEN: "its policy does not allow this dataset",
+            Cause.MODEL_FORBIDDEN: "its policy does not allow this model",
+            Cause.PRIVACY_REQUIRED: "its policy requires differential privacy, or a privacy.unit that covers more",
+            Cause.EPSILON_TOO_GREAT: "its policy requires a smaller privacy.epsilon or privacy.delta",
+            Cause.SECURE_AGGREGATION_REQUIRED: "its policy requires privacy.secure_aggregation",
+            Cause.NOT_APPROVED: "the study awaits its approval",
+            Cause.REJECTED: "it has rejected the study",
+            Cause.BUDGET_SPENT: "its privacy budget for this dataset is spent, or has too little left",
+            Cause.STUDY_SPENT: "it has spent all of the study's epsilon",
+            Cause.UNPROTECTED: "the job lacks a filter, or is not the one that the run began with",
+            Cause.SECURE_SUM: "it could not verify a step of secure aggregation",
+        }[self]
