@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: setup demo test test-faults lint jobs
+.PHONY: setup demo test test-quick test-faults lint jobs
 
 setup: .venv/.installed
 
@@ -15,6 +15,10 @@ demo: setup
 
 test: setup
 	$(BIN)/pytest --numprocesses 2 --dist loadfile
+
+# The tests that start no process.
+test-quick: setup
+	$(BIN)/pytest --numprocesses 2 --dist loadfile -m "not process and not faults"
 
 # Kills real servers and sites, and cuts their network. The network tests need root, and iproute2.
 test-faults: setup

@@ -12,6 +12,8 @@ os.environ.setdefault("OMP_NUM_THREADS", "1")
 settings.register_profile("seeded", derandomize=True, max_examples=40, deadline=None, database=None)
 settings.load_profile("seeded")
 
+pytest_plugins = ["support.process_guard"]
+
 
 @pytest.fixture(autouse=True)
 def own_home(tmp_path, monkeypatch):

@@ -4,9 +4,12 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
 BENCHMARKS = Path(__file__).parents[1] / "benchmarks"
 
 
+@pytest.mark.process
 def test_every_benchmark_loads():
     scripts = ", ".join(path.stem for path in BENCHMARKS.glob("*.py"))
     command = [sys.executable, "-c", f"import {scripts}"]

@@ -46,7 +46,7 @@ def postgresql():
                 server.send_signal(signal.SIGQUIT)
 
 
-@pytest.fixture(params=["sqlite", "postgresql"])
+@pytest.fixture(params=["sqlite", pytest.param("postgresql", marks=pytest.mark.process)])
 def settings(request, tmp_path):
     if request.param == "sqlite":
         return Settings(tmp_path / "service")

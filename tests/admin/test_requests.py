@@ -77,6 +77,7 @@ def test_a_token_is_not_sent_in_clear_to_another_machine():
         Client("http://fl.example.org", "token")
 
 
+@pytest.mark.process
 def test_the_commands_make_an_admin_and_serve_tls(kit, tmp_path):
     startup, where = kit.parent / "server" / "startup", ("--dir", tmp_path / "service")
     assert "FEDWARD_PASSWORD" in fedward("admin", "init", "ada", *where).stderr

@@ -28,6 +28,8 @@ from fedward.training.objectives import Objective, with_features
 from fedward.training.trainer import Trainer
 from fedward_admin.browser.runtime import MODULE
 
+pytestmark = pytest.mark.process
+
 SIGNATURE = Signature(("R", "G", "B"), CLASSES)
 RANDOM = np.random.default_rng(0)
 COLOUR = np.asarray(Image.fromarray(RANDOM.integers(0, 256, (9, 13, 3), np.uint8)).resize((53, 37), Image.BICUBIC))

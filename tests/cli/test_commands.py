@@ -10,11 +10,13 @@ from support.command import fedward, sets
 from support.studies import study_of, write_study
 
 
+@pytest.mark.process
 def test_help_imports_nothing_heavy():
     probe = "import sys, fedward_cli.main; print(*{'torch', 'nvflare', 'numpy', 'pydantic'} & set(sys.modules))"
     assert subprocess.run([sys.executable, "-c", probe], capture_output=True, text=True, timeout=60).stdout == "\n"
 
 
+@pytest.mark.process
 @pytest.mark.parametrize("task", ["classification", "segmentation"])
 def test_the_starter_is_valid_exports_and_is_never_overwritten(tmp_path, task):
     assert fedward("init", "--task", task, cwd=tmp_path).returncode == 0
@@ -25,10 +27,12 @@ def test_the_starter_is_valid_exports_and_is_never_overwritten(tmp_path, task):
     assert fedward("init", cwd=tmp_path).returncode == 2
 
 
+@pytest.mark.process
 def test_schema_is_json():
     assert "training" in json.loads(fedward("schema").stdout)["properties"]
 
 
+@pytest.mark.process
 @pytest.mark.parametrize(
     ("fault", "told"),
     [
@@ -55,6 +59,7 @@ def test_bad_input_gets_one_message_and_exit_2_and_writes_nothing(tmp_path, shad
     assert not (tmp_path / "out").exists()
 
 
+@pytest.mark.process
 @pytest.mark.parametrize(
     ("flags", "told"),
     [
@@ -69,6 +74,7 @@ def test_plan_recommends_the_least_lossy_codec_that_fits(tmp_path, flags, told):
     assert "wsocomp" in done.stdout
 
 
+@pytest.mark.process
 @pytest.mark.parametrize(
     ("flags", "told"), [(("--budget", "2kB"), "Nothing fits"), (("--bandwidth", "fast"), "--bandwidth: got")]
 )
@@ -89,6 +95,7 @@ def test_the_plan_is_close_to_what_a_run_moves(loopback, codec):
     )
 
 
+@pytest.mark.process
 @pytest.mark.parametrize(("ratio", "warned"), [(102, True), (12, False)])
 def test_plan_warns_where_noise_meets_a_high_ratio(tmp_path, ratio, warned):
     keys = sets("privacy={unit: site, epsilon: 8}", f"compression.uplink={{codec: adaptive, ratio: {ratio}}}")

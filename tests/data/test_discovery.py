@@ -174,6 +174,7 @@ def test_a_broken_description_is_named(tmp_path, text):
         find(tmp_path)
 
 
+@pytest.mark.process
 def test_checking_pictures_imports_no_heavy_library(tmp_path):
     write_pictures(tmp_path, "a/1.png")
     script = (

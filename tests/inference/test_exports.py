@@ -57,6 +57,7 @@ def assert_onnx_labels_alike(content, model, pictures, out):
         assert in_runtime(content, np.stack([image] * 3)) == approx(np.tile(own, (3, 1)), abs=1e-4)
 
 
+@pytest.mark.process
 def test_the_command_writes_an_onnx_file_that_takes_pictures_of_any_size(classified, pictures, tmp_path):
     result = fedward("export", classified.folder / "server", "--out", tmp_path / "new" / "model.onnx")
     assert (result.returncode, result.stderr) == (0, "")
@@ -88,6 +89,7 @@ def test_onnx_slides_its_window_over_volumes_of_any_size(tmp_path):
         assert np.abs(np.moveaxis(found, 0, -1) - nibabel.load(out / row["probabilities"]).get_fdata()).max() < 1e-4
 
 
+@pytest.mark.process
 def test_bundles_give_the_same_outputs_in_plain_monai(
     classified, personalised, segmented, phantoms, pictures, tmp_path
 ):

@@ -70,6 +70,7 @@ def test_a_site_labels_its_patients_as_its_own_sbelm_does(personalised, shades, 
     assert "names no patients" in str(predict(model, Source(path=shades), tmp_path / "bare").warnings[0])
 
 
+@pytest.mark.process
 def test_the_command_goes_on_past_a_bad_file_and_says_so(classified, shades, tmp_path):
     (folder := tmp_path / "new").mkdir()
     shutil.copy(shades / "SECRET-a-1-0.png", folder / "=cmd().png")

@@ -19,6 +19,8 @@ from fedward_provision.node import Node
 from fedward_provision.probe import probe_server
 from operations.rig import FEDWARD, PASSPHRASE, fedward, free_port, succeed, until
 
+pytestmark = pytest.mark.process
+
 
 class Deployment:
     def __init__(self, folder):

@@ -26,7 +26,7 @@ from operations.rig import (
     write_study,
 )
 
-pytestmark = [pytest.mark.faults, pytest.mark.timeout(600)]
+pytestmark = [pytest.mark.process, pytest.mark.faults, pytest.mark.timeout(600)]
 SITES = 3
 QUORUM = {"quorum": 2}
 

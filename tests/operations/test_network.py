@@ -15,6 +15,7 @@ from fedward_provision.node import Node
 from operations.rig import fedward, succeed, tiny_study, until, whole_record, write_study
 
 pytestmark = [
+    pytest.mark.process,
     pytest.mark.faults,
     pytest.mark.timeout(900),
     pytest.mark.skipif(os.geteuid() != 0 or not shutil.which("ip"), reason="namespaces need root, and iproute2"),

@@ -29,7 +29,7 @@ from operations.rig import (
     until,
 )
 
-pytestmark = pytest.mark.timeout(600)
+pytestmark = [pytest.mark.process, pytest.mark.timeout(600)]
 SITES = 2
 MARKER = "patient-4711"
 

@@ -13,7 +13,7 @@ from fedward.site.registry import Entry, register
 from fedward.supervisor.admin import Admin
 from operations.rig import advance_until, assert_nowhere_in, finish, succeed, tiny_study, until, write_study
 
-pytestmark = pytest.mark.timeout(600)
+pytestmark = [pytest.mark.process, pytest.mark.timeout(600)]
 SITES = 3
 MARKER = "MRN-4711"
 PRIVACY = {"unit": "patient", "epsilon": 8}

@@ -16,7 +16,7 @@ from fedward_admin.client import Client
 from fedward_admin.poc_service import USER, PocService
 from operations.rig import PATIENCE, kill, succeed, tiny_study, until, whole_record, write_study
 
-pytestmark = pytest.mark.timeout(600)
+pytestmark = [pytest.mark.process, pytest.mark.timeout(600)]
 SITES = 2
 PASSWORD = "a password for tests"
 expect.set_options(timeout=1000 * PATIENCE / 2)

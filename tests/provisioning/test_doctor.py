@@ -53,6 +53,7 @@ def test_a_wrong_clock_is_noticed():
     assert "behind the server's" in check_clock(datetime.now(UTC) + timedelta(hours=2)).detail
 
 
+@pytest.mark.process
 def test_every_fault_of_a_site_is_listed_at_once_with_a_remedy(office, tmp_path):
     office.document["server"] = {"host": "127.0.0.1", "port": free_port()}
     office.provision()
@@ -72,6 +73,7 @@ def test_every_fault_of_a_site_is_listed_at_once_with_a_remedy(office, tmp_path)
     assert found["versions"]["level"] == "warning"
 
 
+@pytest.mark.process
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [

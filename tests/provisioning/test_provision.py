@@ -125,6 +125,7 @@ def test_a_request_in_another_sites_name_is_refused(office, tmp_path):
         office.provision()
 
 
+@pytest.mark.process
 def test_the_command_lists_expiry_dates_and_announces_one_thirty_days_ahead(office):
     for site, days in (("north", 30), ("south", 32)):
         office.document["certificate_days"] = days
@@ -135,6 +136,7 @@ def test_the_command_lists_expiry_dates_and_announces_one_thirty_days_ahead(offi
     assert "north expires in 29 days" in listed.stderr and "south" not in listed.stderr
 
 
+@pytest.mark.process
 @pytest.mark.parametrize(("passphrase", "message"), [("", "set FEDWARD_PASSPHRASE"), ("short", "at least 12")])
 def test_a_new_authority_needs_a_passphrase(office, tmp_path, passphrase, message):
     done = fedward(
@@ -144,12 +146,14 @@ def test_a_new_authority_needs_a_passphrase(office, tmp_path, passphrase, messag
     succeed("provision", office.folder / "consortium.yaml", "--out", tmp_path / "new")
 
 
+@pytest.mark.process
 def test_provisioning_and_supervision_load_no_torch():
     modules = "fedward_cli.main, fedward_provision.provision, fedward_provision.doctor, fedward.supervisor"
     script = f"import sys, {modules}, fedward_provision.hooks; sys.exit('torch' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", script], timeout=120).returncode == 0
 
 
+@pytest.mark.process
 @pytest.mark.skipif(not shutil.which("systemd-analyze"), reason="systemd is not installed")
 @pytest.mark.parametrize(("kit", "role"), [("server", "server"), ("north", "site")])
 def test_systemd_accepts_the_unit(office, tmp_path, kit, role):

@@ -20,6 +20,8 @@ from fedward.training.network import Network
 from support.command import FEDWARD, fedward, sets
 from support.studies import VOLUMES, study_of, write_shades, write_study
 
+pytestmark = pytest.mark.process
+
 ADAPTIVE = ("compression.uplink.codec=adaptive", "compression.downlink.codec=adaptive")
 PLUGIN = """
 import torch

@@ -69,6 +69,7 @@ def test_a_search_prunes_finds_the_best_by_validation_and_resumes_without_runnin
     assert (search(*arguments), len(ran)) == (trials, 7)
 
 
+@pytest.mark.process
 @pytest.mark.timeout(600)
 def test_the_commands_sweep_resume_and_compare_with_paired_tests(tmp_path):
     data, out = write_shades(tmp_path / "data", (("a", 60),)), tmp_path / "out"

@@ -103,6 +103,7 @@ def test_a_site_that_cannot_record_its_spending_sends_nothing(loopback):
     assert not any(isinstance(reply, Trained) for _, reply in heard)
 
 
+@pytest.mark.process
 def test_the_budget_is_charged_before_each_release_and_lasts_across_studies_and_restarts(loopback, monkeypatch):
     charged = []
 
@@ -161,6 +162,7 @@ def test_jobs_at_the_same_time_cannot_overspend(tmp_path):
         assert sum(pool.map(release, range(8))) == 1
 
 
+@pytest.mark.process
 def test_an_approval_holds_for_one_study_until_it_is_rejected(loopback, monkeypatch):
     waiting = loopback("training.rounds=1").write_policy("require_approval: true", ["a"])
     with pytest.raises(RunError, match="awaits its approval"):
