@@ -21,6 +21,7 @@ from browser.rig import CLASSES, study_with_browsers
 from fedward.data.cases import Case
 from fedward.data.preprocess import prepare_picture
 from fedward.server.browsers.terms import preparation_of, recipe_of
+from fedward.strategies.method import LocalTerms
 from fedward.study.signature import Signature
 from fedward.training.classification import Classification
 from fedward.training.network import Network
@@ -191,7 +192,10 @@ def test_the_head_trains_as_at_a_flare_site(script, shades, tmp_path, keys):
     with torch.no_grad():
         images, labels = workload.batch(cases, RANDOM)
         features = with_features(network.module, images)[1].tolist()
-    start, objective = network.read(network.layout).parameters, Objective(network, workload.device, study.strategy)
+    start, objective = (
+        network.read(network.layout).parameters,
+        Objective(network, workload.device, LocalTerms(study.strategy.proximal)),
+    )
     Trainer(network, workload).fit(cases, 1, study.training.lr, np.random.default_rng(1), objective)
 
     body = """

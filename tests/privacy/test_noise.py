@@ -62,7 +62,7 @@ def private_training(folder, data, *keys, document=PICTURES, release=None):
     network = Network(study, signature)
     workload.device.place(network.module)
     plan = PrivacyPlan(study.privacy, release or Steps(1.0, 0.5, 1), 1, 4.0)
-    training = PrivateTraining(Trainer(network, workload), plan, Objective(network, workload.device, study.strategy))
+    training = PrivateTraining(Trainer(network, workload), plan, Objective(network, workload.device))
     return training, units_of(study, dataset.cases)
 
 

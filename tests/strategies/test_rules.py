@@ -10,10 +10,16 @@ from fedward.strategies.agreement import agreements
 from fedward.strategies.combining import combine, combine_buffers
 from fedward.strategies.fedbuff import buffered_weight, discount, draw_staleness, even_repeats
 from fedward.strategies.optimizer import ServerOptimizer
-from fedward.strategies.weighting import Claim, Weighting, capped, normalised
+from fedward.strategies.shares import Claim, normalised
+from fedward.strategies.weighting import Weighting, capped
 from fedward.study.strategy import Strategy
 
 CLAIMS = {"a": Claim(100, 20, 0.9), "b": Claim(400, 60, 0.5)}
+
+
+def weighting_of(**keys):
+    strategy = Strategy(**keys)
+    return Weighting(strategy, strategy.methods())
 
 
 def deferred(*rows):
@@ -34,27 +40,27 @@ def deferred(*rows):
     ],
 )
 def test_weights(keys, share_of_a):
-    assert Weighting(Strategy(**keys)).shares(CLAIMS) == approx({"a": share_of_a, "b": 1 - share_of_a})
+    assert weighting_of(**keys).shares(CLAIMS) == approx({"a": share_of_a, "b": 1 - share_of_a})
 
 
 def test_aswa_moves_from_equal_weights_towards_its_target():
-    weighting = Weighting(Strategy(weights="aswa"))
+    weighting = weighting_of(weights="aswa")
     assert [weighting.shares(CLAIMS)["a"] for _ in range(2)] == approx([5 / 12, 9 / 24])
 
 
 def test_fedce_averages_novelty_and_the_error_without_the_site():
     claims = {"a": Claim(1, 1, error_without=0.3, agreement=0.8), "b": Claim(1, 1, error_without=0.1, agreement=0.4)}
-    assert Weighting(Strategy(name="fedce")).shares(claims) == approx({"a": (0.25 + 0.75) / 2, "b": 0.5})
+    assert weighting_of(name="fedce").shares(claims) == approx({"a": (0.25 + 0.75) / 2, "b": 0.5})
 
 
 def test_a_site_with_no_quality_gets_the_others_mean():
-    shares = Weighting(Strategy(weights="quality")).shares(CLAIMS | {"c": Claim(1, 1)})
+    shares = weighting_of(weights="quality").shares(CLAIMS | {"c": Claim(1, 1)})
     assert shares["c"] == approx(0.7 / 2.1)
 
 
 def test_no_claim_gives_a_site_the_majority():
     claims = {site: Claim(100, 100) for site in "abcd"} | {"liar": Claim(2**30, 2**30)}
-    assert Weighting(Strategy()).shares(claims) == approx({"liar": 0.5} | dict.fromkeys("abcd", 0.125))
+    assert weighting_of().shares(claims) == approx({"liar": 0.5} | dict.fromkeys("abcd", 0.125))
 
 
 @given(st.lists(st.integers(0, 10**9), min_size=1, max_size=8), st.floats(0.05, 1))

@@ -8,7 +8,7 @@ from sklearn.linear_model import LogisticRegression
 from fedward.data.cases import Case
 from fedward.ledger import Agreed, Joined, Scored
 from fedward.storage import load_arrays
-from fedward.training.core_set import prune
+from fedward.strategies.fedcmc import prune
 from fedward.training.sbelm import Sbelm, posterior, sparse_logistic
 
 

@@ -7,9 +7,9 @@ import pytest
 import torch
 from pytest import approx
 
+from fedward.strategies.method import LocalTerms
 from fedward.study.model import Training
 from fedward.study.signature import Signature
-from fedward.study.strategy import Strategy
 from fedward.training import losses
 from fedward.training.device import Device
 from fedward.training.network import Network
@@ -57,7 +57,7 @@ def test_cosine_schedule():
 
 def test_the_proximal_term_is_half_mu_times_the_squared_distance(tmp_path):
     network = Network(study_of(tmp_path), SIGNATURE)
-    objective = Objective(network, CPU, Strategy(proximal=0.1))
+    objective = Objective(network, CPU, LocalTerms(proximal=0.1))
     network.write(network.layout, Weights(network.read(network.layout).parameters + 0.01))
     assert objective.forward(torch.zeros(1, 3, 8, 8))[1].item() == approx(0.05 * network.layout.size * 1e-4, rel=1e-3)
 
@@ -65,7 +65,7 @@ def test_the_proximal_term_is_half_mu_times_the_squared_distance(tmp_path):
 def test_scaffolds_correction_is_spread_over_the_steps(tmp_path):
     network = Network(study_of(tmp_path), SIGNATURE)
     before = network.read(network.layout).parameters
-    Objective(network, CPU, correction=np.ones_like(before)).after_step(steps=4)
+    Objective(network, CPU, LocalTerms(correction=np.ones_like(before))).after_step(steps=4)
     np.testing.assert_allclose(network.read(network.layout).parameters, before + 0.25, atol=1e-6)
 
 

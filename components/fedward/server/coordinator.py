@@ -20,7 +20,8 @@ from fedward.server.received import Received, Report
 from fedward.server.session import Session
 from fedward.strategies.combining import Deferred, combine, combine_buffers
 from fedward.strategies.optimizer import ServerOptimizer
-from fedward.strategies.weighting import Claim, Shares, Weighting
+from fedward.strategies.shares import Claim, Shares
+from fedward.strategies.weighting import Weighting
 from fedward.update import LARGEST, Array, Vector, norm, peak
 
 
@@ -35,7 +36,7 @@ class Coordinator:
         self.best = Snapshot(0, enrolment.network.read(self.layout))
         self.downlink = Downlink(self.study.compression.downlink, self.layout, self.best)
         self.budget = ByteBudget(self.study, self.layout, self.progress.sites_at_start)
-        self.weighting = Weighting(self.study.strategy, self.progress.shares)
+        self.weighting = Weighting(self.study.strategy, self.study.strategy.methods(), self.progress.shares)
         self.optimizer = ServerOptimizer(self.study.strategy)
         if checkpoint:
             self._restore(checkpoint.groups)

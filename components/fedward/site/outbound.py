@@ -6,8 +6,8 @@ from fedward.causes import Cause
 from fedward.messages import Trained
 from fedward.site.policy import RefusalError
 from fedward.site.protection import Protection
-from fedward.site.state import Saved
 from fedward.site.uplink import Uplink
+from fedward.strategies.method import Saved
 
 
 @dataclass

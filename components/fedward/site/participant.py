@@ -29,6 +29,7 @@ from fedward.messages import (
     Trained,
     encode_tally,
 )
+from fedward.site.case_selection import select_cases
 from fedward.site.evaluator import Evaluator, refuse_training
 from fedward.site.guard import Guard
 from fedward.site.local_dataset import describe, find_parts, survey_dataset, units_of
@@ -38,12 +39,10 @@ from fedward.site.policy import Policy
 from fedward.site.protection import Protection
 from fedward.site.registry import Entry, Registry
 from fedward.site.secure_aggregation import SecureAggregation
-from fedward.site.state import CORE_SET_FILE, RunState, run_folder
+from fedward.site.state import RunState, run_folder
 from fedward.site.uplink import Uplink
 from fedward.storage import load_arrays, save_arrays
 from fedward.study.signature import read_signature
-from fedward.training.classification import Classification
-from fedward.training.core_set import extract_core_set
 from fedward.training.network import Network
 from fedward.training.personalisation import personalise
 from fedward.training.trainer import Trainer
@@ -109,14 +108,7 @@ class Participant:
 
     @cached_property
     def _training(self) -> list[Case]:
-        cases, workload, path = self._parts["train"], self._trainer.workload, self.folder / CORE_SET_FILE
-        if not (self.study.strategy.core_set and isinstance(workload, Classification)):
-            return cases
-        if not path.exists():
-            core = extract_core_set(self._trainer, workload, cases, self._random(0))
-            save_arrays(path, {}, {"cases": [case.id for case in core]})
-        chosen = set(load_arrays(path)[1]["cases"])
-        return [case for case in cases if case.id in chosen]
+        return select_cases(self._trainer, self._parts["train"], self.folder, self._random(0))
 
     @cached_property
     def _protection(self) -> Protection | None:

@@ -6,14 +6,13 @@ from pathlib import Path
 from typing import Any
 
 from fedward.storage import load_arrays, save_arrays
+from fedward.strategies.method import Saved
 from fedward.update import Array
 
 SITE_LOG = "errors.log"
 """In the site's home. It holds what the server is never told."""
 
 CORE_SET_FILE = "core.safetensors"
-
-Saved = tuple[dict[str, Array], dict[str, Any]]
 
 
 def run_folder(home: Path, run: str) -> Path:

@@ -1,4 +1,4 @@
-"""The last stage before an update leaves: compression and masks, with the residual kept at the site."""
+"""The last stage before an update leaves: compression or secure aggregation, with the residual kept at the site."""
 
 import zlib
 from dataclasses import dataclass
@@ -28,15 +28,15 @@ class Uplink:
     secure: SecureAggregation
 
     def compress(self, reply: Trained) -> Trained:
-        link, masked = self.study.compression.uplink, self.study.privacy.secure_aggregation
-        if link.codec == "none" and not masked:
+        link, summed = self.study.compression.uplink, self.study.privacy.secure_aggregation
+        if link.codec == "none" and not summed:
             return reply
         delta, residual = decompress(UNCOMPRESSED, reply.payload, self.layout.shapes), _residual(self.state)
-        if masked:
+        if summed:
             owed = Update(
                 delta if residual is None else delta + residual, unpack_exactly(reply.buffers, self.layout.buffers)
             )
-            payload, sent = self.secure.mask(self.task, owed, self.layout)
+            payload, sent = self.secure.encode(self.task, owed, self.layout)
             reply, residual = reply._replace(payload=payload, buffers=b""), owed.delta - sent
         else:
             random = np.random.default_rng([self.study.seed, zlib.crc32(self.site.encode()), self.task.ticket, 1])

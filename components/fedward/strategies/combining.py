@@ -6,17 +6,28 @@ The sum runs in the order given: sort by site, and the order of arrival cannot c
 
 import statistics
 from collections.abc import Callable, Sequence
+from typing import Annotated, Literal
 
 import numpy as np
+from pydantic import Field
 
-from fedward.study.strategy import Strategy
+from fedward.settings import Positive, Section
 from fedward.update import Array, Vector, norm
 
 Deferred = Callable[[], Array]
 _COLUMNS = 1 << 16
 
 
-def combine(strategy: Strategy, deltas: Sequence[Deferred], shares: Sequence[float]) -> Vector:
+class CombiningSettings(Section):
+    combine: Literal["mean", "clipped_mean", "trimmed_mean", "median", "majority_vote"] = "mean"
+    """How weighted updates become one."""
+    clip_norm: Positive | None = None
+    """clipped_mean: the greatest norm of an update. Default: the round's median norm."""
+    trim: Annotated[float, Field(gt=0, lt=0.5)] = 0.2
+    """trimmed_mean: the share dropped at each end, and at least one update."""
+
+
+def combine(strategy: CombiningSettings, deltas: Sequence[Deferred], shares: Sequence[float]) -> Vector:
     match strategy.combine:
         case "mean":
             combined = weighted_sum(deltas, shares)
@@ -32,7 +43,7 @@ def combine(strategy: Strategy, deltas: Sequence[Deferred], shares: Sequence[flo
 
 
 def combine_buffers(
-    strategy: Strategy,
+    strategy: CombiningSettings,
     current: Sequence[Array],
     updates: Sequence[Sequence[Array]],
     shares: Sequence[float],

@@ -3,13 +3,42 @@
 import math
 import statistics
 from collections.abc import Mapping
+from typing import Annotated, Literal, Self
 
 import numpy as np
+from pydantic import Field, model_validator
 
-from fedward.study.strategy import Strategy
+from fedward.settings import Count
+from fedward.strategies.combining import CombiningSettings
+from fedward.strategies.schedule import ScheduleSettings
 
 MOST_REPEATS = 8
 """More passes over a handful of cases would only learn them by heart."""
+
+
+class BufferSettings(ScheduleSettings, CombiningSettings):
+    buffer_size: Count = 3
+    """buffer: updates in one server step."""
+    staleness: Literal["polynomial", "sqrt", "constant"] = "polynomial"
+    """buffer: an update τ steps old counts 1/√(1+τ), 1/(1+√τ), or in full."""
+    max_staleness: Annotated[int, Field(ge=0)] = 50
+    """buffer: older updates are rejected."""
+    rate_correction: bool = True
+    """buffer: weigh each site down by how often it reports, so that a fast one cannot dominate."""
+    even_work: bool = True
+    """buffer: a small site trains more epochs for each update, so that it cannot use up the run's updates."""
+    mixing: bool = False
+    """buffer: move towards the site's model instead of adding its change, as FedAsync does."""
+    normalise_lr: bool = False
+    """Scale the learning rate of a short last batch by its share of a full one."""
+
+    @model_validator(mode="after")
+    def _check_buffer(self) -> Self:
+        if self.mixing and self.schedule != "buffer":
+            raise ValueError("mixing needs schedule: buffer")
+        if self.schedule == "buffer" and self.combine != "mean" and self.buffer_size < 3:
+            raise ValueError(f"combine: {self.combine} needs a buffer_size of 3 or more, not {self.buffer_size}")
+        return self
 
 
 def discount(function: str, staleness: int) -> float:
@@ -19,7 +48,7 @@ def discount(function: str, staleness: int) -> float:
 
 
 def buffered_weight(
-    strategy: Strategy, site: str, staleness: int, shares: Mapping[str, float], reports: Mapping[str, int]
+    strategy: BufferSettings, site: str, staleness: int, shares: Mapping[str, float], reports: Mapping[str, int]
 ) -> float:
     """s(τ)/K × the site's share ÷ how often it reports, so that over time each site counts by its share.
 

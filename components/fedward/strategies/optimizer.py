@@ -1,19 +1,26 @@
 """From the combined update to the step that the shared parameters take."""
 
 from dataclasses import dataclass, field
+from typing import Literal
 
 import numpy as np
 
-from fedward.study.strategy import Strategy
+from fedward.settings import Positive, Section
 from fedward.update import Vector
 
 # Reddi et al., "Adaptive Federated Optimization" (2021), which has no bias correction.
 _BETA1, _BETA2, _TAU = 0.9, 0.99, 1e-3
 
 
+class OptimizerSettings(Section):
+    server_optimizer: Literal["sgd", "adam"] = "sgd"
+    server_lr: Positive | None = None
+    """Default: 1 for sgd, 0.01 for adam."""
+
+
 @dataclass
 class ServerOptimizer:
-    strategy: Strategy
+    strategy: OptimizerSettings
     moments: dict[str, Vector] = field(default_factory=dict)
 
     def step(self, combined: Vector) -> Vector:

@@ -7,7 +7,7 @@ import hashlib
 import os
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Annotated, NamedTuple
+from typing import Annotated, NamedTuple, Self
 
 from cryptography.exceptions import InvalidTag
 from cryptography.hazmat.primitives import hashes
@@ -39,7 +39,11 @@ class Cohort:
     certificates: Sequence[bytes]
     """The sites' certificates."""
     label: str
-    """Names the run and the round."""
+    """Names the run and the sum."""
+
+    @classmethod
+    def of_sum(cls, certificates: Sequence[bytes], run: str, ticket: int) -> Self:
+        return cls(tuple(certificates), f"{run} {ticket}")
 
     @property
     def threshold(self) -> int:
@@ -53,7 +57,7 @@ class Cohort:
         verify(self.certificates[place], advert.signature, self.statement("keys", advert.cipher_key, advert.mask_key))
 
     def agreement(self, adverts: Sequence[Advert | None], terms: bytes, survivors: Collection[int]) -> bytes:
-        """What survivors sign. The fresh keys tie it to this attempt, and the terms to one model and one weighting."""
+        """What survivors sign. The fresh keys tie it to this attempt, and the terms to one meaning of the values."""
         return self.statement("survivors", adverts, terms, sorted(survivors))
 
 

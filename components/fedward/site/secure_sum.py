@@ -1,0 +1,76 @@
+"""A site's half of a secure sum of integer vectors. Its secrets live in memory, so a restart counts as a drop-out."""
+
+from collections.abc import Sequence
+
+from fedward.messages import (
+    Advertise,
+    Advertised,
+    Confirm,
+    Confirmed,
+    Identified,
+    Identify,
+    SecureSumReply,
+    SecureSumTask,
+    Share,
+    Shared,
+    Unmask,
+    Unmasked,
+)
+from fedward.privacy.secure_sum.protocol import Cohort, Party
+from fedward.privacy.secure_sum.residues import Residues
+from fedward.privacy.secure_sum.signing import ProtocolError, Signer
+from fedward.study.privacy import hides_each
+
+
+class SecureSumSite:
+    """A ticket names one sum. `weights` says how much each place in the cohort counts: zero for a site that is out."""
+
+    def __init__(self, signer: Signer) -> None:
+        self._signer = signer
+        self._certificates: tuple[bytes, ...] = ()
+        self._parties: dict[int, Party] = {}
+        """Holds only the latest sum's."""
+        self._weights: Sequence[int] = ()
+
+    def answer(self, task: SecureSumTask) -> SecureSumReply:
+        match task:
+            case Identify():
+                return Identified(self._signer.credential)
+            case Advertise():
+                if task.cohort:
+                    self._signer.vouch_for(task.cohort)
+                    self._certificates = task.cohort
+                party = Party(Cohort.of_sum(self._certificates, task.run, task.ticket), self._signer)
+                self._parties = {task.ticket: party}
+                return Advertised(party.advert)
+            case Share():
+                return Shared(self._party(task.ticket, "share").share(task.adverts))
+            case Confirm():
+                party = self._party(task.ticket, "confirm")
+                if not hides_each([weight for place, weight in enumerate(self._weights) if place in task.survivors]):
+                    raise ProtocolError("one site would make up nearly all of the sum")
+                return Confirmed(party.confirm(task.survivors))
+            case Unmask():
+                return Unmasked(self._party(task.ticket, "reveal").reveal(task.boxes, task.signatures))
+
+    def place(self, ticket: int, weights: Sequence[int]) -> int:
+        """The site's place in the cohort. Raises `ProtocolError` if it could not contribute to this sum now."""
+        party = self._party(ticket, "mask")
+        if len(weights) != len(self._certificates) or not weights[party.place]:
+            raise ProtocolError("the task gives this site no weight in the sum")
+        return party.place
+
+    def contribute(self, ticket: int, values: Residues, weights: Sequence[int], terms: bytes) -> bytes:
+        """The values, hidden. The server can open the sum only if all its sites were given the same `terms`.
+
+        The caller has already scaled the values by its weight, and puts the weights in the terms if they differ.
+        """
+        self.place(ticket, weights)
+        self._weights = weights
+        members = [place for place, weight in enumerate(weights) if weight]
+        return self._party(ticket, "mask").mask(values, members, terms).pack()
+
+    def _party(self, ticket: int, step: str) -> Party:
+        if not (party := self._parties.get(ticket)) or party.turn != step:
+            raise ProtocolError(f"it is not the turn to {step} in round {ticket}")
+        return party

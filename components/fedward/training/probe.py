@@ -1,0 +1,57 @@
+"""Experiments on a site's cases, for a method that chooses which of them to train on."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from scipy.special import softmax
+from torch.nn.functional import adaptive_avg_pool2d, normalize
+
+from fedward.data.cases import Case
+from fedward.data.splits import grouped, hold_out
+from fedward.metrics.classification import score_classes, tally_classes
+from fedward.strategies.method import HeldOut
+from fedward.training.classification import Classification
+from fedward.training.trainer import Trainer
+
+_SAME_PICTURE = 0.999
+_THUMBNAIL = 16
+_ROWS = 1024
+
+
+@dataclass(frozen=True)
+class ClassifierProbe:
+    """Implements `strategies.method.Probe`."""
+
+    trainer: Trainer
+    workload: Classification
+    random: np.random.Generator
+
+    def distinct(self, cases: Sequence[Case]) -> list[Case]:
+        by_class = grouped(cases, lambda case: case.label).values()
+        return [case for own in by_class for case in _distinct(self.workload, own)]
+
+    def hold_out(self, cases: Sequence[Case], epochs: int) -> HeldOut[Case] | None:
+        network, workload = self.trainer.network, self.workload
+        parts = grouped(hold_out(cases, {"validation": 0.2}, self.random), lambda case: case.part)
+        if not (held := parts.get("validation")):
+            return None
+        before = network.read(network.whole)
+        self.trainer.fit(parts["train"], epochs, workload.study.training.lr, self.random)
+        logits, labels = workload.logits(network.module, held), workload.labels(held)
+        network.write(network.whole, before)
+        auc = score_classes(tally_classes(logits, labels, with_histograms=True)).metrics["auc"]
+        return HeldOut(held, 1 - softmax(logits, axis=1)[np.arange(len(held)), labels], auc)
+
+
+def _distinct(workload: Classification, cases: Sequence[Case]) -> list[Case]:
+    """One of each picture, also where a copy was saved again or at another size."""
+    small = torch.stack([adaptive_avg_pool2d(torch.tensor(workload.samples[c][0]).float(), _THUMBNAIL) for c in cases])
+    # The constant keeps blank pictures alike.
+    prints = normalize((small - small.mean(dim=(2, 3), keepdim=True)).flatten(1) + 1e-4)
+    copies = [
+        (prints[start : start + _ROWS] @ prints[: start + _ROWS].T > _SAME_PICTURE).tril(start - 1).any(dim=1)
+        for start in range(0, len(cases), _ROWS)
+    ]
+    return [case for case, is_copy in zip(cases, torch.cat(copies).tolist(), strict=True) if not is_copy]
