@@ -25,8 +25,8 @@ from fedward.storage import load_arrays, save_arrays
 from fedward.study import load_study
 from fedward.study.compression import CODEC_DEFAULTS, Link
 from fedward.study.signature import Signature
+from fedward.training.masks import MaskWorkload
 from fedward.training.network import Network
-from fedward.training.segmentation import Segmentation
 from fedward.training.trainer import Trainer
 from fedward.update import Shapes, Vector, norm
 from harness import DATASETS, Bench, main, table
@@ -47,7 +47,7 @@ def real_update(bench: Bench) -> tuple[Vector, Shapes]:
         signature = Signature(("t1", "flair", "t1ce", "flair again"), ("tumour",), ((1,),))
         network = Network(study, signature)
         with tempfile.TemporaryDirectory() as cache:
-            trainer, epochs = Trainer(network, Segmentation(study, signature, 10**9, Path(cache))), []
+            trainer, epochs = Trainer(network, MaskWorkload(study, signature, 10**9, Path(cache))), []
             for epoch in range(2):
                 trainer.fit(cases, 1, study.training.lr, np.random.default_rng(epoch))
                 epochs.append(network.read(network.layout).parameters)

@@ -2,7 +2,7 @@
 
 from fedward.evaluation.record import RunRecord, saving
 from fedward.ledger import Transfer
-from fedward.report.wording import byte_size
+from fedward.wording import byte_size
 from harness import ADAPTIVE, Bench, each, main, mean, overlap, score, table
 
 # The comparison paper's Table 2, with its nominal ratios. It compresses the uplink alone.

@@ -35,9 +35,9 @@ from fedward.study import Study, load_study
 from fedward.study.compression import Link
 from fedward.study.signature import Signature
 from fedward.study.strategy import Strategy
-from fedward.training.classification import Classification
+from fedward.training.labels import LabelWorkload
+from fedward.training.masks import MaskWorkload
 from fedward.training.network import Network
-from fedward.training.segmentation import Segmentation
 from fedward.training.trainer import Trainer
 from harness import ADAPTIVE, DATASETS, FEDWARD, Bench, Usage, main, measured, peak_memory, table
 from slow_link import SITE, fedward_system, stock_system, throttled
@@ -99,12 +99,12 @@ def training(bench: Bench) -> None:
         study = load_study(bench.study_file("blood"))
         dataset = find_cases(Source(path=bench.data / DATASETS["blood"]), study)
         signature = Signature(("r", "g", "b"), dataset.classes, ())
-        small = _epochs(Classification(study, signature, 10**9, folder), dataset.cases[::6], SmallCnn())
+        small = _epochs(LabelWorkload(study, signature, 10**9, folder), dataset.cases[::6], SmallCnn())
 
         study = load_study(_unet_study(folder, 4, 64), ["image.size=64"])
         signature = Signature(study.image.channels, tuple(study.regions), tuple(study.regions.values()))
         cases = find_cases(Source(path=folder / "data"), study).cases
-        large = _epochs(Segmentation(study, signature, 10**9, folder), cases, UNet())
+        large = _epochs(MaskWorkload(study, signature, 10**9, folder), cases, UNet())
     rows = [_row("small_cnn, ms an image", *small, 2), _row("U-Net, ms a 64³ patch", *large, 0)]
     table(["Local training", "Plain PyTorch", *HEADINGS[2:]], rows)
 
@@ -191,7 +191,7 @@ def _run_ours(arguments: Sequence[object], out: Path, keys: Sequence[str]) -> Ti
     return Timeline(used, [max(joined), *committed])
 
 
-def _epochs(workload: Classification | Segmentation, cases: Sequence[Case], plain: torch.nn.Module) -> list[float]:
+def _epochs(workload: LabelWorkload | MaskWorkload, cases: Sequence[Case], plain: torch.nn.Module) -> list[float]:
     """Milliseconds a case, in a plain loop and in fedward's, with the same loss."""
     study, random = workload.study, np.random.default_rng(0)
     network = Network(study, workload.signature)

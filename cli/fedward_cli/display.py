@@ -12,9 +12,9 @@ from fedward.causes import Cause
 from fedward.evaluation.paired import paired_tests
 from fedward.evaluation.record import RunRecord, saving
 from fedward.ledger import Committed, Entered, Joined, Readiness, Score, Trouble
-from fedward.report.wording import HEADLINE_METRICS, METRIC_NAMES, byte_size, duration, epsilon, figure, withheld
 from fedward.simulation.preparation import Simulation
 from fedward.study import Study
+from fedward.wording import HEADLINE_METRICS, METRIC_NAMES, byte_size, duration, epsilon, figure, withheld
 from fedward_cli.tables import paired_table, plain_console, plain_table
 from fedward_cli.terminal import say_privacy
 

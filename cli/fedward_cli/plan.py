@@ -33,8 +33,8 @@ def plan(
     from rich.table import Column, Table
 
     from fedward.planning import plan_study
-    from fedward.report.wording import byte_size, duration
     from fedward.study import load_study
+    from fedward.wording import byte_size, duration
     from fedward_cli.tables import plain_console
 
     study = load_study(study_file, overrides or ())
@@ -78,7 +78,7 @@ def plan(
 
 def _say_noise(study: "Study", sizes: Sequence[int]) -> None:
     from fedward.privacy.plan import plan_privacy
-    from fedward.report.wording import epsilon
+    from fedward.wording import epsilon
 
     say_privacy(study)
     rows, in_training = [], study.privacy.in_training

@@ -118,7 +118,7 @@ def _conclude(client: "Client", run: "RunDetail", wait: bool, as_json: bool, wan
 
 
 def _progress(run: "Run") -> str:
-    from fedward.report.wording import METRIC_NAMES, byte_size, figure
+    from fedward.wording import METRIC_NAMES, byte_size, figure
 
     parts = ["aborting" if run.aborting else run.status, f"round {run.rounds}/{run.planned_rounds}"]
     if (score := run.test[run.metric] if run.test else run.validation) is not None:
@@ -127,7 +127,7 @@ def _progress(run: "Run") -> str:
 
 
 def _say_run(run: "RunDetail", url: str) -> None:
-    from fedward.report.wording import epsilon, figure
+    from fedward.wording import epsilon, figure
 
     say(f"{run.id} ({run.name}): {_progress(run)}\n{run.detail}".strip())
     rows = []

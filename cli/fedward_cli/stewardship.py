@@ -80,11 +80,11 @@ def reject(named: Named, overrides: Overrides = None) -> None:
 
 def budget(as_json: AsJson = False) -> None:
     """Show what each dataset has spent of its privacy budget, and on which runs."""
-    from fedward.report.wording import epsilon
     from fedward.site.budget import balances
     from fedward.site.database import open_database
     from fedward.site.policy import Policy
     from fedward.site.registry import Registry, home_of
+    from fedward.wording import epsilon
 
     terms = Policy.read(home_of())
     with open_database(home_of()) as database:
@@ -109,10 +109,10 @@ def sent(
     as_json: AsJson = False,
 ) -> None:
     """Show this site's own record of all that it has sent."""
-    from fedward.report.wording import byte_size
     from fedward.site.database import open_database
     from fedward.site.registry import home_of
     from fedward.site.sent import messages_of, run_totals
+    from fedward.wording import byte_size
 
     # Read first and print afterwards: a pager must not hold the database while a job waits for them.
     with open_database(home_of()) as database:

@@ -10,8 +10,8 @@ from rich.table import Column, Table
 
 from fedward.evaluation.comparison import Comparison
 from fedward.evaluation.paired import PairedTest, paired_tests
-from fedward.report.wording import METRIC_NAMES, byte_size, figure, probability, with_interval
 from fedward.simulation.grid import in_words
+from fedward.wording import METRIC_NAMES, byte_size, figure, probability, with_interval
 
 if TYPE_CHECKING:
     from fedward.simulation.search import Trial

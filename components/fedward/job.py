@@ -14,7 +14,6 @@ COMPONENT_PREFIXES = ("fedward.controllers.", "fedward.executors.", "fedward.fil
 """What a FLARE site or server must add to its `class_allow_list`."""
 
 _CONTROLLERS = {"rounds": "RoundsController", "buffer": "BufferedController"}
-_EXECUTORS = {"classification": "ClassificationExecutor", "segmentation": "SegmentationExecutor"}
 
 
 def export_job(
@@ -33,7 +32,7 @@ def export_job(
     """
     require_empty(folder)
     controller = f"fedward.controllers.{_CONTROLLERS[study.strategy.schedule]}"
-    executor = f"fedward.executors.{_EXECUTORS[study.task]}"
+    executor = f"fedward.executors.{'Segmentation' if study.target.dense else 'Classification'}Executor"
     stages = ["PrivacyFilter", "CompressionFilter"] if study.privacy.differential else ["CompressionFilter"]
     filters = [{"path": f"fedward.filters.{stage}", "args": {}} for stage in stages]
     arguments = {name: value for name, value in {"run": run, "silence": silence}.items() if value}

@@ -199,7 +199,7 @@ class Appraising(_Entry):
     cases: int | None
 
 
-Statistic = Literal["auc", "nri", "continuous_nri", "idi", "dice", "hd95"]
+PairedStatistic = Literal["auc", "nri", "continuous_nri", "idi", "dice", "hd95"]
 
 
 class Contrast(NamedTuple):
@@ -207,7 +207,7 @@ class Contrast(NamedTuple):
 
     output: int | None
     """The class or region. None is the mean over the classes."""
-    statistic: Statistic
+    statistic: PairedStatistic
     patients: int
     others: int
     """Patients without the class."""

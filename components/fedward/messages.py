@@ -3,7 +3,6 @@
 import zlib
 from typing import Annotated, NamedTuple, get_args
 
-import numpy as np
 from pydantic import Field
 
 from fedward.causes import Cause
@@ -12,11 +11,12 @@ from fedward.compression.entropy import Integers, decode_integers, encode_intege
 from fedward.compression.wire import pack, unpack
 from fedward.errors import PayloadError
 from fedward.ledger import Contrast
+from fedward.metrics.statistics import Schema, Statistics, table_shape
 from fedward.privacy.secure_sum.protocol import Advert
 from fedward.settings import RunId
 from fedward.strategies.fedbuff import MOST_REPEATS
 from fedward.study.signature import Signature
-from fedward.update import Array, Weights
+from fedward.update import Weights
 
 WIRE_FORMAT = 1
 MESSAGE_KEY = "fedward"
@@ -302,9 +302,10 @@ def decode_message(content: bytes) -> Task | Reply:
     return unpack(view[2:-4], _KINDS[view[1]])
 
 
-def encode_tally(tally: Array | None) -> Integers | None:
-    return None if tally is None else encode_integers(tally.ravel())
+def encode_statistics(statistics: Statistics | None) -> Integers | None:
+    return None if statistics is None else encode_integers(statistics.table.ravel())
 
 
-def decode_tally(coded: Integers | None, shape: tuple[int, int]) -> Array | None:
-    return None if coded is None else decode_integers(coded, int(np.prod(shape))).reshape(shape)
+def decode_statistics(coded: Integers | None, schema: Schema) -> Statistics | None:
+    rows, columns = table_shape(schema)
+    return None if coded is None else Statistics(schema, decode_integers(coded, rows * columns).reshape(rows, columns))

@@ -13,7 +13,7 @@ from fedward.privacy.secure_sum.residues import Residues
 from fedward.privacy.secure_sum.shamir import SHARE_BYTES
 from fedward.study import Study
 from fedward.study.compression import CODEC_DEFAULTS, Link
-from fedward.study.signature import Signature
+from fedward.study.signature import assumed_signature
 from fedward.update import Layout
 
 _SIGNATURE_BYTES = 256
@@ -88,13 +88,7 @@ def _secure_sum_bytes(study: Study, layout: Layout, sites: int) -> int:
 
 
 def _layout(study: Study) -> Layout:
-    """Where the study leaves them to the data, two classes or one region, and one sequence, are assumed."""
     from fedward.training.network import Network
 
-    if study.task == "classification":
-        signature = Signature(tuple("RGB" if study.image.colour == "rgb" else "L"), tuple(study.classes or "ab"))
-    else:
-        signature = Signature(tuple(study.image.channels or "a"), tuple(study.regions or "a"))
-    return Network(
-        study.model_copy(update={"model": study.model.model_copy(update={"pretrained": None})}), signature
-    ).layout
+    untrained = study.model_copy(update={"model": study.model.model_copy(update={"pretrained": None})})
+    return Network(untrained, assumed_signature(study)).layout

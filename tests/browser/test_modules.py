@@ -19,11 +19,11 @@ from scipy import stats
 import fedward_admin.browser
 from browser.rig import CLASSES, study_with_browsers
 from fedward.data.cases import Case
-from fedward.data.preprocess import prepare_picture
+from fedward.modalities import modality_of
 from fedward.server.browsers.terms import preparation_of, recipe_of
 from fedward.strategies.method import LocalTerms
 from fedward.study.signature import Signature
-from fedward.training.classification import Classification
+from fedward.training.labels import LabelWorkload
 from fedward.training.network import Network
 from fedward.training.objectives import Objective, with_features
 from fedward.training.trainer import Trainer
@@ -88,7 +88,7 @@ def encoded(content):
 
 def in_python(content, study, folder):
     (path := folder / "picture").write_bytes(content)
-    return prepare_picture(Case(id="1", patient="1", images=(path,)), study)[0].astype(np.float32)
+    return modality_of(study, None).prepare(Case(id="1", patient="1", images=(path,))).astype(np.float32)
 
 
 FILES = {
@@ -187,7 +187,7 @@ def test_the_head_trains_as_at_a_flare_site(script, shades, tmp_path, keys):
     cases = [
         Case(id=path.name, patient="1", images=(path,), label=CLASSES[at % 5 % 3]) for at, path in enumerate(paths)
     ]
-    network, workload = Network(study, SIGNATURE), Classification(study, SIGNATURE, 10**6, tmp_path)
+    network, workload = Network(study, SIGNATURE), LabelWorkload(study, SIGNATURE, 10**6, tmp_path)
     batches = [[cases.index(case) for case in batch] for batch in workload.epoch(cases, np.random.default_rng(1))]
     with torch.no_grad():
         images, labels = workload.batch(cases, RANDOM)
@@ -210,7 +210,7 @@ def test_the_head_trains_as_at_a_flare_site(script, shades, tmp_path, keys):
 
 
 def test_every_epoch_has_each_sample_once_in_pythons_batches(script, tmp_path):
-    workload = Classification(study_with_browsers(tmp_path), SIGNATURE, 0, tmp_path)
+    workload = LabelWorkload(study_with_browsers(tmp_path), SIGNATURE, 0, tmp_path)
     body = "return a.counts.map((n) => m.batchesOf([...Array(n).keys()], { epochs: 2, batch_size: 8 }))"
     for count, batches in enumerate(script(body, counts=list(range(1, 40))), 1):
         assert list(map(len, batches)) == 2 * [len(batch) for batch in workload.epoch(range(count), RANDOM)]

@@ -54,14 +54,14 @@ def test_the_labels_are_those_that_the_run_scored(classified, shades, tmp_path):
 
 
 def test_a_site_labels_its_patients_as_its_own_sbelm_does(personalised, shades, tmp_path):
-    from fedward.training.classification import Classification
+    from fedward.training.labels import LabelWorkload
     from fedward.training.personalisation import unit_features
 
     model, cases = site_model(personalised, "b"), held_out(personalised, "b")
     assert not predict(model, Source(path=shades / "labels.csv"), tmp_path / "out").warnings
     table = tmp_path / "out" / "patients.csv"
     found = dict(zip((row["patient"] for row in rows_of(table)), probabilities_in(table), strict=True))
-    features, _ = unit_features(Classification(model.study, model.signature, 10**8, tmp_path), model.module, cases)
+    features, _ = unit_features(LabelWorkload(model.study, model.signature, 10**8, tmp_path), model.module, cases)
     expected = np.exp(model.sbelm.log_probabilities(features))
     patients = dict.fromkeys(case.patient for case in cases)
     assert np.array([found[patient] for patient in patients]) == approx(

@@ -12,8 +12,8 @@ from fedward.data.formats.volumes import read_case
 from fedward.data.source import Source
 from fedward.data.unlabelled import find_unlabelled
 from fedward.inference.prediction import predict
-from fedward.inference.segmenting import label_map
 from fedward.inference.trained import load_model
+from fedward.targets.segmentation import label_map
 from support.models import rows_of
 from support.synthetic_files import SHAPE, noise, segmentation, write_case, write_nifti, write_series
 

@@ -67,7 +67,7 @@ def test_an_editors_way_of_saving_changes_nothing(tmp_path, saved):
         ("training.lr=0,01", "decimal point"),
         ("training.lr=nan", "finite"),
         ("training=5", "it takes keys: rounds"),
-        ("model.name=unet", "model.name: got 'unet'; classification takes small_cnn"),
+        ("model.name=unet", "model.name: got 'unet'; classification in 2D takes resnet18"),
         ("dataset=/data/images", "dataset: got '/data/images'; use letters"),
         ("classes=[a, A]", "listed twice"),
         ("holdout.test=0.85", "0.9 or less"),

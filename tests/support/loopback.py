@@ -24,8 +24,6 @@ from fedward.site.handler import TaskHandler
 from fedward.site.registry import Entry, Registry, SimulatedShare
 from fedward.storage import load_arrays
 from fedward.study.model import Split
-from fedward.training.classification import Classification
-from fedward.training.segmentation import Segmentation
 
 RUN = "0123456789ab"
 
@@ -64,8 +62,7 @@ class Loopback:
             site = self.pick(waiting) if callable(self.pick) else waiting[self.pick]
             task, message = self.tasks[site]
             if self.restart or site not in self.desks:
-                workload = Classification if self.study.task == "classification" else Segmentation
-                self.desks[site] = TaskHandler(site, self.study, self.folder / site, workload)
+                self.desks[site] = TaskHandler(site, self.study, self.folder / site)
             reply = self.desks[site].answer(message)
             for stage in self.stages:
                 reply = getattr(self.desks[site], stage)(reply)

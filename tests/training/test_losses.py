@@ -10,6 +10,7 @@ from pytest import approx
 from fedward.strategies.method import LocalTerms
 from fedward.study.model import Training
 from fedward.study.signature import Signature
+from fedward.targets.losses import soft_dice
 from fedward.training import losses
 from fedward.training.device import Device
 from fedward.training.network import Network
@@ -31,7 +32,7 @@ def test_focal(tmp_path):
 
 def test_soft_dice_and_the_boundary_term():
     probabilities, mask = torch.tensor([[[0.5, 1.0, 0.0]]]), torch.tensor([[[1.0, 1.0, 0.0]]])
-    assert losses.soft_dice(probabilities, mask).item() == approx(1 - 4 / 4.5)
+    assert soft_dice(probabilities, mask).item() == approx(1 - 4 / 4.5)
     # The forward differences are (0.5, −1) against (0, −1).
     assert losses.structure(probabilities, mask, 2.0).item() == approx(1 - 4 / 4.5 + 2 * 0.25)
 

@@ -6,8 +6,8 @@ from itertools import chain
 from sqlmodel import col, select
 
 from fedward.errors import InputError
-from fedward.evaluation.scoring import MAIN_METRIC
 from fedward.ledger import LEDGER_FILE, Ledger
+from fedward.targets import TARGETS
 from fedward_admin.audit import log as audit_log
 from fedward_admin.audit.tables import AuditHead, Event
 from fedward_admin.common.database import Database
@@ -49,7 +49,7 @@ def _run_problems(database: Database, settings: Settings, run: StoredRun) -> Ite
     cursor = Ledger(settings.run_folder(run.id) / LEDGER_FILE)
     names = {table: name for name, table in LEDGERS.items()}
     stored_rows = {table: chain.from_iterable(Selection(table, run.id, None).pages(database, 0)) for table in names}
-    run_totals = RunTotals(MAIN_METRIC[run.study["task"]], {})
+    run_totals = RunTotals(TARGETS[run.study["task"]].main_metric, {})
     try:
         while rows := cursor.read_new(min(BATCH, run.ledger_length - cursor.length)):
             for row in rows:

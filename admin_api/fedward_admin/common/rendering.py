@@ -9,7 +9,7 @@ from fastapi.responses import HTMLResponse
 
 from fedward.evaluation.record import saving
 from fedward.report.rendering import environment
-from fedward.report.wording import HEADLINE_METRICS
+from fedward.wording import HEADLINE_METRICS
 from fedward_admin.common.caller import ROLE_NAMES
 from fedward_admin.schemas import API, OPEN
 

@@ -3,8 +3,8 @@
 from collections.abc import Mapping
 
 from fedward.report.plots import BOLD, GUIDE, Line, Plot, bytes_axis, heights, linear, pen, rounds_axis
-from fedward.report.wording import METRIC_NAMES
 from fedward.study import Study
+from fedward.wording import METRIC_NAMES
 from fedward_admin.runs.totals import History, Measure
 
 _MOST_SITES = 24

@@ -9,7 +9,7 @@ from sqlalchemy import insert
 from sqlmodel import Session, select
 
 from fedward import ledger
-from fedward.evaluation.scoring import MAIN_METRIC
+from fedward.targets import TARGETS
 from fedward_admin.common.database import Database
 from fedward_admin.runs import tables
 from fedward_admin.runs.tables import POOLED, LedgerRow, RunSite, StoredRun
@@ -58,7 +58,7 @@ def _ingest_batch(session: Session, run: StoredRun, path: Path) -> int:
         return 0
     stored = {run_site.site: run_site for run_site in session.exec(select(RunSite).where(RunSite.run == run.id))}
     histories = {site: History.from_row(run_site) for site, run_site in stored.items()}
-    run_totals, batches = RunTotals(MAIN_METRIC[run.study["task"]], histories), defaultdict(list)
+    run_totals, batches = RunTotals(TARGETS[run.study["task"]].main_metric, histories), defaultdict(list)
     for row in rows:
         for table, values in table_rows(run.id, row, run_totals):
             batches[table].append(values)

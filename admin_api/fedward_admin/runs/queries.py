@@ -7,8 +7,8 @@ from sqlalchemy import bindparam
 from sqlmodel import Session, col, select
 
 from fedward.data.names import natural_key
-from fedward.evaluation.scoring import MAIN_METRIC
 from fedward.settings import RUN_ID
+from fedward.targets import TARGETS
 from fedward_admin.common.caller import Caller
 from fedward_admin.common.database import Database
 from fedward_admin.common.errors import RequestError
@@ -70,7 +70,7 @@ def outline(run: StoredRun, caller: Caller) -> Run:
         rounds=totals.round,
         planned_rounds=run.study["training"]["rounds"],
         jobs=len(run.jobs),
-        metric=MAIN_METRIC[run.study["task"]],
+        metric=TARGETS[run.study["task"]].main_metric,
     )
 
 

@@ -5,7 +5,6 @@ from pathlib import Path
 from typing import Literal
 
 from fedward.errors import InputError
-from fedward.study.model import TaskName
 
 Part = Literal["train", "validation", "test"]
 PARTS: tuple[Part, ...] = ("train", "validation", "test")
@@ -78,5 +77,5 @@ class Dataset:
     """Worth a look, but no reason not to train."""
     rejected: tuple[Case, ...] = ()
     """What there is of the cases that a problem keeps out of `cases`, so that a check can still read it."""
-    task: TaskName = "classification"
+    task: str = "classification"
     layout: str = ""

@@ -10,10 +10,8 @@ from typing import TypeVar
 import numpy as np
 
 from fedward.data.cases import Case, Part
+from fedward.metrics.disclosure import MIN_PATIENTS
 from fedward.study.model import Holdout
-
-MIN_PATIENTS = 2
-"""The fewest patients whose scores are added up and released. One patient's sum would be that patient's score."""
 
 Key = TypeVar("Key")
 

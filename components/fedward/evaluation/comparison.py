@@ -14,9 +14,8 @@ from fedward.evaluation.paired import paired_tests
 from fedward.evaluation.record import RunRecord, saving
 from fedward.ledger import Entered, Scored, ScoredPart
 from fedward.metrics.intervals import cohens_h
-from fedward.report.wording import figure
 from fedward.spreadsheet import csv_file
-from fedward.study.model import TaskName
+from fedward.wording import figure
 
 COMPARISON_FORMAT = 1
 _TARGET_SHARE = 0.95
@@ -142,7 +141,7 @@ class Comparison:
         return cls(axes, arms, target, evaluations)
 
     @property
-    def task(self) -> TaskName:
+    def task(self) -> str:
         return self.arms[0].runs[0].study.task
 
     @property

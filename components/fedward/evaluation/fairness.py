@@ -4,18 +4,14 @@ import statistics
 from collections.abc import Mapping
 
 from fedward.ledger import Fairness, Score
-from fedward.study.model import TaskName
-
-FAIRNESS_METRIC: dict[TaskName, str] = {"classification": "auc", "segmentation": "dice"}
 
 
 def assess_fairness(
-    task: TaskName,
+    metric: str,
     scores: Mapping[str, Score],
     contributions: Mapping[str, float],
     alone: Mapping[str, Score] | None = None,
 ) -> Fairness:
-    metric = FAIRNESS_METRIC[task]
     together, apart = _values(scores, metric), _values(alone or {}, metric)
     gains = {site: together[site] - apart[site] for site in together if site in apart}
     return Fairness(

@@ -1,5 +1,6 @@
-"""Tallies and scores for either task."""
+"""A run's statistics: as they arrive, as the ledger holds them, and as scores."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 
@@ -7,57 +8,41 @@ import numpy as np
 
 from fedward.errors import PayloadError
 from fedward.ledger import Score, SparseTally
-from fedward.metrics.classification import FINAL_COLUMNS, histograms_of, score_classes
-from fedward.metrics.segmentation import columns, histograms_in, score_regions
-from fedward.study.model import TaskName
-from fedward.update import Array
-
-MAIN_METRIC: dict[TaskName, str] = {"classification": "balanced_accuracy", "segmentation": "dice"}
+from fedward.metrics.statistics import Schema, Statistics, total
+from fedward.targets import Target
 
 
 @dataclass(frozen=True)
 class Scoring:
-    task: TaskName
+    target: Target
     outputs: tuple[str, ...]
 
-    def shape(self, final: bool) -> tuple[int, int]:
-        rows = len(self.outputs)
-        return rows, (rows + FINAL_COLUMNS * final if self.task == "classification" else columns(final))
+    def schema(self, final: bool) -> Schema:
+        return self.target.schema(len(self.outputs), final)
 
-    def validate(self, tally: Array, cases: int) -> None:
-        """Refuse a tally that could not have come from that many cases."""
-        if not tally[:, : len(tally) if self.task == "classification" else 2].any():
+    def validate(self, statistics: Statistics, cases: int) -> None:
+        """Refuse statistics that could not have come from that many cases."""
+        if not (count := self.target.count(statistics)):
             raise PayloadError("its scores count no case")
-        score = self.score(tally)
-        counted = max(score.count, self._most_in_a_histogram(tally))
-        if counted > cases or any((value or 0) > 1 for name, value in score.metrics.items() if name != "hd95"):
+        if not (statistics.could_come_from(cases) and count <= cases and self.target.is_consistent(statistics)):
             raise PayloadError("its scores are impossible")
 
-    def _most_in_a_histogram(self, tally: Array) -> int:
-        if tally.shape != self.shape(final=True):
-            return 0
-        if self.task == "classification":
-            most = (max(one.own.sum() + one.others.sum(), *one[2:]) for one in histograms_of(tally))
-            return int(max(most))
-        return max(int(histograms_in(row).sum(axis=1).max()) for row in tally)
+    def score(self, statistics: Statistics) -> Score:
+        return self.target.score(statistics, self.outputs)
 
-    def score(self, tally: Array) -> Score:
-        return score_classes(tally) if self.task == "classification" else score_regions(tally, self.outputs)
-
-    def pool(self, tallies: Mapping[str, Array]) -> Score:
-        first, *others = tallies.values()
-        return self.score(sum(others, first))
+    def pool(self, by_site: Mapping[str, Statistics]) -> Score:
+        return self.score(total(by_site.values()))
 
     def main(self, score: Score) -> float | None:
-        return score.metrics[MAIN_METRIC[self.task]]
+        return score.metrics[self.target.main_metric]
+
+    def from_ledger(self, stored: SparseTally) -> Statistics:
+        table = np.zeros(math.prod(stored.shape), np.int64)
+        table[stored.places] = stored.counts
+        return Statistics(self.schema(final=True), table.reshape(stored.shape))
 
 
-def sparse(tally: Array) -> SparseTally:
-    places = np.flatnonzero(tally)
-    return SparseTally(shape=tally.shape, places=places.tolist(), counts=tally.ravel()[places].tolist())
-
-
-def dense(stored: SparseTally) -> Array:
-    tally = np.zeros(stored.shape, np.int64)
-    tally.put(stored.places, stored.counts)
-    return tally
+def for_ledger(statistics: Statistics) -> SparseTally:
+    table = statistics.table
+    places = np.flatnonzero(table)
+    return SparseTally(shape=table.shape, places=places.tolist(), counts=table.ravel()[places].tolist())

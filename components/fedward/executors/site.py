@@ -1,7 +1,6 @@
-"""Hands FLARE's tasks to the site's desk."""
+"""Hands FLARE's tasks to the site's task handler."""
 
 from pathlib import Path
-from typing import ClassVar
 
 from nvflare.apis.executor import Executor
 from nvflare.apis.fl_context import FLContext
@@ -13,28 +12,23 @@ from fedward.messages import HANDLER_KEY, MESSAGE_KEY
 from fedward.site.handler import TaskHandler
 from fedward.site.registry import home_of
 from fedward.study.loading import load_job_study
-from fedward.training.classification import Classification
-from fedward.training.segmentation import Segmentation
-from fedward.training.workload import Workload
 
 
 class _SiteExecutor(Executor):
-    workload: ClassVar[type[Workload]]
-
     def __init__(self) -> None:
         super().__init__()
-        self._desk: TaskHandler | None = None
+        self._handler: TaskHandler | None = None
         self._abort = Signal()
 
     def execute(self, task_name: str, shareable: Shareable, fl_ctx: FLContext, abort_signal: Signal) -> Shareable:
         self._abort = abort_signal
-        if self._desk is None:
+        if self._handler is None:
             site, workspace = fl_ctx.get_identity_name(), fl_ctx.get_workspace()
             study = load_job_study(Path(workspace.get_app_config_dir(fl_ctx.get_job_id())))
             startup = Path(workspace.get_startup_kit_dir())
-            self._desk = TaskHandler(site, study, home_of(site), self.workload, self._stop_if_aborted, startup)
-        fl_ctx.set_prop(HANDLER_KEY, self._desk, private=True, sticky=False)
-        return Shareable({MESSAGE_KEY: self._desk.answer(shareable[MESSAGE_KEY])})
+            self._handler = TaskHandler(site, study, home_of(site), self._stop_if_aborted, startup)
+        fl_ctx.set_prop(HANDLER_KEY, self._handler, private=True, sticky=False)
+        return Shareable({MESSAGE_KEY: self._handler.answer(shareable[MESSAGE_KEY])})
 
     def _stop_if_aborted(self) -> None:
         if self._abort.triggered:
@@ -42,12 +36,8 @@ class _SiteExecutor(Executor):
 
 
 class ClassificationExecutor(_SiteExecutor):
-    """Trains and evaluates a 2D classifier on the site's own images."""
-
-    workload = Classification
+    """Trains and evaluates a classifier on the site's own labelled pictures or volumes."""
 
 
 class SegmentationExecutor(_SiteExecutor):
-    """Trains and evaluates a 3D segmentation network on the site's own volumes."""
-
-    workload = Segmentation
+    """Trains and evaluates a segmentation network on the site's own images and masks."""

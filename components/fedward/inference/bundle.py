@@ -82,7 +82,7 @@ def _write_network(model: TrainedModel, folder: Path) -> dict[str, Any] | str:
     torch.save(module.state_dict(), folder / "model.pt")
     # DP-SGD changes a network's layers, and an SBELM takes the place of its head.
     if not (model.sbelm or study.privacy.in_training):
-        if definition := monai_network(study.model, inputs, len(model.signature.outputs)):
+        if definition := monai_network(study.model, inputs, len(model.signature.outputs), study.dimensions):
             return {"_target_": f"monai.networks.nets.{definition[0]}", **definition[1]}
         if study.model.name == "small_cnn":
             return f"$torch.nn.Sequential({', '.join(f'torch.nn.{layer!r}' for layer in module.children())})"

@@ -2,7 +2,8 @@
 
 from typing import Any
 
-from fedward.data.preprocess import LUMA, RAS_LABELS, picture_statistics
+from fedward.modalities.pictures import LUMA, picture_statistics
+from fedward.modalities.volumes import RAS_LABELS
 from fedward.study import Study
 from fedward.training.windows import OVERLAP
 

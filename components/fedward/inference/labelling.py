@@ -8,12 +8,12 @@ from torch import Tensor
 
 from fedward.data.cases import Case, FileError, Problem, file_of
 from fedward.data.formats.pictures import read_picture
-from fedward.data.preprocess import fit_picture
 from fedward.inference.classifier import classifier_of
 from fedward.inference.grad_cam import grad_cam
 from fedward.inference.output import PREDICTIONS_FILE, Cell, Output, not_finite
 from fedward.inference.overlays import heat_picture
 from fedward.inference.trained import TrainedModel
+from fedward.modalities.pictures import fit_picture
 from fedward.training.device import Device
 
 _PATIENTS_FILE = "patients.csv"

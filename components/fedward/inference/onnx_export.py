@@ -6,11 +6,11 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import interpolate
 
-from fedward.data.preprocess import LUMA, picture_statistics
 from fedward.inference.classifier import classifier_of
 from fedward.inference.description import describe_model
 from fedward.inference.onnx_graph import to_onnx
 from fedward.inference.trained import TrainedModel
+from fedward.modalities.pictures import LUMA, picture_statistics
 from fedward.study import Study
 
 OUTPUT = "probabilities"

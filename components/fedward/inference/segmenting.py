@@ -3,17 +3,18 @@
 from collections.abc import Iterable, Iterator
 
 import numpy as np
-from scipy.ndimage import affine_transform
 from scipy.special import expit
 
 from fedward.data.cases import Case, FileError, Problem, file_of
 from fedward.data.formats.grids import Grid
 from fedward.data.formats.nifti import write_nifti
 from fedward.data.formats.volumes import read_case
-from fedward.data.preprocess import fit_volume
 from fedward.inference.output import PREDICTIONS_FILE, Cell, Output, not_finite
 from fedward.inference.overlays import mask_picture
 from fedward.inference.trained import TrainedModel
+from fedward.modalities import modality_of
+from fedward.modalities.base import Scan
+from fedward.targets.segmentation import label_map
 from fedward.training.device import Device
 from fedward.training.windows import window_logits
 from fedward.update import Array
@@ -59,32 +60,10 @@ class Segmenter:
         return [case.id, *(np.count_nonzero(own) * millilitres for own in regions.values()), *files]
 
     def _logits(self, case: Case, image: Array, grid: Grid) -> Array:
-        """(regions, X, Y, Z). Logits are resampled and not masks, so that edges stay smooth on a finer grid."""
-        study, channels = self._model.study, self._model.signature.channels
-        if len(image) != len(channels):
-            message = f"has {len(image)} channel{'s' * (len(image) > 1)}, and the model takes {', '.join(channels)}"
-            remedy = "Give the case's folder, with a file for each sequence, or one file with just those in that order"
-            raise FileError(file_of(case), message, remedy)
-        fitted, affine = fit_volume(image, grid.affine, study, file_of(case), np.float32)
+        study, modality = self._model.study, modality_of(self._model.study, self._model.signature)
+        fitted, placement = modality.fit(Scan(file_of(case), image, None, grid.affine))
         try:
             logits = window_logits(self._model.module, fitted, study.shape, self._device)
         except FloatingPointError:
             raise not_finite(file_of(case)) from None
-        way = np.linalg.inv(affine) @ grid.affine
-        return np.stack(
-            [affine_transform(one, way, output_shape=grid.shape, order=1, mode="nearest") for one in logits]
-        )
-
-
-def label_map(logits: Array, mask_values: tuple[tuple[int, ...], ...]) -> Array:
-    """Each voxel's likeliest mask value, taking the regions as independent. Of values alike, the least.
-
-    A value's log-odds against the background are the sum over the regions that it is part of.
-    """
-    values = sorted({value for own in mask_values for value in own})
-    mask, best = np.zeros(logits.shape[1:], np.min_scalar_type(values[-1])), np.zeros_like(logits[0])
-    for value in values:
-        score = sum(one for one, own in zip(logits, mask_values, strict=True) if value in own)
-        mask[score > best] = value
-        best = np.maximum(best, score)
-    return mask
+        return modality.restore(logits, placement, grid.shape)

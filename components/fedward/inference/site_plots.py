@@ -11,17 +11,18 @@ from scipy.stats import mannwhitneyu
 from torch import Tensor
 
 from fedward.data.cases import Case
-from fedward.data.preprocess import prepare_picture
 from fedward.errors import InputError
 from fedward.inference.classifier import classifier_of, watching
 from fedward.inference.trained import TrainedModel
+from fedward.modalities import modality_of
 from fedward.report.plots import COLOURS
 from fedward.report.rendering import environment
 from fedward.site.local_dataset import find_parts
 from fedward.site.registry import Registry
 from fedward.site.state import CORE_SET_FILE
 from fedward.storage import load_arrays
-from fedward.training.classification import labels_of, scored_units
+from fedward.targets.classification import Classification
+from fedward.training.labels import scored_units
 from fedward.training.layers import head_of
 from fedward.update import Array
 
@@ -77,7 +78,7 @@ def site_plots(model: TrainedModel) -> str:
         site=entry.share.site if entry.share else None,
         classes=model.signature.outputs,
         colours=COLOURS,
-        clouds=_clouds(places, labels_of(model.signature, training), in_core),
+        clouds=_clouds(places, Classification().truth(training, model.signature.outputs), in_core),
         explained=explained,
         scores=_scores(model, test) if test else [],
         unit="patients" if model.signature.per_patient else "images",
@@ -106,7 +107,7 @@ def _head_inputs(model: TrainedModel) -> Callable[[Tensor], Tensor]:
 @torch.no_grad()
 def _through(model: TrainedModel, cases: Sequence[Case], function: Callable[[Tensor], Tensor]) -> Array:
     batches = (
-        np.stack([prepare_picture(case, model.study)[0] for case in cases[start : start + _BATCH]])
+        np.stack([modality_of(model.study, model.signature).prepare(case) for case in cases[start : start + _BATCH]])
         for start in range(0, len(cases), _BATCH)
     )
     return torch.cat([function(torch.tensor(batch).float()) for batch in batches]).numpy()
@@ -132,7 +133,8 @@ def _clouds(places: Array, labels: Array, in_core: Array | None) -> list[Cloud]:
 def _scores(model: TrainedModel, cases: Sequence[Case]) -> list[Scores]:
     classifier, classes = classifier_of(model), model.signature.outputs
     evidence = _through(model, cases, classifier.evidence)
-    units, labels = scored_units(model.signature, cases)
+    units = scored_units(model.signature, cases)
+    labels = Classification().truth([cases[unit[0]] for unit in units], model.signature.outputs)
     pooled = torch.tensor(np.array([evidence[unit].mean(axis=0) for unit in units]))
     probabilities = softmax(classifier.decide(pooled).numpy(), axis=1)
     # The test takes its samples to be independent, which images of one patient are not.

@@ -14,7 +14,7 @@ from fedward.site.registry import home_of
 from fedward.site.state import run_folder
 from fedward.storage import load_arrays
 from fedward.study import Study, parse_study
-from fedward.study.signature import Signature, read_signature
+from fedward.study.signature import Signature, bound_to, read_signature
 from fedward.training.network import Network
 from fedward.training.sbelm import Sbelm
 
@@ -25,7 +25,7 @@ class TrainedModel:
     shared: bool
     """Whether this is the server's file, and not a site's."""
     study: Study
-    """For segmentation, `image.channels` are always stated."""
+    """With the model's inputs and outputs stated."""
     signature: Signature
     module: nn.Module
     """In evaluation mode, on the CPU."""
@@ -93,8 +93,5 @@ def load_model(path: Path) -> TrainedModel:
     if {name: array.shape for name, array in tensors.items()} != {n: a.shape for n, a in network.tensors().items()}:
         raise InputError(f"{path} does not fit the network {study.model.name} that is installed here.")
     network.load(tensors)
-    if study.task == "segmentation":
-        image = study.image.model_copy(update={"channels": list(signature.channels)})
-        study = study.model_copy(update={"image": image})
     module = network.module.eval().requires_grad_(False)
-    return TrainedModel(path, shared, study, signature, module, sbelm)
+    return TrainedModel(path, shared, bound_to(study, signature), signature, module, sbelm)

@@ -11,12 +11,11 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import expit
 
-from fedward.metrics.classification import BINS, EDGES, Histograms, share_below
+from fedward.metrics.histograms import Histograms, share_below
 from fedward.metrics.intervals import Estimate, on_logit_scale, wilson
 from fedward.update import Array
 
 Points = list[tuple[float, float]]
-_CENTRES = (EDGES[:-1] + EDGES[1:]) / 2
 _CALIBRATION_GROUPS = 10
 _LEAST_IN_A_GROUP = 10
 
@@ -82,18 +81,14 @@ def youden_cut(one: Histograms) -> int | None:
     """The middle one of the cuts with the greatest sensitivity + specificity."""
     if not one.two_sided:
         return None
-    index = (_at_or_above(one.own) / one.own.sum() - _at_or_above(one.others) / one.others.sum())[1:BINS]
+    index = (_at_or_above(one.own) / one.own.sum() - _at_or_above(one.others) / one.others.sum())[1:-1]
     best = np.flatnonzero(index >= index.max() - 1e-12)
     return int(best[len(best) // 2]) + 1
 
 
-def probability_at(cut: int) -> float:
-    return float(expit(EDGES[cut]))
-
-
 def auc_with_error(one: Histograms) -> tuple[float, float]:
     """DeLong's standard error. It needs two patients on each side."""
-    area, variance = float(one.own @ share_below(one.others) / one.own.sum()), 0.0
+    area, variance = one.area, 0.0
     for histogram, placements, patients in (
         (one.own, share_below(one.others), one.own_patients),
         (one.others, 1 - share_below(one.own), one.other_patients),
@@ -136,9 +131,10 @@ def precision_recall(one: Histograms) -> Points:
 
 def net_benefit(one: Histograms) -> Points:
     """Vickers and Elkin's decision curve, at the bins' own edges from 1% to 95%."""
-    cuts = np.flatnonzero((expit(EDGES) >= 0.01) & (expit(EDGES) <= 0.95))
-    gained = _at_or_above(one.own)[cuts] - _at_or_above(one.others)[cuts] * np.exp(EDGES[cuts])
-    return list(zip(expit(EDGES[cuts]).tolist(), (gained / (one.own + one.others).sum()).tolist(), strict=True))
+    edges = one.edges
+    cuts = np.flatnonzero((expit(edges) >= 0.01) & (expit(edges) <= 0.95))
+    gained = _at_or_above(one.own)[cuts] - _at_or_above(one.others)[cuts] * np.exp(edges[cuts])
+    return list(zip(expit(edges[cuts]).tolist(), (gained / (one.own + one.others).sum()).tolist(), strict=True))
 
 
 class Calibration(NamedTuple):
@@ -154,7 +150,8 @@ def calibration(classes: Sequence[Histograms]) -> Calibration:
     """Of all the classes' probabilities together."""
     events, cases = sum(one.own for one in classes), sum(one.own + one.others for one in classes)
     assert isinstance(events, np.ndarray) and isinstance(cases, np.ndarray)
-    predicted = expit(_CENTRES)
+    centres = (classes[0].edges[:-1] + classes[0].edges[1:]) / 2
+    predicted = expit(centres)
     independent = min(sum(one.own_patients + one.other_patients for one in classes) / cases.sum(), 1)
     tenth = np.minimum((predicted * _CALIBRATION_GROUPS).astype(int), _CALIBRATION_GROUPS - 1)
     merged: list[Array] = []
@@ -170,17 +167,17 @@ def calibration(classes: Sequence[Histograms]) -> Calibration:
     ]
     brier = (events @ (1 - predicted) ** 2 + (cases - events) @ predicted**2) / cases.sum()
     error = sum(abs(hits - sure) for _, hits, sure in merged) / cases.sum()
-    return Calibration(groups, float(brier), float(error), _slope(events, cases))
+    return Calibration(groups, float(brier), float(error), _slope(events, cases, centres))
 
 
-def _slope(events: Array, cases: Array) -> float | None:
+def _slope(events: Array, cases: Array, centres: Array) -> float | None:
     """Of the logistic regression of the outcome on the log-odds. It has none where the two sides do not overlap."""
     ones, zeros = np.flatnonzero(events), np.flatnonzero(cases - events)
     if not (len(ones) and len(zeros)) or ones[0] >= zeros[-1] or zeros[0] >= ones[-1]:
         return None
     from scipy.optimize import minimize
 
-    design = np.column_stack([np.ones(BINS), _CENTRES])
+    design = np.column_stack([np.ones_like(centres), centres])
 
     def loss(weights: Array) -> tuple[float, Array]:
         scores = design @ weights

@@ -1,8 +1,6 @@
-"""Segmentation scores from tallies, which add up across sites and name no case.
+"""Overlap and distance between masks, as statistics with a row for each region.
 
-A tally has a row for each region: the cases scored, those where both masks are empty, those where
-the region was missed altogether, and then fixed-point sums of each metric over the scored cases.
-For the final model each metric's sum of squares follows, and then its histogram.
+Sums are in fixed point, over the cases in which either mask has the region.
 """
 
 from collections.abc import Sequence
@@ -11,65 +9,91 @@ from typing import NamedTuple
 import numpy as np
 
 from fedward.ledger import Score
+from fedward.metrics.intervals import Estimate, around
+from fedward.metrics.statistics import Schema, Statistic, Statistics
 from fedward.update import Array
 
-METRICS = ("dice", "iou", "precision", "sensitivity", "hd95")
 COUNTS = ("scored", "both_empty", "missed")
-_UNITS = np.array([1e-4, 1e-4, 1e-4, 1e-4, 1e-2])
-_SQUARE_UNITS = np.array([1e-5, 1e-5, 1e-5, 1e-5, 1e-1])
-BINS = 100
-# Distances get bins that widen with them: 0.07 mm at first, and 7% of the distance later.
-_EDGES = np.array([*[np.linspace(0, 1, BINS + 1)] * 4, np.sinh(np.linspace(0, np.arcsinh(600), BINS + 1))])
-_SUMS = slice(len(COUNTS), len(COUNTS) + len(METRICS))
-_SQUARES = slice(_SUMS.stop, _SUMS.stop + len(METRICS))
 LEAST_FOR_SPREAD = 3
 """The sum and the sum of squares of two scores give both away."""
+_BINS = 100
 
 
-def columns(final: bool) -> int:
-    return _SQUARES.stop + len(METRICS) * BINS if final else _SUMS.stop - 1
+class _Metric(NamedTuple):
+    unit: float
+    square_unit: float
+    greatest: float
+    edges: Array
 
 
-def histograms_in(row: Array) -> Array:
-    """A view of a final row's: (metrics, bins)."""
-    return row[_SQUARES.stop :].reshape(len(METRICS), BINS)
+_SHARE = _Metric(1e-4, 1e-5, 1, np.linspace(0, 1, _BINS + 1))
+# Distances get bins that widen with them: 0.07 at first, and 7% of the distance later.
+_DISTANCE = _Metric(1e-2, 1e-1, 100_000, np.sinh(np.linspace(0, np.arcsinh(600), _BINS + 1)))
+_OVERLAPS = dict.fromkeys(("dice", "iou", "precision", "sensitivity"), _SHARE)
+_METRICS = _OVERLAPS | {"hd95": _DISTANCE}
 
 
-def means_in(row: Array) -> Array:
-    sums = row[_SUMS]
-    return sums * _UNITS[: len(sums)] / max(row[0], 1)
+def region_schema(regions: int, final: bool) -> Schema:
+    """Distances take long to compute, so only the final model has them, with each metric's spread."""
+    metrics, spread = (_METRICS, _METRICS) if final else (_OVERLAPS, {})
+    return (
+        *(Statistic(name, (regions,)) for name in COUNTS),
+        *(Statistic(f"{name}_sum", (regions,), round(one.greatest / one.unit)) for name, one in metrics.items()),
+        *(
+            Statistic(f"{name}_squares", (regions,), round(one.greatest**2 / one.square_unit))
+            for name, one in spread.items()
+        ),
+        *(Statistic(f"{name}_histogram", (regions, _BINS)) for name in spread),
+    )
 
 
-def flatten_spread(row: Array) -> None:
-    """Make a final row's squares those of cases that all scored the mean."""
-    row[_SQUARES] = np.rint(row[0] * means_in(row) ** 2 / _SQUARE_UNITS)
+def means_of(statistics: Statistics) -> dict[str, Array]:
+    """Each metric's mean for each region; zero where no case was scored."""
+    scored = statistics["scored"].clip(1)
+    present = {name: one for name, one in _METRICS.items() if f"{name}_sum" in statistics}
+    return {name: statistics[f"{name}_sum"] * one.unit / scored for name, one in present.items()}
 
 
-def tally_case(predicted: Array, true: Array, spacing: Array | None) -> Array:
-    """One case's tally from boolean masks, (regions, X, Y, Z). With a spacing it is a final one."""
-    tally = np.zeros((len(true), columns(spacing is not None)), np.int64)
-    for row, found, real in zip(tally, predicted, true, strict=True):
+def case_histograms(statistics: Statistics) -> list[Array]:
+    """Views, (regions, bins), for each metric that has one."""
+    return [statistics[name] for metric in _METRICS if (name := f"{metric}_histogram") in statistics]
+
+
+def flatten_spread(statistics: Statistics, regions: Array) -> None:
+    """Give the chosen regions the squares of cases that all scored the mean."""
+    for name, means in means_of(statistics).items():
+        if f"{name}_squares" in statistics:
+            squares = np.rint(statistics["scored"] * means**2 / _METRICS[name].square_unit)
+            statistics[f"{name}_squares"][regions] = squares[regions]
+
+
+def compare_masks(predicted: Array, true: Array, spacing: Array | None) -> Statistics:
+    """One case's statistics from boolean masks, regions first. With a spacing they are the final model's."""
+    final = spacing is not None
+    statistics = Statistics(region_schema(len(true), final))
+    for region, (found, real) in enumerate(zip(predicted, true, strict=True)):
         shared, found_size, real_size = (int(np.count_nonzero(mask)) for mask in (found & real, found, real))
         if not found_size + real_size:
-            row[1] = 1
+            statistics["both_empty"][region] = 1
             continue
-        values = [
-            2 * shared / (found_size + real_size),
-            shared / (found_size + real_size - shared),
-            shared / max(found_size, 1),
-            shared / max(real_size, 1),
-            *([] if spacing is None else [hd95(found, real, spacing)]),
-        ]
-        row[: _SUMS.stop] = [1, 0, not found_size, *np.rint(values / _UNITS[: len(values)])]
-        if spacing is not None:
-            flatten_spread(row)
-            for histogram, edges, value in zip(histograms_in(row), _EDGES, values, strict=True):
-                histogram[np.searchsorted(edges[1:-1], value, side="right")] = 1
-    return tally
+        statistics["scored"][region], statistics["missed"][region] = 1, not found_size
+        values = {
+            "dice": 2 * shared / (found_size + real_size),
+            "iou": shared / (found_size + real_size - shared),
+            "precision": shared / max(found_size, 1),
+            "sensitivity": shared / max(real_size, 1),
+            **({} if spacing is None else {"hd95": min(hd95(found, real, spacing), _DISTANCE.greatest)}),
+        }
+        for name, value in values.items():
+            statistics[f"{name}_sum"][region] = np.rint(value / _METRICS[name].unit)
+            if final:
+                statistics[f"{name}_histogram"][region, np.searchsorted(_METRICS[name].edges[1:-1], value, "right")] = 1
+    flatten_spread(statistics, statistics["scored"] > 0)
+    return statistics
 
 
 def hd95(found: Array, real: Array, spacing: Array) -> float:
-    """In mm. Where one mask is empty it is the image's diagonal, so that a miss is the worst result and not a gap."""
+    """Where one mask is empty it is the image's diagonal, so that a miss is the worst result and not a gap."""
     if not (found.any() and real.any()):
         return float(np.linalg.norm(np.array(real.shape) * spacing))
     import torch
@@ -79,19 +103,16 @@ def hd95(found: Array, real: Array, spacing: Array) -> float:
     return float(compute_hausdorff_distance(first, second, True, percentile=95, spacing=spacing.tolist()))
 
 
-def score_regions(tally: Array, names: Sequence[str]) -> Score:
+def score_regions(statistics: Statistics, names: Sequence[str]) -> Score:
     """Each metric's mean over a region's cases, and then over the regions."""
-    scored, means = tally[:, 0] > 0, np.array([means_in(row) for row in tally])
-    metrics = METRICS[: means.shape[1]]
+    scored, means = statistics["scored"] > 0, means_of(statistics)
     regions: dict[str, dict[str, int | float | None]] = {
-        name: dict(zip(metrics, mean.tolist() if row[0] else [None] * len(metrics), strict=True))
-        | dict(zip(COUNTS, row.tolist(), strict=False))
-        for name, row, mean in zip(names, tally, means, strict=True)
+        name: {metric: float(mean[region]) if scored[region] else None for metric, mean in means.items()}
+        | {count: int(statistics[count][region]) for count in COUNTS}
+        for region, name in enumerate(names)
     }
-    overall = means[scored].mean(axis=0).tolist() if scored.any() else [None] * len(metrics)
-    return Score(
-        count=int(tally[:, :2].sum(axis=1).max()), metrics=dict(zip(metrics, overall, strict=True)), regions=regions
-    )
+    overall = {metric: float(mean[scored].mean()) if scored.any() else None for metric, mean in means.items()}
+    return Score(count=int((statistics["scored"] + statistics["both_empty"]).max()), metrics=overall, regions=regions)
 
 
 class Spread(NamedTuple):
@@ -102,20 +123,36 @@ class Spread(NamedTuple):
     deviation: float | None
     quartiles: tuple[float, ...] | None
 
+    @property
+    def interval(self) -> Estimate | None:
+        """Of the mean of a metric from 0 to 1."""
+        if self.deviation is None:
+            return None
+        mean, low, high = around(self.mean, self.deviation / self.cases**0.5, self.cases - 1)
+        return Estimate(mean, max(low, 0.0), min(high, 1.0))
 
-def spreads_in(row: Array) -> dict[str, Spread]:
-    """Of a final row; empty if it has no scored case."""
-    cases, means, spreads = int(row[0]), means_in(row), {}
-    for place, metric in enumerate(METRICS if cases else ()):
-        mean, histogram, edges = float(means[place]), histograms_in(row)[place], _EDGES[place]
-        if cases < LEAST_FOR_SPREAD or not histogram.any():
-            spreads[metric] = Spread(cases, mean, None, None)
-            continue
-        squares = row[_SQUARES][place] * _SQUARE_UNITS[place] - cases * mean**2
-        # The value at each rank is its bin's centre, and quartiles lie between ranks as NumPy's do.
-        ranks = np.array([0.25, 0.5, 0.75]) * (histogram.sum() - 1)
-        centres, ends = (edges[:-1] + edges[1:]) / 2, np.cumsum(histogram)
-        low, high = (centres[np.searchsorted(ends, near, side="right")] for near in (np.floor(ranks), np.ceil(ranks)))
-        quartiles = tuple((low + (high - low) * (ranks % 1)).tolist())
-        spreads[metric] = Spread(cases, mean, float(np.sqrt(max(squares, 0) / (cases - 1))), quartiles)
-    return spreads
+
+def spreads_of(statistics: Statistics) -> list[dict[str, Spread]]:
+    """For each region of a final model's statistics; empty for one with no scored case."""
+    means = means_of(statistics)
+    return [
+        {name: _spread(statistics, name, region, float(means[name][region])) for name in (_METRICS if cases else ())}
+        for region, cases in enumerate(statistics["scored"])
+    ]
+
+
+def _spread(statistics: Statistics, name: str, region: int, mean: float) -> Spread:
+    cases, histogram, metric = (
+        int(statistics["scored"][region]),
+        statistics[f"{name}_histogram"][region],
+        _METRICS[name],
+    )
+    if cases < LEAST_FOR_SPREAD or not histogram.any():
+        return Spread(cases, mean, None, None)
+    squares = statistics[f"{name}_squares"][region] * metric.square_unit - cases * mean**2
+    # The value at each rank is its bin's centre, and quartiles lie between ranks as NumPy's do.
+    ranks = np.array([0.25, 0.5, 0.75]) * (histogram.sum() - 1)
+    centres, ends = (metric.edges[:-1] + metric.edges[1:]) / 2, np.cumsum(histogram)
+    low, high = (centres[np.searchsorted(ends, near, side="right")] for near in (np.floor(ranks), np.ceil(ranks)))
+    quartiles = tuple((low + (high - low) * (ranks % 1)).tolist())
+    return Spread(cases, mean, float(np.sqrt(max(squares, 0) / (cases - 1))), quartiles)

@@ -9,10 +9,11 @@ import numpy as np
 
 from fedward.errors import InputError
 from fedward.evaluation.arms import Arm
+from fedward.evaluation.cohorts import cohorts_of
 from fedward.evaluation.comparison import Comparison, Mean, Outcome, mean_of
-from fedward.evaluation.findings import cohorts_of
 from fedward.evaluation.paired import paired_tests
-from fedward.metrics import diagnostics, figures
+from fedward.metrics import diagnostics
+from fedward.report import figures
 from fedward.report.plots import (
     GUIDE,
     Line,
@@ -28,7 +29,7 @@ from fedward.report.plots import (
     widths,
 )
 from fedward.report.rendering import render
-from fedward.report.wording import METRIC_NAMES
+from fedward.wording import METRIC_NAMES
 
 COMPARISON_PAGE = "comparison.html"
 _RATES = np.linspace(0, 1, 201) ** 2

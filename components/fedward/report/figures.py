@@ -4,11 +4,12 @@ import statistics
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 
-from fedward.evaluation.findings import ClassFinding, Cohort
+from fedward.evaluation.cohorts import Cohort
 from fedward.evaluation.paired import PairedTest
 from fedward.evaluation.record import RunRecord
 from fedward.ledger import Contribution, Joined
 from fedward.metrics import diagnostics
+from fedward.metrics.operating_points import OutputScores
 from fedward.report.plots import (
     BOLD,
     COLOURS,
@@ -29,13 +30,13 @@ from fedward.report.plots import (
     unit,
     widths,
 )
-from fedward.report.wording import METRIC_NAMES, figure, with_interval
+from fedward.wording import METRIC_NAMES, figure, with_interval
 
 MOST_CLASSES_DRAWN = 2 * len(COLOURS)
 _DIAGONAL = Line("", [(0, 0), (1, 1)], GUIDE)
 
 
-def _drawn_classes(cohort: Cohort) -> list[tuple[ClassFinding, Pen]]:
+def _drawn_classes(cohort: Cohort) -> list[tuple[OutputScores, Pen]]:
     """A class keeps its colour from site to site. Of too many to tell apart, the hardest are drawn."""
     usable = [(finding, pen(place)) for place, finding in enumerate(cohort.shown) if finding.auc]
     if len(cohort.shown) <= MOST_CLASSES_DRAWN:
@@ -127,7 +128,7 @@ def site_forests(cohorts: Sequence[Cohort]) -> list[Forest]:
 
 def spread_forests(cohorts: Sequence[Cohort]) -> list[Forest]:
     forests = []
-    for region in cohorts[0].scoring.outputs if cohorts and cohorts[0].scoring.task == "segmentation" else ():
+    for region in cohorts[0].regions if cohorts else ():
         for metric in ("dice", "hd95"):
             bars = []
             for one, pooled in _rows(cohorts):

@@ -4,8 +4,8 @@ from typing import Any
 
 import jinja2
 
+from fedward import wording
 from fedward.evaluation.record import saving
-from fedward.report import wording
 
 
 def render(page: str, **values: Any) -> str:

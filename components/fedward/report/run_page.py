@@ -2,14 +2,14 @@
 
 import json
 
-from fedward.evaluation.findings import cohorts_of
+from fedward.evaluation.cohorts import cohorts_of
 from fedward.evaluation.paired import paired_tests
 from fedward.evaluation.record import RunRecord
 from fedward.ledger import Agreed, Appraising, Entered, Fairness, Readiness, Transfer, Trouble
 from fedward.report import figures
 from fedward.report.rendering import render
-from fedward.report.wording import HEADLINE_METRICS
 from fedward.study.loading import study_hash, study_text
+from fedward.wording import HEADLINE_METRICS
 
 
 def write_views(record: RunRecord) -> None:

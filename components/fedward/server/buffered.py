@@ -11,13 +11,14 @@ from fedward.compression.downlink import Snapshot
 from fedward.errors import RunError
 from fedward.ledger import Transfer, Trouble
 from fedward.messages import Train, task_name
+from fedward.metrics.statistics import Statistics
 from fedward.server.browsers.endpoint import BrowserEndpoint
 from fedward.server.browsers.sites import BrowserSites
 from fedward.server.coordinator import Coordinator
 from fedward.server.received import Received
 from fedward.strategies.agreement import agreements
 from fedward.strategies.fedbuff import buffered_weight, draw_staleness, even_repeats
-from fedward.update import Array, Vector
+from fedward.update import Vector
 
 _MOST_FAILURES = 3
 """A site whose updates cannot be used this many times running is dropped."""
@@ -48,7 +49,7 @@ class _Buffered:
         self._buffered_in = 0
         """The round of the buffer's newest update."""
         self._last: dict[str, Received] = {}
-        self._tallies: dict[str, Array] = {}
+        self._tallies: dict[str, Statistics] = {}
         self._failures: Counter[str] = Counter()
         self._bases: dict[str, Snapshot] = {}
         """The model that each busy site started from."""
@@ -171,7 +172,7 @@ class _Buffered:
         self._session.sites.remove(trouble.site)
         self._session.tolerate(trouble, len(self._session.sites), self._per_round)
 
-    def _take(self, update: Received, tally: Array | None, base: Snapshot, cases: int = 0) -> None:
+    def _take(self, update: Received, tally: Statistics | None, base: Snapshot, cases: int = 0) -> None:
         """`cases` comes with a browser's update."""
         site, self._buffered_in = update.site, self._round
         self._coordinator.accept(update)

@@ -11,7 +11,8 @@ from fedward.compression.entropy import Integers
 from fedward.errors import PayloadError, RunError
 from fedward.evaluation.scoring import Scoring
 from fedward.ledger import Committed, Contribution, Scored, Spent, Trouble
-from fedward.messages import Evaluate, Train, Trained, decode_tally
+from fedward.messages import Evaluate, Train, Trained, decode_statistics
+from fedward.metrics.statistics import Statistics
 from fedward.server.byte_budget import ByteBudget
 from fedward.server.checkpoint import Checkpoint, Progress
 from fedward.server.dispatcher import Answer
@@ -28,7 +29,7 @@ from fedward.update import LARGEST, Array, Vector, norm, peak
 class Coordinator:
     def __init__(self, session: Session, enrolment: Enrolment, checkpoint: Checkpoint | None) -> None:
         self.session, self.study, self.layout = session, session.study, enrolment.network.layout
-        self.scoring = Scoring(self.study.task, enrolment.signature.outputs)
+        self.scoring = Scoring(self.study.target, enrolment.signature.outputs)
         fresh = Progress(signature=enrolment.signature, counts={}, sites_at_start=len(session.sites))
         self.progress = checkpoint.progress if checkpoint else fresh
         self.progress.counts |= enrolment.counts
@@ -52,7 +53,7 @@ class Coordinator:
         transfer = self.downlink.transfer(model, self.session.dispatcher.held[site])
         return Evaluate(self.session.run, transfer, self.best.version, self.progress.accepted.get(site, 0), final)
 
-    def admit(self, answer: Answer) -> tuple[Received, Array | None] | Trouble:
+    def admit(self, answer: Answer) -> tuple[Received, Statistics | None] | Trouble:
         """The update and validation tally of a training reply. This is the one place where they are checked."""
         site, task, reply = answer.site, answer.task, answer.outcome
         if isinstance(reply, Trouble):
@@ -75,8 +76,8 @@ class Coordinator:
             )
             self.session.note_once(spent)
 
-    def read_tally(self, site: str, coded: Integers | None, final: bool) -> Array | None:
-        if (tally := decode_tally(coded, self.scoring.shape(final))) is not None:
+    def read_tally(self, site: str, coded: Integers | None, final: bool) -> Statistics | None:
+        if (tally := decode_statistics(coded, self.scoring.schema(final))) is not None:
             cases = self.counts[site].test_cases if final else self.counts[site].validation_cases
             # A site that withholds a count releases no score of those cases.
             self.scoring.validate(tally, cases or 0)
@@ -153,7 +154,7 @@ class Coordinator:
         random = np.random.default_rng([self.study.seed, latest.version, 2])
         self.downlink.publish(step, buffers, Context(self.layout.shapes, random, self.budget.downlink))
 
-    def validated(self, round_number: int, tallies: Mapping[str, Array], model: Snapshot | None) -> None:
+    def validated(self, round_number: int, tallies: Mapping[str, Statistics], model: Snapshot | None) -> None:
         """Note how the model after that round scored. Where one `model` was scored, it may become the best."""
         if not tallies:
             return

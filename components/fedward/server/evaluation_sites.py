@@ -5,8 +5,8 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 
 from fedward.errors import PayloadError, RunError
 from fedward.evaluation.arms import traits_of
-from fedward.evaluation.findings import Thresholds, thresholds_of
-from fedward.evaluation.scoring import Scoring, sparse
+from fedward.evaluation.cohorts import thresholds_of
+from fedward.evaluation.scoring import Scoring, for_ledger
 from fedward.ledger import (
     SILENT,
     Agreed,
@@ -20,12 +20,13 @@ from fedward.ledger import (
     Tallied,
     Trouble,
 )
-from fedward.messages import Appraise, Appraised, EvaluatedModel, decode_tally
-from fedward.metrics.classification import EDGES
+from fedward.messages import Appraise, Appraised, EvaluatedModel, decode_statistics
+from fedward.metrics.operating_points import Thresholds
+from fedward.metrics.paired import REGION_STATISTICS
+from fedward.metrics.statistics import Statistics
 from fedward.server.finished_models import FinishedModel, common_signature, find_finished
 from fedward.server.session import Session
 from fedward.study.signature import Signature
-from fedward.update import Array
 
 _UNSTATED = 2**31
 """The most cases that a site may score without having said how many it has."""
@@ -60,8 +61,8 @@ class EvaluationSites:
     ) -> list[Entry]:
         """`rounds` has the round of each model, and `now` is this run's last."""
         session, study = self._session, self._session.study
-        scoring = Scoring(study.task, signature.outputs)
-        tallies: defaultdict[tuple[int, ScoredPart], dict[str, Array]] = defaultdict(dict)
+        scoring = Scoring(study.target, signature.outputs)
+        tallies: defaultdict[tuple[int, ScoredPart], dict[str, Statistics]] = defaultdict(dict)
         contrasts = {}
         for site, reply in self._ask(lambda site: Appraise(session.run, signature, models_for(site)), now):
             try:
@@ -100,11 +101,11 @@ class EvaluationSites:
 
 
 def final_rows(
-    scoring: Scoring, tallies: Mapping[str, Array], part: ScoredPart, round_number: int, model: int = 0
+    scoring: Scoring, tallies: Mapping[str, Statistics], part: ScoredPart, round_number: int, model: int = 0
 ) -> list[Entry]:
     if not tallies:
         return []
-    tallied = Tallied(part=part, model=model, sites={site: sparse(tally) for site, tally in tallies.items()})
+    tallied = Tallied(part=part, model=model, sites={site: for_ledger(tally) for site, tally in tallies.items()})
     if part == "validation":
         return [tallied]
     sites = {site: scoring.score(tally) for site, tally in tallies.items()}
@@ -137,12 +138,12 @@ def evaluate_finished(session: Session, evaluators: EvaluationSites) -> None:
 
 
 def _as_sent(model: FinishedModel, thresholds: Thresholds, site: str) -> EvaluatedModel:
-    cuts = tuple(None if cut is None else float(EDGES[cut]) for cut in thresholds.at(site))
+    cuts = thresholds.at(site)
     study, entered = model.record.study.model_dump_json(), model.entered
     return EvaluatedModel(entered.run, study, model.signature.channels, model.tensors, entered.personalised, cuts)
 
 
-def _checked(reply: Appraised, scoring: Scoring, models: int) -> dict[int, Array]:
+def _checked(reply: Appraised, scoring: Scoring, models: int) -> dict[int, Statistics]:
     cases = _UNSTATED if reply.cases is None else reply.cases
     distinct = len({(one.output, one.statistic) for one in reply.contrasts}) == len(reply.contrasts)
     if len(reply.tallies) != models or (reply.contrasts and models < 2):
@@ -151,7 +152,7 @@ def _checked(reply: Appraised, scoring: Scoring, models: int) -> dict[int, Array
         raise PayloadError("its paired tests are impossible")
     tallies = {}
     for model, coded in enumerate(reply.tallies):
-        if (tally := decode_tally(coded, scoring.shape(final=True))) is not None:
+        if (tally := decode_statistics(coded, scoring.schema(final=True))) is not None:
             scoring.validate(tally, cases)
             tallies[model] = tally
     return tallies
@@ -160,7 +161,7 @@ def _checked(reply: Appraised, scoring: Scoring, models: int) -> dict[int, Array
 def _possible(contrast: Contrast, scoring: Scoring, cases: int) -> bool:
     return (
         (contrast.output is None or 0 <= contrast.output < len(scoring.outputs))
-        and (contrast.statistic in ("dice", "hd95")) == (scoring.task == "segmentation")
+        and (contrast.statistic in REGION_STATISTICS) == scoring.target.dense
         and 0 < contrast.patients <= cases
         and 0 <= contrast.others <= cases
         and contrast.error >= 0

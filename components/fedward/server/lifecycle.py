@@ -10,7 +10,8 @@ from fedward.compression.downlink import Snapshot
 from fedward.errors import InputError, PayloadError, RunError
 from fedward.evaluation.fairness import assess_fairness
 from fedward.ledger import MODEL_FILE, Ended, Resumed, ScoredPart, Started, Trouble
-from fedward.messages import Evaluated, EvaluatedModel, decode_tally
+from fedward.messages import Evaluated, EvaluatedModel, decode_statistics
+from fedward.metrics.statistics import Statistics
 from fedward.privacy.statement import privacy_statement
 from fedward.server.checkpoint import Checkpoint
 from fedward.server.coordinator import Coordinator
@@ -22,7 +23,6 @@ from fedward.server.selection import PatientCoordinator, StalledError
 from fedward.server.session import Session
 from fedward.storage import load_arrays, save_arrays
 from fedward.study import Study
-from fedward.update import Array
 
 Schedule = Callable[[Coordinator], None]
 _PARTS_OF_A_REPLY: tuple[ScoredPart, ...] = ("test", "shared_test", "validation")
@@ -107,11 +107,11 @@ def _conclude(coordinator: Coordinator, enrolment: Enrolment, evaluators: Evalua
         sent = EvaluatedModel(session.run, study.model_dump_json(), signature.channels, whole, personalised=False)
         rows += evaluators.evaluate(signature, lambda site: (sent,), [progress.best_round], progress.round)
     scores = {site: scoring.score(tally) for site, tally in tallies["test"].items()}
-    fairness = assess_fairness(study.task, scores, coordinator.contributions())
+    fairness = assess_fairness(study.target.fairness_metric, scores, coordinator.contributions())
     session.record(*rows, fairness, Ended(status="finished", selected_round=progress.best_round, stopped_early=stalled))
 
 
-def _evaluate(coordinator: Coordinator, model: Snapshot, final: bool) -> dict[ScoredPart, dict[str, Array]]:
+def _evaluate(coordinator: Coordinator, model: Snapshot, final: bool) -> dict[ScoredPart, dict[str, Statistics]]:
     """Each part's tallies, by site. Unless `final`, `test` holds those of the validation cases, and is alone."""
     session, now = coordinator.session, coordinator.progress.round
     by_site, remaining = {}, len(session.sites)
@@ -132,8 +132,8 @@ def _evaluate(coordinator: Coordinator, model: Snapshot, final: bool) -> dict[Sc
     }
 
 
-def _validation_histograms(coordinator: Coordinator, site: str, reply: Evaluated) -> Array | None:
+def _validation_histograms(coordinator: Coordinator, site: str, reply: Evaluated) -> Statistics | None:
     scoring, counts = coordinator.scoring, coordinator.counts[site]
-    if (tally := decode_tally(reply.validation, scoring.shape(final=True))) is not None:
+    if (tally := decode_statistics(reply.validation, scoring.schema(final=True))) is not None:
         scoring.validate(tally, counts.validation_cases or 0)
     return tally

@@ -24,6 +24,8 @@ def survey(session: Session, signature: Signature) -> None:
                 continue
         unfit = Trouble(round=0, site=site, outcome="failed", cause=str(Cause.BAD_DATA))
         troubles.append(reply if isinstance(reply, Trouble) else unfit)
-    divergence = label_divergence(counts) if session.study.task == "classification" else {}
+    # It compares the shares of classes that exclude each other.
+    target = session.study.target
+    divergence = {} if target.dense or target.several else label_divergence(counts)
     session.note_once(Readiness(sites=sites, divergence=divergence))
     leave_out(session, troubles)

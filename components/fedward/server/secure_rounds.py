@@ -24,6 +24,7 @@ from fedward.messages import (
     Unmasked,
     terms_of,
 )
+from fedward.metrics.statistics import Statistics
 from fedward.privacy.secure_sum.protocol import BOX_BYTES, Advert, Cohort, unmask
 from fedward.privacy.secure_sum.residues import Residues
 from fedward.privacy.secure_sum.shamir import SHARE_BYTES
@@ -32,7 +33,7 @@ from fedward.server.coordinator import Coordinator
 from fedward.server.received import Report
 from fedward.server.session import Session
 from fedward.study.privacy import GREATEST_SUMMED_SHARE, LEAST_SUMMED_SITES, hides_each
-from fedward.update import Array, Update
+from fedward.update import Update
 
 T = TypeVar("T")
 _WHOLE_WEIGHT = 2**16
@@ -142,7 +143,7 @@ class _Round:
 
     def _collect(
         self, members: Sequence[str], grid_terms: GridTerms, total: Residues
-    ) -> tuple[Residues, dict[str, Report], dict[str, Array]]:
+    ) -> tuple[Residues, dict[str, Report], dict[str, Statistics]]:
         coordinator, tallies = self._coordinator, {}
 
         def read(site: str, task: Train, reply: Trained) -> Report:

@@ -61,7 +61,13 @@ def _close(simulation: Simulation, record: RunRecord, ending: Ended) -> None:
         Checkpoint.recover(simulation.out, ledger)
         ledger.append([ending])
     if simulation.alone is not None and (test := record.test()) and (fairness := record.last(Fairness)):
-        ledger.append([assess_fairness(simulation.study.task, test.sites, fairness.contributions, simulation.alone)])
+        ledger.append(
+            [
+                assess_fairness(
+                    simulation.study.target.fairness_metric, test.sites, fairness.contributions, simulation.alone
+                )
+            ]
+        )
     record.refresh()
     write_views(record)
 

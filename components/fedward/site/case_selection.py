@@ -7,14 +7,14 @@ import numpy as np
 from fedward.data.cases import Case
 from fedward.site.state import CORE_SET_FILE
 from fedward.storage import load_arrays, save_arrays
-from fedward.training.classification import Classification
+from fedward.training.labels import LabelWorkload
 from fedward.training.probe import ClassifierProbe
 from fedward.training.trainer import Trainer
 
 
 def select_cases(trainer: Trainer, cases: list[Case], folder: Path, random: np.random.Generator) -> list[Case]:
     workload, path = trainer.workload, folder / CORE_SET_FILE
-    if not path.exists() and isinstance(workload, Classification):
+    if not path.exists() and isinstance(workload, LabelWorkload):
         for method in workload.study.strategy.methods():
             if (chosen := method.select_cases(cases, ClassifierProbe(trainer, workload, random))) is not None:
                 save_arrays(path, {}, {"cases": [case.id for case in chosen]})

@@ -21,7 +21,6 @@ from fedward.site.sent import record_sent
 from fedward.site.state import SITE_LOG
 from fedward.study import Study
 from fedward.training.plugins import NotInstalledError
-from fedward.training.workload import Workload
 
 # The first that fits.
 _CAUSES: tuple[tuple[type[Exception], Cause], ...] = (
@@ -50,13 +49,12 @@ class TaskHandler:
         site: str,
         study: Study,
         home: Path,
-        workload: type[Workload],
         checkpoint: Callable[[], None] = lambda: None,
         startup: Path | None = None,
     ) -> None:
         """`startup` is the folder of the site's key and certificates."""
         self._home, self._study = home, study
-        self._join = lambda guard: Participant(site, guard, workload, checkpoint, startup)
+        self._join = lambda guard: Participant(site, guard, checkpoint, startup)
         self._participant: Participant | None = None
         self._guard: Guard | None = None
         self._held: Outbound | None = None

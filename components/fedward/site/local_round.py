@@ -8,8 +8,7 @@ import numpy as np
 from fedward.compression.codecs import uncompressed
 from fedward.compression.lossless import pack_exactly
 from fedward.data.cases import Case
-from fedward.evaluation.scoring import Scoring
-from fedward.messages import Train, Trained, encode_tally
+from fedward.messages import Train, Trained, encode_statistics
 from fedward.privacy.plan import PrivacyPlan
 from fedward.site.local_dataset import units_of
 from fedward.site.state import RunState
@@ -57,7 +56,7 @@ class LocalRound:
             uncompressed(delta),
             pack_exactly(trained.buffers),
             loss if workload.may_score(self.training) else None,
-            encode_tally(received),
+            encode_statistics(received),
             None if secret else self._quality(),
         )
         return reply._replace(**site.reported), site.state
@@ -81,9 +80,8 @@ class LocalRound:
         tally = workload.tally(self.trainer.network.module, self.validation)
         if tally is None:
             return None
-        study = workload.study
-        metric = study.strategy.quality_metric if study.task == "classification" else "dice"
-        return Scoring(study.task, workload.signature.outputs).score(tally).metrics[metric]
+        target, metric = workload.study.target, workload.study.strategy.quality_metric
+        return target.quality(target.score(tally, workload.signature.outputs), metric)
 
     def _quality_of(self, model: Weights) -> float | None:
         self.trainer.network.write(self.trainer.network.layout, model)

@@ -27,7 +27,7 @@ from fedward.messages import (
     Task,
     Train,
     Trained,
-    encode_tally,
+    encode_statistics,
 )
 from fedward.site.case_selection import select_cases
 from fedward.site.evaluator import Evaluator, refuse_training
@@ -46,7 +46,7 @@ from fedward.study.signature import read_signature
 from fedward.training.network import Network
 from fedward.training.personalisation import personalise
 from fedward.training.trainer import Trainer
-from fedward.training.workload import Workload
+from fedward.training.workloads import workload_of
 from fedward.update import Weights
 
 
@@ -55,14 +55,12 @@ class UnknownDatasetError(InputError):
 
 
 class Participant:
-    def __init__(
-        self, site: str, guard: Guard, workload: type[Workload], checkpoint: Callable[[], None], startup: Path | None
-    ) -> None:
+    def __init__(self, site: str, guard: Guard, checkpoint: Callable[[], None], startup: Path | None) -> None:
         self.site, self.study, self.run = site, guard.study, guard.run
         self.folder = run_folder(guard.home, self.run)
         self._registry = Registry.read(guard.home)
         self._state = RunState(self.folder)
-        self._guard, self._workload, self._checkpoint = guard, workload, checkpoint
+        self._guard, self._checkpoint = guard, checkpoint
         self._secure = SecureAggregation(site, self.study, startup)
 
     def answer(self, task: Task, policy: Policy) -> Reply | Outbound:
@@ -102,7 +100,7 @@ class Participant:
         signature = read_signature(notes["signature"])
         network = Network(self.study, signature, at_site=True)
         network.load(first_model)
-        workload = self._workload(self.study, signature, self._registry.cache_megabytes * 10**6, self.folder / "cache")
+        workload = workload_of(self.study, signature, self._registry.cache_megabytes * 10**6, self.folder / "cache")
         workload.device.place(network.module)
         return Trainer(network, workload, self._checkpoint)
 
@@ -166,17 +164,17 @@ class Participant:
         self._take_model(task)
         trainer, parts = self._trainer, self._parts
         # A classifier's thresholds are chosen on validation cases, whose histograms travel only this once.
-        tuning = parts["validation"] if task.final and self.study.task == "classification" else []
+        tuning = parts["validation"] if task.final and not self.study.target.dense else []
         scored = (parts["test" if task.final else "validation"], tuning)
         tally, validation = (trainer.workload.tally(trainer.network.module, cases, task.final) for cases in scored)
-        reply = Evaluated(encode_tally(tally), None, encode_tally(validation))
+        reply = Evaluated(encode_statistics(tally), None, encode_statistics(validation))
         tensors = trainer.network.tensors()
         if task.final and self.study.strategy.personalised:
             tensors, (own, validation) = personalise(trainer, self._training, scored, self._random(0))
             # Fine-tuning and the SBELM get no noise, so under differential privacy their scores stay here.
             if not self._protection:
                 shared = reply.tally if self.study.strategy.keep_local == "none" else None
-                reply = Evaluated(encode_tally(own), shared, encode_tally(validation))
+                reply = Evaluated(encode_statistics(own), shared, encode_statistics(validation))
         if task.final:
             notes = {"study": self.study.model_dump(mode="json"), "signature": trainer.workload.signature._asdict()}
             save_arrays(self.folder / MODEL_FILE, tensors, notes)

@@ -2,59 +2,67 @@
 
 from collections.abc import Iterator
 
-from fedward.study.browsers import browser_conflicts
-from fedward.study.evaluation import evaluation_conflicts
-from fedward.study.model import LOSSES, NETWORKS, PLUGIN_PREFIX, Study
+from fedward.study.defaults import networks_for
+from fedward.study.model import PLUGIN_PREFIX, Study
 from fedward.study.privacy_rules import privacy_conflicts
+from fedward.study.strategy import PRESETS
 
 DEFAULT_CHANNELS = {"unet": [16, 32, 64, 128, 256], "segresnet": [8, 16, 32, 64]}
+_TARGET_METHODS = ("core_set", "focal", "sbelm", "per_patient", "structure")
+"""The keys of `strategy` that only some targets take."""
 _BATCH_NORM_NETWORKS = ("resnet18", "resnet50", "efficientnet_b0", "mobilenet_v2")
 
 
 def conflicts(study: Study) -> Iterator[str]:
     yield from _task_conflicts(study)
+    yield from _image_conflicts(study)
     yield from _model_conflicts(study)
-    yield from browser_conflicts(study)
+    yield from _browser_conflicts(study)
     yield from _strategy_conflicts(study)
     yield from privacy_conflicts(study)
-    yield from evaluation_conflicts(study)
+    yield from _evaluation_conflicts(study)
 
 
 def _task_conflicts(study: Study) -> Iterator[str]:
-    strategy = study.strategy
-    if study.task == "classification":
-        foreign = {
-            "regions": study.regions,
-            "image.channels": study.image.channels,
-            "image.spacing": study.image.spacing,
-            "strategy.structure": strategy.structure,
-        }
-    else:
-        foreign = {
-            "classes": study.classes,
-            "strategy.core_set": strategy.core_set,
-            "strategy.focal": strategy.focal,
-            "strategy.sbelm": strategy.sbelm,
-            "strategy.per_patient": strategy.per_patient,
-        }
-        if study.image.intensity == "range":
-            yield "image.intensity: 'range' is for pictures; segmentation takes minmax or zscore"
-        if study.training.class_weights == "balanced":
-            yield "training.class_weights: 'balanced' is for classification; give a weight for each region"
-    for key, value in foreign.items():
-        if value:
-            preset = f" (it comes with strategy.name: {strategy.name})" if key.startswith("strategy") else ""
-            yield f"{key}: {value} does not apply to {study.task}{preset if strategy.name != 'fedavg' else ''}"
-
-    dimensions = 2 if study.task == "classification" else 3
-    if len(study.shape) != dimensions:
-        yield f"image.size: got {study.image.size}; {study.task} takes one number or {dimensions}"
-    for key, name, known in (
-        ("model.name", study.model.name, NETWORKS),
-        ("training.loss", study.training.loss, LOSSES),
+    target, strategy = study.target, study.strategy
+    particular = {
+        "classes": study.classes,
+        "regions": study.regions,
+        **{f"strategy.{key}": getattr(strategy, key) for key in _TARGET_METHODS},
+    }
+    for key, value in particular.items():
+        if value and key not in target.keys:
+            from_preset = key.removeprefix("strategy.") in PRESETS[strategy.name]
+            preset = f" (it comes with strategy.name: {strategy.name})" if from_preset else ""
+            yield f"{key}: {value} does not apply to {study.task}{preset}"
+    if study.training.class_weights == "balanced" and "training.class_weights: balanced" not in target.keys:
+        yield f"training.class_weights: 'balanced' does not apply to {study.task}; give a table of weights"
+    if study.classes and len(study.classes) < target.least_outputs:
+        yield f"classes: got {study.classes}; {study.task} takes at least {target.least_outputs}"
+    for name in (name for name in study.classes or () if target.names_in(name) != [name]):
+        yield f"classes: {name!r} names several findings; list each by itself"
+    for key, name, known, subject in (
+        (
+            "model.name",
+            study.model.name,
+            networks_for(target, study.dimensions),
+            f"{study.task} in {study.dimensions}D",
+        ),
+        ("training.loss", study.training.loss, target.losses, study.task),
     ):
-        if name not in known[study.task] and not name.startswith(PLUGIN_PREFIX):
-            yield f"{key}: got {name!r}; {study.task} takes {', '.join(known[study.task])} or {PLUGIN_PREFIX}NAME"
+        if name not in known and not name.startswith(PLUGIN_PREFIX):
+            yield f"{key}: got {name!r}; {subject} takes {', '.join(known)} or {PLUGIN_PREFIX}NAME"
+
+
+def _image_conflicts(study: Study) -> Iterator[str]:
+    image, dimensions = study.image, study.dimensions
+    if len(study.shape) != dimensions:
+        yield f"image.size: got {image.size}; with image.dimensions: {dimensions} it takes one number or {dimensions}"
+    if dimensions == 3 and image.intensity == "range":
+        yield "image.intensity: 'range' is for pictures; volumes take minmax or zscore"
+    for key in ("channels", "spacing") if dimensions == 2 else ():
+        if value := getattr(image, key):
+            yield f"image.{key}: {value} does not apply to pictures; for volumes, set image.dimensions: 3"
 
 
 def _model_conflicts(study: Study) -> Iterator[str]:
@@ -94,3 +102,49 @@ def _strategy_conflicts(study: Study) -> Iterator[str]:
         yield f"simulation.staleness: {simulation.staleness} needs a buffered strategy such as fedbuff"
     if (simulation.staleness or strategy.mixing) and strategy.server_optimizer != "sgd":
         yield "strategy.server_optimizer: mixing and simulated staleness take sgd"
+
+
+def _browser_conflicts(study: Study) -> Iterator[str]:
+    if not study.browsers.sites:
+        return
+    strategy, privacy, links = study.strategy, study.privacy, study.compression
+    refusals = {
+        "a browser labels and trains on 2D pictures, so the task must be classification": (
+            "browsers.sites" not in study.target.keys or study.dimensions != 2
+        ),
+        "no one waits in step with a browser, so the strategy must be fedbuff or fedasync": (
+            strategy.schedule != "buffer"
+        ),
+        "a browser trains the last layer alone, so model.head_only must be true": not study.model.head_only,
+        "a browser offers the study's own classes, so `classes` must list them": not study.classes,
+        "a browser cannot run a plugin's model or loss": ":" in study.model.name + study.training.loss,
+        "a browser holds no certificate to sign masks with, so it cannot meet privacy.secure_aggregation": (
+            privacy.secure_aggregation
+        ),
+        f"a browser cannot meet privacy.unit: {privacy.unit}; it can meet site": privacy.unit in ("sample", "patient"),
+        "simulation.staleness has the sites take turns, which browsers do not": bool(study.simulation.staleness),
+    }
+    yield from (f"browsers.sites: {reason}" for reason, applies in refusals.items() if applies)
+    for_sites = {
+        "readiness": study.readiness != "none",
+        "strategy.quorum": strategy.quorum,
+        "compression": {links.uplink.codec, links.downlink.codec} != {"none"},
+    }
+    for key in (key for key, value in for_sites.items() if value and study.browsers.alone):
+        yield f"browsers.alone: {key} is for FLARE sites, and none takes part"
+
+
+def _evaluation_conflicts(study: Study) -> Iterator[str]:
+    evaluation = study.evaluation
+    if evaluation.sites == "all" and not evaluation.runs:
+        yield "evaluation.sites: with 'all' no site would train; it is for `fedward evaluate`"
+    if len(set(evaluation.runs)) < len(evaluation.runs):
+        yield "evaluation.runs: both are the same run"
+    if evaluation.runs and (study.browsers.sites or study.readiness != "none"):
+        yield "evaluation.runs: it scores finished models, and so takes neither browsers nor readiness"
+    if set(study.browsers.sites) & set(evaluation.sites) or (study.browsers.alone and evaluation.sites):
+        yield "evaluation.sites: they must be FLARE sites, in a study that FLARE sites take part in"
+    if evaluation.sites and study.strategy.keep_local != "none":
+        yield "evaluation.sites: under strategy.keep_local there is no whole model for them to score"
+    if study.training.patience and (not study.holdout.validation or study.browsers.alone):
+        yield "training.patience: it goes by the sites' validation cases, and this study has none"

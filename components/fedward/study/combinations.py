@@ -9,8 +9,9 @@ from fedward.study.compression import CodecName
 from fedward.study.loading import parse_study
 from fedward.study.privacy import UNITS
 from fedward.study.strategy import PRESETS
+from fedward.targets import TARGETS
 
-TASKS = ("classification", "segmentation")
+TASKS = tuple(TARGETS)
 CODECS: tuple[str, ...] = get_args(CodecName)
 PRIVACY: dict[str, dict[str, Any]] = {
     "none": {},

@@ -7,38 +7,15 @@ from pydantic import BeforeValidator, Field, JsonValue, field_validator, model_v
 from fedward.settings import BelowOne, Count, Label, Name, NonNegative, Positive, Section
 from fedward.study.browsers import Browsers
 from fedward.study.compression import Compression
+from fedward.study.defaults import default_dimensions, task_defaults
 from fedward.study.evaluation import Evaluation
 from fedward.study.privacy import Privacy
 from fedward.study.strategy import Strategy
+from fedward.targets import TARGETS, Target
 
-TaskName = Literal["classification", "segmentation"]
 MAX_CLASSES = 256
 MAX_SIMULATED_SITES = 100
-
-NETWORKS: dict[TaskName, tuple[str, ...]] = {
-    "classification": ("small_cnn", "resnet18", "resnet50", "efficientnet_b0", "mobilenet_v2", "vit_b16"),
-    "segmentation": ("unet", "segresnet"),
-}
-LOSSES: dict[TaskName, tuple[str, ...]] = {
-    "classification": ("cross_entropy", "focal"),
-    "segmentation": ("dice_ce", "dice", "dice_focal"),
-}
 PLUGIN_PREFIX = "plugin:"
-
-_TASK_DEFAULTS: dict[TaskName, dict[str, dict[str, Any]]] = {
-    "classification": {
-        "image": {"size": 224, "intensity": "range"},
-        "model": {"name": "resnet18"},
-        "training": {"loss": "cross_entropy", "batch_size": 32},
-        "augment": {"flip": False, "intensity": 0.0},
-    },
-    "segmentation": {
-        "image": {"size": 96, "intensity": "zscore"},
-        "model": {"name": "unet"},
-        "training": {"loss": "dice_ce", "batch_size": 2},
-        "augment": {"flip": True, "intensity": 0.1},
-    },
-}
 
 
 def _as_list(value: Any) -> Any:
@@ -58,21 +35,23 @@ MaskValues = Annotated[
 
 
 class Image(Section):
+    dimensions: Annotated[int, Field(ge=2, le=3)] | None = None
+    """2 for pictures, 3 for volumes. Default: 3 for segmentation, and 2 for the other tasks."""
     size: Sides = Field(default=[224])
-    """Classification: images are resized to this (default 224). Segmentation: the patch in voxels (default 96)."""
+    """Images are resized to this (default 224; 256 with masks; 48 for volumes). 3D segmentation: the patch (96)."""
     colour: Literal["rgb", "grey"] = "rgb"
-    """Classification: what every image is converted to."""
+    """Pictures: what every one is converted to."""
     channels: Annotated[list[Label], Field(min_length=1, max_length=16)] | None = None
-    """Segmentation: the sequences to use, in order. Default: all that the sites' data has."""
+    """Volumes: the sequences to use, in order. Default: all that the sites' data has."""
     spacing: Annotated[list[Annotated[float, Field(ge=0.01, le=100)]], Field(min_length=3, max_length=3)] | None = None
-    """Segmentation: resample to this voxel size in mm, along R, A and S. Default: keep each volume's own."""
+    """Volumes: resample to this voxel size in mm, along R, A and S. With a label, crop or pad and do not resize."""
     intensity: Literal["range", "minmax", "zscore"] = "range"
-    """Scale by the file's range (default for classification), or by each image's extremes or mean and deviation."""
+    """Scale by the file's range (default for pictures), or by each image's extremes or mean and deviation."""
 
 
 class Model(Section):
     name: Label = "resnet18"
-    """A built-in network, or plugin:NAME. Default: resnet18 for classification, unet for segmentation."""
+    """A built-in network, or plugin:NAME. Default: unet for segmentation; else resnet18, or small_cnn for volumes."""
     channels: Annotated[list[Annotated[int, Field(ge=2, le=2048)]], Field(min_length=2, max_length=7)] | None = None
     """unet, segresnet: feature maps at each level."""
     norm: Literal["batch", "group", "instance"] | None = None
@@ -90,7 +69,7 @@ class Training(Section):
     local_epochs: Count = 1
     """Passes over a site's training cases in one round."""
     batch_size: Annotated[int, Field(ge=1, le=65_536)] = 32
-    """Default: 32 for classification, 2 for segmentation."""
+    """Default: 32 pictures or 16 volumes; for segmentation, 8 pictures or 2 patches."""
     optimizer: Literal["sgd", "adam", "adamw"] = "adamw"
     lr: Positive = 0.001
     momentum: BelowOne = 0.9
@@ -99,10 +78,10 @@ class Training(Section):
     schedule: Literal["cosine", "constant"] = "cosine"
     """How the learning rate moves over the rounds."""
     loss: Label = "cross_entropy"
-    """cross_entropy or focal; dice_ce, dice or dice_focal; or plugin:NAME. Default: the task's first."""
+    """cross_entropy or focal; ordinal: ce_rps too, its default; dice_ce, dice or dice_focal; or plugin:NAME."""
     focal_gamma: NonNegative = 2.0
     class_weights: Literal["none", "balanced"] | dict[Label, Positive] = "none"
-    """`balanced` follows each site's own class counts. A table gives weights by class or region."""
+    """`balanced` follows each site's own class counts. A table gives weights by class, finding or region."""
     precision: Literal["auto", "float32"] = "auto"
     """`auto` uses mixed precision on a GPU, and on a CPU that has bfloat16 instructions."""
     select: Literal["best", "last"] = "best"
@@ -117,7 +96,7 @@ class Augment(Section):
     intensity: BelowOne = 0.0
     """Scale and shift intensities at random by up to this. Default: 0.1 for segmentation."""
     foreground: Annotated[float, Field(ge=0, le=1)] = 0.67
-    """Segmentation: the share of patches that are placed on a labelled voxel."""
+    """3D segmentation: the share of patches that are placed on a labelled voxel."""
 
 
 class Holdout(Section):
@@ -157,13 +136,13 @@ class Study(Section):
     format: Annotated[int, Field(ge=1, le=1)] = 1
     """The version of this file's format."""
     name: Name
-    task: TaskName
+    task: Annotated[str, Field(json_schema_extra=lambda schema: schema.update(enum=list(TARGETS)))]
     dataset: Name
     """The name under which each site has registered its data."""
     description: Annotated[str, Field(max_length=2000)] = ""
     """Shown in the report."""
-    classes: Annotated[list[Label], Field(min_length=2, max_length=MAX_CLASSES)] | None = None
-    """Classification: the classes in order. Default: all that the sites' data has."""
+    classes: Annotated[list[Label], Field(min_length=1, max_length=MAX_CLASSES)] | None = None
+    """The classes, findings or grades, in order. Default: all that the sites' data has."""
     regions: Annotated[dict[Label, MaskValues], Field(min_length=1, max_length=64)] | None = None
     """Segmentation: the mask values of each region; regions may overlap. Default: the labels of dataset.json."""
     readiness: Literal["none", "first", "only"] = "none"
@@ -188,7 +167,13 @@ class Study(Section):
             return given
         # A heading whose keys are all commented out reads as null.
         filled = {key: value for key, value in given.items() if value is not None or key not in cls.model_fields}
-        for section, defaults in _TASK_DEFAULTS.get(given["task"], {}).items():
+        if not (target := TARGETS.get(given["task"])):
+            return filled
+        try:
+            dimensions = Image.model_validate({"dimensions": filled["image"]["dimensions"]}).dimensions
+        except (TypeError, KeyError, ValueError):
+            dimensions = None
+        for section, defaults in task_defaults(target, dimensions or default_dimensions(target)).items():
             if isinstance(stated := filled.get(section, {}), dict):
                 filled[section] = defaults | stated
         return filled
@@ -208,6 +193,13 @@ class Study(Section):
         stated = {section: given.get(section) or {} for section in defaults}
         return given | {section: defaults[section] | keys for section, keys in stated.items() if isinstance(keys, dict)}
 
+    @field_validator("task")
+    @classmethod
+    def _refuse_unknown_task(cls, task: str) -> str:
+        if task not in TARGETS:
+            raise ValueError(f"got {task!r:.80}; it should be one of {', '.join(TARGETS)}")
+        return task
+
     @field_validator("classes", "regions")
     @classmethod
     def _refuse_repeats(cls, names: Any) -> Any:
@@ -217,7 +209,14 @@ class Study(Section):
         return names
 
     @property
+    def target(self) -> Target:
+        return TARGETS[self.task]
+
+    @property
+    def dimensions(self) -> int:
+        return self.image.dimensions or default_dimensions(self.target)
+
+    @property
     def shape(self) -> tuple[int, ...]:
         """The network's input, without batch and channels."""
-        dimensions = 2 if self.task == "classification" else 3
-        return tuple(self.image.size * dimensions if len(self.image.size) == 1 else self.image.size)
+        return tuple(self.image.size * self.dimensions if len(self.image.size) == 1 else self.image.size)

@@ -14,7 +14,7 @@ class Signature(NamedTuple):
 
     channels: tuple[str, ...]
     outputs: tuple[str, ...]
-    """Classes or regions."""
+    """Classes, findings, grades or regions."""
     mask_values: tuple[tuple[int, ...], ...] = ()
     """For each region."""
     per_patient: bool = False
@@ -26,36 +26,58 @@ def read_signature(stored: object) -> Signature:
 
 
 def agree(study: Study, offers: Mapping[str, Signature]) -> Signature:
-    signature = _classes(study, offers) if study.task == "classification" else _regions(study, offers)
+    outputs, mask_values = _regions(offers) if study.target.dense else (_classes(study, offers), ())
     if isinstance(weights := study.training.class_weights, dict):
-        for name in weights.keys() - set(signature.outputs):
-            raise InputError(f"training.class_weights: {name!r} is not one of {', '.join(signature.outputs)}")
-    return signature
+        for name in weights.keys() - set(outputs):
+            raise InputError(f"training.class_weights: {name!r} is not one of {', '.join(outputs)}")
+    return Signature(_channels(study, offers), outputs, mask_values, _per_patient(study, offers))
 
 
-def _classes(study: Study, offers: Mapping[str, Signature]) -> Signature:
-    lists = {offer.outputs for offer in offers.values()}
+def bound_to(study: Study, signature: Signature) -> Study:
+    """The study with the model's inputs and outputs stated, so that data which does not fit them is refused."""
+    regions = {name: list(values) for name, values in zip(signature.outputs, signature.mask_values, strict=False)}
+    outputs = {"regions": regions} if study.target.dense else {"classes": list(signature.outputs)}
+    image = study.image.model_copy(update={"channels": list(signature.channels) if study.dimensions == 3 else None})
+    return study.model_copy(update={"image": image, **outputs})
+
+
+def assumed_signature(study: Study) -> Signature:
+    """Before any site is asked: the fewest inputs and outputs that the study allows."""
+    outputs = tuple(study.classes or study.regions or "ab"[: study.target.least_outputs])
+    return Signature(_channels(study, {"": Signature(tuple(study.image.channels or "a"), outputs)}), outputs)
+
+
+def _channels(study: Study, offers: Mapping[str, Signature]) -> tuple[str, ...]:
+    if study.dimensions == 2:
+        return ("R", "G", "B") if study.image.colour == "rgb" else ("grey",)
+    if len(distinct := {offer.channels for offer in offers.values()}) > 1:
+        raise InputError("The sites differ in their sequences. State `image.channels` in the study.")
+    return distinct.pop()
+
+
+def _classes(study: Study, offers: Mapping[str, Signature]) -> tuple[str, ...]:
+    lists, least = {offer.outputs for offer in offers.values()}, study.target.least_outputs
     # Where the sites' lists differ, any fixed order will do: it is stored with the model.
-    found = next(iter(lists)) if len(lists) == 1 else tuple(sorted({name for names in lists for name in names}))
-    classes = tuple(study.classes or found)
-    if not 2 <= len(classes) <= MAX_CLASSES:
-        raise InputError(f"The data has {len(classes)} classes, and classification takes 2 to {MAX_CLASSES}.")
+    found = next(iter(lists)) if len(lists) == 1 else sorted({name for names in lists for name in names})
+    classes = tuple(study.classes or study.target.arrange(found))
+    if not least <= len(classes) <= MAX_CLASSES:
+        raise InputError(f"The data has {len(classes)} classes, and {study.task} takes {least} to {MAX_CLASSES}.")
     if len({name.casefold() for name in classes}) < len(classes):
         raise InputError("The sites spell a class in different ways. List `classes` in the study.")
+    return classes
+
+
+def _regions(offers: Mapping[str, Signature]) -> tuple[tuple[str, ...], tuple[tuple[int, ...], ...]]:
+    if len(distinct := {(offer.outputs, offer.mask_values) for offer in offers.values()}) > 1:
+        raise InputError("The sites differ in their labels. State `regions` in the study.")
+    outputs, mask_values = distinct.pop()
+    if not outputs:
+        raise InputError("The data does not say what its mask values mean. Add, say, `regions: {tumour: [1]}`.")
+    return outputs, mask_values
+
+
+def _per_patient(study: Study, offers: Mapping[str, Signature]) -> bool:
     mixed = sorted(site for site, offer in offers.items() if not offer.per_patient)
     if study.strategy.per_patient and mixed:
         raise InputError(f"strategy.per_patient: at {', '.join(mixed)} a patient has images of several classes.")
-    per_patient = (
-        study.strategy.sbelm and not mixed if study.strategy.per_patient is None else study.strategy.per_patient
-    )
-    return Signature(("R", "G", "B") if study.image.colour == "rgb" else ("grey",), classes, (), per_patient)
-
-
-def _regions(study: Study, offers: Mapping[str, Signature]) -> Signature:
-    distinct = {offer._replace(per_patient=False) for offer in offers.values()}
-    if len(distinct) > 1:
-        raise InputError("The sites differ in sequences or labels. State `image.channels` and `regions` in the study.")
-    signature = distinct.pop()
-    if not signature.outputs:
-        raise InputError("The data does not say what its mask values mean. Add, say, `regions: {tumour: [1]}`.")
-    return signature
+    return study.strategy.sbelm and not mixed if study.strategy.per_patient is None else study.strategy.per_patient

@@ -19,7 +19,7 @@ def build_module(study: Study, inputs: int, outputs: int, pretrained: Path | Non
         return _from_transformers(model.name, inputs, outputs, pretrained)
     if model.name.startswith(PLUGIN_PREFIX):
         module = load_plugin("fedward.models", model.name)(inputs, outputs, **model.options)
-    elif definition := monai_network(model, inputs, outputs):
+    elif definition := monai_network(model, inputs, outputs, study.dimensions):
         from monai.networks import nets
 
         module = _with_usual_momentum(getattr(nets, definition[0])(**definition[1]))
@@ -32,13 +32,16 @@ def build_module(study: Study, inputs: int, outputs: int, pretrained: Path | Non
 
 def _small_cnn(inputs: int, outputs: int, norm: str, shape: tuple[int, ...]) -> nn.Module:
     """The compression paper's four layers: 61,256 parameters for eight classes in colour."""
+    convolution, maximum, batch_norm, average = (
+        getattr(nn, f"{kind}{len(shape)}d") for kind in ("Conv", "MaxPool", "BatchNorm", "AdaptiveAvgPool")
+    )
     layers: list[nn.Module] = []
     for before, after in ((inputs, 32), (32, 64), (64, 64)):
-        scaling = nn.BatchNorm2d(after) if norm == "batch" else nn.GroupNorm(8 if norm == "group" else after, after)
-        layers += [nn.Conv2d(before, after, 3, padding=1), nn.MaxPool2d(2), scaling, nn.ReLU()]
+        scaling = batch_norm(after) if norm == "batch" else nn.GroupNorm(8 if norm == "group" else after, after)
+        layers += [convolution(before, after, 3, padding=1), maximum(2), scaling, nn.ReLU()]
     # Pooling a map to the size that it has would take 5% of a step.
-    pooling = nn.Identity() if all(side // 8 == 3 for side in shape) else nn.AdaptiveAvgPool2d(3)
-    return nn.Sequential(*layers, pooling, nn.Flatten(), nn.Linear(64 * 9, outputs))
+    pooling = nn.Identity() if all(side // 8 == 3 for side in shape) else average(3)
+    return nn.Sequential(*layers, pooling, nn.Flatten(), nn.Linear(64 * 3 ** len(shape), outputs))
 
 
 class _Logits(nn.Module):
@@ -78,6 +81,6 @@ def _from_transformers(name: str, inputs: int, outputs: int, pretrained: Path | 
 def _with_usual_momentum(module: nn.Module) -> nn.Module:
     """The momenta of EfficientNet and MobileNet never settle in a short round, or remember one batch alone."""
     for layer in module.modules():
-        if isinstance(layer, nn.BatchNorm2d):
+        if isinstance(layer, nn.BatchNorm2d | nn.BatchNorm3d):
             layer.momentum = 0.1
     return module

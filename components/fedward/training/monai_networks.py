@@ -8,7 +8,7 @@ from fedward.study.model import Model
 _NORMS = {"batch": "batch", "instance": ["instance", {"affine": True}], "group": ["group", {"num_groups": 1}]}
 
 
-def monai_network(model: Model, inputs: int, outputs: int) -> tuple[str, dict[str, Any]] | None:
+def monai_network(model: Model, inputs: int, outputs: int, dimensions: int) -> tuple[str, dict[str, Any]] | None:
     """The class in `monai.networks.nets` and its arguments, or None if the network is not MONAI's."""
     match model.name:
         case "efficientnet_b0":
@@ -23,7 +23,7 @@ def monai_network(model: Model, inputs: int, outputs: int) -> tuple[str, dict[st
                 "block": "basic" if model.name == "resnet18" else "bottleneck",
                 "layers": [2, 2, 2, 2] if model.name == "resnet18" else [3, 4, 6, 3],
                 "block_inplanes": [64, 128, 256, 512],
-                "spatial_dims": 2,
+                "spatial_dims": dimensions,
                 "n_input_channels": inputs,
                 "conv1_t_stride": 2,
                 "shortcut_type": "B",
@@ -31,7 +31,7 @@ def monai_network(model: Model, inputs: int, outputs: int) -> tuple[str, dict[st
                 "num_classes": outputs,
             }
         case "unet" | "segresnet":
-            return _segmenter(model, {"spatial_dims": 3, "in_channels": inputs, "out_channels": outputs})
+            return _segmenter(model, {"spatial_dims": dimensions, "in_channels": inputs, "out_channels": outputs})
     return None
 
 

@@ -8,8 +8,9 @@ import torch
 from torch import Tensor, nn
 
 from fedward.data.cases import Case
-from fedward.metrics.classification import tally_classes
-from fedward.training.classification import Classification
+from fedward.metrics.statistics import Statistics
+from fedward.targets import Results
+from fedward.training.labels import LabelWorkload
 from fedward.training.layers import convolutions_of
 from fedward.training.sbelm import Sbelm
 from fedward.training.trainer import Trainer
@@ -21,31 +22,33 @@ _FINE_TUNING_RATE = 0.1
 
 def personalise(
     trainer: Trainer, training: Sequence[Case], parts: Sequence[Sequence[Case]], random: np.random.Generator
-) -> tuple[dict[str, Array], list[Array | None]]:
+) -> tuple[dict[str, Array], list[Statistics | None]]:
     """The tensors of the site's model, and its final tally on each part."""
     network, workload, study = trainer.network, trainer.workload, trainer.workload.study
     if study.strategy.fine_tune_epochs:
         trainer.fit(training, study.strategy.fine_tune_epochs, _FINE_TUNING_RATE * study.training.lr, random)
-    if not (study.strategy.sbelm and isinstance(workload, Classification)):
+    if not (study.strategy.sbelm and isinstance(workload, LabelWorkload)):
         return network.tensors(), [workload.tally(network.module, cases, final=True) for cases in parts]
 
     features, labels = unit_features(workload, network.module, training)
     machine = Sbelm.fit(features, labels, len(workload.signature.outputs), study.strategy.sbelm_hidden, random)
     tensors = network.tensors() | machine.tensors()
 
-    def tally(cases: Sequence[Case]) -> Array:
-        features, labels = unit_features(workload, network.module, cases)
-        return tally_classes(machine.log_probabilities(features), labels, True, workload.patients(cases))
+    def tally(cases: Sequence[Case]) -> Results:
+        features, _ = unit_features(workload, network.module, cases)
+        return workload.results_of(machine.log_probabilities(features), cases)
 
     return tensors, [workload.release(tally(cases)) if workload.may_score(cases) else None for cases in parts]
 
 
-def unit_features(workload: Classification, module: nn.Module, cases: Sequence[Case]) -> tuple[Array, Array]:
+def unit_features(workload: LabelWorkload, module: nn.Module, cases: Sequence[Case]) -> tuple[Array, Array]:
     """The mean of each convolution's map, averaged over a patient's images where patients are scored; and labels."""
     means: dict[nn.Module, list[Tensor]] = {layer: [] for layer in convolutions_of(module)}
     with ExitStack() as hooks:
         for layer in means:
-            hook = layer.register_forward_hook(lambda own, _, maps: means[own].append(maps.float().mean(dim=(2, 3))))
+            hook = layer.register_forward_hook(
+                lambda own, _, maps: means[own].append(maps.float().mean(dim=tuple(range(2, maps.ndim))))
+            )
             hooks.enter_context(hook)
         workload.logits(module, cases)
     features = torch.cat([torch.cat(batches) for batches in means.values() if batches], dim=1).cpu().numpy()

@@ -62,8 +62,10 @@ def require_loaded(unfilled: list[str]) -> None:
 
 
 def _fitted(published: Tensor, own: Tensor) -> Tensor:
-    """A colour network answers a grey picture as the sum of its first filters does."""
-    grey = published.ndim == own.ndim == 4 and (published.shape[1], own.shape[1]) == (3, 1)
+    """A network for pictures answers a stack of equal slices, or a grey picture, as it would the colour picture."""
+    if (published.ndim, own.ndim) == (4, 5):
+        published = published[..., None].repeat_interleave(own.shape[-1], dim=-1) / own.shape[-1]
+    grey = published.ndim == own.ndim >= 4 and (published.shape[1], own.shape[1]) == (3, 1)
     return published.sum(dim=1, keepdim=True) if grey else published
 
 

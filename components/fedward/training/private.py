@@ -17,7 +17,6 @@ from fedward.data.cases import Case
 from fedward.privacy.noise import poisson_sample, with_noise
 from fedward.privacy.plan import PrivacyPlan
 from fedward.study.model import PLUGIN_PREFIX
-from fedward.training.classification import Classification
 from fedward.training.layers import head_of
 from fedward.training.objectives import Objective
 from fedward.training.trainer import Trainer, fresh_optimizer
@@ -26,7 +25,7 @@ from fedward.training.trainer import Trainer, fresh_optimizer
 warnings.filterwarnings("ignore", "Full backward hook is firing")
 
 Unit = Sequence[Case]
-_AT_ONCE = {"classification": 32, "segmentation": 1}
+_PICTURES_AT_ONCE = 32
 """Memory must not grow with a sample's size or a patient's images, or running out of it would tell of them."""
 
 
@@ -91,10 +90,11 @@ class PrivateTraining:
     def _within_class_bounds(self, units: Sequence[Unit], gradients: list[Tensor]) -> list[Tensor]:
         """One bound for all would undo the class weights, so a lighter class gets a shorter one. Opacus clips after."""
         workload = self.trainer.workload
-        if not isinstance(workload, Classification) or workload.study.training.class_weights == "none":
+        weighted = workload.study.training.class_weights != "none"
+        weights = [own.mean() for unit in units if weighted and (own := workload.case_weights(unit)) is not None]
+        if not weights:
             return gradients
-        weights = workload.output_weights(())
-        shares = torch.stack([weights[workload.labels(unit)].mean() for unit in units]) / weights.max()
+        shares = torch.stack(weights)
         lengths = torch.stack([one.flatten(1).float().norm(dim=1) for one in gradients]).norm(dim=0)
         factors = (self.plan.privacy.clip * shares / (lengths + 1e-12)).clamp(max=1)
         return [one * factors.view(-1, *[1] * (one.ndim - 1)) for one in gradients]
@@ -105,8 +105,13 @@ class PrivateTraining:
         study = self.trainer.workload.study
         model, strategy = study.model, study.strategy
         known = not (model.name.startswith(PLUGIN_PREFIX) or study.training.loss.startswith(PLUGIN_PREFIX))
-        plain = study.task == "classification" and not (strategy.proximal or strategy.contrastive)
+        plain = self._of_labelled_pictures and not (strategy.proximal or strategy.contrastive)
         return known and plain and study.privacy.unit == "sample" and (model.head_only or model.name == "small_cnn")
+
+    @property
+    def _of_labelled_pictures(self) -> bool:
+        study = self.trainer.workload.study
+        return study.dimensions == 2 and not study.target.dense
 
     def _together(
         self, parameters: list[Any], units: Sequence[Unit], random: np.random.Generator
@@ -132,7 +137,7 @@ class PrivateTraining:
             yield [unit], [parameter.grad[None] for parameter in parameters]
 
     def _pieces(self, cases: Sequence[Case]) -> Iterator[Sequence[Case]]:
-        size = _AT_ONCE[self.trainer.workload.study.task]
+        size = _PICTURES_AT_ONCE if self._of_labelled_pictures else 1
         return (cases[start : start + size] for start in range(0, len(cases), size))
 
     def _loss(self, cases: Sequence[Case], random: np.random.Generator) -> Tensor:

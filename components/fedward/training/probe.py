@@ -6,13 +6,14 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 from scipy.special import softmax
-from torch.nn.functional import adaptive_avg_pool2d, normalize
+from torch.nn.functional import interpolate, normalize
 
 from fedward.data.cases import Case
 from fedward.data.splits import grouped, hold_out
-from fedward.metrics.classification import score_classes, tally_classes
+from fedward.metrics.histograms import mean_area
 from fedward.strategies.method import HeldOut
-from fedward.training.classification import Classification
+from fedward.targets import Results
+from fedward.training.labels import LabelWorkload
 from fedward.training.trainer import Trainer
 
 _SAME_PICTURE = 0.999
@@ -25,7 +26,7 @@ class ClassifierProbe:
     """Implements `strategies.method.Probe`."""
 
     trainer: Trainer
-    workload: Classification
+    workload: LabelWorkload
     random: np.random.Generator
 
     def distinct(self, cases: Sequence[Case]) -> list[Case]:
@@ -41,15 +42,16 @@ class ClassifierProbe:
         self.trainer.fit(parts["train"], epochs, workload.study.training.lr, self.random)
         logits, labels = workload.logits(network.module, held), workload.labels(held)
         network.write(network.whole, before)
-        auc = score_classes(tally_classes(logits, labels, with_histograms=True)).metrics["auc"]
+        auc = mean_area(workload.target.statistics(Results(logits, labels, np.arange(len(held))), final=True))
         return HeldOut(held, 1 - softmax(logits, axis=1)[np.arange(len(held)), labels], auc)
 
 
-def _distinct(workload: Classification, cases: Sequence[Case]) -> list[Case]:
+def _distinct(workload: LabelWorkload, cases: Sequence[Case]) -> list[Case]:
     """One of each picture, also where a copy was saved again or at another size."""
-    small = torch.stack([adaptive_avg_pool2d(torch.tensor(workload.samples[c][0]).float(), _THUMBNAIL) for c in cases])
+    images = (torch.tensor(workload.samples[case][0]).float()[None] for case in cases)
+    small = torch.cat([interpolate(image, _THUMBNAIL, mode="area") for image in images]).flatten(2)
     # The constant keeps blank pictures alike.
-    prints = normalize((small - small.mean(dim=(2, 3), keepdim=True)).flatten(1) + 1e-4)
+    prints = normalize((small - small.mean(dim=2, keepdim=True)).flatten(1) + 1e-4)
     copies = [
         (prints[start : start + _ROWS] @ prints[: start + _ROWS].T > _SAME_PICTURE).tril(start - 1).any(dim=1)
         for start in range(0, len(cases), _ROWS)

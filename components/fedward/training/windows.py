@@ -1,4 +1,4 @@
-"""A whole volume through a network that was trained on patches."""
+"""A whole image through a network that was trained on patches."""
 
 from collections.abc import Sequence
 
@@ -12,12 +12,12 @@ OVERLAP = 0.5
 
 
 @torch.no_grad()
-def window_logits(module: nn.Module, image: Array, patch: Sequence[int], device: Device) -> Array:
-    """(regions, R, A, S), by overlapping windows whose middles count most."""
+def window_logits(module: nn.Module, image: Array, patch: Sequence[int], device: Device, mixed: bool = True) -> Array:
+    """Regions first, by overlapping windows whose middles count most."""
     from monai.inferers import sliding_window_inference
 
     def window(patches: Tensor) -> Tensor:
-        with device.computing():
+        with device.computing(mixed):
             return module(patches).float()
 
     volume = torch.tensor(image[None]).float()

@@ -7,7 +7,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fedward.data.cases import Case
-from fedward.study.model import TaskName
 
 SMALLEST_CELL = 5
 """A count of cases is released only where it is zero or comes from at least this many patients."""
@@ -26,7 +25,7 @@ class SiteCounts:
 
 
 def count_site(
-    task: TaskName, cases: Sequence[Case], cases_with: Mapping[str, Sequence[Case]], smallest: int = SMALLEST_CELL
+    task: str, cases: Sequence[Case], cases_with: Mapping[str, Sequence[Case]], smallest: int = SMALLEST_CELL
 ) -> SiteCounts:
     """Counts of `cases` that may leave the site. `cases_with` is a check's, and may list other cases too."""
     ids, smallest = {case.id for case in cases}, max(smallest, SMALLEST_CELL)

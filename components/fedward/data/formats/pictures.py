@@ -27,6 +27,12 @@ def read_picture(case: Case) -> NDArray[np.float32]:
     return to_unit_range(read_pixels(case))
 
 
+def read_mask_picture(case: Case) -> NDArray[Any]:
+    """(height, width)."""
+    assert case.mask
+    return _read_file(case.mask)
+
+
 def read_pixels(case: Case) -> NDArray[Any]:
     """(1 or 3, height, width), in the file's own type of number."""
     path = case.images[0]

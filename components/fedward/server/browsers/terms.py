@@ -5,8 +5,8 @@ from pathlib import Path
 
 from torch import nn
 
-from fedward.data import preprocess
 from fedward.inference.onnx_graph import to_onnx
+from fedward.modalities import pictures
 from fedward.privacy.plan import PrivacyPlan
 from fedward.server.browsers.protocol import Preparation, Protection, Recipe, Terms
 from fedward.storage import write_atomically
@@ -52,7 +52,7 @@ def terms_for(study: Study, layout: Layout, backbone: Path, plan: PrivacyPlan | 
 
 
 def preparation_of(study: Study) -> Preparation:
-    (height, width), (mean, deviation), image = study.shape, preprocess.picture_statistics(study), study.image
+    (height, width), (mean, deviation), image = study.shape, pictures.picture_statistics(study), study.image
     return Preparation(
         height=height, width=width, colour=image.colour, intensity=image.intensity, mean=mean, deviation=deviation
     )

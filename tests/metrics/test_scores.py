@@ -10,21 +10,21 @@ from fedward.errors import PayloadError
 from fedward.evaluation.fairness import assess_fairness
 from fedward.evaluation.scoring import Scoring
 from fedward.ledger import Score
-from fedward.metrics.classification import score_classes, tally_classes
-from fedward.metrics.segmentation import score_regions, tally_case
+from fedward.metrics.segmentation import compare_masks, score_regions
+from fedward.metrics.statistics import Statistics, total
+from fedward.targets import TARGETS
+from support.scores import score_of, statistics_of
 
 SPACING = np.array([2.0, 1.0, 1.0])
 DIAGONAL = (40**2 + 10**2 + 10**2) ** 0.5
 
 
 @given(st.integers(2, 6), st.sampled_from([0.3, 1, 5]), st.integers(0, 99))
-def test_pooled_tallies_agree_with_scikit_learn(classes, sharpness, seed):
+def test_pooled_statistics_agree_with_scikit_learn(classes, sharpness, seed):
     random = np.random.default_rng(seed)
     labels = random.integers(classes, size=600)
     logits = sharpness * (random.normal(size=(600, classes)) + np.eye(classes)[labels])
-    score = score_classes(
-        sum(tally_classes(logits[part], labels[part], True) for part in np.split(np.arange(600), [50, 400]))
-    )
+    score = score_of(total(statistics_of(logits[part], labels[part]) for part in np.split(np.arange(600), [50, 400])))
     predicted = logits.argmax(axis=1)
     assert score.confusion == metrics.confusion_matrix(labels, predicted).tolist()
     assert score.metrics["balanced_accuracy"] == approx(metrics.balanced_accuracy_score(labels, predicted))
@@ -35,7 +35,7 @@ def test_pooled_tallies_agree_with_scikit_learn(classes, sharpness, seed):
 
 
 def test_a_site_with_one_class_has_no_auc():
-    score = score_classes(tally_classes(np.array([[2.0, 0], [0, 1]]), np.array([0, 0]), True))
+    score = score_of(statistics_of([[2.0, 0], [0, 1]], [0, 0]))
     assert (score.metrics["auc"], score.metrics["balanced_accuracy"]) == (None, 0.5)
 
 
@@ -46,7 +46,7 @@ def slab(start, stop):
 
 
 def test_overlap_and_distance_in_millimetres():
-    score = score_regions(tally_case(slab(4, 8), slab(5, 11), SPACING), ["r"])
+    score = score_regions(compare_masks(slab(4, 8), slab(5, 11), SPACING), ["r"])
     assert score.metrics == approx(
         {"dice": 0.6, "iou": 3 / 7, "precision": 0.75, "sensitivity": 0.5, "hd95": 6}, abs=1e-4
     )
@@ -54,21 +54,23 @@ def test_overlap_and_distance_in_millimetres():
 
 def test_a_missed_lesion_costs_the_diagonal_and_empty_pairs_are_counted_apart():
     pairs = [(slab(4, 8), slab(4, 8)), (slab(0, 0), slab(4, 8)), (slab(0, 0), slab(0, 0))]
-    score = score_regions(sum(tally_case(*pair, SPACING) for pair in pairs), ["r"])
+    score = score_regions(total(compare_masks(*pair, SPACING) for pair in pairs), ["r"])
     assert (score.metrics["hd95"], score.metrics["dice"]) == approx((DIAGONAL / 2, 0.5), abs=0.01)
     assert [score.count, *(score.regions["r"][name] for name in ("scored", "missed", "both_empty"))] == [3, 2, 1, 1]
 
 
 def test_a_false_alarm_costs_the_diagonal_too():
-    assert score_regions(tally_case(slab(4, 8), slab(0, 0), SPACING), ["r"]).metrics["hd95"] == approx(
+    assert score_regions(compare_masks(slab(4, 8), slab(0, 0), SPACING), ["r"]).metrics["hd95"] == approx(
         DIAGONAL, abs=0.01
     )
 
 
 @pytest.mark.parametrize("row", [[2, 0, 0, 30_000, 0, 0, 0], [9, 0, 0, 0, 0, 0, 0], [0] * 7])
-def test_an_impossible_tally_is_rejected(row):
+def test_impossible_statistics_are_rejected(row):
+    scoring = Scoring(TARGETS["segmentation"], ("r",))
+    scoring.validate(Statistics(scoring.schema(final=False), np.array([[2, 1, 0, 20_000, 0, 0, 0]])), cases=3)
     with pytest.raises(PayloadError):
-        Scoring("segmentation", ("r",)).validate(np.array([row]), cases=3)
+        scoring.validate(Statistics(scoring.schema(final=False), np.array([row])), cases=3)
 
 
 def scores(*values):
@@ -76,15 +78,15 @@ def scores(*values):
 
 
 def test_spread_reproduces_the_fedcmc_papers_improvement():
-    ours = assess_fairness("classification", scores(0.8261, 0.8750, 0.8964), {})
+    ours = assess_fairness("auc", scores(0.8261, 0.8750, 0.8964), {})
     theirs = [scores(0.6937, 0.7614, 0.7973), scores(0.7499, 0.7920, 0.8604), scores(0.7406, 0.8250, 0.8288)]
-    assert 1 - ours.spread / np.mean(
-        [assess_fairness("classification", other, {}).spread for other in theirs]
-    ) == approx(0.316, abs=0.002)
+    assert 1 - ours.spread / np.mean([assess_fairness("auc", other, {}).spread for other in theirs]) == approx(
+        0.316, abs=0.002
+    )
     assert ours.worst_site == "A"
 
 
 def test_gains_and_their_correlation_with_contribution():
-    fairness = assess_fairness("classification", scores(0.8, 0.9, 0.7), {"A": 1, "B": 3, "C": 2}, scores(0.7, 0.7, 0.4))
+    fairness = assess_fairness("auc", scores(0.8, 0.9, 0.7), {"A": 1, "B": 3, "C": 2}, scores(0.7, 0.7, 0.4))
     assert fairness.gains == approx({"A": 0.1, "B": 0.2, "C": 0.3})
     assert fairness.correlation == approx(0.5)

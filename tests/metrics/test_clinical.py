@@ -10,11 +10,11 @@ from scipy.special import expit
 from sklearn import metrics
 from sklearn.linear_model import LogisticRegression
 
-from fedward.evaluation.paired import contrast_classes
 from fedward.metrics import diagnostics
-from fedward.metrics.classification import EDGES, histograms_of, score_classes, tally_classes
-from fedward.metrics.disclosure import withhold
+from fedward.metrics.histograms import histograms_of
 from fedward.metrics.intervals import around, cohens_h, p_value, wilson
+from fedward.targets import TARGETS
+from support.scores import results_of, score_of, statistics_of
 
 
 def two_models(seed, cases=400):
@@ -27,8 +27,8 @@ def logits_of(scores):
     return np.column_stack([np.zeros_like(scores), scores])
 
 
-def tally_of(labels, scores, patients=None):
-    return tally_classes(logits_of(scores), labels.astype(int), True, patients)
+def counted(labels, scores, patients=None):
+    return statistics_of(logits_of(scores), labels.astype(int), patients)
 
 
 def delong(labels, *models):
@@ -39,15 +39,15 @@ def delong(labels, *models):
 
 
 def contrasts_of(labels, first, second, patients=None):
-    patients = np.arange(len(labels)) if patients is None else patients
-    found = contrast_classes([logits_of(first), logits_of(second)], [[0, 0], [0, 0]], labels.astype(int), patients, 1)
+    models = [results_of(logits_of(scores), labels.astype(int), patients) for scores in (first, second)]
+    found = TARGETS["classification"].contrasts(models, [[0, 0], [0, 0]], 1)
     return {one.statistic: one for one in found if one.output == 1}
 
 
 def test_the_fedcmc_papers_counts_give_its_accuracy_and_f1():
     labels = np.repeat([True, True, False, False], [140, 35, 16, 9])
     scores = np.repeat([2.0, -2, -2, 2], [140, 35, 16, 9])
-    one = histograms_of(tally_of(labels, scores))[1]
+    one = histograms_of(counted(labels, scores))[1]
     decisions = diagnostics.decide(one, diagnostics.youden_cut(one))
     assert (round(decisions.accuracy, 4), round(decisions.f1, 4)) == (0.7800, 0.8642)
     assert (decisions.sensitivity.value, decisions.specificity.value) == (0.8, 0.64)
@@ -56,14 +56,14 @@ def test_the_fedcmc_papers_counts_give_its_accuracy_and_f1():
 @given(st.integers(0, 99))
 def test_curves_from_histograms_agree_with_those_from_scores(seed):
     labels, scores, _ = two_models(seed)
-    one = histograms_of(tally_of(labels, scores))[1]
+    one = histograms_of(counted(labels, scores))[1]
     (area,), variance = delong(labels, scores)
     assert diagnostics.auc_with_error(one) == approx((area, np.sqrt(variance)), abs=0.002)
     assert metrics.auc(*zip(*diagnostics.roc(one), strict=True)) == approx(area, abs=0.002)
     assert diagnostics.average_precision(one) == approx(metrics.average_precision_score(labels, scores), abs=0.01)
     false_alarms, hits, _ = metrics.roc_curve(labels, scores)
     cut = diagnostics.youden_cut(one)
-    decisions, called = diagnostics.decide(one, cut), scores >= EDGES[cut]
+    decisions, called = diagnostics.decide(one, cut), scores >= one.edges[cut]
     assert decisions.sensitivity.value + decisions.specificity.value - 1 == approx(max(hits - false_alarms), abs=0.02)
     assert decisions.ppv == approx(metrics.precision_score(labels, called))
     threshold, benefit = diagnostics.net_benefit(one)[60]
@@ -73,7 +73,7 @@ def test_curves_from_histograms_agree_with_those_from_scores(seed):
 
 def test_calibration_agrees_with_scikit_learn():
     labels, scores, _ = two_models(0, 3000)
-    found = diagnostics.calibration(histograms_of(tally_of(labels, scores))[1:])
+    found = diagnostics.calibration(histograms_of(counted(labels, scores))[1:])
     assert found.brier == approx(metrics.brier_score_loss(labels, expit(scores)), abs=0.001)
     assert found.slope == approx(LogisticRegression(C=1e9).fit(scores[:, None], labels).coef_[0, 0], abs=0.01)
 
@@ -97,7 +97,7 @@ def test_copies_of_a_patients_image_add_no_certainty():
     once = two_models(0)
     thrice, patients = [np.repeat(values, 3) for values in once], np.repeat(np.arange(400), 3)
     assert contrasts_of(*thrice, patients)["auc"].error == approx(contrasts_of(*once)["auc"].error)
-    intervals = [diagnostics.auc(histograms_of(tally_of(*case))[1]) for case in (once[:2], (*thrice[:2], patients))]
+    intervals = [diagnostics.auc(histograms_of(counted(*case))[1]) for case in (once[:2], (*thrice[:2], patients))]
     assert intervals[0] == approx(intervals[1])
 
 
@@ -115,8 +115,9 @@ def test_students_test_is_scipys_and_cohens_h_is_the_textbooks():
 
 @given(st.integers(0, 99), st.integers(2, 20))
 def test_no_small_cell_of_a_histogram_leaves_and_the_auc_is_kept(seed, smallest):
-    tally = tally_of(*two_models(seed)[:2])
-    released = withhold(tally, "classification", smallest)
+    labels, scores, _ = two_models(seed)
+    exact, released = counted(labels, scores), counted(labels, scores)
+    TARGETS["classification"].suppress(released, results_of(logits_of(scores), labels.astype(int)), smallest)
     for one in histograms_of(released):
         assert all(side[side > 0].min() >= smallest for side in (one.own, one.others))
-    assert score_classes(released).metrics["auc"] == approx(score_classes(tally).metrics["auc"], abs=0.005)
+    assert score_of(released).metrics["auc"] == approx(score_of(exact).metrics["auc"], abs=0.005)

@@ -2,26 +2,26 @@
 
 import numpy as np
 
-from fedward.data.preprocess import PreparedVolume
+from fedward.modalities.base import MaskedSample
 from fedward.study.model import Augment
 from fedward.update import Array
 
 
 def cut_patch(
-    volume: PreparedVolume, shape: tuple[int, ...], foreground: float, random: np.random.Generator
+    sample: MaskedSample, shape: tuple[int, ...], foreground: float, random: np.random.Generator
 ) -> tuple[Array, Array]:
-    """An image patch and its mask. A volume smaller than the patch lands anywhere in it, padded with zeros."""
-    sides, size = np.array(volume.mask.shape), np.array(shape)
+    """An image patch and its mask. An image smaller than the patch lands anywhere in it, padded with zeros."""
+    sides, size = np.array(sample.mask.shape), np.array(shape)
     first, last = np.minimum(sides - size, 0), np.maximum(sides - size, 0)
-    if len(volume.foreground) and random.random() < foreground:
+    if len(sample.foreground) and random.random() < foreground:
         # Anywhere in the patch's middle half, or the network would learn that lesions lie at the centre.
-        corner = random.choice(volume.foreground) - random.integers(size // 4, size - size // 4)
+        corner = random.choice(sample.foreground) - random.integers(size // 4, size - size // 4)
     else:
         corner = random.integers(first, last + 1)
     corner = corner.clip(first, last)
     window = tuple(slice(max(start, 0), start + side) for start, side in zip(corner, size, strict=True))
     padding = list(zip(np.maximum(-corner, 0), np.maximum(corner + size - sides, 0), strict=True))
-    return np.pad(volume.image[:, *window], [(0, 0), *padding]), np.pad(volume.mask[window], padding)
+    return np.pad(sample.image[:, *window], [(0, 0), *padding]), np.pad(sample.mask[window], padding)
 
 
 def mirrored_axes(dimensions: int, augment: Augment, random: np.random.Generator) -> tuple[int, ...]:

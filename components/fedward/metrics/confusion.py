@@ -1,0 +1,50 @@
+"""Scores of a confusion matrix, whose rows are the true classes."""
+
+import numpy as np
+
+from fedward.metrics.intervals import Estimate, around
+from fedward.update import Array
+
+
+def confusion_matrix(truth: Array, predicted: Array, classes: int) -> Array:
+    return np.bincount(truth * classes + predicted, minlength=classes**2).reshape(classes, classes)
+
+
+def class_scores(confusion: Array) -> dict[str, float | None]:
+    """Means are over the classes that have cases, as a site may lack some."""
+    hits, actual, predicted = confusion.diagonal(), confusion.sum(axis=1), confusion.sum(axis=0)
+    seen = actual > 0
+    return {
+        "balanced_accuracy": float(np.mean(hits[seen] / actual[seen])),
+        "macro_f1": float(np.mean(2 * hits[seen] / (actual + predicted)[seen])),
+        "accuracy": float(hits.sum() / actual.sum()),
+    }
+
+
+def quadratic_kappa(confusion: Array, patients: int) -> Estimate | None:
+    """Cohen's, with its interval by the delta method. None where labels and predictions are all one grade."""
+    shares, costs = confusion / confusion.sum(), _distances(confusion) ** 2
+    by_truth, by_prediction = costs @ shares.sum(axis=0), shares.sum(axis=1) @ costs
+    observed, expected = (shares * costs).sum(), shares.sum(axis=1) @ by_truth
+    if not expected:
+        return None
+    slopes = (observed * (by_truth[:, None] + by_prediction) - expected * costs) / expected**2
+    kappa, low, high = around(float(1 - observed / expected), _error(slopes, shares, patients))
+    return Estimate(kappa, max(low, -1.0), min(high, 1.0))
+
+
+def mean_absolute_error(confusion: Array, patients: int) -> Estimate:
+    """In grades."""
+    shares, distances = confusion / confusion.sum(), _distances(confusion)
+    mean, low, high = around(float((shares * distances).sum()), _error(distances, shares, patients))
+    return Estimate(mean, max(low, 0.0), high)
+
+
+def _distances(confusion: Array) -> Array:
+    grades = np.arange(len(confusion))
+    return np.abs(grades[:, None] - grades)
+
+
+def _error(values: Array, shares: Array, patients: int) -> float:
+    """Of the mean of a value that each cell gives its cases."""
+    return float(np.sqrt((shares * (values - (shares * values).sum()) ** 2).sum() / max(patients, 1)))

@@ -1,0 +1,86 @@
+"""Each output's threshold, chosen on validation cases, and how it does on test cases."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from scipy.special import expit
+
+from fedward.metrics import diagnostics
+from fedward.metrics.diagnostics import Decisions
+from fedward.metrics.histograms import Histograms, histograms_of
+from fedward.metrics.intervals import Estimate, mean_of_dependent
+from fedward.metrics.statistics import Statistics, total
+
+Cuts = tuple[float | None, ...]
+"""In log-odds: one for each output, or none at all."""
+
+
+@dataclass(frozen=True)
+class Thresholds:
+    """Of all sites together or, for personalised models, of each site for itself."""
+
+    shared: Cuts = ()
+    own: Mapping[str, Cuts] = field(default_factory=dict)
+
+    def at(self, site: str) -> Cuts:
+        return self.own.get(site, self.shared)
+
+
+def youden_cuts(validation: Statistics) -> Cuts:
+    found = ((one, diagnostics.youden_cut(one)) for one in histograms_of(validation))
+    return tuple(None if cut is None else float(one.edges[cut]) for one, cut in found)
+
+
+@dataclass(frozen=True)
+class OutputScores:
+    """One class against the rest, or one finding."""
+
+    name: str
+    histograms: Histograms
+    threshold: float | None
+    """None also where the sites have different ones."""
+    decisions: Decisions | None
+
+    @cached_property
+    def auc(self) -> Estimate | None:
+        return diagnostics.auc(self.histograms) if self.histograms.two_sided else None
+
+    @property
+    def average_precision(self) -> float | None:
+        return diagnostics.average_precision(self.histograms) if self.histograms.two_sided else None
+
+    def as_json(self) -> dict[str, Any]:
+        at = self.decisions
+        estimates = {"auc": self.auc, "sensitivity": at and at.sensitivity, "specificity": at and at.specificity}
+        return (
+            {"cases": int(self.histograms.own.sum()), "average_precision": self.average_precision}
+            | {"threshold": self.threshold}
+            | {name: estimate.value if estimate else None for name, estimate in estimates.items()}
+            | {name: getattr(at, name, None) for name in ("ppv", "npv", "accuracy", "f1")}
+            | {"intervals": {name: list(estimate[1:]) for name, estimate in estimates.items() if estimate}}
+        )
+
+
+def output_scores(
+    outputs: Sequence[str], by_site: Mapping[str, Statistics], thresholds: Thresholds
+) -> list[OutputScores]:
+    histograms = {site: histograms_of(statistics) for site, statistics in by_site.items()}
+    found = []
+    for place, pooled in enumerate(histograms_of(total(by_site.values()))):
+        chosen = {site: cuts[place] for site in by_site if (cuts := thresholds.at(site))}
+        used = {site: cut for site, cut in chosen.items() if cut is not None}
+        bins = {site: int(np.abs(pooled.edges - cut).argmin()) for site, cut in used.items()}
+        tables = [diagnostics.decide(histograms[site][place], cut) for site, cut in bins.items()]
+        threshold = float(expit(min(used.values()))) if len(set(used.values())) == 1 else None
+        decisions = Decisions(*map(sum, zip(*tables, strict=True))) if tables else None
+        found.append(OutputScores(outputs[place], pooled, threshold, decisions))
+    return found
+
+
+def auc_interval(statistics: Statistics) -> dict[str, Estimate]:
+    """Of the mean AUC, where there is one."""
+    areas = [diagnostics.auc(one) for one in histograms_of(statistics) if one.two_sided]
+    return {"auc": mean_of_dependent(areas)} if areas else {}

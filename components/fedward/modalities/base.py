@@ -1,0 +1,103 @@
+"""What a modality provides. Nothing here is random, so the results can be cached."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from fedward.data.cases import Case, FileError, file_of
+from fedward.study import Study
+from fedward.study.signature import Signature
+from fedward.update import Array
+
+_FOREGROUND_POINTS = 2000
+
+
+class Scan(NamedTuple):
+    """A case on its file's own grid."""
+
+    name: str
+    """Its file, for messages."""
+    image: Array
+    """Channels first."""
+    mask: Array | None
+    affine: Array
+    """From a pixel's or voxel's indices to millimetres. A picture's pixels count as one unit wide."""
+
+
+class Fitted(NamedTuple):
+    """An image on the network's grid."""
+
+    image: Array
+    """Channels first, in half precision to double what the cache holds."""
+    placement: Array
+    """From indices on the file's grid to indices on this one."""
+
+
+class MaskedSample(NamedTuple):
+    image: Array
+    mask: Array
+    foreground: Array
+    """Some labelled voxels' coordinates."""
+    placement: Array
+    file_mask: Array
+    file_spacing: Array
+
+
+@dataclass(frozen=True)
+class Modality(ABC):
+    study: Study
+    signature: Signature
+
+    @abstractmethod
+    def read(self, case: Case) -> Scan: ...
+
+    @abstractmethod
+    def fit(self, scan: Scan) -> Fitted: ...
+
+    @abstractmethod
+    def fit_mask(self, mask: Array, scan: Scan) -> Array: ...
+
+    @abstractmethod
+    def restore(self, maps: Array, placement: Array, shape: Sequence[int]) -> Array:
+        """Logits, channels first, on the file's grid. Resampled masks would have jagged edges on a finer one."""
+
+    def prepare(self, case: Case) -> Array:
+        return self.fit(self.read(case)).image
+
+    def prepare_masked(self, case: Case) -> MaskedSample:
+        scan = self.read(case)
+        if scan.mask is None:
+            raise FileError(file_of(case), "has no mask", "Add its mask, or remove the case")
+        declared = {0, *(value for values in self.signature.mask_values for value in values)}
+        if undeclared := sorted(set(np.unique(scan.mask).tolist()) - declared):
+            message = f"holds {undeclared}, which no region of the study declares"
+            raise FileError(case.mask or scan.name, message, "Add the values to `regions`, or correct the mask")
+        image, placement = self.fit(scan)
+        file_mask = scan.mask.astype(np.min_scalar_type(int(scan.mask.max())))
+        mask = self.fit_mask(scan.mask, scan).astype(file_mask.dtype)
+        labelled = np.argwhere(mask)
+        foreground = labelled[:: len(labelled) // _FOREGROUND_POINTS + 1].copy()
+        return MaskedSample(image, mask, foreground, placement, file_mask, spacing_of(scan.affine))
+
+
+def spacing_of(affine: Array) -> Array:
+    return np.linalg.norm(affine[:-1, :-1], axis=0)
+
+
+def scale_intensity(image: Array, method: str) -> Array:
+    if method == "minmax":
+        return (image - image.min()) / (np.ptp(image) or 1)
+    # An empty background would make the statistics depend on how much of it the scanner saved.
+    tissue = image[image != 0] if image.any() else image
+    return (image - tissue.mean()) / (tissue.std() or 1)
+
+
+def resizing(before: Sequence[int], after: Sequence[int]) -> Array:
+    """The placement of an image that is stretched from one shape to another, edge to edge."""
+    scale = np.divide(after, before)
+    placement = np.diag([*scale, 1])
+    placement[:-1, -1] = (scale - 1) / 2
+    return placement

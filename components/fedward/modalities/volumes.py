@@ -1,0 +1,78 @@
+"""3D images, which are turned to lie along R, A and S, and resampled to the study's `image.spacing` if it has one.
+
+A volume with a mask keeps its extent, and the network sees patches of it. One with a label is brought to `image.size`.
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from scipy.ndimage import affine_transform
+
+from fedward.data.cases import Case, FileError, file_of
+from fedward.data.formats.volumes import read_case
+from fedward.errors import InputError
+from fedward.modalities.base import Fitted, Modality, Scan, scale_intensity, spacing_of
+from fedward.update import Array
+
+MAX_RESAMPLED_VOXELS = 512**3
+RAS_LABELS = (("L", "R"), ("P", "A"), ("I", "S"))
+
+
+class Volumes(Modality):
+    def read(self, case: Case) -> Scan:
+        reading = read_case(case)
+        if reading.problems:
+            raise InputError("\n".join(map(str, reading.problems)))
+        mask = np.ascontiguousarray(reading.mask.voxels[..., 0]) if reading.mask else None
+        return Scan(file_of(case), reading.image(), mask, reading.images[0].affine)
+
+    def fit(self, scan: Scan) -> Fitted:
+        self._require_usable(scan)
+        channels = []
+        for channel in scan.image:
+            placed = self._on_grid(channel, scan.affine, "bilinear")
+            placed.array = scale_intensity(placed.numpy(), self.study.image.intensity)
+            if not self.study.target.dense:
+                placed = self._to_size(placed)
+            channels.append(placed.numpy().astype(np.float16))
+        return Fitted(np.concatenate(channels), np.linalg.inv(placed.affine.numpy()) @ scan.affine)
+
+    def fit_mask(self, mask: Array, scan: Scan) -> Array:
+        return self._on_grid(mask, scan.affine, "nearest").numpy()[0]
+
+    def restore(self, maps: Array, placement: Array, shape: Sequence[int]) -> Array:
+        if maps.shape[1:] == tuple(shape) and np.allclose(placement, np.eye(4)):
+            return maps
+        return np.stack([affine_transform(one, placement, output_shape=shape, order=1, mode="nearest") for one in maps])
+
+    def _require_usable(self, scan: Scan) -> None:
+        found, wanted, spacing = len(scan.image), self.signature.channels, self.study.image.spacing
+        if found != len(wanted):
+            message = f"has {found} channel{'s' * (found > 1)}, and the model takes {', '.join(wanted)}"
+            remedy = "Give the case's folder, with a file for each sequence, or one file with just those in that order"
+            raise FileError(scan.name, message, remedy)
+        sides = np.array(scan.image.shape[1:]) * spacing_of(scan.affine)
+        if spacing and np.prod(sides) / np.prod(spacing) > MAX_RESAMPLED_VOXELS:
+            message = f"would have more than {MAX_RESAMPLED_VOXELS:,} voxels at the study's image.spacing"
+            raise FileError(scan.name, message, "Crop it, or check the spacing in its header")
+
+    def _on_grid(self, channel: Array, affine: Array, mode: str) -> Any:
+        from monai.data import MetaTensor
+        from monai.transforms import Orientation, Spacing
+
+        tensor: Any = MetaTensor(np.array(channel[None], np.float32), affine=torch.tensor(affine))
+        tensor, spacing = Orientation("RAS", labels=RAS_LABELS)(tensor), self.study.image.spacing
+        return Spacing(spacing, mode=mode, dtype=np.float32)(tensor) if spacing else tensor
+
+    def _to_size(self, tensor: Any) -> Any:
+        """A stated spacing must hold, so then the volume is cropped or padded about its centre."""
+        from monai.transforms import Resize, ResizeWithPadOrCrop
+
+        shape = self.study.shape
+        if tensor.shape[1:] == shape:
+            return tensor
+        if self.study.image.spacing:
+            return ResizeWithPadOrCrop(shape, mode="edge")(tensor)
+        return Resize(shape, mode="trilinear", anti_aliasing=True)(tensor)

@@ -1,0 +1,16 @@
+"""What a model predicts. A study's `task` names one of these; docs/extending.md says how to add another."""
+
+from fedward.targets.base import LabelTarget, Results, Target
+from fedward.targets.classification import Classification
+from fedward.targets.multilabel import MultiLabel
+from fedward.targets.ordinal import Ordinal
+from fedward.targets.segmentation import Segmentation
+
+TARGETS: dict[str, Target] = {
+    "classification": Classification(),
+    "multilabel": MultiLabel(),
+    "ordinal": Ordinal(),
+    "segmentation": Segmentation(),
+}
+
+__all__ = ["TARGETS", "LabelTarget", "Results", "Target"]

@@ -1,0 +1,153 @@
+"""What a target provides: its labels, its loss, its statistics and its scores.
+
+The admin service scores too, so a target imports torch only inside the methods that training calls.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Protocol
+
+from fedward.ledger import Contrast, Score
+from fedward.metrics.intervals import Estimate
+from fedward.metrics.operating_points import Cuts, Thresholds
+from fedward.metrics.statistics import Schema, Statistics
+from fedward.update import Array
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+Loss = Callable[["Tensor", "Tensor"], "Tensor"]
+"""From logits and truth to a value for each sample, or for each sample and output. No sample affects another's."""
+
+
+class Labelled(Protocol):
+    @property
+    def label(self) -> str | None: ...
+
+    @property
+    def known(self) -> frozenset[str] | None: ...
+
+
+class Results(NamedTuple):
+    """What a model made of some cases, with a row for each. Only statistics of them leave the site."""
+
+    values: Array
+    """Logits or, for masks, the table of the case's own statistics."""
+    truth: Array
+    patients: Array
+
+
+class Target(ABC):
+    name: ClassVar[str]
+    """The study's `task`, and the name of its fragment in `report/pages/targets`."""
+    dense: ClassVar[bool]
+    """Whether the label is a mask."""
+    several: ClassVar[bool] = False
+    """Whether a case can have several of the outputs at once."""
+    ordered: ClassVar[bool] = False
+    least_outputs: ClassVar[int] = 1
+    losses: ClassVar[tuple[str, ...]]
+    """The values of `training.loss`. The first is the default."""
+    keys: ClassVar[frozenset[str]] = frozenset()
+    """Those that it takes of the study keys that not every target does; see `fedward.study.coherence`."""
+    main_metric: ClassVar[str]
+    """It selects the best round, so more must be better."""
+    fairness_metric: ClassVar[str]
+    headline_metrics: ClassVar[tuple[str, ...]]
+
+    # Labels
+
+    def names_in(self, label: str) -> list[str]:
+        return [label]
+
+    def label_of(self, names: Iterable[str]) -> str:
+        (name,) = names
+        return name
+
+    def arrange(self, names: Iterable[str]) -> list[str]:
+        """The outputs in order, where the study lists none. Unless their order has a meaning, they stay as given."""
+        return list(names)
+
+    # Training
+
+    @abstractmethod
+    def loss(self, name: str, focal_gamma: float) -> Loss: ...
+
+    @abstractmethod
+    def sample_losses(self, loss: Loss, logits: "Tensor", truth: "Tensor", weights: "Tensor") -> "Tensor":
+        """One value for each sample. `weights` has one for each output."""
+
+    # Statistics, at a site
+
+    @abstractmethod
+    def schema(self, outputs: int, final: bool) -> Schema:
+        """What a site sends of the final model or, in every round, of the latest."""
+
+    @abstractmethod
+    def statistics(self, results: Results, final: bool) -> Statistics: ...
+
+    @abstractmethod
+    def suppress(self, statistics: Statistics, results: Results, smallest_cell: int) -> None:
+        """In place: leave only sums over at least that many cases."""
+
+    def contrasts(self, models: Sequence[Results], thresholds: Sequence[Cuts], smallest_cell: int) -> list[Contrast]:
+        """Paired tests of two models' final results on the same cases."""
+        return []
+
+    # Scores, anywhere
+
+    @abstractmethod
+    def count(self, statistics: Statistics) -> int:
+        """The cases that were scored."""
+
+    def is_consistent(self, statistics: Statistics) -> bool:
+        """Whether a site's statistics agree with one another."""
+        return True
+
+    @abstractmethod
+    def score(self, statistics: Statistics, outputs: Sequence[str]) -> Score: ...
+
+    def quality(self, score: Score, quality_metric: str) -> float | None:
+        """From 0 to 1, for strategies that weigh a site by how well its model does."""
+        value = score.metrics.get(quality_metric, score.metrics[self.main_metric])
+        return None if value is None else min(max(value, 0.0), 1.0)
+
+    def intervals(self, statistics: Statistics) -> dict[str, Estimate]:
+        """The 95% intervals of the final model's scores, where they can be had."""
+        return {}
+
+    def details(
+        self, outputs: Sequence[str], by_site: Mapping[str, Statistics], thresholds: Thresholds
+    ) -> dict[str, Any]:
+        """For `details` in summary.json."""
+        return {}
+
+    def shown(self, outputs: int) -> range:
+        """The outputs that a report shows."""
+        return range(outputs)
+
+
+class LabelTarget(Target):
+    """A target with one label for the whole image."""
+
+    dense = False
+
+    @abstractmethod
+    def truth(self, cases: Sequence[Labelled], outputs: Sequence[str]) -> Array:
+        """A row for each case, as the loss and the statistics take it."""
+
+    @abstractmethod
+    def probabilities(self, logits: Array) -> Array:
+        """(cases, outputs)."""
+
+    @abstractmethod
+    def predict(self, logits: Array) -> Array:
+        """The model's answers, in the form of `truth`."""
+
+    def balanced_weights(self, truth: Array, outputs: int) -> Array:
+        """For `training.class_weights: balanced`, if that is among `keys`."""
+        raise NotImplementedError
+
+    def case_weights(self, truth: "Tensor", weights: "Tensor") -> "Tensor | None":
+        """How much each case counts, where the weights scale a case's whole loss."""
+        return None

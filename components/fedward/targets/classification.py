@@ -1,0 +1,118 @@
+"""One class for each image, of two or more."""
+
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any, ClassVar
+
+import numpy as np
+from scipy.special import softmax
+
+from fedward.ledger import Contrast, Score
+from fedward.metrics.confusion import class_scores, confusion_matrix
+from fedward.metrics.disclosure import suppress_scores
+from fedward.metrics.histograms import count_scores, histogram_schema, histograms_of, mean_area
+from fedward.metrics.intervals import Estimate, mean_of_independent, wilson
+from fedward.metrics.operating_points import Cuts, Thresholds, auc_interval, output_scores
+from fedward.metrics.paired import contrast_scores
+from fedward.metrics.statistics import Schema, Statistic, Statistics
+from fedward.targets.base import Labelled, LabelTarget, Loss, Results
+from fedward.update import Array
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+_BINS = 256
+
+
+class Classification(LabelTarget):
+    name = "classification"
+    least_outputs = 2
+    losses: ClassVar[tuple[str, ...]] = ("cross_entropy", "focal")
+    keys = frozenset(
+        {"classes", "training.class_weights: balanced", "browsers.sites"}
+        | {"strategy.core_set", "strategy.focal", "strategy.sbelm", "strategy.per_patient"}
+    )
+    main_metric = "balanced_accuracy"
+    fairness_metric = "auc"
+    headline_metrics: ClassVar[tuple[str, ...]] = ("balanced_accuracy", "macro_f1", "auc")
+
+    def truth(self, cases: Sequence[Labelled], outputs: Sequence[str]) -> Array:
+        return np.array([outputs.index(case.label or "") for case in cases])
+
+    def probabilities(self, logits: Array) -> Array:
+        return softmax(logits, axis=1)
+
+    def predict(self, logits: Array) -> Array:
+        return logits.argmax(axis=1)
+
+    def loss(self, name: str, focal_gamma: float) -> Loss:
+        from fedward.targets.losses import cross_entropy, focal
+
+        if name == "focal":
+            return lambda logits, labels: focal(cross_entropy(logits, labels), focal_gamma)
+        return cross_entropy
+
+    def sample_losses(self, loss: Loss, logits: "Tensor", truth: "Tensor", weights: "Tensor") -> "Tensor":
+        return loss(logits, truth) * self.case_weights(truth, weights)
+
+    def case_weights(self, truth: "Tensor", weights: "Tensor") -> "Tensor":
+        return weights[truth]
+
+    def balanced_weights(self, truth: Array, outputs: int) -> Array:
+        counts = np.bincount(truth, minlength=outputs)
+        return len(truth) / np.count_nonzero(counts) / counts.clip(1)
+
+    def schema(self, outputs: int, final: bool) -> Schema:
+        histograms = histogram_schema(outputs, _BINS, positives=1) if final else ()
+        return Statistic("confusion", (outputs, outputs), rows=1), *histograms
+
+    def statistics(self, results: Results, final: bool) -> Statistics:
+        logits, truth, patients = results
+        classes = logits.shape[1]
+        scores = count_scores(log_odds(logits), np.eye(classes)[truth], patients, _BINS) if final else {}
+        confusion = confusion_matrix(truth, self.predict(logits), classes)
+        return Statistics.of(self.schema(classes, final), confusion=confusion, **scores)
+
+    def suppress(self, statistics: Statistics, results: Results, smallest_cell: int) -> None:
+        confusion = statistics["confusion"]
+        confusion[confusion.sum(axis=1) < smallest_cell] = 0
+        if "positive_patients" in statistics:
+            confusion[statistics["positive_patients"] < smallest_cell] = 0
+        suppress_scores(statistics, smallest_cell)
+
+    def contrasts(self, models: Sequence[Results], thresholds: Sequence[Cuts], smallest_cell: int) -> list[Contrast]:
+        logits, truth, patients = models[0]
+        scores = [log_odds(model.values.astype(np.float64)) for model in models]
+        return contrast_scores(scores, thresholds, np.eye(logits.shape[1])[truth], patients, smallest_cell)
+
+    def count(self, statistics: Statistics) -> int:
+        return int(statistics["confusion"].sum())
+
+    def score(self, statistics: Statistics, outputs: Sequence[str]) -> Score:
+        confusion, count = statistics["confusion"], self.count(statistics)
+        if "positive_scores" not in statistics:
+            return Score(count=count, metrics=class_scores(confusion))
+        metrics = class_scores(confusion) | {"auc": mean_area(statistics)}
+        return Score(count=count, metrics=metrics, confusion=confusion.tolist())
+
+    def intervals(self, statistics: Statistics) -> dict[str, Estimate]:
+        recalls = [
+            wilson(float(row[place] / row.sum()), max(one.own_patients, 1))
+            for place, (one, row) in enumerate(zip(histograms_of(statistics), statistics["confusion"], strict=True))
+            if row.any()
+        ]
+        return {"balanced_accuracy": mean_of_independent(recalls)} | auc_interval(statistics)
+
+    def details(
+        self, outputs: Sequence[str], by_site: Mapping[str, Statistics], thresholds: Thresholds
+    ) -> dict[str, Any]:
+        return {"classes": {one.name: one.as_json() for one in output_scores(outputs, by_site, thresholds)}}
+
+    def shown(self, outputs: int) -> range:
+        """Of two classes the second is the positive one, and the first is its mirror image."""
+        return range(outputs == 2, outputs)
+
+
+def log_odds(logits: Array) -> Array:
+    """Of each class against the rest: (cases, classes)."""
+    rest = [np.logaddexp.reduce(np.delete(logits, own, axis=1), axis=1) for own in range(logits.shape[1])]
+    return logits - np.transpose(rest)

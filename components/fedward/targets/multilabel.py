@@ -1,0 +1,106 @@
+"""Any number of findings for each image. A finding may be unknown, and then counts in neither loss nor score."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from scipy.special import expit
+
+from fedward.ledger import Contrast, Score
+from fedward.metrics.diagnostics import Decisions, decide
+from fedward.metrics.disclosure import suppress_scores
+from fedward.metrics.histograms import Histograms, count_scores, histogram_schema, histograms_of, mean_area
+from fedward.metrics.intervals import Estimate
+from fedward.metrics.operating_points import Cuts, Thresholds, auc_interval, output_scores
+from fedward.metrics.paired import contrast_scores
+from fedward.metrics.statistics import Schema, Statistic, Statistics
+from fedward.targets.base import Labelled, LabelTarget, Loss, Results
+from fedward.update import Array
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+SEPARATOR = "|"
+UNKNOWN = -1
+# A rare finding's scores lie close together, and a coarse bin would tie them. A round needs only to rank models.
+_FINAL_BINS, _ROUND_BINS = 4096, 256
+
+
+class MultiLabel(LabelTarget):
+    name = "multilabel"
+    several = True
+    losses = ("cross_entropy", "focal")
+    keys = frozenset({"classes", "training.class_weights: balanced", "strategy.focal"})
+    main_metric = fairness_metric = "auc"
+    headline_metrics = ("auc", "macro_f1")
+
+    def names_in(self, label: str) -> list[str]:
+        return [name for part in label.split(SEPARATOR) if (name := part.strip())]
+
+    def label_of(self, names: Iterable[str]) -> str:
+        return SEPARATOR.join(names)
+
+    def truth(self, cases: Sequence[Labelled], outputs: Sequence[str]) -> Array:
+        def row(case: Labelled) -> list[int]:
+            present, known = self.names_in(case.label or ""), outputs if case.known is None else case.known
+            return [name in present if name in known else UNKNOWN for name in outputs]
+
+        return np.array([row(case) for case in cases], np.float32)
+
+    def probabilities(self, logits: Array) -> Array:
+        return expit(logits)
+
+    def predict(self, logits: Array) -> Array:
+        return logits >= 0
+
+    def loss(self, name: str, focal_gamma: float) -> Loss:
+        from fedward.targets.losses import binary_cross_entropy, focal
+
+        if name == "focal":
+            return lambda logits, truth: focal(binary_cross_entropy(logits, truth), focal_gamma)
+        return binary_cross_entropy
+
+    def sample_losses(self, loss: Loss, logits: "Tensor", truth: "Tensor", weights: "Tensor") -> "Tensor":
+        """A finding's weight applies to the images that have it."""
+        return (loss(logits, truth.clamp_min(0)) * weights.where(truth == 1, truth == 0)).mean(dim=1)
+
+    def balanced_weights(self, truth: Array, outputs: int) -> Array:
+        return (truth == 0).sum(axis=0).clip(1) / (truth == 1).sum(axis=0).clip(1)
+
+    def schema(self, outputs: int, final: bool) -> Schema:
+        return Statistic("cases", (outputs,)), *histogram_schema(outputs, _FINAL_BINS if final else _ROUND_BINS)
+
+    def statistics(self, results: Results, final: bool) -> Statistics:
+        cases, outputs = results.truth.shape
+        scores = count_scores(*results, _FINAL_BINS if final else _ROUND_BINS)
+        return Statistics.of(self.schema(outputs, final), cases=np.full(outputs, cases), **scores)
+
+    def suppress(self, statistics: Statistics, results: Results, smallest_cell: int) -> None:
+        suppress_scores(statistics, smallest_cell)
+
+    def contrasts(self, models: Sequence[Results], thresholds: Sequence[Cuts], smallest_cell: int) -> list[Contrast]:
+        scores = [model.values.astype(np.float64) for model in models]
+        return contrast_scores(scores, thresholds, models[0].truth, models[0].patients, smallest_cell)
+
+    def count(self, statistics: Statistics) -> int:
+        return int(statistics["cases"].max())
+
+    def score(self, statistics: Statistics, outputs: Sequence[str]) -> Score:
+        """Means are over the findings that have both positive and negative cases."""
+        f1 = [value for one in histograms_of(statistics) if (value := _at_half(one).f1) is not None]
+        metrics = {"auc": mean_area(statistics), "macro_f1": float(np.mean(f1)) if f1 else None}
+        return Score(count=self.count(statistics), metrics=metrics)
+
+    def intervals(self, statistics: Statistics) -> dict[str, Estimate]:
+        return auc_interval(statistics)
+
+    def details(
+        self, outputs: Sequence[str], by_site: Mapping[str, Statistics], thresholds: Thresholds
+    ) -> dict[str, Any]:
+        found = output_scores(outputs, by_site, thresholds)
+        return {"classes": {one.name: one.as_json() | {"f1_at_half": _at_half(one.histograms).f1} for one in found}}
+
+
+def _at_half(one: Histograms) -> Decisions:
+    """At a probability of one half, where `predict` calls a finding."""
+    return decide(one, len(one.own) // 2)

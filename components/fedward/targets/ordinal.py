@@ -1,0 +1,59 @@
+"""One grade for each image: classes whose order has a meaning."""
+
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+
+from fedward.errors import InputError
+from fedward.ledger import Score
+from fedward.metrics.confusion import mean_absolute_error, quadratic_kappa
+from fedward.metrics.intervals import Estimate
+from fedward.metrics.statistics import Statistics
+from fedward.targets.base import Loss
+from fedward.targets.classification import Classification
+from fedward.update import Array
+
+
+class Ordinal(Classification):
+    name = "ordinal"
+    ordered = True
+    losses = ("ce_rps", "cross_entropy", "focal")
+    keys = Classification.keys - {"browsers.sites"}
+    main_metric = fairness_metric = "kappa"
+    headline_metrics = ("kappa", "mae", "balanced_accuracy", "auc")
+
+    def arrange(self, names: Iterable[str]) -> list[str]:
+        grades = list(names)
+        try:
+            return sorted(grades, key=float)
+        except ValueError:
+            raise InputError(
+                f"The grades ({', '.join(grades[:10])}) are not numbers, so their order is unknown. "
+                "List them under `classes` in the study, from the lowest to the highest."
+            ) from None
+
+    def predict(self, logits: Array) -> Array:
+        """The grade nearest to the expected one. It has the least squared error, which is what kappa counts."""
+        return np.rint(self.probabilities(logits) @ np.arange(logits.shape[1])).astype(np.int64)
+
+    def loss(self, name: str, focal_gamma: float) -> Loss:
+        from fedward.targets.losses import cross_entropy, ranked_probability_score
+
+        if name == "ce_rps":
+            return lambda logits, grades: cross_entropy(logits, grades) + ranked_probability_score(logits, grades)
+        return super().loss(name, focal_gamma)
+
+    def score(self, statistics: Statistics, outputs: Sequence[str]) -> Score:
+        score = super().score(statistics, outputs)
+        graded = {name: estimate.value for name, estimate in _graded(statistics, score.count).items()}
+        return score.model_copy(update={"metrics": {"kappa": None} | graded | score.metrics})
+
+    def intervals(self, statistics: Statistics) -> dict[str, Estimate]:
+        patients = int((statistics["positive_patients"] + statistics["negative_patients"]).min())
+        return _graded(statistics, patients) | super().intervals(statistics)
+
+
+def _graded(statistics: Statistics, patients: int) -> dict[str, Estimate]:
+    confusion = statistics["confusion"]
+    kappa = quadratic_kappa(confusion, patients)
+    return ({"kappa": kappa} if kappa else {}) | {"mae": mean_absolute_error(confusion, patients)}

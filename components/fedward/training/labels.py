@@ -1,0 +1,91 @@
+"""Training on whole images that each have a label."""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+import torch
+from scipy.special import log_softmax, logsumexp
+from torch import Tensor, nn
+
+from fedward.data.cases import Case
+from fedward.study.signature import Signature
+from fedward.targets import LabelTarget, Results
+from fedward.training.augmentation import jitter, mirrored_axes
+from fedward.training.cache import Sample
+from fedward.training.workload import Workload
+from fedward.update import Array
+
+
+class LabelWorkload(Workload):
+    @property
+    def target(self) -> LabelTarget:
+        target = self.study.target
+        assert isinstance(target, LabelTarget)
+        return target
+
+    def _prepare(self, case: Case) -> Sample:
+        return (self.modality.prepare(case),)
+
+    def labels(self, cases: Sequence[Case]) -> Array:
+        return self.target.truth(cases, self.signature.outputs)
+
+    def batch(self, cases: Sequence[Case], random: np.random.Generator) -> tuple[Tensor, Tensor]:
+        augment, dimensions = self.study.augment, self.study.dimensions
+        if len(cases) == 1:
+            # BatchNorm cannot train on one value a channel; two copies give the same gradient elsewhere.
+            cases = [*cases, *cases]
+        images = [np.flip(self.samples[case][0], mirrored_axes(dimensions, augment, random)) for case in cases]
+        return self.device.images(jitter(np.stack(images), augment, random)), self.device.tensor(self.labels(cases))
+
+    def epoch(self, cases: Sequence[Case], random: np.random.Generator) -> Iterator[list[Case]]:
+        batches = list(super().epoch(cases, random))
+        # A step on a few left-over images would be the noisiest of the round, and the last.
+        if len(batches) > 1 and 4 * len(batches[-1]) <= len(batches[0]):
+            batches[-2:] = [batches[-2] + batches[-1]]
+        return iter(batches)
+
+    def output_weights(self, cases: Sequence[Case]) -> Tensor:
+        if self.study.training.class_weights != "balanced":
+            return super().output_weights(cases)
+        weights = self.target.balanced_weights(self.labels(cases), len(self.signature.outputs))
+        return self.device.tensor(weights.astype(np.float32))
+
+    def case_weights(self, cases: Sequence[Case]) -> Tensor | None:
+        weights = self.output_weights(cases)
+        return self.target.case_weights(self.device.tensor(self.labels(cases)), weights / weights.max())
+
+    @torch.no_grad()
+    def logits(self, module: nn.Module, cases: Sequence[Case], mixed: bool = True) -> Array:
+        module.eval()
+        size, outputs = self.study.training.batch_size, []
+        for start in range(0, len(cases), size):
+            images = np.stack([self.samples[case][0] for case in cases[start : start + size]])
+            with self.device.computing(mixed):
+                outputs.append(module(self.device.images(images)))
+        return torch.cat(outputs).float().cpu().numpy()
+
+    def results(self, module: nn.Module, cases: Sequence[Case], final: bool = False) -> Results:
+        logits = self.logits(module, cases, mixed=not final)
+        if not np.isfinite(logits).all():
+            raise FloatingPointError("the model's outputs are not finite")
+        if len(units := scored_units(self.signature, cases)) < len(cases):
+            # The mean of a patient's probabilities, in logarithms so that none rounds to zero.
+            logits = np.array([logsumexp(log_softmax(logits[unit], axis=1), axis=0) for unit in units])
+        return self.results_of(logits, cases)
+
+    def results_of(self, unit_logits: Array, cases: Sequence[Case]) -> Results:
+        firsts = [cases[unit[0]] for unit in scored_units(self.signature, cases)]
+        return Results(unit_logits, self.labels(firsts), np.array([case.patient for case in firsts]))
+
+    def units(self, cases: Sequence[Case]) -> tuple[list[list[int]], Array]:
+        """Those of `scored_units`, with their labels."""
+        units = scored_units(self.signature, cases)
+        return units, self.labels([cases[unit[0]] for unit in units])
+
+
+def scored_units(signature: Signature, cases: Sequence[Case]) -> list[list[int]]:
+    """The places of each patient's cases where patients are scored, and otherwise each case's own."""
+    places: dict[str, list[int]] = {}
+    for place, case in enumerate(cases):
+        places.setdefault(case.patient if signature.per_patient else case.id, []).append(place)
+    return list(places.values())
