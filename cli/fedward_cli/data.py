@@ -73,7 +73,8 @@ def add(
     dataset = find_cases(entry, None)
     register(home_of(), name, entry, replace=replace)
     problems = f", and {counted(len(dataset.problems), 'problem')} so far" if dataset.problems else ""
-    say(f"Registered {name}: {counted(len(dataset.cases), 'case')} for {dataset.task} ({dataset.layout}){problems}.")
+    kind = f"{dataset.task} in {dataset.dimensions}D ({dataset.layout})"
+    say(f"Registered {name}: {counted(len(dataset.cases), 'case')} for {kind}{problems}.")
     say(f"To read every file: fedward data check {name} --study STUDY")
 
 

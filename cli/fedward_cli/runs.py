@@ -59,7 +59,7 @@ def demo(
 
     out = out or unused_folder("runs/demo")
     with tempfile.TemporaryDirectory(prefix="fedward-synthetic-") as scratch:
-        (study_file := Path(scratch, "demo.yaml")).write_text(template("demo"))
+        (study_file := Path(scratch, "demo.yaml")).write_text(template("demo.yaml"))
         study = load_study(study_file, overrides or ())
         print(study.description)
         write_phantoms(Path(scratch, "phantoms"), _DEMO_SITES, _DEMO_SHAPE)

@@ -15,21 +15,39 @@ from fedward_cli.terminal import say, say_privacy
 
 class TaskChoice(StrEnum):
     classification = "classification"
+    multilabel = "multilabel"
+    ordinal = "ordinal"
     segmentation = "segmentation"
 
 
 def template(name: str) -> str:
-    return files("fedward_cli").joinpath("templates", f"{name}.yaml").read_text(encoding="utf-8")
+    return files("fedward_cli").joinpath("templates", name).read_text(encoding="utf-8")
+
+
+def starter(task: str, dimensions: int | None) -> str:
+    import jinja2
+
+    from fedward.study.defaults import default_dimensions
+    from fedward.targets import TARGETS
+
+    target = TARGETS[task]
+    text = jinja2.Template(template("study.yaml.jinja"), trim_blocks=True, keep_trailing_newline=True)
+    return text.render(target=target, volumes=(dimensions or default_dimensions(target)) == 3)
 
 
 def init(
     path: Annotated[Path, typer.Argument(help="The file to write.")] = Path("study.yaml"),
     task: Annotated[TaskChoice, typer.Option(help="What the study is for.")] = TaskChoice.classification,
+    dimensions: Annotated[
+        int | None,
+        typer.Option(min=2, max=3, help="2 for pictures, 3 for volumes. Default: 3 for segmentation, and else 2."),
+    ] = None,
 ) -> None:
     """Write a commented study file to start from."""
+    text = starter(task, dimensions)
     try:
         with path.open("x", encoding="utf-8") as file:
-            file.write(template(task))
+            file.write(text)
     except OSError as error:
         raise InputError(f"Cannot write {path}: {error.strerror}") from None
     print(f"Wrote {path}. Edit it, then: fedward run {path} --data FOLDER --out runs/first")

@@ -5,7 +5,9 @@ from PIL import Image
 from typer.testing import CliRunner
 
 from fedward.errors import InputError
+from fedward.study import load_study
 from fedward_cli.data import app
+from fedward_cli.studies import TaskChoice, init
 from support.synthetic_files import write_pictures
 
 
@@ -91,3 +93,11 @@ def test_bad_input_gets_a_message_and_registers_nothing(arguments, cause):
     assert isinstance(error, InputError)
     assert cause in str(error)
     assert json.loads(run("list", "--json").stdout) == {}
+
+
+@pytest.mark.parametrize("task", TaskChoice)
+@pytest.mark.parametrize("dimensions", [2, 3])
+def test_every_starter_is_a_valid_study_of_its_kind(tmp_path, task, dimensions):
+    init(tmp_path / "new.yaml", task, dimensions)
+    study = load_study(tmp_path / "new.yaml")
+    assert (study.task, study.dimensions) == (task, dimensions)

@@ -106,16 +106,16 @@ def test_an_archive_gives_rows_parts_and_class_names(tmp_path, order):
     ("images", "labels", "cause"),
     [
         (np.zeros((2, 8, 8)), np.array([{}, {}]), "pickled"),
-        (np.zeros((2, 8, 8)), [0], "for 2 pictures"),
+        (np.zeros((2, 8, 8)), [0], "for 2 images"),
         (np.zeros((2, 8, 8)), [0.5, 1], "not class numbers"),
         (np.zeros((2, 8, 8)), [[1, 1], [0, 1]], "several classes"),
-        (np.zeros((2, 8, 8, 8)), [0, 1], "not a stack of 2D pictures"),
+        (np.zeros((2, 8)), [0, 1], "not a stack of pictures or volumes"),
     ],
 )
 def test_an_unusable_archive_names_the_cause(tmp_path, images, labels, cause):
     np.savez(tmp_path / "a.npz", train_images=images, train_labels=labels)
     with pytest.raises(InputError, match=cause):
-        find(tmp_path)
+        find(tmp_path, classification())
 
 
 def test_brats_2021_and_2023_give_the_same_sequences_and_mask_values(tmp_path):

@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 
 from fedward.data.cases import Case
 from fedward.data.checks.readiness import SMALLEST_CELL, SiteCounts, count_site, label_divergence
+from fedward.targets import TARGETS
 
 
 def counts(*sizes, images_each=1):
@@ -15,7 +16,7 @@ def counts(*sizes, images_each=1):
         label: [Case(f"{label}{n}", f"{label}{n // images_each}", ()) for n in range(size * images_each)]
         for label, size in zip("abcdef", sizes, strict=False)
     }
-    return count_site("classification", [case for own in cases_with.values() for case in own], cases_with)
+    return count_site(TARGETS["classification"], [case for own in cases_with.values() for case in own], cases_with)
 
 
 def test_large_and_empty_cells_are_released():
@@ -42,7 +43,7 @@ def test_no_small_cell_can_be_worked_out_even_by_someone_who_knows_the_rule_and_
 def test_a_region_is_withheld_where_few_have_it_or_few_lack_it():
     cases = [Case(str(n), str(n), ()) for n in range(30)]
     cases_with = {"all": cases, "most": cases[:28], "core": cases[:15], "inner": cases[:13], "rare": cases[:2]}
-    labels = count_site("segmentation", cases, cases_with).labels
+    labels = count_site(TARGETS["segmentation"], cases, cases_with).labels
     assert labels == {"all": 30, "most": None, "core": 15, "inner": None, "rare": None}
 
 

@@ -18,6 +18,12 @@ BRATS_2021 = ("_t1", "_t1ce", "_t2", "_flair", "_seg")
 BRATS_2023 = ("-t1n", "-t1c", "-t2w", "-t2f", "-seg")
 
 
+def study_of(task, dimensions=None, image=(), **keys):
+    return parse_study(
+        {"name": "s", "dataset": "d", "task": task, "image": {"dimensions": dimensions, **dict(image)}, **keys}
+    )
+
+
 def classification(**keys):
     return parse_study({"name": "s", "dataset": "d", "task": "classification", **keys})
 

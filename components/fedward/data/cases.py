@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Literal
 
 from fedward.errors import InputError
+from fedward.targets import TARGETS, Target
 
 Part = Literal["train", "validation", "test"]
 PARTS: tuple[Part, ...] = ("train", "validation", "test")
@@ -12,7 +13,7 @@ PARTS: tuple[Part, ...] = ("train", "validation", "test")
 
 @dataclass(frozen=True, slots=True)
 class Case:
-    """One picture with its label, or one set of volumes with its mask."""
+    """One picture or one set of volumes, with its label or its mask."""
 
     id: str
     """Unique in the dataset, and the same wherever the dataset is moved."""
@@ -20,18 +21,28 @@ class Case:
     """The case's id where the data names no patient."""
     images: tuple[Path, ...]
     label: str | None = None
+    """A class, a grade, or the findings that are present, as one text."""
     mask: Path | None = None
     site: str | None = None
     part: Part | None = None
     """Set where the data comes with its own split."""
     index: tuple[int, ...] = ()
-    """A picture's row in an .npz file, or the channels to take from a 4D volume."""
+    """An image's row in an .npz file, or the channels to take from a 4D volume."""
     array: str | None = None
-    """The array of an .npz file that holds the picture."""
+    """The array of an .npz file that holds the image."""
     renumber: tuple[tuple[int, int], ...] = ()
     """Mask values in the file, each with the value that it is read as."""
     known: frozenset[str] | None = None
     """Multi-label: the findings that the data says yes or no to. None: each finding that `label` omits is absent."""
+    findings: tuple[str, ...] | None = None
+    """Multi-label: the findings that are present."""
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        """The case's findings, or its one class. A case with a mask has none."""
+        if self.findings is not None:
+            return self.findings
+        return (self.label,) if self.label else ()
 
 
 def file_of(case: Case) -> str:
@@ -78,4 +89,12 @@ class Dataset:
     rejected: tuple[Case, ...] = ()
     """What there is of the cases that a problem keeps out of `cases`, so that a check can still read it."""
     task: str = "classification"
+    """The study's. Without a study, the one that the data looks like."""
+    dimensions: int = 2
     layout: str = ""
+    assumes_binary: bool = False
+    """Nothing names the regions, so the masks are taken to have just one."""
+
+    @property
+    def target(self) -> Target:
+        return TARGETS[self.task]

@@ -39,6 +39,10 @@ def is_sequence(name: str) -> bool:
     return fold_sequence(name) in _SEQUENCES.values()
 
 
+def is_no_finding(name: str) -> bool:
+    return fold(name) in ("no finding", "no findings", "none")
+
+
 def renamed(name: str, rename: Mapping[str, str]) -> str:
     return next((new for old, new in rename.items() if fold(old) == fold(name)), name)
 

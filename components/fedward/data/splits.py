@@ -24,11 +24,12 @@ def grouped(cases: Iterable[Case], key: Callable[[Case], Key]) -> dict[Key, list
 
 
 def patients_by_class(cases: Sequence[Case], random: np.random.Generator) -> list[list[list[Case]]]:
-    """For each class, its patients in random order. A patient counts towards the rarest of their classes."""
-    frequency = Counter(case.label for case in cases)
+    """For each class, its patients in random order. A patient counts towards their rarest class or finding."""
+    frequency = Counter(name for case in cases for name in case.names)
     strata = defaultdict(list)
     for _, own in sorted(grouped(cases, lambda case: case.patient).items()):
-        strata[min((frequency[case.label], case.label or "") for case in own)[1]].append(own)
+        _, rarest = min(((frequency[name], name) for case in own for name in case.names), default=(0, ""))
+        strata[rarest].append(own)
     return [[patients[i] for i in random.permutation(len(patients))] for _, patients in sorted(strata.items())]
 
 

@@ -12,41 +12,55 @@ from fedward.data.layouts.grouping import with_patients
 from fedward.data.layouts.loose_volumes import channels_in, read_loose_volumes
 from fedward.data.layouts.manifest import read_unlabelled_manifest
 from fedward.data.layouts.medmnist import read_unlabelled_medmnist
+from fedward.data.layouts.pairs import without_masks
 from fedward.data.names import natural_order, some
 from fedward.data.source import Source
 from fedward.study import Study
 
 _TAKES = {
-    "classification": "The model takes PNG, JPEG, TIFF, BMP, WebP or DICOM pictures, a manifest or an .npz file",
-    "segmentation": "The model takes NIfTI files, folders of DICOM slices, or a manifest",
+    2: "The model takes PNG, JPEG, TIFF, BMP, WebP or DICOM pictures, a manifest or an .npz file",
+    3: "The model takes NIfTI files, folders of DICOM slices, a manifest or an .npz file of volumes",
 }
 
 
 def find_unlabelled(source: Source, study: Study, marker: str) -> Dataset:
-    """For segmentation, the study's `image.channels` must be stated.
+    """For volumes, the study's `image.channels` should be the model's.
 
     A folder that holds a file named `marker` is an earlier output, and is passed over.
     """
-    path, pictures = source.path, study.task == "classification"
+    path, pictures, channels = source.path, study.dimensions == 2, study.image.channels or ["image"]
     if not os.path.exists(path):  # noqa: PTH110 (Path.exists raises where it may not look)
         raise FileError(path, "does not exist, or this user may not see it", "Check the path")
     if path.is_dir():
         files = _without_outputs(path, walk(path), marker)
-        dataset = _read_pictures(path, files) if pictures else read_loose_volumes(source, files, study)
+        archives = [path / file for file in files if file.lower().endswith(".npz")]
+        if len(archives) == len(files) == 1:
+            dataset = _read_archive(archives[0], study)
+        elif pictures:
+            dataset = _read_pictures(path, files)
+        else:
+            dataset = read_loose_volumes(source, files, channels)
     elif path.suffix.lower() in TABLE_SUFFIXES:
         dataset = read_unlabelled_manifest(open_table(path, source), source, study)
-    elif path.suffix.lower() == ".npz" and pictures:
-        dataset = read_unlabelled_medmnist(path)
+    elif path.suffix.lower() == ".npz":
+        dataset = _read_archive(path, study)
     elif pictures:
         dataset = Dataset((Case(path.name, path.name, (path,)),))
     else:
         name = without_suffix(path.name)
-        dataset = Dataset((Case(name, name, (path,), index=channels_in(path, source, study)),))
+        dataset = Dataset((Case(name, name, (path,), index=channels_in(path, source, channels)),))
     if not (dataset.cases or dataset.problems):
-        raise FileError(path, "holds nothing to predict", _TAKES[study.task])
+        raise FileError(path, "holds nothing to predict", _TAKES[study.dimensions])
     if source.patient_pattern:
         dataset = with_patients(dataset, source.patient_pattern)
-    return replace(dataset, task=study.task)
+    return replace(dataset, task=study.target.name, dimensions=study.dimensions)
+
+
+def _read_archive(path: Path, study: Study) -> Dataset:
+    dataset = read_unlabelled_medmnist(path)
+    if dataset.dimensions != study.dimensions:
+        raise FileError(path, f"holds {dataset.dimensions}D images", _TAKES[study.dimensions])
+    return dataset
 
 
 def _without_outputs(root: Path, files: Sequence[str], marker: str) -> list[str]:
@@ -60,6 +74,6 @@ def _read_pictures(root: Path, files: Sequence[str]) -> Dataset:
     others = [file for file in files if file not in pictures]
     message = f"left out, as not PNG, JPEG, TIFF, BMP, WebP or DICOM: {some(others, 3)}"
     return Dataset(
-        tuple(Case(file, file, (root / file,)) for file in natural_order(pictures)),
+        tuple(Case(file, file, (root / file,)) for file in natural_order(without_masks(sorted(pictures)))),
         warnings=(Problem(str(root), message, "Convert any that should be predicted"),) if others else (),
     )

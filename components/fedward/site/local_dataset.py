@@ -55,7 +55,7 @@ def survey_dataset(entry: Entry, study: Study, signature: Signature, policy: Pol
     """Read everything once, as `fedward data check` does; that command lists any problems at the site."""
     report = check_dataset(entry, study)
     cases = own_cases(entry, study, report.dataset) if policy.release_counts else []
-    counts = count_site(study.task, cases, report.cases_with, policy.smallest_cell)
+    counts = count_site(study.target, cases, report.cases_with, policy.smallest_cell)
     absent = None if counts.cases is None else 0
     labels = tuple(counts.labels.get(name, absent) for name in signature.outputs)
     return Surveyed(not report.problems, counts.cases, counts.patients, labels)

@@ -6,7 +6,7 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -53,7 +53,7 @@ class Report:
     """Each is a reason not to train."""
     warnings: tuple[Problem, ...]
     cases_with: dict[str, list[Case]]
-    """For each class or region, in order. Without regions, for each mask value."""
+    """For each class, finding or region, in order. Without regions, for each mask value."""
     measurements: Measurements
 
 
@@ -73,13 +73,15 @@ def check_dataset(
         if done <= len(dataset.cases):
             measurements.add(inspection)
             mask_values[case.id] = inspection.mask_values
-            if inspection.blank and not case.mask:
+            if inspection.blank and dataset.dimensions == 2:
                 blanks.append(case)
             elif inspection.digest:
                 copies[inspection.digest].append(case)
         progress(done, len(dataset.cases) + len(dataset.rejected))
+    if dataset.assumes_binary and any(set(values) - {1} for values in mask_values.values()):
+        dataset = replace(dataset, regions={})
     cases_with = _cases_by_label(dataset, mask_values)
-    if study and dataset.task == "segmentation" and not dataset.regions:
+    if study and dataset.target.dense and not dataset.regions:
         message = f"has the mask values {some(list(cases_with)) or '0'}, and nothing says what they mean"
         problems.append(Problem(str(source.path), message, "Add regions to the study, as in `regions: {tumour: [1]}`"))
     if blanks:
@@ -89,7 +91,7 @@ def check_dataset(
     warnings += doubtful_patients(dataset.cases)
     for group in copies.values():
         if len(group) > 1:
-            finding, serious = judge_copies(group)
+            finding, serious = judge_copies(group, dataset.dimensions)
             (problems if serious else warnings).append(finding)
     return Report(dataset, tuple(dict.fromkeys(problems)), tuple(dict.fromkeys(warnings)), cases_with, measurements)
 
@@ -99,8 +101,8 @@ def _inspect_all(dataset: Dataset) -> Iterator[tuple[Case, Inspection]]:
     cases = (*dataset.cases, *dataset.rejected)
 
     def inspect(place: int) -> Inspection:
-        if dataset.task == "classification":
-            return inspect_picture(cases[place])
+        if dataset.dimensions == 2:
+            return inspect_picture(cases[place], dataset)
         return inspect_volumes(cases[place], dataset, whole=place < len(dataset.cases))
 
     threads = min(_MAX_THREADS, share_of_cores())
@@ -115,10 +117,11 @@ def _inspect_all(dataset: Dataset) -> Iterator[tuple[Case, Inspection]]:
 
 
 def _cases_by_label(dataset: Dataset, mask_values: dict[str, tuple[int, ...]]) -> dict[str, list[Case]]:
-    if dataset.task == "classification":
+    if not dataset.target.dense:
         cases_with: dict[str, list[Case]] = {name: [] for name in dataset.classes}
         for case in dataset.cases:
-            cases_with[case.label or ""].append(case)
+            for name in case.names:
+                cases_with[name].append(case)
         return cases_with
     found = sorted({value for values in mask_values.values() for value in values})
     regions = dataset.regions or {str(value): [value] for value in found[:MAX_CLASSES]}
@@ -136,7 +139,8 @@ def _doubts(
         yield f"has no case of {some(absent)}", "Nothing needs doing if other sites have some"
     lone = [repr(name) for name in dataset.classes if len(cases_with[name]) == 1]
     if lone and len(dataset.cases) > 10 * len(lone) and not (study and study.classes):
-        yield f"has just one case of the class {some(lone)}", "Check its spelling"
+        kind = "finding" if dataset.target.several else "class"
+        yield f"has just one case of the {kind} {some(lone)}", "Check its spelling"
     if study and study.image.intensity == "range":
         for kind, (_, high) in measurements.intensities.items():
             if kind.startswith("16-bit") and high < 2**14:

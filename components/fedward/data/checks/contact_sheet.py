@@ -2,8 +2,8 @@
 
 import io
 import posixpath
-from collections.abc import Iterator, Sequence
-from itertools import zip_longest
+from collections.abc import Sequence
+from itertools import product, zip_longest
 from pathlib import Path
 
 import numpy as np
@@ -11,10 +11,11 @@ from PIL import Image, ImageDraw, ImageFont
 
 from fedward.data.cases import Case, Dataset
 from fedward.data.drawing import BACKGROUND, as_colours, colour_of, fitted, printable, shortened, windowed
-from fedward.data.formats.pictures import read_picture
-from fedward.data.formats.volumes import read_volume
+from fedward.data.formats.pictures import read_mask_picture, read_picture
+from fedward.data.formats.volumes import read_case
 from fedward.errors import InputError
 from fedward.storage import write_atomically
+from fedward.update import Array
 
 _SIDE, _GAP, _LINE, _COLUMNS, _TILES = 160, 8, 15, 8, 48
 _MOST_SEQUENCES = 4
@@ -23,18 +24,20 @@ Tile = tuple[Image.Image, str, str]
 
 
 def write_contact_sheet(dataset: Dataset, path: Path) -> None:
-    """Pictures are drawn from every class. Volumes show the axial slice that has most of the mask."""
+    """Labelled cases are drawn from every class. A volume shows its middle axial slice, or that with most mask."""
     values: set[int] = set()
-    if dataset.task == "classification":
-        columns, tiles = _COLUMNS, list(map(_picture_tile, _from_each_class(dataset)))
-        title = "A sample of each class"
-    else:
-        shown = min(len(dataset.channels), _MOST_SEQUENCES) + 1
-        columns = shown * max(2, _COLUMNS // shown)
-        tiles = [
-            t for case in _spaced(dataset.cases, _TILES // shown) for t in _volume_tiles(case, dataset, shown, values)
-        ]
-        title = "Axial slices, anterior up, the patient's right on the left.   Mask values:"
+    dense = dataset.target.dense
+    shown = max(1, min(len(dataset.channels), _MOST_SEQUENCES)) + dense
+    columns = shown * max(2, _COLUMNS // shown)
+    cases = _spaced(dataset.cases, _TILES // shown) if dense else _from_each_class(dataset, _TILES // shown)
+    draw_case = _picture_tiles if dataset.dimensions == 2 else _volume_tiles
+    tiles = [tile for case in cases for tile in draw_case(case, dataset, shown, values)]
+    titles = {
+        f"A sample of each {'finding' if dataset.target.several else 'class'}.": not dense,
+        "Axial slices, anterior up, the patient's right on the left.": dataset.dimensions == 3,
+        "Mask values:": dense,
+    }
+    title = "   ".join(text for text, applies in titles.items() if applies)
     width, height = _SIDE + _GAP, _SIDE + 2 * _LINE + _GAP
     sheet = Image.new("RGB", (columns * width + _GAP, -(-len(tiles) // columns) * height + 3 * _LINE), BACKGROUND)
     draw, font = ImageDraw.Draw(sheet), ImageFont.load_default(12)
@@ -58,51 +61,69 @@ def _spaced(cases: Sequence[Case], count: int) -> list[Case]:
     return [cases[place * len(cases) // min(count, len(cases))] for place in range(min(count, len(cases)))]
 
 
-def _from_each_class(dataset: Dataset) -> list[Case]:
-    classes = [own for name in dataset.classes if (own := [case for case in dataset.cases if case.label == name])]
-    samples = [_spaced(own, -(-_TILES // len(classes))) for own in classes]
-    turns = [case for turn in zip_longest(*samples) for case in turn if case][:_TILES]
-    return sorted(turns, key=lambda case: dataset.classes.index(case.label or ""))
+def _from_each_class(dataset: Dataset, count: int) -> list[Case]:
+    groups = [[case for case in dataset.cases if name in case.names] for name in dataset.classes]
+    groups = list(filter(None, [*groups, [case for case in dataset.cases if not case.names]]))
+    samples = [list(product([place], _spaced(own, -(-count // len(groups))))) for place, own in enumerate(groups)]
+    turns = [entry for turn in zip_longest(*samples) for entry in turn if entry][:count]
+    return list(dict.fromkeys(case for _, case in sorted(turns, key=lambda entry: entry[0])))
 
 
-def _picture_tile(case: Case) -> Tile:
+def _caption(case: Case) -> str:
+    return "" if case.mask else ", ".join(case.names) or "no finding"
+
+
+def _picture_tiles(case: Case, dataset: Dataset, shown: int, values: set[int]) -> list[Tile]:
+    """The picture, and again under any mask."""
     try:
-        picture = read_picture(case)
+        pixels = as_colours(read_picture(case))
+        marks = read_mask_picture(case, pixels.shape[:2]) if case.mask else None
     except InputError:
-        return _faulty(case)
-    return (
-        fitted(as_colours(picture), _SIDE, picture.shape[2], picture.shape[1]),
-        case.label or "",
-        posixpath.basename(case.id),
-    )
+        return [_faulty(case)] * shown
+    height, width, _ = pixels.shape
+    name = posixpath.basename(case.id) if case.array else case.images[0].name
+    tiles = [(fitted(pixels, _SIDE, width, height), _caption(case) or "image", name)]
+    if case.mask and marks is not None:
+        caption = "mask" if marks.any() else "empty mask"
+        tiles.append((fitted(_overlaid(pixels, marks, values), _SIDE, width, height), caption, case.mask.name))
+    return tiles
 
 
-def _volume_tiles(case: Case, dataset: Dataset, shown: int, values: set[int]) -> Iterator[Tile]:
-    """Each sequence, and the first again under the mask. Adds the mask values that it draws to `values`."""
+def _volume_tiles(case: Case, dataset: Dataset, shown: int, values: set[int]) -> list[Tile]:
+    """Each sequence, and the first again under any mask."""
     from nibabel import orientations
 
-    try:
-        volume = read_volume(case)
-    except InputError:
-        volume = None
-    if not volume or len(volume.image) != len(dataset.channels):
-        yield from [_faulty(case)] * shown
-        return
-    turn = orientations.io_orientation(volume.affine)
-    mask = orientations.apply_orientation(volume.mask, turn)
-    extent = np.linalg.norm(volume.affine[:3, :3], axis=0) * volume.mask.shape
-    width, height, _ = extent[np.argsort(turn[:, 0])]
-    level = int(np.count_nonzero(mask, axis=(0, 1)).argmax()) if mask.any() else mask.shape[2] // 2
-    greys = []
-    for name, channel in zip(dataset.channels[: shown - 1], volume.image, strict=False):
-        plane = orientations.apply_orientation(channel, turn)[::-1, ::-1, level].T
-        greys.append(windowed(plane))
-        yield fitted(greys[-1], _SIDE, width, height), name, case.id
-    overlay, marks = greys[0], mask[::-1, ::-1, level].T
+    reading = read_case(case)
+    if reading.problems or len(image := reading.image()) != len(dataset.channels):
+        return [_faulty(case)] * shown
+    grid = reading.images[0]
+    turn = orientations.io_orientation(grid.affine)
+    mask = orientations.apply_orientation(reading.mask.voxels[..., 0], turn) if reading.mask else None
+    width, height, _ = (grid.spacing * grid.shape)[order := np.argsort(turn[:, 0])]
+    level = grid.shape[order[2]] // 2
+    if mask is not None and mask.any():
+        level = int(np.count_nonzero(mask, axis=(0, 1)).argmax())
+    greys = [
+        windowed(orientations.apply_orientation(one, turn)[::-1, ::-1, level].T) for one in image[:_MOST_SEQUENCES]
+    ]
+    names = [name if case.mask or len(image) > 1 else "" for name in dataset.channels]
+    tiles = [
+        (fitted(grey, _SIDE, width, height), ": ".join(filter(None, [_caption(case), name])), case.id)
+        for name, grey in zip(names, greys, strict=False)
+    ]
+    if mask is not None:
+        overlay = _overlaid(greys[0], mask[::-1, ::-1, level].T, values)
+        tiles.append((fitted(overlay, _SIDE, width, height), "mask", case.id))
+    return tiles
+
+
+def _overlaid(pixels: Array, marks: Array, values: set[int]) -> Array:
+    """Adds the mask values that it draws to `values`, for the legend."""
+    overlay = pixels.copy()
     for value in np.unique(marks[marks > 0]).tolist():
         overlay[marks == value] = 0.45 * overlay[marks == value] + 0.55 * np.array(colour_of(value - 1))
         values.add(value)
-    yield fitted(overlay, _SIDE, width, height), "mask", case.id
+    return overlay
 
 
 def _faulty(case: Case) -> Tile:

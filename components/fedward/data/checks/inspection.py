@@ -3,14 +3,14 @@
 import hashlib
 from collections.abc import Iterator
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from fedward.data.cases import Case, Dataset, FileError, Problem
-from fedward.data.formats.grids import Grid
-from fedward.data.formats.pictures import read_pixels
+from fedward.data.formats.pictures import read_mask_picture, read_pixels
 from fedward.data.formats.volumes import read_case
 from fedward.data.names import some
 
@@ -35,7 +35,9 @@ class Inspection:
         return bool(self.ranges) and all(low == high for _, low, high in self.ranges)
 
 
-def inspect_picture(case: Case) -> Inspection:
+def inspect_picture(case: Case, dataset: Dataset) -> Inspection:
+    if not case.images:
+        return Inspection()
     try:
         pixels = read_pixels(case)
     except FileError as error:
@@ -43,7 +45,16 @@ def inspect_picture(case: Case) -> Inspection:
     depth = f"{8 * pixels.itemsize}-bit" if pixels.dtype.kind == "u" else pixels.dtype.name
     kind = f"{depth} {'colour' if len(pixels) == 3 else 'grey'}"
     ranges = ((kind, float(pixels.min()), float(pixels.max())),)
-    return Inspection(digest=_digest(pixels.transpose(1, 2, 0)), shape=pixels.shape[1:], ranges=ranges)
+    problems: list[Problem] = []
+    values: tuple[int, ...] = ()
+    if case.mask:
+        try:
+            values = _values_in(read_mask_picture(case, pixels.shape[1:]))
+            problems += _undeclared(case.mask, values, dataset)
+        except FileError as error:
+            problems.append(error.problem)
+    digest = _digest(pixels.transpose(1, 2, 0))
+    return Inspection(tuple(problems), digest=digest, shape=pixels.shape[1:], ranges=ranges, mask_values=values)
 
 
 def inspect_volumes(case: Case, dataset: Dataset, *, whole: bool) -> Inspection:
@@ -52,9 +63,8 @@ def inspect_volumes(case: Case, dataset: Dataset, *, whole: bool) -> Inspection:
     problems, warnings = list(reading.problems), []
     values: tuple[int, ...] = ()
     if reading.mask:
-        voxels = reading.mask.voxels.ravel(order="K")
-        values = tuple(np.unique(voxels[voxels != 0]).tolist())
-        problems += _undeclared(reading.mask, values, dataset)
+        values = _values_in(reading.mask.voxels)
+        problems += _undeclared(reading.mask.path, values, dataset)
         if not values:
             warnings.append(Problem(str(case.mask), "is an empty mask", "Check that the case has nothing to mark"))
     channels = [(grid, grid.voxels[..., n]) for grid in reading.images for n in range(grid.voxels.shape[3])]
@@ -86,15 +96,20 @@ def inspect_volumes(case: Case, dataset: Dataset, *, whole: bool) -> Inspection:
     )
 
 
+def _values_in(mask: NDArray[Any]) -> tuple[int, ...]:
+    flat = mask.ravel(order="K")
+    return tuple(np.unique(flat[flat != 0]).tolist())
+
+
 def _digest(values: NDArray[Any]) -> bytes:
     digest = hashlib.sha256(repr((values.shape, values.dtype.str)).encode())
     digest.update(np.ascontiguousarray(values).data)
     return digest.digest()
 
 
-def _undeclared(mask: Grid, values: tuple[int, ...], dataset: Dataset) -> Iterator[Problem]:
+def _undeclared(mask: Path, values: tuple[int, ...], dataset: Dataset) -> Iterator[Problem]:
     declared = {value for region in dataset.regions.values() for value in region}
-    if not declared or not (unknown := [value for value in values if value not in declared]):
+    if not declared or dataset.assumes_binary or not (unknown := [value for value in values if value not in declared]):
         return
     value = unknown[0]
     if (other := _BRATS_RENUMBERING.get(value)) in declared - set(values) and {1, 2} <= declared:
@@ -102,4 +117,4 @@ def _undeclared(mask: Grid, values: tuple[int, ...], dataset: Dataset) -> Iterat
     else:
         remedy = f"Correct the mask, add the value to a region, or use `--rename {value}=NEW` (0 is background)"
     message = f"has the mask value {some(unknown)}, which no region declares (they have {some(sorted(declared))})"
-    yield Problem(str(mask.path), message, remedy)
+    yield Problem(str(mask), message, remedy)

@@ -7,10 +7,10 @@ from fedward.data.cases import Case, Problem, file_of
 from fedward.data.names import fold, some
 
 
-def judge_copies(copies: Sequence[Case]) -> tuple[Problem, bool]:
+def judge_copies(copies: Sequence[Case], dimensions: int) -> tuple[Problem, bool]:
     """What to say of cases with identical images, and whether it must stop training."""
     first = copies[0]
-    labels = sorted({case.label for case in copies if case.label})
+    labels = sorted({case.label or "no finding" for case in copies if case.label is not None})
     parts = sorted({case.part for case in copies if case.part})
     patients = {case.patient for case in copies}
     if len(labels) > 1:
@@ -19,7 +19,7 @@ def judge_copies(copies: Sequence[Case]) -> tuple[Problem, bool]:
         harm, serious = f", in different splits ({some(parts)})", True
     elif len(patients) > 1:
         # Two patients can share a slice that shows next to nothing, but not a whole scan.
-        harm, serious = ", and a split could put one copy in training and one in test", first.mask is not None
+        harm, serious = ", and a split could put one copy in training and one in test", dimensions == 3
     else:
         harm, serious = ", of the same patient", False
     others = some(list(dict.fromkeys(map(_image_of, copies[1:]))), 4)

@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fedward.data.cases import Case
+from fedward.targets import Target
 
 SMALLEST_CELL = 5
 """A count of cases is released only where it is zero or comes from at least this many patients."""
@@ -21,20 +22,19 @@ class SiteCounts:
     cases: int | None
     patients: int | None
     labels: dict[str, int | None]
-    """Cases of each class, or cases whose mask has each region."""
+    """Cases of each class or finding, or cases whose mask has each region."""
 
 
 def count_site(
-    task: str, cases: Sequence[Case], cases_with: Mapping[str, Sequence[Case]], smallest: int = SMALLEST_CELL
+    target: Target, cases: Sequence[Case], cases_with: Mapping[str, Sequence[Case]], smallest: int = SMALLEST_CELL
 ) -> SiteCounts:
     """Counts of `cases` that may leave the site. `cases_with` is a check's, and may list other cases too."""
     ids, smallest = {case.id for case in cases}, max(smallest, SMALLEST_CELL)
     cells = {name: [case for case in own if case.id in ids] for name, own in cases_with.items()}
     if _patients(cases) < smallest:
         return SiteCounts(None, None, dict.fromkeys(cells))
-    withheld = (
-        _withheld_classes(cells, smallest) if task == "classification" else _withheld_regions(cases, cells, smallest)
-    )
+    overlap = target.dense or target.several
+    withheld = _withheld_overlapping(cases, cells, smallest) if overlap else _withheld_classes(cells, smallest)
     labels = {name: None if name in withheld else len(own) for name, own in cells.items()}
     return SiteCounts(len(cases), _patients(cases), labels)
 
@@ -72,8 +72,8 @@ def _withheld_classes(cells: Mapping[str, Sequence[Case]], smallest: int) -> set
     return small | {name for name, count in large.items() if count == min(large.values())}
 
 
-def _withheld_regions(cases: Sequence[Case], cells: Mapping[str, Sequence[Case]], smallest: int) -> set[str]:
-    """The cases that lack a region, and those that have it but not another, can be had by subtraction too."""
+def _withheld_overlapping(cases: Sequence[Case], cells: Mapping[str, Sequence[Case]], smallest: int) -> set[str]:
+    """Subtraction also gives the cases that lack a region or finding, and those that have it but not another."""
     groups = {name: set(own) for name, own in cells.items()}
     everyone = set(cases)
     withheld = {

@@ -21,9 +21,12 @@ def summarise(report: Report) -> dict[str, Any]:
     parts = Counter(case.part for case in dataset.cases)
     return {
         "format": FORMAT,
+        "task": dataset.task if dataset.layout else None,
+        "dimensions": dataset.dimensions if dataset.layout else None,
         "cases": len(dataset.cases),
         "patients": len({case.patient for case in dataset.cases}),
         "labels": {name: len(cases) for name, cases in report.cases_with.items()},
+        "unknown": _unknown(dataset),
         "channels": list(dataset.channels),
         "sites": {site: sites[site] for site in natural_order(sites)},
         "splits": {part: parts[part] for part in PARTS if parts[part]},
@@ -43,14 +46,18 @@ def summarise_refusal(problem: Problem) -> dict[str, Any]:
 def describe(report: Report) -> dict[str, str]:
     """Headings, each with a line of text."""
     summary, dataset = summarise(report), report.dataset
-    classifies = dataset.task == "classification"
-    unnamed = classifies and all(case.patient == case.id for case in dataset.cases)
+    is_3d = dataset.dimensions == 3
+    unnamed = all(case.patient == case.id for case in dataset.cases) and not (dataset.target.dense and is_3d)
     left_out = f", and {len(dataset.rejected):,} left out for a problem" if dataset.rejected else ""
+    without = len(dataset.cases) - len({case.id for cases in report.cases_with.values() for case in cases})
     rows = {
-        "Layout": f"{dataset.layout}, for {dataset.task}",
+        "Layout": f"{dataset.layout}, for {dataset.task} in {dataset.dimensions}D",
         "Cases": f"{summary['cases']:,}{left_out}",
-        "Patients": "no ids, so each picture counts as one" if unnamed else f"{summary['patients']:,}",
-        "Classes" if classifies else "Regions" if dataset.regions else "Mask values": _counts(summary["labels"]),
+        "Patients": "no ids, so each case counts as one" if unnamed else f"{summary['patients']:,}",
+        _kind_of_labels(dataset): _counts(summary["labels"]),
+        "Unknown": _counts(summary["unknown"]),
+        "No finding": f"{without:,}" if dataset.target.several else "",
+        "Empty masks": f"{without:,}" if dataset.target.dense and without else "",
         "Sequences": ", ".join(dataset.channels),
         "Sites": _counts(summary["sites"]),
         "Splits": _counts(summary["splits"]),
@@ -59,6 +66,20 @@ def describe(report: Report) -> dict[str, str]:
         "Intensity": ", ".join(f"{name} {e['min']:.6g} to {e['max']:.6g}" for name, e in summary["intensity"].items()),
     }
     return {heading: text for heading, text in rows.items() if text}
+
+
+def _kind_of_labels(dataset: Dataset) -> str:
+    target = dataset.target
+    if target.dense:
+        return "Regions" if dataset.regions else "Mask values"
+    return "Findings" if target.several else "Grades" if target.ordered else "Classes"
+
+
+def _unknown(dataset: Dataset) -> dict[str, int]:
+    """For each finding that some cases say nothing of, how many those are."""
+    patterns = Counter(case.known for case in dataset.cases if case.known is not None)
+    counts = {name: sum(count for known, count in patterns.items() if name not in known) for name in dataset.classes}
+    return {name: count for name, count in counts.items() if count}
 
 
 def _extremes(counts: Counter[Any]) -> dict[str, list[float]] | None:

@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Sequence
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -68,6 +69,16 @@ def read_dicom_series(folder: Path) -> Grid:
     if first.get("PhotometricInterpretation") == "MONOCHROME1":
         np.subtract(voxels.min() + voxels.max(), voxels, out=voxels)
     return Grid(folder, voxels, _LPS_TO_RAS @ affine)
+
+
+def is_series(folder: Path) -> bool:
+    """Whether the folder's first two DICOM files are slices of one volume."""
+    try:
+        paths = list(islice(filter(is_dicom, map(Path, entries(folder))), 2))
+        _require_one_series(folder, [_slice_header(path) for path in paths])
+    except FileError:
+        return False
+    return True
 
 
 def _stored_pixels(path: Path, file: pydicom.Dataset) -> NDArray[Any]:

@@ -72,6 +72,10 @@ def is_picture(path: Path) -> bool:
     return path.name.lower().endswith(PICTURE_SUFFIXES) or is_dicom(path)
 
 
+def has_image_suffix(name: str) -> bool:
+    return without_suffix(name) != name
+
+
 def without_suffix(name: str) -> str:
     """Remove an image's extension, and no other part of a name that has dots in it."""
     lower = name.lower()

@@ -1,7 +1,8 @@
-"""2D images at the depth at which they were saved."""
+"""2D images at the depth at which they were saved, and their mask pictures."""
 
 import os
 import warnings
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -12,10 +13,13 @@ from PIL import Image, ImageFile, ImageOps
 from fedward.data.cases import Case, FileError, file_of
 from fedward.data.formats.archives import read_rows
 from fedward.data.formats.files import is_dicom, is_nifti, reading, require_file
+from fedward.data.formats.grids import by
+from fedward.data.formats.masks import WHITE, mask_values
 from fedward.data.limits import MAX_PIXELS, require_pixels_within_limit
 
 _FORMATS = ("PNG", "JPEG", "TIFF", "BMP", "WEBP")
 _TIFF_BITS, _TIFF_PHOTOMETRIC, _TIFF_PLANES = 258, 262, 284
+_JPEG_NOISE = 48
 _OTHER_BYTE = {"B": "L", "L": "B", "N": "B" if np.little_endian else "L"}
 
 # Pillow's warnings name no file. A picture that is too large or cannot be decoded gets a message that does.
@@ -25,12 +29,6 @@ warnings.filterwarnings("ignore", module="PIL")
 def read_picture(case: Case) -> NDArray[np.float32]:
     """(1 or 3, height, width), from 0 for black to 1 for the brightest value that the file can hold."""
     return to_unit_range(read_pixels(case))
-
-
-def read_mask_picture(case: Case) -> NDArray[Any]:
-    """(height, width)."""
-    assert case.mask
-    return _read_file(case.mask)
 
 
 def read_pixels(case: Case) -> NDArray[Any]:
@@ -48,6 +46,19 @@ def read_pixels(case: Case) -> NDArray[Any]:
     return pixels[: 3 if len(pixels) >= 3 else 1]
 
 
+def read_mask_picture(case: Case, shape: tuple[int, ...] | None = None) -> NDArray[np.integer[Any]]:
+    """(height, width), renumbered. Give the image's height and width as `shape` to spare decoding it again."""
+    path = case.mask
+    if path is None:
+        raise FileError(file_of(case), "has no mask", "Add one, or remove the case")
+    mask = mask_values(path, _open(path, _decode_mask), case)
+    shape = shape or read_pixels(case).shape[1:]
+    if mask.shape != shape:
+        message = f"is a mask of {by(mask.shape[::-1])} pixels, but {case.images[0]} has {by(shape[::-1])}"
+        raise FileError(path, message, "Export both at one size, and resize masks by nearest neighbour only")
+    return mask
+
+
 def to_unit_range(pixels: NDArray[Any]) -> NDArray[np.float32]:
     """Unsigned 8 and 16 bits have a range of their own. Other numbers are stretched, unless they lie in [0, 1]."""
     if pixels.dtype.kind == "u" and pixels.dtype.itemsize <= 2:
@@ -60,16 +71,24 @@ def to_unit_range(pixels: NDArray[Any]) -> NDArray[np.float32]:
 
 def _read_file(path: Path) -> NDArray[Any]:
     if is_nifti(path.name) or os.path.isdir(path):  # noqa: PTH112 (Path.is_dir raises where it may not look)
-        raise FileError(path, "is a volume or a folder, and classification takes 2D pictures", "List single pictures")
+        raise FileError(path, "is a volume or a folder, among 2D pictures", "List single pictures")
     require_file(path)
     if is_dicom(path):
         from fedward.data.formats.dicom import read_dicom_picture
 
         return read_dicom_picture(path)
+    return _open(path, _decode)
+
+
+def _open(path: Path, decode: Callable[[Path, ImageFile.ImageFile], NDArray[Any]]) -> NDArray[Any]:
+    require_file(path)
     with reading(path, "a picture"):
         try:
             with Image.open(path, formats=_FORMATS) as image:
-                return _decode(path, image)
+                require_pixels_within_limit(path, *image.size)
+                if image.format == "TIFF" and getattr(image, "is_animated", False):
+                    raise FileError(path, "is a TIFF of several pages", "Save the page to use as a file of its own")
+                return decode(path, image)
         except Image.UnidentifiedImageError:
             message = "cannot be read: it is empty, damaged or not a picture"
             raise FileError(path, message, "Export it again as PNG, JPEG, TIFF or DICOM, or remove it") from None
@@ -78,10 +97,7 @@ def _read_file(path: Path) -> NDArray[Any]:
 
 
 def _decode(path: Path, image: ImageFile.ImageFile) -> NDArray[Any]:
-    require_pixels_within_limit(path, *image.size)
     tags = getattr(image, "tag_v2", {})
-    if image.format == "TIFF" and getattr(image, "is_animated", False):
-        raise FileError(path, "is a TIFF of several pages", "Save the page to use as a file of its own")
     bits = max(tags.get(_TIFF_BITS, (16 if image.format == "PNG" and ";16" in _raw_mode(image.tile[0]) else 8,)))
     if image.mode in ("I", "F") or image.mode.startswith("I;16"):
         pixels = _upright(image)
@@ -95,6 +111,29 @@ def _decode(path: Path, image: ImageFile.ImageFile) -> NDArray[Any]:
     if image.mode in ("L", "LA", "RGB", "RGBA"):
         return _upright(image)
     return _upright(image.convert({"1": "L", "P": "RGBA"}.get(image.mode, "RGB")))
+
+
+def _decode_mask(path: Path, image: ImageFile.ImageFile) -> NDArray[Any]:
+    if image.mode == "P":
+        palette = np.array(image.getpalette("RGB"), np.uint8).reshape(-1, 3)
+        # In a coloured palette, the index is the value and the colour only shows it.
+        return _upright(image) if np.ptp(palette, axis=1).any() else palette[_upright(image), 0]
+    pixels = _decode(path, image)
+    if pixels.ndim == 3:
+        colours = pixels[..., : 3 if pixels.shape[2] >= 3 else 1]
+        if np.ptp(colours, axis=2).max() > (_JPEG_NOISE if image.format == "JPEG" else 0):
+            raise FileError(path, "is a mask in colour", "Save it in grey or with a palette, one value for each region")
+        if pixels.shape[2] % 2 == 0 and np.ptp(pixels[..., -1]) and not np.ptp(colours):
+            raise FileError(path, "is a mask that only its transparency marks", "Save it as white on black")
+        pixels = colours[..., 0]
+    if image.format != "JPEG":
+        return pixels
+    # JPEG blurs values, which only black and white survive.
+    between = np.count_nonzero((pixels > _JPEG_NOISE) & (pixels < WHITE - _JPEG_NOISE))
+    white = pixels > WHITE // 2
+    if 2 * between > np.count_nonzero(white) or (pixels.any() and not white.any()):
+        raise FileError(path, "is a JPEG mask that is not black and white, and JPEG changes values", "Save it as PNG")
+    return white * np.uint8(WHITE)
 
 
 def _upright(image: Image.Image) -> NDArray[Any]:

@@ -1,4 +1,4 @@
-"""A segmentation case: its sequences and its mask on one grid."""
+"""A case of volumes: its sequences and any mask, on one grid."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from fedward.data.cases import Case, FileError, Problem
+from fedward.data.cases import Case, FileError, Problem, file_of
+from fedward.data.formats.archives import read_headers, read_rows
 from fedward.data.formats.files import is_dicom, is_nifti
 from fedward.data.formats.grids import Grid, require_voxels_within_limit
+from fedward.data.formats.masks import mask_values
 from fedward.errors import InputError
-
-_LARGEST_MASK_VALUE = 65_535
 
 
 @dataclass(frozen=True)
@@ -57,7 +57,7 @@ def read_case(case: Case) -> Reading:
     def read(path: Path, interpret: Callable[[Grid, Case], Grid]) -> Grid | None:
         grid = None
         try:
-            grid = interpret(_read_grid(path), case)
+            grid = interpret(_read_row(case) if case.array else _read_grid(path), case)
             return grid.laid_on(images[0]) if images else grid
         except FileError as error:
             problems.append(error.problem)
@@ -70,11 +70,20 @@ def read_case(case: Case) -> Reading:
     return Reading(images, mask, problems)
 
 
-def count_channels(path: Path) -> int:
-    """From the header alone."""
+def count_channels(case: Case) -> int:
+    """Of the case's first file, from its header alone."""
     from fedward.data.formats.nifti import nifti_channels
 
+    path = case.images[0]
+    if case.array:
+        return (*read_headers(path)[case.array].shape, 1)[4]
     return nifti_channels(path) if is_nifti(path.name) else 1
+
+
+def _read_row(case: Case) -> Grid:
+    """A row of an .npz file has no place in the world, so its voxels are 1 mm apart along R, A and S."""
+    voxels = read_rows(case.images[0], case.array or "", case.index[0])
+    return Grid(Path(file_of(case)), voxels.reshape(*voxels.shape[:3], -1), np.eye(4))
 
 
 def _read_grid(path: Path) -> Grid:
@@ -92,7 +101,7 @@ def _read_grid(path: Path) -> Grid:
 def _as_image(grid: Grid, case: Case) -> Grid:
     voxels = grid.voxels
     require_voxels_within_limit(grid.path, (*grid.shape, voxels.shape[3] * len(case.images)))
-    if case.index:
+    if case.index and not case.array:
         if max(case.index) >= voxels.shape[3]:
             message = f"has {voxels.shape[3]} channels, and number {max(case.index) + 1} is needed"
             raise FileError(grid.path, message, "Export it with every sequence that the dataset declares")
@@ -110,21 +119,4 @@ def _as_mask(grid: Grid, case: Case) -> Grid:
     voxels = grid.voxels
     if voxels.shape[3] != 1:
         raise FileError(grid.path, f"is a mask with {voxels.shape[3]} channels", "Save one number for each voxel")
-    if voxels.dtype.kind == "f":
-        if not np.isfinite(voxels).all():
-            raise FileError(grid.path, "is a mask with NaN or infinite values", "Replace them with 0")
-        # A header's scale factor leaves whole numbers slightly off.
-        whole = np.rint(voxels)
-        if np.abs(voxels - whole).max() > 0.01:
-            remedy = "Export it again, and resample masks by nearest neighbour only"
-            raise FileError(grid.path, "is a mask with values that are not whole numbers", remedy)
-        voxels = whole
-    low, high = int(voxels.min()), int(voxels.max())
-    if low < 0 or high > _LARGEST_MASK_VALUE:
-        message = f"is a mask with values from {low} to {high}"
-        raise FileError(grid.path, message, f"Number the structures from 1 to {_LARGEST_MASK_VALUE:,}")
-    largest = max([high, *(new for _, new in case.renumber)])
-    mask = voxels.astype(np.uint8 if largest < 256 else np.int32)
-    for old, new in case.renumber:
-        mask[voxels == old] = new
-    return replace(grid, voxels=mask)
+    return replace(grid, voxels=mask_values(grid.path, voxels, case))

@@ -7,7 +7,7 @@ from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from fedward.data.cases import Case, Dataset, FileError, Problem
+from fedward.data.cases import Case, Dataset, Problem
 from fedward.data.formats.files import entries, is_dicom, is_nifti, without_suffix
 from fedward.data.names import fold_sequence, natural_order, part_named, some
 from fedward.data.source import Source
@@ -21,15 +21,13 @@ _BRATS_VISIT = re.compile(r"(BraTS-[A-Z]+-\d{5})-\d{3}")
 Volumes = dict[str, list[Path]]
 
 
-def read_case_folders(source: Source, files: Sequence[str], study: Study | None) -> Dataset:
+def read_case_folders(source: Source, files: Sequence[str], study: Study | None) -> Dataset | None:
+    """None where no folder has a mask and an image."""
     root = source.path
     folders = {folder: _by_sequence(root / folder, names, source.rename) for folder, names in _volumes(root, files)}
     counts = Counter(sequence for volumes in folders.values() for sequence in volumes)
     if not counts.pop(_MASK, 0) or not counts:
-        volumes = [file for file in files if is_nifti(file)]
-        message = f"has NIfTI files ({some(volumes, 3)}), but no case's folder with an image and a mask"
-        remedy = "Lay them out as CASE/CASE_t1.nii.gz and CASE/CASE_seg.nii.gz, or list them in a manifest"
-        raise FileError(root, message, remedy)
+        return None
     usual = natural_order(sequence for sequence, count in counts.items() if 2 * count >= max(counts.values()))
     stated = study and study.image.channels
     channels = stated or usual
@@ -59,6 +57,7 @@ def read_case_folders(source: Source, files: Sequence[str], study: Study | None)
         warnings=tuple(warnings),
         rejected=tuple(rejected),
         task="segmentation",
+        dimensions=3,
         layout="case folders",
     )
 

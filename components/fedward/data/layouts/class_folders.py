@@ -2,20 +2,37 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from fedward.data.cases import Case, Dataset, FileError, Problem
 from fedward.data.formats.files import is_picture
+from fedward.data.layouts.loose_volumes import read_loose_volumes, usual_sequences
 from fedward.data.names import fold, part_named, some
+from fedward.data.source import Source
 from fedward.study import Study
 
 
 def read_class_folders(root: Path, files: Sequence[str], study: Study | None) -> Dataset:
     pictures = {file: path for file in files if is_picture(path := root / file)}
-    is_split = any(part_named(file.partition("/")[0]) and file.count("/") > 1 for file in pictures)
+    warnings = _left_out(root, "not PNG, JPEG, TIFF, BMP, WebP or DICOM", [f for f in files if f not in pictures])
+    cases = tuple(Case(file, file, (path,)) for file, path in pictures.items())
+    return _labelled_by_folder(root, Dataset(cases, warnings=warnings), study)
+
+
+def read_class_folders_of_volumes(source: Source, files: Sequence[str], study: Study | None) -> Dataset:
+    """A case is a volume's file, a folder of DICOM slices, or several of those that are named for their sequences."""
+    channels = (study and study.image.channels) or usual_sequences(source, files)
+    dataset = read_loose_volumes(source, files, channels or ["image"])
+    return _labelled_by_folder(source.path, replace(dataset, channels=tuple(channels), dimensions=3), study)
+
+
+def _labelled_by_folder(root: Path, dataset: Dataset, study: Study | None) -> Dataset:
+    is_split = any(part_named(case.id.partition("/")[0]) and case.id.count("/") > 1 for case in dataset.cases)
     cases, unlabelled, outside = [], [], []
     subfolders: dict[str, set[str]] = defaultdict(set)
-    for file, path in pictures.items():
+    for case in dataset.cases:
+        file = case.id
         *folders, _ = file.split("/")
         part = part_named(folders.pop(0)) if is_split and folders else None
         if not folders:
@@ -23,23 +40,25 @@ def read_class_folders(root: Path, files: Sequence[str], study: Study | None) ->
         elif is_split and not part:
             outside.append(file)
         else:
-            cases.append(Case(file, file, (path,), folders[0].strip(), part=part))
+            cases.append(Case(file, case.patient, case.images, folders[0].strip(), part=part, index=case.index))
             subfolders[folders[0]].add(folders[1] if len(folders) > 1 else "")
     problems = [
         Problem(str(root / folder), "lies beside the folders of a split", "Move it into train, val or test, or away")
         for folder in sorted({file.partition("/")[0] for file in outside})
     ]
-    left_out = {
-        "in no class's folder": unlabelled,
-        "not PNG, JPEG, TIFF, BMP, WebP or DICOM": [file for file in files if file not in pictures],
-    }
-    warnings = [
-        Problem(str(root), f"left out, as {why}: {some(names, 3)}", "Move or convert any that belong to the dataset")
-        for why, names in left_out.items()
-        if names
-    ]
-    warnings += _doubt_depth(root, subfolders, study)
-    return Dataset(tuple(cases), problems=tuple(problems), warnings=tuple(warnings), layout="class folders")
+    warnings = (*_left_out(root, "in no class's folder", unlabelled), *dataset.warnings)
+    return replace(
+        dataset,
+        cases=tuple(cases),
+        problems=(*dataset.problems, *problems),
+        warnings=(*warnings, *_doubt_depth(root, subfolders, study)),
+        layout="class folders",
+    )
+
+
+def _left_out(root: Path, why: str, names: Sequence[str]) -> tuple[Problem, ...]:
+    message = f"left out, as {why}: {some(names, 3)}"
+    return (Problem(str(root), message, "Move or convert any that belong to the dataset"),) if names else ()
 
 
 def _doubt_depth(root: Path, subfolders: dict[str, set[str]], study: Study | None) -> Iterator[Problem]:
@@ -49,7 +68,7 @@ def _doubt_depth(root: Path, subfolders: dict[str, set[str]], study: Study | Non
         return
     if len(subfolders) == 1:
         [(name, inner)] = subfolders.items()
-        message = f"has its pictures in one folder, {name!r}, which holds the folders {some(sorted(inner))}"
+        message = f"has its images in one folder, {name!r}, which holds the folders {some(sorted(inner))}"
         raise FileError(root, message, f"If those are the classes, give {root / name}")
     if len(shared := set.intersection(*subfolders.values())) > 1:
         message = f"the classes are taken to be {some(sorted(subfolders))}, and each holds {some(sorted(shared))}"

@@ -2,6 +2,7 @@
 
 import json
 from collections import Counter
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -30,7 +31,7 @@ class _Description(BaseModel):
 
 def read_decathlon(path: Path, source: Source, study: Study | None) -> Dataset:
     description = _read_description(path)
-    channels, index = _select_channels(path, description.modality, source, study)
+    channels, index = _select_channels(path, description.modality, source, (study and study.image.channels) or ())
     locator = Locator(source.images or path.parent)
     cases: list[Case] = []
     rejected: list[Case] = []
@@ -62,13 +63,14 @@ def read_decathlon(path: Path, source: Source, study: Study | None) -> Dataset:
         problems=tuple(problems),
         rejected=tuple(rejected),
         task="segmentation",
+        dimensions=3,
         layout="Decathlon",
     )
 
 
-def declared_channels(path: Path, source: Source, study: Study) -> tuple[int, ...]:
+def declared_channels(path: Path, source: Source, wanted: Sequence[str]) -> tuple[int, ...]:
     """Where the study's channels lie in this dataset's 4D files."""
-    return _select_channels(path, _read_description(path).modality, source, study)[1]
+    return _select_channels(path, _read_description(path).modality, source, wanted)[1]
 
 
 def _read_description(path: Path) -> _Description:
@@ -91,15 +93,15 @@ def _read_description(path: Path) -> _Description:
 
 
 def _select_channels(
-    path: Path, modality: dict[int, str], source: Source, study: Study | None
+    path: Path, modality: dict[int, str], source: Source, wanted: Sequence[str]
 ) -> tuple[tuple[str, ...], tuple[int, ...]]:
     if sorted(modality) != list(range(len(modality))):
         raise FileError(path, f"numbers its modalities {some(sorted(modality))}", "Number them from 0, without gaps")
     declared = [modality[number] for number in sorted(modality)]
-    if not (declared and study and study.image.channels):
+    if not (declared and wanted):
         return tuple(declared), ()
     keys = [fold_sequence(name, source.rename) for name in declared]
-    if absent := [name for name in study.image.channels if fold_sequence(name) not in keys]:
+    if absent := [name for name in wanted if fold_sequence(name) not in keys]:
         message = f"has the sequences {some(declared)}, and the study asks for {some(absent)}"
         raise FileError(path, message, "Change image.channels in the study, or use `--rename OLD=NEW`")
-    return tuple(study.image.channels), tuple(keys.index(fold_sequence(name)) for name in study.image.channels)
+    return tuple(wanted), tuple(keys.index(fold_sequence(name)) for name in wanted)

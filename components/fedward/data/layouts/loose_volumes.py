@@ -2,7 +2,7 @@
 
 import posixpath
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
@@ -10,17 +10,16 @@ from fedward.data.cases import Case, Dataset, Problem
 from fedward.data.formats.files import is_dicom, is_nifti, without_suffix
 from fedward.data.layouts.case_folders import MASK_NAMES
 from fedward.data.layouts.decathlon import declared_channels
+from fedward.data.layouts.pairs import without_mask_folders
 from fedward.data.names import fold_sequence, is_sequence, natural_order, some
 from fedward.data.source import Source
-from fedward.study import Study
 
 _MASK_FOLDERS = ("labelsTr", "labelsTs")
 _IMAGE_FOLDERS = ("imagesTr", "imagesTs")
 
 
-def read_loose_volumes(source: Source, files: Sequence[str], study: Study) -> Dataset:
-    """The study's `image.channels` are the model's."""
-    root, channels = source.path, study.image.channels or []
+def read_loose_volumes(source: Source, files: Sequence[str], channels: Sequence[str]) -> Dataset:
+    root = source.path
     wanted = [fold_sequence(name) for name in channels]
     # A model of one channel with no usual name, such as `image`, takes any sequence.
     choosy = len(wanted) > 1 or is_sequence(wanted[0])
@@ -31,7 +30,7 @@ def read_loose_volumes(source: Source, files: Sequence[str], study: Study) -> Da
 
     named: dict[str, dict[str, list[Path]]] = defaultdict(lambda: defaultdict(list))
     others = []
-    for volume in _volumes(root, files):
+    for volume in without_mask_folders(_volumes(root, files)):
         if parts := _split(volume, known):
             named[parts[0]][parts[1]].append(root / volume)
         else:
@@ -48,19 +47,35 @@ def read_loose_volumes(source: Source, files: Sequence[str], study: Study) -> Da
     indices: dict[Path, tuple[int, ...]] = {}
     for volume in (volume for volume in others if volume not in spare):
         if (path := root / volume).parent not in indices:
-            indices[path.parent] = channels_in(path, source, study)
+            indices[path.parent] = channels_in(path, source, channels)
         cases.append(_case(without_suffix(volume) or root.resolve().name, (path,), indices[path.parent]))
     message = f"left out, as sequences that the model does not take: {some(sorted(spare), 3)}"
     warnings = [Problem(str(root), message, "Give a file by itself to have it predicted")] if spare else []
     return Dataset(tuple(cases), problems=tuple(problems), warnings=tuple(warnings))
 
 
-def channels_in(volume: Path, source: Source, study: Study) -> tuple[int, ...]:
+def usual_sequences(source: Source, files: Sequence[str]) -> list[str]:
+    """The sequences that most volumes' names end in, or none where most volumes are named otherwise."""
+    volumes = _volumes(source.path, files)
+
+    def known(ending: str) -> str | None:
+        sequence = fold_sequence(ending, source.rename)
+        return sequence if is_sequence(sequence) else None
+
+    counts = Counter(parts[1] for volume in volumes if (parts := _split(volume, known)))
+    if 2 * counts.total() < len(volumes):
+        return []
+    return natural_order(sequence for sequence, count in counts.items() if 2 * count >= max(counts.values()))
+
+
+def channels_in(volume: Path, source: Source, channels: Sequence[str]) -> tuple[int, ...]:
     """A Decathlon file has its dataset's channels. Any other is taken to have the model's, in order."""
     folder = volume.absolute().parent
     description = folder.with_name("dataset.json") if folder.name in _IMAGE_FOLDERS else None
-    several = len(study.image.channels or ()) > 1 or any(map(is_sequence, study.image.channels or ()))
-    return declared_channels(description, source, study) if several and description and description.is_file() else ()
+    several = len(channels) > 1 or any(map(is_sequence, channels))
+    if several and description and description.is_file():
+        return declared_channels(description, source, channels)
+    return ()
 
 
 def _case(name: str, images: tuple[Path, ...], index: tuple[int, ...] = ()) -> Case:

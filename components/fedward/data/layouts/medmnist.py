@@ -1,23 +1,46 @@
 """An .npz file as MedMNIST has it: `train_images`, `train_labels`, and the same for `val` and `test`."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from itertools import compress
 from pathlib import Path
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from fedward.data.cases import Case, Dataset, FileError
 from fedward.data.formats.archives import Header, read_headers, read_rows
 from fedward.data.formats.files import reading
+from fedward.data.formats.grids import require_voxels_within_limit
 from fedward.data.limits import MAX_CASES, MAX_CELLS, require_pixels_within_limit
 from fedward.data.names import fold, part_named, renamed, some
 from fedward.data.source import Source
 from fedward.study import Study
 
+_MOST_CHANNELS = 4
+
 
 def read_medmnist(path: Path, source: Source, study: Study | None) -> Dataset:
     headers = read_headers(path)
-    pictures = _count_pictures(path, headers)
-    labels = {prefix: _read_labels(path, f"{prefix}labels", headers, count) for prefix, count in pictures.items()}
+    counts, dimensions = _count_images(path, headers)
+    arrays = {prefix: _read_labels(path, f"{prefix}labels", headers, n) for prefix, n in counts.items() if n}
+    if len({values.shape[1] for values in arrays.values()} - {1}) > 1:
+        raise FileError(path, "has arrays of labels with different numbers of columns", "Save the same in each")
+    is_wide = bool(arrays) and all(values.shape[1] > 1 for values in arrays.values())
+    several = study.target.several if study else not all(map(_is_one_hot, arrays.values()))
+    dataset = (_with_findings if is_wide and several else _with_classes)(path, arrays, source, study)
+    return replace(dataset, dimensions=dimensions, layout="MedMNIST")
+
+
+def read_unlabelled_medmnist(path: Path) -> Dataset:
+    counts, dimensions = _count_images(path, read_headers(path))
+    cases = tuple(_case(path, prefix, row, None) for prefix, count in counts.items() for row in range(count))
+    return Dataset(cases, dimensions=dimensions)
+
+
+def _with_classes(path: Path, arrays: Mapping[str, NDArray[Any]], source: Source, study: Study | None) -> Dataset:
+    labels = {prefix: _class_labels(path, f"{prefix}labels", values) for prefix, values in arrays.items()}
     found = {label for column in labels.values() for label in column}
     declared = _declared_classes(path.with_name("classes.txt"), found)
     names = dict(enumerate(declared or _study_classes(found, source, study)))
@@ -25,12 +48,26 @@ def read_medmnist(path: Path, source: Source, study: Study | None) -> Dataset:
     for prefix, column in labels.items():
         for row, label in enumerate(column):
             cases.append(_case(path, prefix, row, names.get(label, str(label)) if isinstance(label, int) else label))
-    return Dataset(tuple(cases), classes=tuple(declared), layout="MedMNIST")
+    return Dataset(tuple(cases), classes=tuple(declared))
 
 
-def read_unlabelled_medmnist(path: Path) -> Dataset:
-    pictures = _count_pictures(path, read_headers(path))
-    return Dataset(tuple(_case(path, prefix, row, None) for prefix, count in pictures.items() for row in range(count)))
+def _with_findings(path: Path, arrays: Mapping[str, NDArray[Any]], source: Source, study: Study | None) -> Dataset:
+    numbers = list(range(next(iter(arrays.values())).shape[1]))
+    names = _declared_classes(path.with_name("classes.txt"), {*numbers}) or _study_classes({*numbers}, source, study)
+    if names and len(names) != len(numbers):
+        message = f"has {len(numbers)} columns of findings, and {len(names)} names for them"
+        raise FileError(path, message, "Name every column, in order, in a classes.txt beside it")
+    names = names or list(map(str, numbers))
+    cases = []
+    for prefix, values in arrays.items():
+        if values.dtype.kind not in "buif" or not (np.isin(values, (-1, 0, 1)) | np.isnan(values)).all():
+            raise FileError(path, f"{prefix}labels holds other values than 0 and 1", "Save 1, 0, or -1 for unknown")
+        patterns, pattern_of = np.unique(values >= 0, axis=0, return_inverse=True)
+        known = [frozenset(compress(names, pattern)) for pattern in patterns]
+        for row, present in enumerate((values == 1).tolist()):
+            findings = tuple(compress(names, present))
+            cases.append(replace(_case(path, prefix, row, None), findings=findings, known=known[pattern_of[row]]))
+    return Dataset(tuple(cases), classes=tuple(names), task="multilabel")
 
 
 def _case(path: Path, prefix: str, row: int, label: str | None) -> Case:
@@ -38,46 +75,58 @@ def _case(path: Path, prefix: str, row: int, label: str | None) -> Case:
     return Case(name, name, (path,), label, part=part_named(prefix[:-1]), index=(row,), array=f"{prefix}images")
 
 
-def _count_pictures(path: Path, headers: dict[str, Header]) -> dict[str, int]:
-    """By the prefix of each array of pictures."""
+def _count_images(path: Path, headers: dict[str, Header]) -> tuple[dict[str, int], int]:
+    """The rows of each array of images, by its prefix, and the images' dimensions."""
     prefixes = [prefix for prefix in ("train_", "val_", "test_", "") if f"{prefix}images" in headers]
     if not prefixes:
         message = f"has no array train_images or images; it has {some(list(headers)) or 'none'}"
         raise FileError(path, message, "Save train_images and train_labels, as MedMNIST does")
-    for prefix in prefixes:
-        _require_pictures(path, f"{prefix}images", headers[f"{prefix}images"])
-    return {prefix: headers[f"{prefix}images"].shape[0] for prefix in prefixes}
+    dimensions = {_dimensions(path, f"{prefix}images", headers[f"{prefix}images"]) for prefix in prefixes}
+    if len(dimensions) > 1:
+        raise FileError(path, "has arrays of pictures and of volumes", "Save one kind in it")
+    return {prefix: headers[f"{prefix}images"].shape[0] for prefix in prefixes}, dimensions.pop()
 
 
-def _require_pictures(path: Path, array: str, header: Header) -> None:
+def _dimensions(path: Path, array: str, header: Header) -> int:
     shape = header.shape
-    if not (len(shape) == 3 or (len(shape) == 4 and (shape[3] <= 4 or shape[1] in (1, 3)))):
-        message = f"{array} has the shape {shape}, which is not a stack of 2D pictures"
-        raise FileError(path, message, "Save it as (N, height, width) or (N, height, width, 3)")
+    if len(shape) not in (3, 4, 5) or (len(shape) == 5 and shape[4] > _MOST_CHANNELS):
+        message = f"{array} has the shape {shape}, which is not a stack of pictures or volumes"
+        raise FileError(path, message, "Save it as (N, height, width) or (N, X, Y, Z), with any channels last")
     if header.dtype.kind not in "buif":
         raise FileError(path, f"{array} holds {header.dtype} values", "Save it as an array of numbers")
-    require_pixels_within_limit(path, *sorted(shape[1:])[-2:])
     if shape[0] > MAX_CASES:
         raise FileError(path, f"{array} has {shape[0]:,} rows, above the limit of {MAX_CASES:,}", "Save fewer in it")
+    if len(shape) == 3 or (len(shape) == 4 and (shape[3] <= _MOST_CHANNELS or shape[1] in (1, 3))):
+        require_pixels_within_limit(path, *sorted(shape[1:])[-2:])
+        return 2
+    require_voxels_within_limit(path, shape[1:])
+    return 3
 
 
-def _read_labels(path: Path, array: str, headers: dict[str, Header], pictures: int) -> Sequence[int | str]:
+def _read_labels(path: Path, array: str, headers: dict[str, Header], images: int) -> NDArray[Any]:
+    """(images, 1), or a column for each class or finding."""
     header = headers.get(array)
-    if not header or header.shape[:1] != (pictures,) or len(header.shape) > 2 or header.bytes > 8 * MAX_CELLS:
+    if not header or header.shape[:1] != (images,) or len(header.shape) > 2 or not 0 < header.bytes <= 8 * MAX_CELLS:
         found = f"has the shape {header.shape}" if header else "is missing"
-        raise FileError(path, f"{array} {found}, for {pictures:,} pictures", "Save one label for each picture")
-    if not pictures:
-        return []
-    values = read_rows(path, array, slice(None)).reshape(pictures, -1)
-    if values.dtype.kind == "U" and values.shape[1] == 1:
+        raise FileError(path, f"{array} {found}, for {images:,} images", "Save one label for each image")
+    return read_rows(path, array, slice(None)).reshape(images, -1)
+
+
+def _is_one_hot(values: NDArray[Any]) -> bool:
+    return values.dtype.kind in "buif" and bool(np.isin(values, (0, 1)).all() and (values.sum(axis=1) == 1).all())
+
+
+def _class_labels(path: Path, array: str, values: NDArray[Any]) -> Sequence[int | str]:
+    if values.shape[1] > 1:
+        if not _is_one_hot(values):
+            message = f"{array} gives an image several classes, or none, so it looks multi-label"
+            raise FileError(path, message, "Set `task: multilabel` in the study, or give each exactly one class")
+        return values.argmax(axis=1).tolist()
+    if values.dtype.kind == "U":
         return [label.strip() for label in values[:, 0].tolist()]
     if values.dtype.kind not in "buif" or not (np.isfinite(values) & (values >= 0) & (values == values // 1)).all():
         raise FileError(path, f"{array} holds values that are not class numbers", "Number the classes from 0")
-    if values.shape[1] == 1:
-        return [int(label) for label in values[:, 0].tolist()]
-    if (values.sum(axis=1) != 1).any():
-        raise FileError(path, f"{array} gives a picture several classes, or none", "Give each exactly one class")
-    return values.argmax(axis=1).tolist()
+    return [int(label) for label in values[:, 0].tolist()]
 
 
 def _declared_classes(path: Path, labels: set[int | str]) -> list[str]:

@@ -1,0 +1,69 @@
+"""Which layout a folder without a manifest has. The study decides between those that fit."""
+
+import posixpath
+from collections.abc import Sequence
+from pathlib import Path
+
+from fedward.data.cases import Dataset, FileError
+from fedward.data.formats.files import is_dicom, is_nifti, is_picture
+from fedward.data.layouts.case_folders import read_case_folders
+from fedward.data.layouts.class_folders import read_class_folders, read_class_folders_of_volumes
+from fedward.data.layouts.pairs import pair_up, read_pairs
+from fedward.data.names import some
+from fedward.data.source import Source
+from fedward.study import Study
+
+
+def read_masked(source: Source, files: Sequence[str], study: Study | None) -> Dataset | None:
+    """The folder's images with their masks, if it has masks."""
+    root = source.path
+    volumes = list(filter(is_nifti, files))
+    pictures = [file for file in files if is_picture(root / file)] if _may_be_pictures(volumes, study) else []
+    if (pairing := pair_up(pictures)).found:
+        return read_pairs(root, pairing, 2)
+    if not volumes or (pictures and study and not study.target.dense):
+        return None
+    if dataset := read_case_folders(source, files, study):
+        # Cases that are sorted into class folders, such as HGG/CASE and LGG/CASE, have a label as well as a mask.
+        sorted_too = study and not study.target.dense and all("/" in case.id for case in dataset.cases)
+        return None if sorted_too else dataset
+    return read_pairs(root, pairing, 3) if (pairing := pair_up(volumes)).found else None
+
+
+def read_labelled(source: Source, files: Sequence[str], study: Study | None) -> Dataset:
+    """The folder as class folders, of pictures or of volumes."""
+    root = source.path
+    volumes = list(filter(is_nifti, files))
+    if study.dimensions == 3 if study else volumes or _holds_series(root, files):
+        dataset = read_class_folders_of_volumes(source, files, study)
+        # Where each folder has one volume, the folders are cases that lack their masks.
+        has_classes = len({case.label for case in dataset.cases}) < len(dataset.cases)
+        if has_classes or (study and not study.target.dense and (dataset.cases or dataset.problems)):
+            return dataset
+    pictures = [root / file for file in files if is_picture(root / file)]
+    if volumes and not (pictures and study and study.dimensions == 2):
+        if study and study.dimensions == 2 and (dataset := read_class_folders_of_volumes(source, files, None)).cases:
+            return dataset
+        message = f"has volumes ({some(volumes, 3)}), but no case's folder with an image and a mask, and no classes"
+        remedy = "Lay them out as CASE/CASE_t1.nii.gz and CASE/CASE_seg.nii.gz or as CLASS/FILE, or write a manifest"
+        raise FileError(root, message, remedy)
+    dataset = read_class_folders(root, files, study)
+    if pictures and not dataset.cases:
+        kind = "DICOM files" if is_dicom(pictures[0]) else "pictures"
+        remedy = "Sort them into a folder for each class, or list them in a manifest with a label or a mask"
+        raise FileError(root, f"holds {len(pictures):,} {kind}, but no labels or masks", remedy)
+    return dataset
+
+
+def _may_be_pictures(volumes: Sequence[str], study: Study | None) -> bool:
+    return not volumes or (study is not None and study.dimensions == 2)
+
+
+def _holds_series(root: Path, files: Sequence[str]) -> bool:
+    """Whether the first folder inside a class's folder holds the slices of a DICOM volume."""
+    inner = next((file for file in files if file.count("/") > 1), None)
+    if not inner or not is_dicom(root / inner):
+        return False
+    from fedward.data.formats.dicom import is_series
+
+    return is_series(root / posixpath.dirname(inner))

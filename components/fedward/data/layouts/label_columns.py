@@ -1,0 +1,169 @@
+"""Where a manifest keeps its labels: in one column, or in a column of 0 and 1 for each class or finding."""
+
+from collections import Counter
+from collections.abc import Callable, Collection, Mapping
+from typing import NamedTuple
+
+from fedward.data.cases import FileError
+from fedward.data.formats.tables import Table
+from fedward.data.layouts.columns import cell
+from fedward.data.names import fold, fold_heading, renamed, some
+from fedward.data.source import Role, Source
+from fedward.study import Study
+
+_CLASS_WORDS = {"true": "1", "false": "0", "": "0"}
+_FINDING_WORDS = {"true": "1", "yes": "1", "false": "0", "no": "0"} | dict.fromkeys(("", "na", "n/a", "nan"), "-1")
+_UNKNOWN = -1
+# These headings count only where nothing else gives a label, since tables of other labels often have them too.
+_SPARE_HEADINGS = ({"findings", "finding"}, {"grade"}, {"level", "severity", "stage"})
+# Words in the headings of 0/1 columns that describe the patient, the image or the table, and are no findings.
+_NOT_FINDINGS = {
+    *("age", "sex", "gender", "male", "female", "race", "ethnicity", "smoker", "smoking", "id", "index", "unnamed"),
+    *("view", "frontal", "ap", "laterality", "side", "follow", "followup", "visit", "fold", "train", "test", "valid"),
+}
+_LEAST_MARKS = 0.75
+_LEAST_ONE_HOT = 0.9
+
+
+class RowLabel(NamedTuple):
+    """The fields of a case that a row's label gives."""
+
+    label: str | None = None
+    findings: tuple[str, ...] | None = None
+    known: frozenset[str] | None = None
+
+
+class Labels(NamedTuple):
+    of_row: Callable[[int], RowLabel]
+    findings: tuple[str, ...] = ()
+    """The headings, where each finding has a column."""
+
+
+def has_labels(table: Table, columns: Mapping[Role, int]) -> bool:
+    return "label" in columns or any(
+        len(_columns_of_marks(table, columns, mark)) > 1 for mark in (_class_mark, _finding_mark)
+    )
+
+
+def find_labels(table: Table, columns: Mapping[Role, int], source: Source, study: Study | None) -> Labels:
+    listed = {fold(name) for name in (study and study.classes) or ()}
+    several = study is not None and study.target.several
+    if several and listed and "label" not in source.columns:
+        headings = enumerate(table.headings)
+        if named := [column for column, name in headings if fold(renamed(name, source.rename)) in listed]:
+            return _findings(table, named)
+    if "label" in columns:
+        return _one_column(table, columns["label"], several)
+    one_hot = _columns_of_marks(table, columns, _class_mark)
+    findings = [c for c in _columns_of_marks(table, columns, _finding_mark) if _may_be_finding(table.headings[c])]
+    spare = table.column(*_SPARE_HEADINGS)
+    if spare is not None and spare not in (*one_hot, *findings) and len(findings) < 2:
+        return _one_column(table, spare, several)
+    if findings and (several or (not study and len(findings) > 1 and not _is_one_hot(table, findings))):
+        return _findings(table, findings)
+    if len(one_hot) > 1:
+        return _one_hot(table, one_hot, listed)
+    if spare is not None:
+        return _one_column(table, spare, several)
+    if len(findings) > 1:
+        message = f"has a column for each of {some([table.headings[c] for c in findings])}, so it looks multi-label"
+        raise FileError(table.path, message, "Set `task: multilabel` in the study, or use `--column label=HEADING`")
+    raise table.lacks("column of labels", "Head that column `label` or `mask`, or use `--column label=HEADING`")
+
+
+def _number(text: str) -> float | None:
+    try:
+        return float(text.replace(",", ".").replace("\N{MINUS SIGN}", "-").replace("\N{EN DASH}", "-"))
+    except ValueError:
+        return None
+
+
+def _class_mark(value: str) -> int | None:
+    """1 or 0, or None for any other cell."""
+    number = _number(_CLASS_WORDS.get(folded := fold(value), folded))
+    return int(number or 0) if number in (0, 1) else None
+
+
+def _finding_mark(value: str) -> int | None:
+    """1 for present, 0 for absent and -1 for unknown, or None for any other cell."""
+    number = _number(_FINDING_WORDS.get(folded := fold(value), folded))
+    return int(number or 0) if number in (_UNKNOWN, 0, 1) else None
+
+
+def _marks(table: Table, columns: Collection[int], mark: Callable[[str], int | None]) -> dict[str, int | None]:
+    """What each distinct cell of these columns means."""
+    return {value: mark(value) for column in columns for value in set(table.values(column))}
+
+
+def _columns_of_marks(table: Table, columns: Mapping[Role, int], mark: Callable[[str], int | None]) -> list[int]:
+    """Columns of mostly 0 and 1, so that one bad cell is reported as that and does not hide its column."""
+    found = []
+    for column, heading in enumerate(table.headings):
+        if heading and column not in columns.values():
+            filled = Counter(filter(None, table.values(column)))
+            if sum(count for value, count in filled.items() if mark(value) is not None) > _LEAST_MARKS * filled.total():
+                found.append(column)
+    return found
+
+
+def _may_be_finding(heading: str) -> bool:
+    words = "".join(letter if letter.isalpha() else " " for letter in fold(heading)).split()
+    joined = fold_heading(heading).removeprefix("patient").removeprefix("is")
+    return _NOT_FINDINGS.isdisjoint([*words, joined])
+
+
+def _is_one_hot(table: Table, columns: Collection[int]) -> bool:
+    marks = _marks(table, columns, _finding_mark)
+    if _UNKNOWN in (mark for value, mark in marks.items() if value):
+        return False
+    single = sum(sum(marks[row[column]] == 1 for column in columns) == 1 for row in table.rows.values())
+    return single >= _LEAST_ONE_HOT * len(table.rows)
+
+
+def _one_column(table: Table, column: int, several: bool) -> Labels:
+    def of_row(number: int) -> RowLabel:
+        if several and not table.rows[number][column]:
+            message = f"{table.headings[column]!r} is empty, which could mean no finding or not yet read"
+            raise FileError(table.at(number), message, "Write `No Finding`, or remove the row")
+        return RowLabel(cell(table, number, column))
+
+    return Labels(of_row)
+
+
+def _one_hot(table: Table, columns: Collection[int], listed: Collection[str]) -> Labels:
+    marks = _marks(table, columns, _class_mark)
+
+    def of_row(number: int) -> RowLabel:
+        cells = {table.headings[column]: table.rows[number][column] for column in columns}
+        marked = [name for name, value in cells.items() if marks[value] != 0]
+        # Other columns of 0 and 1, such as sex, are no classes if the study says which are.
+        marked = [name for name in marked if fold(name) in listed] or marked
+        if unclear := [f"{name!r} is {cells[name]!r}" for name in marked if marks[cells[name]] is None]:
+            raise FileError(table.at(number), some(unclear), "Write 0 or 1")
+        if len(marked) != 1:
+            message = f"marks {some(marked) or 'no class'}, and a case has exactly one class"
+            remedy = "Put 1 in one class's column and 0 in the others, or set `task: multilabel` for multi-label data"
+            raise FileError(table.at(number), message, remedy)
+        return RowLabel(marked[0])
+
+    return Labels(of_row)
+
+
+def _findings(table: Table, columns: Collection[int]) -> Labels:
+    headings = tuple(table.headings[column] for column in columns)
+    if repeated := [name for name, count in Counter(map(fold, headings)).items() if count > 1]:
+        raise FileError(table.path, f"has two columns for the finding {some(repeated)}", "Keep one")
+    marks = _marks(table, columns, _finding_mark)
+    # Rows share their sets, since most know the same findings.
+    sets: dict[frozenset[str], frozenset[str]] = {}
+
+    def of_row(number: int) -> RowLabel:
+        cells = {name: table.rows[number][column] for name, column in zip(headings, columns, strict=True)}
+        if unclear := [f"{name!r} is {value!r}" for name, value in cells.items() if marks[value] is None]:
+            remedy = "Write 1, 0, or nothing for unknown. If it is no finding, list the findings under `classes`"
+            raise FileError(table.at(number), some(unclear), remedy)
+        known = frozenset(name for name, value in cells.items() if marks[value] != _UNKNOWN)
+        present = tuple(name for name, value in cells.items() if marks[value] == 1)
+        return RowLabel(None, present, sets.setdefault(known, known))
+
+    return Labels(of_row, headings)
