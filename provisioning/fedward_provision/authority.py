@@ -27,7 +27,7 @@ Passphrase = Callable[[bool], str]
 """Asked at most once, and only if something has to be signed. It is told whether the passphrase is a new one."""
 
 
-class _Books(BaseModel):
+class _Stored(BaseModel):
     format: int = AUTHORITY_FORMAT
     consortium: str
     root: str
@@ -42,12 +42,12 @@ class Authority:
         """Open the authority in the folder, or make one. Nothing is written before `save`."""
         self._path, self._passphrase = folder / AUTHORITY_FILE, passphrase
         self._key: rsa.RSAPrivateKey | None = None
-        self._books = self._read() if self._path.exists() else self._found(consortium)
-        if self._books.consortium != consortium:
-            raise InputError(f"{folder} belongs to the consortium {self._books.consortium}. Name another with --out.")
-        self.root = x509.load_pem_x509_certificate(self._books.root.encode())
-        self.issued = {name: x509.load_pem_x509_certificate(pem.encode()) for name, pem in self._books.issued.items()}
-        self.removed = set(self._books.removed)
+        self._stored = self._read() if self._path.exists() else self._create(consortium)
+        if self._stored.consortium != consortium:
+            raise InputError(f"{folder} belongs to the consortium {self._stored.consortium}. Name another with --out.")
+        self.root = x509.load_pem_x509_certificate(self._stored.root.encode())
+        self.issued = {name: x509.load_pem_x509_certificate(pem.encode()) for name, pem in self._stored.issued.items()}
+        self.removed = set(self._stored.removed)
 
     def sign(
         self, subject: str, key: rsa.RSAPublicKey, days: int, role: str | None = None, hosts: Sequence[str] = ()
@@ -58,7 +58,7 @@ class Authority:
             raise InputError("The root certificate has expired. Provision into a new folder, and hand out new kits.")
         return generate_cert(
             Identity(subject, ORGANISATION, role),
-            Identity(self._books.consortium),
+            Identity(self._stored.consortium),
             self._unlocked(),
             key,
             server_default_host=hosts[0] if hosts else None,
@@ -69,30 +69,30 @@ class Authority:
         )
 
     def save(self) -> None:
-        self._books.issued = {name: certificate_pem(issued).decode() for name, issued in sorted(self.issued.items())}
-        self._books.removed = sorted(self.removed)
-        content = self._books.model_dump_json(indent=2).encode()
+        self._stored.issued = {name: certificate_pem(issued).decode() for name, issued in sorted(self.issued.items())}
+        self._stored.removed = sorted(self.removed)
+        content = self._stored.model_dump_json(indent=2).encode()
         if not self._path.exists() or self._path.read_bytes() != content:
             write_atomically(self._path, content)
 
-    def _read(self) -> _Books:
+    def _read(self) -> _Stored:
         damaged = f"{self._path} is damaged. Restore it from its backup."
-        return read_document(self._path, _Books, AUTHORITY_FORMAT, damaged)
+        return read_document(self._path, _Stored, AUTHORITY_FORMAT, damaged)
 
-    def _found(self, consortium: str) -> _Books:
+    def _create(self, consortium: str) -> _Stored:
         if len(passphrase := self._passphrase(True)) < MIN_PASSPHRASE:
             raise InputError(f"The passphrase needs at least {MIN_PASSPHRASE} characters.")
         key = self._key = new_key(_ROOT_BITS)
         now, name = datetime.now(UTC), Identity(consortium)
         life = {"not_valid_before": now - _CLOCK_ALLOWANCE, "not_valid_after": now + _ROOT_LIFE}
         root = certificate_pem(generate_cert(name, name, key, key.public_key(), ca=True, **life))
-        return _Books(consortium=consortium, root=root.decode(), encrypted_key=key_pem(key, passphrase).decode())
+        return _Stored(consortium=consortium, root=root.decode(), encrypted_key=key_pem(key, passphrase).decode())
 
     def _unlocked(self) -> rsa.RSAPrivateKey:
         if self._key is None:
             passphrase = self._passphrase(False).encode()
             try:
-                key = serialization.load_pem_private_key(self._books.encrypted_key.encode(), passphrase)
+                key = serialization.load_pem_private_key(self._stored.encrypted_key.encode(), passphrase)
             except (ValueError, TypeError):
                 raise InputError(f"That is not the passphrase of {self._path}. Nothing was changed.") from None
             assert isinstance(key, rsa.RSAPrivateKey)

@@ -18,7 +18,7 @@ from fedward.site.policy import POLICY_FILE, Policy
 from fedward.site.registry import Registry
 from fedward_provision import certificates
 from fedward_provision.finding import Finding, fault, fine, warning
-from fedward_provision.kit import REMOVED_FILE, Kit
+from fedward_provision.kit import POLICY_FILTER, REMOVED_FILE, Kit
 from fedward_provision.node import Node
 from fedward_provision.probe import probe_server
 
@@ -118,8 +118,8 @@ def _lockdown(kit: Kit) -> Finding:
         roles = json.loads((kit.folder / "local" / "authorization.json").read_bytes())["permissions"].values()
         if kit.manifest.role == "server":
             json.loads((kit.folder / REMOVED_FILE).read_bytes())
-        filtered = kit.manifest.role != "site" or "PolicyFilter" in (kit.folder / "local" / "privacy.json").read_text()
-    except (OSError, ValueError, KeyError) as error:
+        filtered = kit.manifest.role != "site" or _has_policy_filter(kit)
+    except (OSError, ValueError, KeyError, TypeError, AttributeError) as error:
         return fault("lockdown", f"The kit's settings cannot be read: {error}", remedy)
 
     def granted(right: str) -> bool:
@@ -136,6 +136,13 @@ def _lockdown(kit: Kit) -> Finding:
     if allowed := [opening for opening, is_open in openings.items() if is_open]:
         return fault("lockdown", f"The kit allows {', '.join(allowed)}.", remedy)
     return fine("lockdown", "No code in jobs, no remote shell, no log streaming.")
+
+
+def _has_policy_filter(kit: Kit) -> bool:
+    """A job can choose its scope, so every scope needs the filter."""
+    scopes = json.loads((kit.folder / "local" / "privacy.json").read_bytes())["scopes"]
+    paths = [[one.get("path") for one in scope.get("task_result_filters", ())] for scope in scopes]
+    return bool(paths) and all(POLICY_FILTER in filters for filters in paths)
 
 
 def _disk(home: Path) -> Finding:

@@ -16,6 +16,7 @@ from fedward.errors import RunError
 from fedward.job import COMPONENT_PREFIXES
 from fedward_provision.authority import ORGANISATION
 from fedward_provision.consortium import ADMIN, MAX_SITES, SERVER, Consortium
+from fedward_provision.kit import POLICY_FILTER
 
 ADMIN_USER = "admin@fedward.invalid"
 """FLARE wants an e-mail address. This one can reach nobody."""
@@ -100,7 +101,7 @@ def _site(stock: Path) -> Files:
     files = _configuration(stock)
     # FLARE's builder takes a participant's `allow_log_streaming: false` for unset, and writes true.
     resources = json.loads(files[RESOURCES_FILE]) | {"allow_log_streaming": False}
-    scope = {"name": "site", "task_result_filters": [{"path": "fedward.filters.PolicyFilter", "args": {}}]}
+    scope = {"name": "site", "task_result_filters": [{"path": POLICY_FILTER, "args": {}}]}
     # A job that names another scope is refused.
     privacy = {PRIVACY_FILE: as_json({"scopes": [scope], "default_scope": scope["name"]})}
     return files | privacy | _locked(resources, "Site", SITE_RIGHTS)

@@ -1,25 +1,33 @@
-"""Components that run inside FLARE's long-lived server and site processes."""
+"""Components that run inside FLARE's long-lived server and site processes.
+
+Kits name these classes by their paths, so this module and its classes keep their names.
+"""
 
 import json
 import shlex
 import sys
 import threading
 import time
+from datetime import datetime
+from functools import partial
+from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
 from nvflare.apis.event_type import EventType
 from nvflare.apis.fl_component import FLComponent
-from nvflare.apis.fl_constant import RunProcessKey
 from nvflare.apis.fl_context import FLContext
 from nvflare.app_common.job_launcher.client_process_launcher import ClientProcessJobLauncher
 from nvflare.app_common.job_launcher.server_process_launcher import ServerProcessJobLauncher
 from nvflare.app_common.storages.filesystem_storage import FilesystemStorage
-from nvflare.private.fed.server.server_cmd_modules import ServerCommandModules
 
+from fedward.flare.server_engine import ServerEngine, end_orphaned_jobs
+from fedward.flare.site_queries import answer_at_site, register_at_server
 from fedward.messages import DROP_COMMAND
-from fedward_provision.cards import CardCollector, CardWriter
-from fedward_provision.kit import REMOVED_FILE
+from fedward.site.card import CARDS_COMMAND, Card, datasets_on_offer
+from fedward.site.registry import home_of
+from fedward_provision.certificates import read_certificate
+from fedward_provision.kit import REMOVED_FILE, certificate_file
 from fedward_provision.node import READY_FILE
 
 _CHECK_SECONDS = 2
@@ -50,33 +58,34 @@ def _quoted(command: str) -> str:
 
 class SiteHooks(FLComponent):
     def handle_event(self, event_type: str, fl_ctx: FLContext) -> None:
-        # At a site this comes once the server has admitted it.
+        # A site gets this event once the server has admitted it.
         if event_type == EventType.SYSTEM_START:
-            fl_ctx.get_engine().admin_agent.register_processor(CardWriter())
+            # The working folder holds a copy of the kit that the site runs with.
+            expires = read_certificate(Path(certificate_file("site"))).not_valid_after_utc
+            answer_at_site(fl_ctx, CARDS_COMMAND, partial(_site_info, expires, version("fedward")))
             Path(READY_FILE).touch()
+
+
+def _site_info(expires: datetime, release: str) -> str:
+    return Card(datasets=datasets_on_offer(home_of()), certificate_expires=expires, version=release).model_dump_json()
 
 
 class ServerHooks(FLComponent):
     def handle_event(self, event_type: str, fl_ctx: FLContext) -> None:
         if event_type == EventType.SYSTEM_START:
-            engine = fl_ctx.get_engine()
-            ServerCommandModules.register_cmd_module(CardCollector())
-            # FLARE would show the jobs of a server that crashed as running for ever.
-            engine.job_runner.update_unfinished_jobs(fl_ctx)
-            threading.Thread(target=self._keep_out_removed_sites, args=(engine,), daemon=True).start()
+            register_at_server(CARDS_COMMAND)
+            end_orphaned_jobs(fl_ctx)
+            threading.Thread(target=self._keep_out_removed_sites, args=(ServerEngine(fl_ctx),), daemon=True).start()
             Path(READY_FILE).touch()
 
-    def _keep_out_removed_sites(self, engine: Any) -> None:
+    def _keep_out_removed_sites(self, engine: ServerEngine) -> None:
         while True:
             try:
                 removed = json.loads(Path(REMOVED_FILE).read_bytes())["sites"]
-                manager = engine.server.client_manager
-                engine.disable_clients([site for site in removed if not manager.is_client_disabled(site)])
-                # FLARE would let a disabled site go on in the jobs that it has joined.
-                for job, process in list(engine.run_processes.items()):
-                    if any(site.name in removed for site in list(process[RunProcessKey.PARTICIPANTS].values())):
-                        engine.send_app_command(job, DROP_COMMAND, {"sites": removed}, _CHECK_SECONDS)
+                engine.disable_sites(removed)
+                for job in engine.jobs_with(removed):
+                    engine.send_command(job, DROP_COMMAND, {"sites": removed})
             except (OSError, ValueError, KeyError) as error:
-                # It may be in the middle of being copied. Sites that were disabled stay so.
+                # Someone may be copying the file. Sites that were disabled stay so.
                 self.logger.warning(f"Cannot read the kit's {REMOVED_FILE}: {error}")
             time.sleep(_CHECK_SECONDS)

@@ -16,6 +16,8 @@ KIT_FORMAT = 1
 KIT_FOLDER = "kit"
 """Where a home keeps its kit."""
 ROOT_FILE = "startup/rootCA.pem"
+POLICY_FILTER = "fedward.filters.PolicyFilter"
+"""A site's kit runs it on every reply, whatever the job says."""
 
 Role = Literal["server", "site", "admin"]
 

@@ -1,12 +1,12 @@
-"""The process in which FLARE's server or site runs: KIT."""
+"""The process in which FLARE's server or site runs. Its one argument is the kit's folder."""
 
 import fcntl
 import os
-import runpy
 import shutil
 import sys
 from pathlib import Path
 
+from fedward.flare.processes import run_main
 from fedward.site.registry import home_of
 from fedward_provision.kit import REMOVED_FILE, Kit
 from fedward_provision.node import READY_FILE, Node, end
@@ -22,7 +22,7 @@ def _launch(kit: Kit, node: Node) -> None:
         fcntl.flock(os.open(".", os.O_RDONLY), fcntl.LOCK_EX | fcntl.LOCK_NB)
     except BlockingIOError:
         sys.exit(f"A server or site is already running in {node.home}.")
-    # The jobs of a parent that was killed.
+    # A server or site that was killed leaves its jobs running.
     end(node.jobs())
     Path(READY_FILE).unlink(missing_ok=True)
     shutil.rmtree("tmp", ignore_errors=True)
@@ -37,12 +37,12 @@ def _launch(kit: Kit, node: Node) -> None:
         Path(REMOVED_FILE).unlink(missing_ok=True)
         Path(REMOVED_FILE).symlink_to(kit.folder / REMOVED_FILE)
 
-    side = "server" if kit.manifest.role == "server" else "client"
     settings = ["secure_train=true", "org=fedward", "config_folder=config"]
-    if side == "client":
+    if kit.manifest.role == "server":
+        run_main("server", Path.cwd(), settings)
+    else:
         settings += [f"uid={kit.manifest.name}", f"heart_beat_interval={_HEARTBEAT_SECONDS}"]
-    sys.argv[1:] = ["-m", str(Path.cwd()), "-s", f"fed_{side}.json", "--set", *settings]
-    runpy.run_module(f"nvflare.private.fed.app.{side}.{side}_train", run_name="__main__")
+        run_main("client", Path.cwd(), settings)
 
 
 if __name__ == "__main__":

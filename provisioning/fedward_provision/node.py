@@ -13,6 +13,7 @@ from typing import Literal, NoReturn
 import psutil
 
 from fedward.errors import RunError
+from fedward.flare.processes import is_job_process
 from fedward.machine import ALLOCATOR_TUNING
 from fedward.site.registry import HOME_VARIABLE
 from fedward_provision.kit import Kit
@@ -54,12 +55,12 @@ class Node:
         return next((process for process in self.processes() if _LAUNCHER in _command(process)), None)
 
     def kit(self) -> Kit | None:
-        """The one that it runs with."""
+        """The kit that the node is running with."""
         command = _command(parent) if (parent := self.parent()) else []
         return Kit.read(Path(command[-1])) if command else None
 
     def jobs(self) -> list[psutil.Process]:
-        return [p for p in self.processes() if any(word.endswith("_process") for word in _command(p)[:4])]
+        return [process for process in self.processes() if is_job_process(_command(process))]
 
     def state(self) -> State:
         """A site is `connected` once the server has admitted it, and for as long as its connection stands."""

@@ -48,7 +48,7 @@ class Provisioned:
 
 
 @dataclass(frozen=True)
-class _Member:
+class _Participant:
     manifest: Manifest
     subject: str
     requested: rsa.RSAPublicKey | None = None
@@ -56,8 +56,8 @@ class _Member:
 
 def provision(consortium: Consortium, out: Path, passphrase: Passphrase, renew: Collection[str] = ()) -> Provisioned:
     """`out` gets `authority.json`, and a folder for each kit under `kits`."""
-    members = list(_members(consortium))
-    names = [member.manifest.name for member in members]
+    participants = list(_participants(consortium))
+    names = [participant.manifest.name for participant in participants]
     for name in set(renew) - set(names):
         raise InputError(f"--renew {name}: there is no such kit. There are: {', '.join(names)}.")
     if not (out / AUTHORITY_FILE).exists():
@@ -65,15 +65,15 @@ def provision(consortium: Consortium, out: Path, passphrase: Passphrase, renew: 
     contents = flare_files(consortium)
     with _writing_to(out):
         authority = Authority(out, consortium.name, passphrase)
-        _settle_removals(consortium, authority, names)
+        _apply_removals(consortium, authority, names)
         contents[SERVER][REMOVED_FILE] = as_json({"format": KIT_FORMAT, "sites": sorted(authority.removed)})
         # Everything is signed before anything is written, so a wrong passphrase changes nothing.
-        for member in members:
-            kit = member.manifest
-            contents[kit.name] |= _credentials(member, authority, consortium, kit.name in renew) | _papers(kit)
+        for participant in participants:
+            kit = participant.manifest
+            contents[kit.name] |= _credentials(participant, authority, consortium, kit.name in renew) | _documents(kit)
         # A crash in between must not leave kits whose root is lost. `--renew` mends a kit whose key was.
         authority.save()
-        outcomes = [_write(member.manifest, contents, authority, out / "kits") for member in members]
+        outcomes = [_write(participant.manifest, contents, authority, out / "kits") for participant in participants]
     root = authority.root
     return Provisioned(
         outcomes, sorted(authority.removed), root.not_valid_after_utc, certificates.fingerprint(root.public_key())
@@ -97,7 +97,7 @@ def request_certificate(name: str, kit: Path, request: Path) -> str:
     return certificates.fingerprint(key.public_key())
 
 
-def _members(consortium: Consortium) -> Iterator[_Member]:
+def _participants(consortium: Consortium) -> Iterator[_Participant]:
     server = consortium.server
     versions = {package: version(package) for package in ("fedward", "nvflare")}
 
@@ -113,14 +113,14 @@ def _members(consortium: Consortium) -> Iterator[_Member]:
             versions=versions,
         )
 
-    yield _Member(manifest("server", SERVER), server.identity)
-    yield _Member(manifest("admin", ADMIN), ADMIN_USER)
+    yield _Participant(manifest("server", SERVER), server.identity)
+    yield _Participant(manifest("admin", ADMIN), ADMIN_USER)
     for site in consortium.sites:
         requested = certificates.requested_key(site.request, site.name) if site.request else None
-        yield _Member(manifest("site", site.name, site.host, site.port), site.name, requested)
+        yield _Participant(manifest("site", site.name, site.host, site.port), site.name, requested)
 
 
-def _settle_removals(consortium: Consortium, authority: Authority, names: list[str]) -> None:
+def _apply_removals(consortium: Consortium, authority: Authority, names: list[str]) -> None:
     for name in authority.removed.intersection(names):
         raise InputError(f"{name} was removed, and its old certificate would work again. Add it under another name.")
     for name in set(consortium.removed) - set(authority.issued) - authority.removed:
@@ -130,32 +130,32 @@ def _settle_removals(consortium: Consortium, authority: Authority, names: list[s
         raise InputError(f"{name} has a valid kit, and is no longer under `sites`. Put it back, or under `removed`.")
 
 
-def _credentials(member: _Member, authority: Authority, consortium: Consortium, renew: bool) -> Files:
+def _credentials(participant: _Participant, authority: Authority, consortium: Consortium, renew: bool) -> Files:
     """A private key is written once, with the certificate that is made for it."""
-    kit, written = member.manifest, {}
+    kit, written = participant.manifest, {}
     hosts = kit.server_hosts if kit.role == "server" else []
-    held = authority.issued.get(kit.name)
-    key = member.requested or (held.public_key() if held and not renew else None)
+    issued = authority.issued.get(kit.name)
+    key = participant.requested or (issued.public_key() if issued and not renew else None)
     if not isinstance(key, rsa.RSAPublicKey):
         private = certificates.new_key()
         key, written[key_file(kit.role)] = private.public_key(), certificates.key_pem(private)
-    fits = held and held.public_key() == key and certificates.common_name(held.subject) == member.subject
-    if renew or not (held and fits) or (hosts and certificates.covered_hosts(held) != hosts):
+    fits = issued and issued.public_key() == key and certificates.common_name(issued.subject) == participant.subject
+    if renew or not (issued and fits) or (hosts and certificates.covered_hosts(issued) != hosts):
         role = ADMIN_ROLE if kit.role == "admin" else None
-        authority.issued[kit.name] = authority.sign(member.subject, key, consortium.certificate_days, role, hosts)
+        authority.issued[kit.name] = authority.sign(participant.subject, key, consortium.certificate_days, role, hosts)
     return written | {
         certificate_file(kit.role): certificates.certificate_pem(authority.issued[kit.name]),
         ROOT_FILE: certificates.certificate_pem(authority.root),
     }
 
 
-def _papers(kit: Manifest) -> Files:
+def _documents(kit: Manifest) -> Files:
     templates = files(__package__) / "templates"
-    papers = {KIT_FILE: as_json(kit.model_dump()), "README.txt": (templates / f"{kit.role}.txt").read_bytes()}
+    documents = {KIT_FILE: as_json(kit.model_dump()), "README.txt": (templates / f"{kit.role}.txt").read_bytes()}
     if kit.role != "admin":
         unit = (templates / "unit.service").read_text().format(role=kit.role)
-        papers[f"fedward-{kit.role}@.service"] = unit.encode()
-    return papers
+        documents[f"fedward-{kit.role}@.service"] = unit.encode()
+    return documents
 
 
 def _write(kit: Manifest, contents: dict[str, Files], authority: Authority, kits: Path) -> Outcome:

@@ -10,7 +10,7 @@ import pytest
 from fedward.evaluation.record import RunRecord
 from fedward.ledger import SILENT, Contribution, Resumed, Trouble
 from fedward.supervisor import Supervision, Supervisor
-from fedward.supervisor.admin import Admin
+from fedward.supervisor.session import AdminSession
 from operations.rig import (
     FEDWARD,
     PATIENCE,
@@ -133,7 +133,7 @@ def test_the_command_can_be_interrupted_or_killed_and_resumed(poc, unbroken, out
 def test_a_job_aborted_at_the_server_is_not_resumed(poc, supervisor, out):
     supervisor.begin(tiny_study(500), out, ["site-1"])
     job = advance_to_round(supervisor, out, 1).jobs[0]
-    admin = Admin(poc.admin_kit)
+    admin = AdminSession(poc.admin_kit)
     try:
         admin.abort(job)
     finally:

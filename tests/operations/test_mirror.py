@@ -3,8 +3,8 @@
 import pytest
 
 from fedward.causes import Cause
-from fedward.controllers.presence import Presence
-from fedward.controllers.window import Window
+from fedward.controllers.admin_commands import AdminCommands
+from fedward.controllers.liveness import SiteLiveness
 from fedward.ledger import Committed, Ledger, Started
 from fedward.messages import Evaluated, Failed, encode_message
 from fedward.supervisor.mirror import DivergedError, Mirror
@@ -13,8 +13,8 @@ from fedward.supervisor.mirror import DivergedError, Mirror
 def serve(folder, rounds):
     entries = [Committed(round=number + 1, model="00") for number in range(rounds)]
     Ledger(folder / "ledger.jsonl").append([Started(run=folder.name, study={}, versions={}), *entries])
-    window = Window(folder, [], Presence([], None))
-    return lambda after: window.rows("", {"after": after}, None)["rows"]
+    admin_commands = AdminCommands(folder, [], SiteLiveness([], None))
+    return lambda after: admin_commands.rows("", {"after": after}, None)["rows"]
 
 
 def test_a_long_ledger_arrives_in_pages_without_the_half_lines_of_crashes(tmp_path):
@@ -32,11 +32,11 @@ def test_a_long_ledger_arrives_in_pages_without_the_half_lines_of_crashes(tmp_pa
 
 
 def test_a_sites_failure_shows_before_its_round_closes_and_until_it_recovers(tmp_path):
-    presence = Presence(["north"], None)
-    window = Window(tmp_path, ["north"], presence)
+    liveness = SiteLiveness(["north"], None)
+    admin_commands = AdminCommands(tmp_path, ["north"], liveness)
     for reply, shown in ((Failed(Cause.OUT_OF_MEMORY), {"north": "it ran out of memory"}), (Evaluated(None), {})):
-        presence.note_reply("north", encode_message(reply))
-        assert window.rows("", {"after": 0}, None)["troubles"] == shown
+        liveness.note_reply("north", encode_message(reply))
+        assert admin_commands.rows("", {"after": 0}, None)["troubles"] == shown
 
 
 def test_a_ledger_that_does_not_continue_the_copy_leaves_it_as_it_was(tmp_path):

@@ -12,7 +12,7 @@ from fedward.job import export_job
 from fedward.ledger import Contribution, Resumed, Started, Transfer
 from fedward.site.registry import Entry, register
 from fedward.supervisor import Supervision
-from fedward.supervisor.admin import Admin
+from fedward.supervisor.session import AdminSession
 from fedward_admin.poc_service import PocService
 from fedward_provision.flare_files import ADMIN_USER
 from fedward_provision.poc import Poc
@@ -127,7 +127,7 @@ def test_after_a_server_crash_the_run_ends_with_the_model_of_an_unbroken_one(poc
     assert record.last(Resumed).round >= 2
     assert models(record) == models(unbroken)
     assert (out / "model.safetensors").read_bytes() == unbroken.ledger.path.with_name("model.safetensors").read_bytes()
-    admin = Admin(poc.admin_kit)
+    admin = AdminSession(poc.admin_kit)
     try:
         assert admin.job(crashed).status == "FINISHED:ABANDONED"
     finally:
@@ -140,7 +140,7 @@ def test_a_site_will_not_load_one_of_flares_own_classes(poc, tmp_path):
     path = tmp_path / "job" / "app" / "config" / "config_fed_client.json"
     streamer = {"id": "logs", "path": "nvflare.app_common.logging.job_log_streamer.JobLogStreamer", "args": {}}
     path.write_text(json.dumps(json.loads(path.read_text()) | {"components": [streamer]}))
-    admin = Admin(poc.admin_kit)
+    admin = AdminSession(poc.admin_kit)
     try:
         job = admin.submit(tmp_path / "job", "streamer")
         until(lambda: not admin.job(job).alive)
@@ -153,7 +153,11 @@ def test_a_job_with_code_is_refused_by_the_server_and_by_a_site_whose_server_all
     export_job(tiny_study(), tmp_path / "job", sites=["site-1"])
     (tmp_path / "job" / "app" / "custom").mkdir()
     (tmp_path / "job" / "app" / "custom" / "extra.py").write_text("print('hello')\n")
-    admin, server, rights = Admin(poc.admin_kit), poc.nodes["server"], poc.kit("server") / "local/authorization.json"
+    admin, server, rights = (
+        AdminSession(poc.admin_kit),
+        poc.nodes["server"],
+        poc.kit("server") / "local/authorization.json",
+    )
     locked = rights.read_text()
     try:
         job = admin.submit(tmp_path / "job", "first")

@@ -10,7 +10,7 @@ from fedward.evaluation.record import RunRecord
 from fedward.job import export_job
 from fedward.ledger import Contribution, Transfer, Trouble
 from fedward.site.registry import Entry, register
-from fedward.supervisor.admin import Admin
+from fedward.supervisor.session import AdminSession
 from operations.rig import advance_until, assert_nowhere_in, finish, succeed, tiny_study, until, write_study
 
 pytestmark = [pytest.mark.process, pytest.mark.timeout(600)]
@@ -27,7 +27,7 @@ def test_a_job_edited_to_lack_the_privacy_filter_gets_nothing(poc, tmp_path):
     config = json.loads((path := tmp_path / "job/app/config/config_fed_client.json").read_text())
     assert "Privacy" in config["task_result_filters"][0]["filters"].pop(0)["path"]
     path.write_text(json.dumps(config))
-    admin = Admin(poc.admin_kit)
+    admin = AdminSession(poc.admin_kit)
     try:
         job = admin.submit(tmp_path / "job", "edited")
         until(lambda: not admin.job(job).alive)

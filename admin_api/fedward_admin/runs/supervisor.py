@@ -59,7 +59,7 @@ class RunSupervisor(Worker):
             ingest(self._database, run, folder)
         except InputError as error:
             with suppress(UnreachableError):
-                self._supervisor.disown(folder, state.jobs)
+                self._supervisor.abort_last_job(folder, state.jobs)
             state.status, state.detail = "failed", str(error).replace(f"{folder}/", "")
         return state
 

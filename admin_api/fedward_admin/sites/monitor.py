@@ -10,7 +10,7 @@ from sqlmodel import select
 
 from fedward.data.names import natural_key
 from fedward.site.card import Card
-from fedward.supervisor.admin import Admin, UnreachableError
+from fedward.supervisor.session import AdminSession, UnreachableError
 from fedward_admin.common.caller import Caller
 from fedward_admin.common.database import Database
 from fedward_admin.common.errors import RequestError
@@ -28,8 +28,8 @@ _SEEN_PRECISION = timedelta(seconds=30)
 class ServerMonitor(Worker):
     def __init__(self, database: Database, kit: Path) -> None:
         super().__init__()
-        self._database, self._admin = database, Admin(kit)
-        self._command_session, self._command_lock = Admin(kit), threading.Lock()
+        self._database, self._admin = database, AdminSession(kit)
+        self._command_session, self._command_lock = AdminSession(kit), threading.Lock()
         self.connected: frozenset[str] | None = None
         """None while the server does not answer."""
         self._polled = threading.Condition()
@@ -40,10 +40,10 @@ class ServerMonitor(Worker):
         try:
             connected = frozenset(self._admin.sites())
             due = self._wanted_at > self._polled_at or began > self._site_info_at + _SITE_INFO_SECONDS
-            cards = {}
+            site_info = {}
             if due or connected != self.connected:
-                cards, self._site_info_at = self._admin.cards(), began
-            self._store(connected, cards)
+                site_info, self._site_info_at = self._admin.site_info(), began
+            self._store(connected, site_info)
         except UnreachableError:
             connected = None
         finally:
@@ -90,15 +90,15 @@ class ServerMonitor(Worker):
             for site in sorted(known, key=lambda site: natural_key(site.name))
         ]
 
-    def _store(self, connected: frozenset[str], cards: dict[str, Card]) -> None:
+    def _store(self, connected: frozenset[str], site_info: dict[str, Card]) -> None:
         with self._database.writing() as session:
             known = {site.name: site for site in session.exec(select(KnownSite))}
             for name in connected:
                 site = known.get(name) or KnownSite(name=name, last_seen=now())
                 if now() - site.last_seen > _SEEN_PRECISION:
                     site.last_seen = now()
-                if name in cards:
-                    site.sqlmodel_update(cards[name].model_dump())
+                if name in site_info:
+                    site.sqlmodel_update(site_info[name].model_dump())
                 session.add(site)
 
     def _unavailable(self) -> RequestError:

@@ -14,11 +14,12 @@ from nvflare.apis.impl.controller import Controller
 from nvflare.apis.signal import Signal
 from pydantic import TypeAdapter
 
-from fedward.controllers.holding import Holding
-from fedward.controllers.presence import Presence
+from fedward.controllers.admin_commands import AdminCommands
+from fedward.controllers.liveness import SiteLiveness
 from fedward.controllers.transport import FlareTransport
-from fedward.controllers.window import Window
 from fedward.errors import InputError, RunError
+from fedward.flare.heartbeats import on_heartbeat
+from fedward.flare.long_polling import LongPolling
 from fedward.ledger import LEDGER_FILE
 from fedward.messages import DROP_COMMAND, MAKE_WAY_COMMAND, ROWS_COMMAND
 from fedward.server.browsers.endpoint import BrowserEndpoint
@@ -36,7 +37,7 @@ class _StudyController(Controller):
     def __init__(self, run: str | None = None, silence: float | None = None) -> None:
         """`run` is twelve hexadecimal digits that name the run's folders; by default each job draws its own.
 
-        A site that says nothing for `silence` seconds is given up for this job.
+        A site that sends no heartbeat for `silence` seconds counts as lost for this job.
         """
         super().__init__()
         self.run = TypeAdapter(RunId).validate_python(run or secrets.token_hex(6))
@@ -45,32 +46,30 @@ class _StudyController(Controller):
 
     def start_controller(self, fl_ctx: FLContext) -> None:
         self._sites = sorted(client.name for client in fl_ctx.get_engine().get_clients())
-        self._presence = Presence(self._sites, self.silence)
-        self._holding = Holding(self._sites, fl_ctx)
-        note_activity = self.communicator.client_is_active
-
-        def hear(site: str, reason: str, fl_ctx: FLContext) -> None:
-            self._presence.hear(site)
-            note_activity(site, reason, fl_ctx)
-
-        # FLARE fires no event for the heartbeat of a site's job process.
-        self.communicator.client_is_active = hear
+        self._liveness = SiteLiveness(self._sites, self.silence)
+        self._polling = LongPolling(self._sites, fl_ctx)
+        on_heartbeat(self, self._liveness.heartbeat)
 
     def stop_controller(self, fl_ctx: FLContext) -> None:
         self._transport = None
-        self._holding.release()
+        self._polling.release()
 
     def control_flow(self, abort_signal: Signal, fl_ctx: FLContext) -> None:
         study = load_job_study(Path(fl_ctx.get_workspace().get_app_config_dir(fl_ctx.get_job_id())))
         folder = run_folder(home_of("server"), self.run)
         self.log_info(fl_ctx, f"fedward writes this run's ledger and model to {folder}")
-        window = Window(folder, self._sites, self._presence)
-        commands = {ROWS_COMMAND: window.rows, MAKE_WAY_COMMAND: window.make_way, DROP_COMMAND: window.drop}
+        admin_commands = AdminCommands(folder, self._sites, self._liveness)
         endpoint = BrowserEndpoint(study)
-        for topic, command in (commands | {BROWSER_COMMAND: partial(_answer_browser, endpoint)}).items():
+        commands = {
+            ROWS_COMMAND: admin_commands.rows,
+            MAKE_WAY_COMMAND: admin_commands.stop_after_round,
+            DROP_COMMAND: admin_commands.drop,
+            BROWSER_COMMAND: partial(_answer_browser, endpoint),
+        }
+        for topic, command in commands.items():
             fl_ctx.get_engine().register_app_command(topic, command)
         self._transport = FlareTransport(
-            self, fl_ctx, abort_signal, self._presence, window.stop_if_making_way, self._holding.wake
+            self, fl_ctx, abort_signal, self._liveness, admin_commands.stop_if_asked, self._polling.wake
         )
         folder.mkdir(parents=True, exist_ok=True)
         try:
@@ -80,7 +79,7 @@ class _StudyController(Controller):
                     run_study(study, self.run, folder, self._transport, self._schedule(endpoint))
                 finally:
                     endpoint.close(UNAVAILABLE)
-                    window.leave_results(Path(fl_ctx.get_workspace().get_run_dir(fl_ctx.get_job_id())))
+                    admin_commands.copy_results(Path(fl_ctx.get_workspace().get_run_dir(fl_ctx.get_job_id())))
         except AbortedError:
             return
         except (RunError, InputError) as error:
@@ -104,7 +103,7 @@ def _answer_browser(endpoint: BrowserEndpoint, topic: str, command: dict[str, st
 
 
 def _wait_for_lock(ledger: IO[bytes], abort: Signal) -> None:
-    """An earlier job of the same run may still be on its way out."""
+    """An earlier job of the same run may still be shutting down."""
     while not abort.triggered:
         try:
             return fcntl.flock(ledger, fcntl.LOCK_EX | fcntl.LOCK_NB)

@@ -14,7 +14,7 @@ from nvflare.apis.signal import Signal
 from nvflare.apis.utils.fl_context_utils import gen_new_peer_ctx
 from nvflare.fuel.utils import fobs
 
-from fedward.controllers.presence import Presence
+from fedward.controllers.liveness import SiteLiveness
 from fedward.messages import MESSAGE_KEY
 from fedward.server.dispatcher import Delivery
 from fedward.server.lifecycle import AbortedError
@@ -23,7 +23,7 @@ _ABORT_CHECK_SECONDS = 0.2
 
 
 @dataclass
-class _Errand:
+class _OpenTask:
     task: Task
     fetched: Shareable | None = None
 
@@ -34,13 +34,13 @@ class FlareTransport:
         controller: Controller,
         fl_ctx: FLContext,
         abort: Signal,
-        presence: Presence,
+        liveness: SiteLiveness,
         before_send: Callable[[], None],
         after_send: Callable[[str], None],
     ) -> None:
-        self._presence, self._before_send, self._after_send = presence, before_send, after_send
+        self._liveness, self._before_send, self._after_send = liveness, before_send, after_send
         self._controller, self._fl_ctx, self._abort = controller, fl_ctx, abort
-        self._errands: dict[str, _Errand] = {}
+        self._open_tasks: dict[str, _OpenTask] = {}
         self._results: queue.SimpleQueue[tuple[str, Task, Shareable]] = queue.SimpleQueue()
 
     @property
@@ -49,22 +49,22 @@ class FlareTransport:
 
     def send(self, site: str, task: str, message: bytes) -> None:
         self._before_send()
-        errand = self._errands[site] = _Errand(
+        open_task = self._open_tasks[site] = _OpenTask(
             Task(task, Shareable({MESSAGE_KEY: message}), result_received_cb=self._enqueue)
         )
-        if not self._presence.is_lost(site):
-            self._controller.send(errand.task, self._fl_ctx, targets=[site])
+        if not self._liveness.is_lost(site):
+            self._controller.send(open_task.task, self._fl_ctx, targets=[site])
             self._after_send(site)
 
     def on_fetch(self, site: str, shareable: Shareable) -> None:
-        """Keep what FLARE is about to send. It adds headers to it yet, so it is measured later."""
-        if errand := self._errands.get(site):
-            errand.fetched = shareable
+        """Keep what FLARE is about to send. FLARE will add more headers, so its size is measured later."""
+        if open_task := self._open_tasks.get(site):
+            open_task.fetched = shareable
 
     def receive(self, timeout: float) -> Delivery | None:
         due = time.monotonic() + timeout
         while not self._abort.triggered:
-            if silent := next(filter(self._presence.is_lost, self._errands), None):
+            if silent := next(filter(self._liveness.is_lost, self._open_tasks), None):
                 return Delivery(silent, None, self.withdraw(silent), 0, lost=True)
             try:
                 site, task, result = self._results.get(
@@ -75,19 +75,19 @@ class FlareTransport:
                     return None
                 continue
             if result.get_return_code() == ReturnCode.TASK_ABORTED:
-                # FLARE stops a job at the sites first. That is no fault of theirs, and the server's turn is coming.
+                # FLARE stops a job at the sites first. That is not their failure, and the server stops next.
                 continue
-            if site in self._errands and self._errands[site].task is task:
+            if site in self._open_tasks and self._open_tasks[site].task is task:
                 message = result.get(MESSAGE_KEY) if result.get_return_code() == ReturnCode.OK else None
                 content = bytes(message) if isinstance(message, bytes | bytearray | memoryview) else None
-                self._presence.note_reply(site, content or b"")
-                return Delivery(site, content, _length(self._errands.pop(site).fetched), _length(result))
+                self._liveness.note_reply(site, content or b"")
+                return Delivery(site, content, _length(self._open_tasks.pop(site).fetched), _length(result))
         raise AbortedError("The job was stopped.")
 
     def withdraw(self, site: str) -> int:
-        errand = self._errands.pop(site)
-        self._controller.cancel_task(errand.task)
-        return _length(errand.fetched)
+        open_task = self._open_tasks.pop(site)
+        self._controller.cancel_task(open_task.task)
+        return _length(open_task.fetched)
 
     def _enqueue(self, client_task: ClientTask, fl_ctx: FLContext) -> None:
         # FLARE holds its workflow lock here, so nothing is decoded yet.

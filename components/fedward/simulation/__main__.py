@@ -1,27 +1,20 @@
-"""The child process in which FLARE's simulator runs. It loads what it can, and then reads its order from a pipe.
-
-It reaches into FLARE's private modules for speed alone, which is why pyproject.toml holds FLARE to one minor release.
-"""
+"""The child process in which FLARE's simulator runs. It loads its libraries, and then reads its job from a pipe."""
 
 import gc
 import importlib
 import json
 import os
-import shlex
 import sys
 import threading
-import time
 from contextlib import suppress
 from pathlib import Path
-from types import SimpleNamespace
 
 import psutil
 
 from fedward.job import COMPONENT_PREFIXES
 from fedward.simulation.simulator import WORKERS_FILE
 
-_NAP_SECONDS = 0.02
-_RUNNER = "fedward.simulation.workers"
+_WORKERS_MODULE = "fedward.flare.simulator_workers"
 
 
 def _simulate(
@@ -31,10 +24,10 @@ def _simulate(
         for stream in (sys.stdout, sys.stderr):
             os.dup2(output.fileno(), stream.fileno())
     _load(libraries)
-    from nvflare import SimulatorRunner
     from nvflare.app_common.default_component_policy import DEFAULT_CLASS_ALLOW_LIST
 
-    from fedward.simulation.workers import start_workers
+    from fedward.flare.simulator import run_simulator
+    from fedward.flare.simulator_workers import start_workers
     from fedward.storage import write_atomically
 
     workers = start_workers(niceness, threads)
@@ -43,31 +36,17 @@ def _simulate(
     resources = Path(workspace, "local", "resources.json")
     resources.parent.mkdir(parents=True)
     resources.write_text(json.dumps({"class_allow_list": [*DEFAULT_CLASS_ALLOW_LIST, *COMPONENT_PREFIXES]}))
-    _shorten_waits()
-    # FLARE builds each site's command line as text, and splits it again.
-    sys.executable = shlex.quote(sys.executable)
-    # With fewer threads than sites, FLARE would start a new process for every task.
-    runner = SimulatorRunner(
-        job, workspace, clients=",".join(workers), threads=len(workers), log_config="full", max_clients=len(workers)
-    )
-    runner.run_process({})
+    run_simulator(job, workspace, list(workers))
 
 
 def _load(libraries: list[str]) -> None:
-    """Once, for the server and all sites."""
+    """Import them once, before the sites are forked."""
     # Collections would find nothing here, and later ones would copy the shared pages into each site.
     gc.disable()
     for name in libraries:
         importlib.import_module(name)
     gc.freeze()
     gc.enable()
-
-
-def _shorten_waits() -> None:
-    from nvflare.private.fed.app.simulator import simulator_runner
-
-    # Its start sleeps a whole second at each of three steps.
-    simulator_runner.time = SimpleNamespace(time=time.time, sleep=lambda _: time.sleep(_NAP_SECONDS))
 
 
 def _die_with_parent() -> None:
@@ -80,6 +59,6 @@ def _die_with_parent() -> None:
 
 if __name__ == "__main__":
     # torch loads its compiler with the first optimiser.
-    _load([*(prefix.rstrip(".") for prefix in COMPONENT_PREFIXES), "torch._dynamo", _RUNNER])
-    if order := sys.stdin.buffer.readline():
-        _simulate(sys.argv[1], **json.loads(order))
+    _load([*(prefix.rstrip(".") for prefix in COMPONENT_PREFIXES), "torch._dynamo", _WORKERS_MODULE])
+    if request := sys.stdin.buffer.readline():
+        _simulate(sys.argv[1], **json.loads(request))

@@ -36,7 +36,7 @@ class Simulator:
 
     def __init__(self, process: subprocess.Popen[bytes], folder: Path) -> None:
         self._process, self._folder, self._workers_file = process, folder, folder / WORKERS_FILE
-        self._family = {psutil.Process(process.pid)}
+        self._processes = {psutil.Process(process.pid)}
         self._workers: dict[str, psutil.Process | None] = {}
 
     @contextmanager
@@ -46,7 +46,7 @@ class Simulator:
         run_folder(home, simulation.run).parent.mkdir(parents=True)
         run_folder(home, simulation.run).symlink_to(out)
         (home / "sites").symlink_to(out / "sites")
-        order = {
+        request = {
             "job": str(simulation.job),
             "log": str(out / FLARE_LOG),
             "niceness": _niceness(simulation),
@@ -57,7 +57,7 @@ class Simulator:
         assert self._process.stdin
         try:
             with suppress(BrokenPipeError):
-                self._process.stdin.write(f"{json.dumps(order)}\n".encode())
+                self._process.stdin.write(f"{json.dumps(request)}\n".encode())
             yield
         finally:
             self.stop()
@@ -68,7 +68,7 @@ class Simulator:
         """Why the run cannot go on, if so. FLARE itself would wait for ever on a site whose process has died."""
         if not self._workers and self._workers_file.exists():
             self._find_children()
-            by_id = {process.pid: process for process in self._family}
+            by_id = {process.pid: process for process in self._processes}
             self._workers = {site: by_id.get(pid) for site, pid in json.loads(self._workers_file.read_text()).items()}
         if self._process.poll() is not None:
             return f"FLARE's simulator ended early, with exit code {self._process.returncode}."
@@ -79,21 +79,21 @@ class Simulator:
 
     def stop(self) -> None:
         # Each site has a process group of its own, which a signal to ours would miss.
-        while running := [process for process in self._family if _status(process) not in _STILL]:
+        while running := [process for process in self._processes if _status(process) not in _NOT_RUNNING]:
             for process in running:
                 with suppress(psutil.Error):
                     process.suspend()
             self._find_children()
-        for process in self._family:
+        for process in self._processes:
             with suppress(psutil.Error):
                 process.kill()
         self._process.wait()
-        while any(map(_alive, self._family)):
-            psutil.wait_procs(self._family, timeout=0.02)
+        while any(map(_alive, self._processes)):
+            psutil.wait_procs(self._processes, timeout=0.02)
 
     def _find_children(self) -> None:
         with suppress(psutil.Error):
-            self._family.update(psutil.Process(self._process.pid).children(recursive=True))
+            self._processes.update(psutil.Process(self._process.pid).children(recursive=True))
 
 
 def _niceness(simulation: "Simulation") -> dict[str, int]:
@@ -106,7 +106,7 @@ def _niceness(simulation: "Simulation") -> dict[str, int]:
 
 
 _GONE = (psutil.STATUS_ZOMBIE, psutil.STATUS_DEAD)
-_STILL = (*_GONE, psutil.STATUS_STOPPED, psutil.STATUS_TRACING_STOP)
+_NOT_RUNNING = (*_GONE, psutil.STATUS_STOPPED, psutil.STATUS_TRACING_STOP)
 
 
 def _status(process: psutil.Process) -> str:

@@ -1,6 +1,6 @@
 """A study on a real FLARE system: submitted, followed, and resumed whenever its job is lost."""
 
-from fedward.supervisor.admin import UnreachableError
+from fedward.supervisor.session import UnreachableError
 from fedward.supervisor.state import Supervision
 from fedward.supervisor.supervisor import Supervisor
 

@@ -1,4 +1,4 @@
-"""A run outlives its FLARE job: whenever a job is lost, a new one goes on from the server's last checkpoint."""
+"""Keeps a run going: whenever its FLARE job is lost, a new job resumes from the server's last checkpoint."""
 
 import secrets
 import shutil
@@ -8,6 +8,8 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, Self
 
+from nvflare.apis.job_def import RunStatus
+
 from fedward.errors import InputError
 from fedward.evaluation.record import RunRecord
 from fedward.job import export_job, require_empty, sites_needed
@@ -15,23 +17,23 @@ from fedward.ledger import MODEL_FILE, SILENT, Committed, Ended, Trouble
 from fedward.messages import JOB_RESULTS
 from fedward.storage import locked
 from fedward.study import Study
-from fedward.supervisor.admin import Admin, Job, UnreachableError
 from fedward.supervisor.mirror import DivergedError, Mirror
+from fedward.supervisor.session import AdminSession, Job, UnreachableError
 from fedward.supervisor.state import Supervision
 
 _WATCH_SECONDS = 0.5
-_FRUITLESS_JOBS = 5
+_MAX_JOBS_WITHOUT_ROUND = 5
 
 
 class Supervisor:
-    """Looks after any number of runs, each known by its folder. Use it from one thread.
+    """Supervises any number of runs, each known by its folder. Use it from one thread.
 
-    `silence` is the seconds after which a site that says nothing is given up for the job in hand.
+    `silence` is the seconds after which a silent site is dropped from the current job.
     `patience` is the seconds for which a run waits for its sites or its server before it fails.
     """
 
     def __init__(self, kit: Path, *, silence: float = 40, patience: float = 24 * 3600) -> None:
-        self._admin, self._silence, self._patience = Admin(kit), silence, patience
+        self._admin, self._silence, self._patience = AdminSession(kit), silence, patience
         self._mirrors: dict[Path, Mirror] = {}
 
     def __enter__(self) -> Self:
@@ -59,29 +61,29 @@ class Supervisor:
 
     def resume(self, folder: Path) -> Supervision:
         """Let a run that failed or was aborted go on."""
-        with _holding(folder) as state:
+        with _locked_state(folder) as state:
             if state.status == "finished":
                 raise InputError(f"The run in {folder} has finished.")
             if state.over:
-                _become(state, "waiting", "", fruitless_jobs=0, abort_wanted=False)
+                _set_status(state, "waiting", "", fruitless_jobs=0, abort_wanted=False)
             state.waiting_since = None
             return state
 
     def abort(self, folder: Path) -> Supervision:
         """Ask the run to stop. It is `aborted` once `advance` has seen its job end."""
-        with _holding(folder) as state:
+        with _locked_state(folder) as state:
             state.abort_wanted = not state.over
         return self.advance(folder)
 
-    def disown(self, folder: Path, jobs: Sequence[str]) -> None:
+    def abort_last_job(self, folder: Path, jobs: Sequence[str]) -> None:
         """Stop the job of a run whose folder is damaged."""
         self._mirrors.pop(folder, None)
         for job in jobs[-1:]:
             self._admin.abort(job)
 
     def advance(self, folder: Path) -> Supervision:
-        """Look at the run once: copy its new ledger rows, and start a job if it needs one. It raises no outage."""
-        with _holding(folder) as state:
+        """Copy the run's new ledger rows, and start a job if it needs one. An outage raises nothing."""
+        with _locked_state(folder) as state:
             if state.over:
                 return state
             if folder not in self._mirrors:
@@ -93,7 +95,7 @@ class Supervisor:
             except UnreachableError as error:
                 self._wait(state, str(error))
             except (DivergedError, InputError) as error:
-                self._give_up(state, str(error))
+                self._fail(state, str(error))
             if state.over:
                 ending = mirror.record.ending if state.status == "finished" else None
                 mirror.write_views(ending or Ended.model_validate({"status": state.status, "cause": state.detail}))
@@ -115,13 +117,13 @@ class Supervisor:
 
     def _launch(self, state: Supervision, mirror: Mirror) -> None:
         if state.abort_wanted:
-            return _become(state, "aborted", "The run was aborted.")
+            return _set_status(state, "aborted", "The run was aborted.")
         connected = self._admin.sites()
-        present = [site for site in state.sites if site in connected and self._is_back(state, site, connected)]
+        present = [site for site in state.sites if site in connected and self._has_reconnected(state, site, connected)]
         absent = [site for site in state.sites if site not in present]
         # After a restart of the server the sites come back one by one, and the quorum alone should not run ahead.
-        gathering = absent and state.jobs and time.time() - (state.waiting_since or time.time()) < self._silence
-        if gathering or len(present) < sites_needed(state.study, len(state.sites)):
+        reconnecting = absent and state.jobs and time.time() - (state.waiting_since or time.time()) < self._silence
+        if reconnecting or len(present) < sites_needed(state.study, len(state.sites)):
             return self._wait(state, f"Waiting for {', '.join(absent)}.")
         job = mirror.folder / "job"
         shutil.rmtree(job, ignore_errors=True)
@@ -129,33 +131,34 @@ class Supervisor:
         export_job(state.study, job, run=state.run, poll_seconds=poll, sites=present, silence=self._silence)
         state.jobs.append(self._admin.submit(job, token=f"{state.run}-{len(state.jobs)}"))
         state.heartbeats = connected
-        _become(state, "running", "", rows_before_job=len(mirror.record.rows), refusals={})
+        _set_status(state, "running", "", rows_before_job=len(mirror.record.rows), refusals={})
         return None
 
     def _watch(self, state: Supervision, mirror: Mirror) -> None:
         job = self._admin.job(state.jobs[-1])
         state.refusals = job.refusals
         if not job.alive:
-            return self._conclude(state, mirror, job)
+            return self._handle_ended_job(state, mirror, job)
         if state.abort_wanted:
             self._admin.abort(state.jobs[-1])
-        if job.status == "SUBMITTED":
+        if job.status == RunStatus.SUBMITTED:
             return self._wait(state, "The job is in the server's queue.")
         connected = self._admin.sites()
         state.detail, state.waiting_since = "", None
         # A job that has finished answers no more, and FLARE would log each question as an error.
-        if not mirror.record.finished and (view := self._admin.view(state.jobs[-1], after=len(mirror.record.rows))):
-            mirror.extend(view.rows)
-            state.heartbeats |= view.lost
-            state.detail = " ".join(f"{site}: {cause}." for site, cause in sorted(view.troubles.items()))
-            outside = {*state.sites, *view.lost} - (set(view.sites) - set(view.lost)) - set(job.refusals)
-            if returned := sorted(site for site in outside if self._is_back(state, site, connected)):
+        copied = len(mirror.record.rows)
+        if not mirror.record.finished and (progress := self._admin.progress(state.jobs[-1], after=copied)):
+            mirror.extend(progress.rows)
+            state.heartbeats |= progress.lost
+            state.detail = " ".join(f"{site}: {cause}." for site, cause in sorted(progress.troubles.items()))
+            outside = {*state.sites, *progress.lost} - (set(progress.sites) - set(progress.lost)) - set(job.refusals)
+            if returned := sorted(site for site in outside if self._has_reconnected(state, site, connected)):
                 state.detail = f"Back after this round: {', '.join(returned)}."
-                self._admin.make_way(state.jobs[-1])
+                self._admin.stop_after_round(state.jobs[-1])
         return None
 
-    def _conclude(self, state: Supervision, mirror: Mirror, job: Job) -> None:
-        """The job has ended. Its end is the run's, or else the run waits for another."""
+    def _handle_ended_job(self, state: Supervision, mirror: Mirror, job: Job) -> None:
+        """Decide whether the run ends with its job, or waits for another job."""
         with self._admin.download(state.jobs[-1]) as workspace:
             if workspace:
                 mirror.reconcile(workspace / JOB_RESULTS)
@@ -169,34 +172,34 @@ class Supervisor:
         lost = ending.cause if ending and ending.cause else f"The job ended as {job.status}."
 
         if mirror.record.finished and (mirror.folder / MODEL_FILE).exists():
-            _become(state, "finished", "")
+            _set_status(state, "finished", "")
         elif state.abort_wanted:
-            _become(state, "aborted", "The run was aborted.")
+            _set_status(state, "aborted", "The run was aborted.")
         elif ending and ending.status == "failed" and not silent:
-            _become(state, "failed", lost)
-        elif job.status == "FINISHED:ABORTED":
-            _become(state, "aborted", "The job was aborted at the server.")
-        elif job.status == "FINISHED:FAILED_TO_RUN" and refused:
-            _become(state, "failed", refused)
-        elif fruitless >= _FRUITLESS_JOBS:
-            _become(state, "failed", f"{fruitless} jobs in a row ended without a round. The last: {lost}")
+            _set_status(state, "failed", lost)
+        elif job.status == RunStatus.FINISHED_ABORTED:
+            _set_status(state, "aborted", "The job was aborted at the server.")
+        elif job.status == RunStatus.FAILED_TO_RUN and refused:
+            _set_status(state, "failed", refused)
+        elif fruitless >= _MAX_JOBS_WITHOUT_ROUND:
+            _set_status(state, "failed", f"{fruitless} jobs in a row ended without a round. The last: {lost}")
         else:
-            _become(state, "waiting", lost, fruitless_jobs=fruitless)
+            _set_status(state, "waiting", lost, fruitless_jobs=fruitless)
 
     def _wait(self, state: Supervision, reason: str) -> None:
         state.detail, state.waiting_since = reason, state.waiting_since or time.time()
         if time.time() - state.waiting_since > self._patience:
-            self._give_up(state, f"Gave up after {self._patience:g} s. {reason}")
+            self._fail(state, f"Gave up after {self._patience:g} s. {reason}")
 
-    def _give_up(self, state: Supervision, reason: str) -> None:
+    def _fail(self, state: Supervision, reason: str) -> None:
         if state.status == "running":
             with suppress(UnreachableError):
                 self._admin.abort(state.jobs[-1])
-        _become(state, "failed", reason)
+        _set_status(state, "failed", reason)
 
     @staticmethod
-    def _is_back(state: Supervision, site: str, connected: dict[str, float]) -> bool:
-        """The server lists a dead site for a while yet, so only a newer heartbeat counts."""
+    def _has_reconnected(state: Supervision, site: str, connected: dict[str, float]) -> bool:
+        """The server still lists a dead site for a while, so only a newer heartbeat counts."""
         return connected.get(site, 0.0) > state.heartbeats.get(site, 0.0)
 
 
@@ -210,14 +213,14 @@ def invite(study: Study, connected: Sequence[str], named: Sequence[str]) -> list
     return invited
 
 
-def _become(state: Supervision, status: str, detail: str, **fields: Any) -> None:
+def _set_status(state: Supervision, status: str, detail: str, **fields: Any) -> None:
     for name, value in {"status": status, "detail": detail, "waiting_since": None, **fields}.items():
         setattr(state, name, value)
 
 
 @contextmanager
-def _holding(folder: Path) -> Iterator[Supervision]:
-    """Under a lock, so that two processes that look after one run do not both start a job."""
+def _locked_state(folder: Path) -> Iterator[Supervision]:
+    """Under a lock, so that two processes that supervise one run do not both start a job."""
     Supervision.read(folder)
     with locked(folder):
         state = Supervision.read(folder)

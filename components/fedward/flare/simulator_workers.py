@@ -17,20 +17,20 @@ from nvflare.private.fed.app.simulator import simulator_runner, simulator_worker
 
 
 class Worker:
-    """With as much of `subprocess.Popen` as FLARE's simulator uses."""
+    """A site's process, with the part of `subprocess.Popen`'s interface that FLARE's simulator uses."""
 
     def __init__(self, threads: int | None, niceness: int) -> None:
         # On macOS the system's libraries do not survive a fork.
         context = (
             multiprocessing.get_context("fork") if sys.platform == "linux" else multiprocessing.get_context("spawn")
         )
-        orders, self._orders = context.Pipe(duplex=False)
-        self._process = context.Process(target=_work, args=(orders, threads, niceness))
+        pipe, self._pipe = context.Pipe(duplex=False)
+        self._process = context.Process(target=_work, args=(pipe, threads, niceness))
         self._process.start()
         self.pid, self.terminate, self.kill = self._process.pid, self._process.terminate, self._process.kill
 
     def start(self, arguments: Sequence[str]) -> None:
-        self._orders.send(arguments)
+        self._pipe.send(arguments)
 
     def poll(self) -> int | None:
         return self._process.exitcode
@@ -45,26 +45,26 @@ def start_workers(niceness: Mapping[str, int], threads: int | None) -> dict[str,
     """Call it before any thread is started and before torch computes anything. Without `threads`, torch chooses."""
     workers = {site: Worker(threads, own) for site, own in niceness.items()}
 
-    def hand_over(command: list[str], **_: object) -> Worker:
+    def popen(command: list[str], **_: object) -> Worker:
         worker = workers[command[command.index("--client") + 1]]
         worker.start(command[command.index(simulator_worker.__name__) :])
         return worker
 
-    simulator_runner.subprocess = SimpleNamespace(Popen=hand_over, TimeoutExpired=subprocess.TimeoutExpired)
+    simulator_runner.subprocess = SimpleNamespace(Popen=popen, TimeoutExpired=subprocess.TimeoutExpired)
     return workers
 
 
-def _work(orders: Connection, threads: int | None, niceness: int) -> None:
+def _work(pipe: Connection, threads: int | None, niceness: int) -> None:
     parent = multiprocessing.parent_process()
-    if not parent or orders not in wait([orders, parent.sentinel]):
+    if not parent or pipe not in wait([pipe, parent.sentinel]):
         return
-    sys.argv = orders.recv()
+    sys.argv = pipe.recv()
     if threads:
         torch.set_num_threads(threads)
     # A worker ends by killing its process group. In a session of its own, Linux would ignore its niceness.
     os.setpgid(0, 0)
     os.nice(niceness)
-    # Between its tries it sleeps half a second. The server holds the request instead.
+    # FLARE sleeps half a second between tries. With long polling one try is enough.
     simulator_worker.FETCH_TASK_RUN_RETRY = 1
     arguments = simulator_worker.parse_arguments()
     MainProcessMonitor.run(main_func=simulator_worker.main, run_dir=arguments.workspace, args=arguments)

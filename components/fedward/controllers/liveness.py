@@ -1,4 +1,4 @@
-"""Which sites of a job are still there. FLARE takes ten minutes to notice that one is not."""
+"""Tracks which of a job's sites are still alive. FLARE itself takes ten minutes to notice a dead one."""
 
 import time
 from collections.abc import Iterable
@@ -11,21 +11,21 @@ from fedward.messages import Failed, decode_message
 
 _FAILURE_BYTES = 32
 _START_SECONDS = 120
-"""For a site's job process to load torch and speak for the first time."""
+"""For a site's job process to load torch and send its first heartbeat."""
 
 
-class Presence:
+class SiteLiveness:
     """A site that has been silent for too long stays lost for this job. A later job can take it back in."""
 
     def __init__(self, sites: Iterable[str], silence: float | None) -> None:
         self._silence = silence
         self._due = dict.fromkeys(sites, time.monotonic() + _START_SECONDS)
         self.lost: dict[str, float] = {}
-        """When each was given up, in seconds since the epoch."""
+        """When each site was lost, in seconds since the epoch."""
         self.troubles: dict[str, str] = {}
         """Why a site could not do its last task. The ledger learns of it only when the round closes."""
 
-    def hear(self, site: str) -> None:
+    def heartbeat(self, site: str) -> None:
         if self._silence:
             self._due[site] = time.monotonic() + self._silence
 
@@ -36,11 +36,11 @@ class Presence:
                 # A site that has made all its releases is not in trouble.
                 self.troubles |= {} if reply.cause == Cause.STUDY_SPENT else {site: str(reply.cause)}
 
-    def give_up(self, site: str) -> None:
+    def mark_lost(self, site: str) -> None:
         self.lost.setdefault(site, time.time())
         self.troubles[site] = SILENT
 
     def is_lost(self, site: str) -> bool:
         if self._silence and time.monotonic() > self._due[site]:
-            self.give_up(site)
+            self.mark_lost(site)
         return site in self.lost

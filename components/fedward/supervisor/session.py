@@ -9,11 +9,14 @@ from pathlib import Path
 from typing import Any
 
 from nvflare.apis.fl_exception import FLCommunicationError
+from nvflare.apis.job_def import RunStatus
 from nvflare.fuel.flare_api import api_spec as flare
 from nvflare.fuel.flare_api.flare_api import Session
 from pydantic import ValidationError
 
 from fedward.errors import InputError, RunError
+from fedward.flare.admin_session import deployment_errors, drop_session, quiet_session
+from fedward.flare.site_queries import ask_sites
 from fedward.messages import MAKE_WAY_COMMAND, ROWS_COMMAND
 from fedward.site.card import CARDS_COMMAND, Card
 
@@ -29,7 +32,7 @@ _BROKEN = (
     RuntimeError,
 )
 _NOT_ANSWERING = (flare.JobNotRunning, flare.InternalError, flare.NoReply)
-_ALIVE = ("SUBMITTED", "APPROVED", "DISPATCHED", "RUNNING")
+_ALIVE = (RunStatus.SUBMITTED, RunStatus.APPROVED, RunStatus.DISPATCHED, RunStatus.RUNNING)
 
 
 class UnreachableError(RunError):
@@ -39,7 +42,7 @@ class UnreachableError(RunError):
 @dataclass(frozen=True)
 class Job:
     status: str
-    """FLARE's own word for it."""
+    """The value of one of FLARE's `RunStatus`, or UNKNOWN."""
     refusals: dict[str, str]
     """What each site that would not deploy the job answered."""
 
@@ -49,8 +52,8 @@ class Job:
 
 
 @dataclass(frozen=True)
-class View:
-    """What a running job says of itself."""
+class JobProgress:
+    """A running job's new ledger rows, and the state of its sites."""
 
     rows: list[str]
     sites: list[str]
@@ -58,7 +61,7 @@ class View:
     troubles: dict[str, str]
 
 
-class Admin:
+class AdminSession:
     def __init__(self, kit: Path) -> None:
         self._kit = kit.absolute()
         self._session: Session | None = None
@@ -79,16 +82,15 @@ class Admin:
         with self._connected() as session:
             return {site.name: site.last_connect_time for site in session.get_connected_client_list()}
 
-    def cards(self) -> dict[str, Card]:
+    def site_info(self) -> dict[str, Card]:
         """Of the sites that answer at once."""
         with self._connected() as session:
-            parts = session.do_command(CARDS_COMMAND).get("data") or ()
-        cards = {}
-        for part in (part for part in parts if part.get("type") == "dict"):
-            for site, text in part["data"].items():
-                with suppress(ValidationError):
-                    cards[site] = Card.model_validate_json(text)
-        return cards
+            answers = ask_sites(session, CARDS_COMMAND)
+        info = {}
+        for site, text in answers.items():
+            with suppress(ValidationError):
+                info[site] = Card.model_validate_json(text)
+        return info
 
     def submit(self, folder: Path, token: str) -> str:
         """The same token always gives the same job, so a submission whose answer was lost can be repeated."""
@@ -106,15 +108,13 @@ class Admin:
                 meta = session.get_job_meta(job)
             except flare.JobNotFound:
                 return Job("UNKNOWN", {})
-        answers = (line.partition(": ") for line in meta.get("job_deploy_detail") or ())
-        refusals = {site: why for site, _, why in answers if why and not why.startswith(("OK", "no reply"))}
-        return Job(meta["status"], refusals)
+        return Job(meta["status"], deployment_errors(meta))
 
-    def view(self, job: str, after: int) -> View | None:
+    def progress(self, job: str, after: int) -> JobProgress | None:
         answer = self.command(job, ROWS_COMMAND, {"after": after})
-        return View(answer["rows"], answer["sites"], answer["lost"], answer["troubles"]) if answer else None
+        return JobProgress(answer["rows"], answer["sites"], answer["lost"], answer["troubles"]) if answer else None
 
-    def make_way(self, job: str) -> None:
+    def stop_after_round(self, job: str) -> None:
         self.command(job, MAKE_WAY_COMMAND, {})
 
     def abort(self, job: str) -> None:
@@ -143,16 +143,13 @@ class Admin:
     def _connected(self) -> Iterator[Session]:
         try:
             if self._session is None:
-                self._session = Session(self._user, str(self._kit))
-                # It would announce every attempt on the terminal.
-                self._session.api._print_hci = lambda message: None
+                self._session = quiet_session(self._user, self._kit)
                 self._session.try_connect(_CONNECT_SECONDS)
                 self._session.set_timeout(_COMMAND_SECONDS)
             yield self._session
         except _BROKEN as error:
             if self._session:
-                # Logging out would wait for the server.
-                self._session.api.close()
+                drop_session(self._session)
                 self._session = None
             raise UnreachableError(
                 f"The server at {self.host}:{self.port} does not answer, or refuses this kit."

@@ -1,4 +1,4 @@
-"""What a running job shows to an admin session, and what it leaves for the download."""
+"""The commands that an admin session can send to a running job, and the results that it can download."""
 
 import os
 import shutil
@@ -6,7 +6,7 @@ import threading
 from pathlib import Path
 from typing import Any
 
-from fedward.controllers.presence import Presence
+from fedward.controllers.liveness import SiteLiveness
 from fedward.ledger import LEDGER_FILE, MODEL_FILE
 from fedward.messages import JOB_RESULTS
 from fedward.server.checkpoint import CHECKPOINT_FILE
@@ -15,37 +15,37 @@ from fedward.server.lifecycle import AbortedError
 _ROWS_AT_ONCE = 2000
 
 
-class Window:
-    def __init__(self, folder: Path, sites: list[str], presence: Presence) -> None:
-        self._folder, self._sites, self._presence = folder, sites, presence
+class AdminCommands:
+    def __init__(self, folder: Path, sites: list[str], liveness: SiteLiveness) -> None:
+        self._folder, self._sites, self._liveness = folder, sites, liveness
         self._offsets = [0]
         """Where each row of the ledger begins, as far as it has been read."""
         self._lock = threading.Lock()
-        self._make_way_after: int | None = None
+        self._checkpoint_when_asked: int | None = None
 
     def rows(self, topic: str, request: dict[str, Any], fl_ctx: object) -> dict[str, Any]:
         """The ledger's lines after the first `after`, and who takes part."""
-        presence = {"lost": dict(self._presence.lost), "troubles": dict(self._presence.troubles)}
-        return {"rows": self._lines_after(int(request["after"])), "sites": self._sites, **presence}
+        status = {"lost": dict(self._liveness.lost), "troubles": dict(self._liveness.troubles)}
+        return {"rows": self._lines_after(int(request["after"])), "sites": self._sites, **status}
 
-    def make_way(self, topic: str, request: object, fl_ctx: object) -> dict[str, Any]:
-        """End the job once the round in hand is committed, so that a new job with more sites loses no work."""
-        if self._make_way_after is None:
-            self._make_way_after = self._checkpoint_time()
+    def stop_after_round(self, topic: str, request: object, fl_ctx: object) -> dict[str, Any]:
+        """End the job once the current round is committed, so that a new job with more sites loses no work."""
+        if self._checkpoint_when_asked is None:
+            self._checkpoint_when_asked = self._checkpoint_time()
         return {}
 
     def drop(self, topic: str, request: dict[str, Any], fl_ctx: object) -> dict[str, Any]:
         """Send these sites nothing more."""
         for site in set(request["sites"]).intersection(self._sites):
-            self._presence.give_up(site)
+            self._liveness.mark_lost(site)
         return {}
 
-    def stop_if_making_way(self) -> None:
-        if self._make_way_after is not None and self._checkpoint_time() != self._make_way_after:
+    def stop_if_asked(self) -> None:
+        if self._checkpoint_when_asked is not None and self._checkpoint_time() != self._checkpoint_when_asked:
             raise AbortedError("The job made way for one that takes a returned site back in.")
 
-    def leave_results(self, job_folder: Path) -> None:
-        """FLARE archives a job's own folder, and serves that."""
+    def copy_results(self, job_folder: Path) -> None:
+        """Copy the model and the ledger into the job's folder, which is what FLARE offers for download."""
         (job_folder / JOB_RESULTS).mkdir(exist_ok=True)
         for name in (MODEL_FILE, LEDGER_FILE):
             if (self._folder / name).exists():
