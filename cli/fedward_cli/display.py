@@ -14,7 +14,7 @@ from fedward.evaluation.record import RunRecord, saving
 from fedward.ledger import Committed, Entered, Joined, Readiness, Score, Trouble
 from fedward.simulation.preparation import Simulation
 from fedward.study import Study
-from fedward.wording import HEADLINE_METRICS, METRIC_NAMES, byte_size, duration, epsilon, figure, withheld
+from fedward.wording import byte_size, duration, epsilon, figure, withheld
 from fedward_cli.tables import paired_table, plain_console, plain_table
 from fedward_cli.terminal import say_privacy
 
@@ -69,7 +69,8 @@ class RunDisplay:
         done, moved = record.rounds, record.bytes_moved()
         parts = [f"round {done}/{self._rounds}"]
         if scored := record.scored("validation"):
-            parts.append(f"{METRIC_NAMES[record.metric]} {figure(scored[-1].pooled.metrics[record.metric])}")
+            metric = self._study.metrics[record.metric]
+            parts.append(f"{metric.name} {metric.text(scored[-1].pooled.metrics[record.metric])}")
         parts.append(f"{byte_size(moved['up'] + moved['down'])}")
         if done == self._rounds:
             parts.append("testing")
@@ -121,7 +122,7 @@ def _print_scores(record: RunRecord, console: Console) -> None:
         console.print(f"{letter}{one.name}, run {one.run}{f' ({one.traits})' if one.traits else ''}", soft_wrap=True)
         console.print(_score_table(record, summary["sites"], model))
     if tests := paired_tests(record):
-        console.print(paired_table(tests))
+        console.print(paired_table(tests, study.metrics))
     moved = summary["bytes"]
     fewer = f", {saving(moved):.1f}× fewer bytes than at full precision" if saving(moved) >= 1.05 else ""
     console.print(f"Moved {byte_size(moved['up'])} up and {byte_size(moved['down'])} down{fewer}.", soft_wrap=True)
@@ -129,14 +130,13 @@ def _print_scores(record: RunRecord, console: Console) -> None:
 
 def _score_table(record: RunRecord, sites: dict[str, dict[str, Any]], model: int) -> Table:
     evaluation, test, external = record.study.evaluation, record.test("test", model), record.test("external", model)
-    scored = test or external
-    metrics = [metric for metric in (scored.pooled.metrics if scored else ()) if metric in HEADLINE_METRICS]
+    metrics = {key: record.study.metrics[key] for key in record.study.target.headline_metrics if test or external}
     private = any(values["epsilon"] is not None for values in sites.values())
     brought = ["Cases"] if evaluation.runs else ["Training cases", "Weight", *["ε"] * private]
-    table = plain_table(["Site"], [*brought, *(METRIC_NAMES[metric] for metric in metrics)])
+    table = plain_table(["Site"], [*brought, *(metric.name for metric in metrics.values())])
 
     def add(name: str, cells: list[str], score: Score | None, style: str = "") -> None:
-        figures = (figure(score.metrics[metric] if score else None, metric) for metric in metrics)
+        figures = (metric.text(score.metrics.get(key) if score else None) for key, metric in metrics.items())
         table.add_row(name, *[*cells, "", "", ""][: len(brought)], *figures, style=style)
 
     for apart, part in ((False, test), (True, external)):

@@ -118,11 +118,13 @@ def _conclude(client: "Client", run: "RunDetail", wait: bool, as_json: bool, wan
 
 
 def _progress(run: "Run") -> str:
-    from fedward.wording import METRIC_NAMES, byte_size, figure
+    from fedward.targets import TARGETS
+    from fedward.wording import byte_size
 
     parts = ["aborting" if run.aborting else run.status, f"round {run.rounds}/{run.planned_rounds}"]
     if (score := run.test[run.metric] if run.test else run.validation) is not None:
-        parts.append(f"{METRIC_NAMES[run.metric]} {figure(score)} ({'test' if run.test else 'validation'})")
+        metric = TARGETS[run.task].metrics[run.metric]
+        parts.append(f"{metric.name} {metric.text(score)} ({'test' if run.test else 'validation'})")
     return " · ".join([*parts, byte_size(run.bytes.up + run.bytes.down)])
 
 

@@ -1,6 +1,6 @@
 """Tables in the terminal. Names come from users, so nothing here is read as markup."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -11,7 +11,7 @@ from rich.table import Column, Table
 from fedward.evaluation.comparison import Comparison
 from fedward.evaluation.paired import PairedTest, paired_tests
 from fedward.simulation.grid import in_words
-from fedward.wording import METRIC_NAMES, byte_size, figure, probability, with_interval
+from fedward.wording import Metric, byte_size, figure, probability
 
 if TYPE_CHECKING:
     from fedward.simulation.search import Trial
@@ -28,18 +28,20 @@ def plain_table(words: Sequence[str], numbers: Sequence[str]) -> Table:
     return Table(*columns, box=box.SIMPLE_HEAD, collapse_padding=True)
 
 
-def paired_table(tests: Sequence[PairedTest]) -> Table:
+def paired_table(tests: Sequence[PairedTest], metrics: Mapping[str, Metric]) -> Table:
     pooled = [test for test in tests if test.pooled]
     table = plain_table(["Paired tests", "Of", "Statistic"], ["B − A (95% CI)", "p"])
     for test in [test for test in pooled if test.output is None] or pooled:
-        words = (test.cohort, test.output or "mean", METRIC_NAMES[test.statistic].split(" at ")[0])
-        table.add_row(*words, with_interval(test.difference, test.statistic), probability(test.p))
+        metric = metrics[test.statistic]
+        words = (test.cohort, test.output or "mean", metric.name)
+        table.add_row(*words, metric.interval(test.difference), probability(test.p))
     return table
 
 
 def print_comparison(comparison: Comparison) -> None:
-    console, metric = plain_console(), comparison.metric
-    numbers = ["Seeds", METRIC_NAMES[metric], "Cohen's h", "Target", "Rounds to it", "Bytes to it", "Bytes in all"]
+    console, metric, metrics = plain_console(), comparison.metric, comparison.study.metrics
+    effect = ["Cohen's h"] * metrics[metric].proportion
+    numbers = ["Seeds", metrics[metric].name, *effect, "Target", "Rounds to it", "Bytes to it", "Bytes in all"]
     table = plain_table([" · ".join(axis.removeprefix("compression.") for axis in comparison.axes) or "Study"], numbers)
     for outcome in comparison.outcomes:
         score, rounds, cost = outcome.scores().get(metric), outcome.to_target("rounds"), outcome.to_target("bytes")
@@ -48,8 +50,8 @@ def print_comparison(comparison: Comparison) -> None:
         table.add_row(
             outcome.arm.name,
             str(seeds),
-            score.in_words() if score else "–",
-            figure(outcome.cohens_h),
+            score.in_words(metrics[metric].decimals) if score else "–",
+            *[figure(outcome.cohens_h)] * len(effect),
             figure(outcome.target),
             f"{rounds.mean:.3g}{some}" if rounds else "–",
             byte_size(cost.mean) if cost else "–",
@@ -61,7 +63,7 @@ def print_comparison(comparison: Comparison) -> None:
             " against ".join(f"{a}: {b}" for a, b in zip("AB", comparison.names_in(evaluation), strict=False))
         )
         tests = paired_tests(evaluation)
-        console.print(paired_table(tests) if tests else "No site released a paired test.")
+        console.print(paired_table(tests, metrics) if tests else "No site released a paired test.")
     for caution in comparison.cautions():
         console.print(caution, soft_wrap=True)
 

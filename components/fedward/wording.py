@@ -1,32 +1,37 @@
 """How figures are written, in the terminal and in the report."""
 
 import math
-
-METRIC_NAMES = {
-    "balanced_accuracy": "Balanced accuracy",
-    "macro_f1": "Macro-F1",
-    "accuracy": "Accuracy",
-    "auc": "AUC",
-    "dice": "Dice",
-    "iou": "IoU",
-    "precision": "Precision",
-    "sensitivity": "Sensitivity",
-    "hd95": "HD95 (mm)",
-    "nri": "NRI at the thresholds",
-    "continuous_nri": "Continuous NRI",
-    "idi": "IDI",
-}
-HEADLINE_METRICS = ("balanced_accuracy", "macro_f1", "auc", "dice", "hd95")
+from typing import NamedTuple
 
 
-def figure(value: float | None, metric: str = "") -> str:
-    return "–" if value is None else f"{value:z.{1 if metric in ('hd95', 'rounds') else 3}f}".replace("-", "−")
+class Metric(NamedTuple):
+    """How a score is named and read. Each target lists its own."""
+
+    name: str
+    decimals: int = 3
+    lower_is_better: bool = False
+    proportion: bool = True
+    """Whether it lies between 0 and 1, as Cohen's h assumes."""
+    distance: bool = False
+    """Whether it is in pixels for pictures, and in millimetres for volumes."""
+    relative: bool = False
+    """Whether it compares two models, and so has no value for one."""
+
+    def text(self, value: float | None) -> str:
+        return figure(value, self.decimals)
+
+    def interval(self, estimate: tuple[float, float, float] | None) -> str:
+        return with_interval(estimate, self.decimals)
 
 
-def with_interval(estimate: tuple[float, float, float] | None, metric: str = "") -> str:
+def figure(value: float | None, decimals: int = 3) -> str:
+    return "–" if value is None else f"{value:z.{decimals}f}".replace("-", "−")
+
+
+def with_interval(estimate: tuple[float, float, float] | None, decimals: int = 3) -> str:
     if estimate is None:
         return "–"
-    value, low, high = (figure(one, metric) for one in estimate)
+    value, low, high = (figure(one, decimals) for one in estimate)
     return f"{value} ({low} to {high})" if estimate[1] < 0 else f"{value} ({low}–{high})"
 
 

@@ -9,7 +9,7 @@ from fastapi.responses import HTMLResponse
 
 from fedward.evaluation.record import saving
 from fedward.report.rendering import environment
-from fedward.wording import HEADLINE_METRICS
+from fedward.targets import TARGETS
 from fedward_admin.common.caller import ROLE_NAMES
 from fedward_admin.schemas import API, OPEN
 
@@ -20,7 +20,7 @@ def _moment(time: datetime | None) -> str:
 
 _FOLDERS = ("common", "accounts", "audit", "runs", "sites", "browser")
 TEMPLATES = environment(*(jinja2.PackageLoader("fedward_admin", f"{folder}/templates") for folder in _FOLDERS))
-TEMPLATES.globals |= {"api": API, "roles": ROLE_NAMES, "open_statuses": OPEN, "headline": HEADLINE_METRICS}
+TEMPLATES.globals |= {"api": API, "roles": ROLE_NAMES, "open_statuses": OPEN, "targets": TARGETS}
 TEMPLATES.filters |= {"saving": lambda moved: saving(dict(moved)), "moment": _moment}
 TEMPLATES.auto_reload = False
 

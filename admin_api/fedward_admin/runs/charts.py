@@ -4,7 +4,6 @@ from collections.abc import Mapping
 
 from fedward.report.plots import BOLD, GUIDE, Line, Plot, bytes_axis, heights, linear, pen, rounds_axis
 from fedward.study import Study
-from fedward.wording import METRIC_NAMES
 from fedward_admin.runs.totals import History, Measure
 
 _MOST_SITES = 24
@@ -12,7 +11,7 @@ _MOST_SITES = 24
 
 
 def charts_of(study: Study, metric: str, pooled: History, sites: Mapping[str, History]) -> list[Plot]:
-    rounds, name = rounds_axis(study.training.rounds), METRIC_NAMES[metric]
+    rounds, name = rounds_axis(study.training.rounds), study.metrics[metric].name
     drawn = list(sites.items()) if len(sites) <= _MOST_SITES else []
 
     def together(measure: Measure, label: str = "All sites") -> list[Line]:

@@ -2,7 +2,7 @@
 
 import json
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
@@ -12,6 +12,7 @@ from pydantic import BaseModel
 from fedward.errors import InputError
 from fedward.evaluation.record import RunRecord
 from fedward.storage import read_document, write_atomically
+from fedward.study import Study
 
 SWEEP_FILE = "sweep.json"
 SWEEP_FORMAT = 1
@@ -46,6 +47,14 @@ class Arm:
     @property
     def finished(self) -> list[RunRecord]:
         return [run for run in self.runs if run.finished]
+
+
+def require_one_task(studies: Iterable[tuple[str, Study]]) -> None:
+    """Of named studies. Pictures and volumes count as different tasks, since their distances differ in unit."""
+    named = {f"{study.task} in {study.dimensions}D": name for name, study in studies}
+    if len(named) > 1:
+        listed = ", and ".join(f"{name} is {task}" for task, name in named.items())
+        raise InputError(f"Runs of different tasks cannot be compared: {listed}.")
 
 
 def arms_of_sweep(folder: Path) -> tuple[list[str], list[Arm]]:

@@ -9,16 +9,17 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from fedward.errors import InputError
-from fedward.evaluation.arms import SWEEP_FILE, Arm, arms_of, arms_of_sweep
+from fedward.evaluation.arms import SWEEP_FILE, Arm, arms_of, arms_of_sweep, require_one_task
 from fedward.evaluation.paired import paired_tests
 from fedward.evaluation.record import RunRecord, saving
 from fedward.ledger import Entered, Scored, ScoredPart
 from fedward.metrics.intervals import cohens_h
 from fedward.spreadsheet import csv_file
+from fedward.study import Study
 from fedward.wording import figure
 
 COMPARISON_FORMAT = 1
-_TARGET_SHARE = 0.95
+_TARGET_SHORTFALL = 0.05
 
 
 class Mean(NamedTuple):
@@ -26,8 +27,8 @@ class Mean(NamedTuple):
     sd: float | None
     """The sample standard deviation, where there are two seeds or more."""
 
-    def in_words(self, metric: str = "") -> str:
-        return figure(self.mean, metric) + ("" if self.sd is None else f" ± {figure(self.sd, metric)}")
+    def in_words(self, decimals: int = 3) -> str:
+        return figure(self.mean, decimals) + ("" if self.sd is None else f" ± {figure(self.sd, decimals)}")
 
 
 def mean_of(values: Iterable[float | None]) -> Mean | None:
@@ -48,7 +49,9 @@ class Outcome:
 
     @property
     def cohens_h(self) -> float | None:
-        metric = self.arm.runs[0].metric
+        run = self.arm.runs[0]
+        if not run.study.metrics[metric := run.metric].proportion:
+            return None
         own, theirs = (_scores(arm, "test").get(metric) for arm in (self.arm, self.reference))
         return cohens_h(own.mean, theirs.mean) if own and theirs and self.arm is not self.reference else None
 
@@ -136,13 +139,13 @@ class Comparison:
             axes, arms = arms_of(runs)
         else:
             raise InputError("Give the runs that trained the models too.")
-        if len({run.study.task for arm in arms for run in arm.runs}) > 1:
-            raise InputError("Classification and segmentation runs cannot be compared.")
+        require_one_task((run.folder.name, run.study) for arm in arms for run in arm.runs)
         return cls(axes, arms, target, evaluations)
 
     @property
-    def task(self) -> str:
-        return self.arms[0].runs[0].study.task
+    def study(self) -> Study:
+        """Any one's. All have the same target and metrics."""
+        return self.arms[0].runs[0].study
 
     @property
     def metric(self) -> str:
@@ -160,7 +163,9 @@ class Comparison:
         for level, arms in grouped.items():
             reference = next((arm for arm in arms if arm.finished), arms[0])
             best = mean_of(max(run.learning_curve().values(), default=None) for run in reference.finished)
-            target = round(_TARGET_SHARE * best.mean, 3) if best and self.stated_target is None else self.stated_target
+            target = self.stated_target
+            if best and target is None:
+                target = round(best.mean - _TARGET_SHORTFALL * abs(best.mean), 3)
             blocks[level] = [Outcome(arm, reference, target) for arm in arms]
         return blocks
 

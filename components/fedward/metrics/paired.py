@@ -16,9 +16,17 @@ from fedward.ledger import Contrast, PairedStatistic
 from fedward.metrics.segmentation import means_of
 from fedward.metrics.statistics import Statistics
 from fedward.update import Array
+from fedward.wording import Metric
 
 _LEAST_PATIENTS = 3
 """A mean of two with its error would give both away."""
+SCORE_METRICS = {
+    "auc": Metric("AUC"),
+    "nri": Metric("NRI", proportion=False, relative=True),
+    "continuous_nri": Metric("Continuous NRI", proportion=False, relative=True),
+    "idi": Metric("IDI", proportion=False, relative=True),
+}
+"""Those that `contrast_scores` tests."""
 REGION_STATISTICS: tuple[PairedStatistic, ...] = ("dice", "hd95")
 
 

@@ -13,7 +13,6 @@ from fedward.evaluation.cohorts import cohorts_of
 from fedward.evaluation.comparison import Comparison, Mean, Outcome, mean_of
 from fedward.evaluation.paired import paired_tests
 from fedward.metrics import diagnostics
-from fedward.report import figures
 from fedward.report.plots import (
     GUIDE,
     Line,
@@ -29,7 +28,7 @@ from fedward.report.plots import (
     widths,
 )
 from fedward.report.rendering import render
-from fedward.wording import METRIC_NAMES
+from fedward.wording import Metric
 
 COMPARISON_PAGE = "comparison.html"
 _RATES = np.linspace(0, 1, 201) ** 2
@@ -64,12 +63,12 @@ def render_comparison(comparison: Comparison) -> str:
     }
     return render(
         "comparison",
+        comparison.study,
         comparison=comparison,
         overview=_overview(comparison, styled, blocked),
-        curves={level: _curves(comparison.metric, block) for level, block in styled.items()},
+        curves={level: _curves(comparison.study.metrics[comparison.metric], block) for level, block in styled.items()},
         keys={level: [(label, own) for _, label, own in block] for level, block in styled.items()},
         paired=[(comparison.names_in(one), paired_tests(one)) for one in comparison.evaluations],
-        figures=figures,
     )
 
 
@@ -91,17 +90,19 @@ def _overview(comparison: Comparison, styled: Mapping[str, Styled], blocked: boo
     # Whiskers at one x would hide each other.
     apart = 0.04 * any(score.sd for marks in along.values() for _, score in marks)
     lines = [line(*key, marks, apart * (n - (len(along) - 1) / 2)) for n, (key, marks) in enumerate(along.items())]
-    y = linear(f"{METRIC_NAMES[metric]}, test", heights(lines))
+    called = comparison.study.metrics[metric].name
+    y = linear(f"{called}, test", heights(lines))
     note = "Mean ± SD over seeds." if apart else ""
     if blocked:
         x = categories(comparison.axes[0], list(styled))
-        return [Plot(f"{METRIC_NAMES[metric]} by {comparison.axes[0]}", x, y, lines, note)]
+        return [Plot(f"{called} by {comparison.axes[0]}", x, y, lines, note)]
     dots = [line(*key, marks) for key, marks in cost.items()]
     return [Plot("Test score against bytes", bytes_axis("Bytes, both ways", widths(dots)), y, dots, note)]
 
 
-def _curves(metric: str, block: Styled) -> list[Plot]:
+def _curves(metric: Metric, block: Styled) -> list[Plot]:
     by_round, by_upload, by_bytes, rocs = (list[Line]() for _ in range(4))
+    low, high = (0, 1) if metric.proportion else (-np.inf, np.inf)
     for outcome, name, own in block:
         runs = outcome.arm.finished
         curves, moved = [run.learning_curve() for run in runs], [run.bytes_so_far() for run in runs]
@@ -111,12 +112,12 @@ def _curves(metric: str, block: Styled) -> list[Plot]:
         for lines, ways in ((by_round, ()), (by_upload, ("up",)), (by_bytes, ("up", "down"))):
             xs = [float(np.mean([sum(one[n][way] for way in ways) for one in moved])) if ways else n for n in rounds]
             marks = list(zip(xs, scores, strict=True))
-            spans = [(x, max(y.mean - y.sd, 0), min(y.mean + y.sd, 1)) for x, y in marks if y.sd is not None]
+            spans = [(x, max(y.mean - y.sd, low), min(y.mean + y.sd, high)) for x, y in marks if y.sd is not None]
             lines.append(Line(name, [(x, score.mean) for x, score in marks], own, spans))
         rocs.append(Line(name, _mean_roc(outcome.arm), own))
     plots, target = [], block[0][0].target if block else None
     if widths(by_round):
-        y = linear(f"{METRIC_NAMES[metric]}, validation", heights(by_round) + ([] if target is None else [target]))
+        y = linear(f"{metric.name}, validation", heights(by_round) + ([] if target is None else [target]))
         for title, x, lines in (
             ("By round", rounds_axis(max(widths(by_round))), by_round),
             ("By bytes uploaded", bytes_axis("Bytes so far", widths(by_upload)), by_upload),
@@ -130,11 +131,11 @@ def _curves(metric: str, block: Styled) -> list[Plot]:
 
 
 def _mean_roc(arm: Arm) -> list[tuple[float, float]]:
-    """Averaged vertically, over seeds and classes."""
+    """Averaged vertically, over seeds and outputs. Empty where the target has no score histograms."""
     curves = [
         np.interp(_RATES, *np.array(diagnostics.roc(finding.histograms)).T)
         for run in arm.finished
-        if run.study.task == "classification" and (cohort := cohorts_of(run).get("test"))
+        if (cohort := cohorts_of(run).get("test"))
         for finding in cohort.shown
         if finding.auc
     ]

@@ -3,6 +3,7 @@
 import statistics
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
+from itertools import product
 
 from fedward.evaluation.cohorts import Cohort
 from fedward.evaluation.paired import PairedTest
@@ -30,7 +31,8 @@ from fedward.report.plots import (
     unit,
     widths,
 )
-from fedward.wording import METRIC_NAMES, figure, with_interval
+from fedward.study import Study
+from fedward.wording import Metric, figure
 
 MOST_CLASSES_DRAWN = 2 * len(COLOURS)
 _DIAGONAL = Line("", [(0, 0), (1, 1)], GUIDE)
@@ -114,45 +116,51 @@ def _rows(cohorts: Sequence[Cohort]) -> list[tuple[Cohort, bool]]:
     ]
 
 
-def site_forests(cohorts: Sequence[Cohort]) -> list[Forest]:
+def _axis_label(metric: Metric, shown: str) -> str:
+    return f"{shown}; lower is better" if metric.lower_is_better else shown
+
+
+def site_forests(study: Study, cohorts: Sequence[Cohort]) -> list[Forest]:
+    """Of each headline metric that has intervals."""
     forests = []
-    for metric in ("auc", "balanced_accuracy", "dice"):
+    for key in study.target.headline_metrics:
+        metric = study.metrics[key]
         bars = [
-            Bar(one.name, *estimate, with_interval(estimate), pooled)
+            Bar(one.name, *estimate, metric.interval(estimate), pooled)
             for one, pooled in _rows(cohorts)
-            if (estimate := one.intervals.get(metric))
+            if (estimate := one.intervals.get(key))
         ]
-        forests.append(forest(f"{METRIC_NAMES[metric]} by site", f"{METRIC_NAMES[metric]} (95% CI)", bars))
+        forests.append(forest(f"{metric.name} by site", _axis_label(metric, "Score and 95% CI"), bars))
     return [one for one in forests if one and len(one.bars) > 1]
 
 
-def spread_forests(cohorts: Sequence[Cohort]) -> list[Forest]:
+def spread_forests(study: Study, cohorts: Sequence[Cohort]) -> list[Forest]:
+    """Of each region's headline metrics, over single cases."""
     forests = []
-    for region in cohorts[0].regions if cohorts else ():
-        for metric in ("dice", "hd95"):
-            bars = []
-            for one, pooled in _rows(cohorts):
-                if (spread := one.regions[region].get(metric)) and spread.quartiles:
-                    low, median, high = spread.quartiles
-                    bars.append(Bar(one.name, median, low, high, with_interval((median, low, high), metric), pooled))
-            forests.append(forest(f"{region}: {METRIC_NAMES[metric]} of single cases", "Median and quartiles", bars))
+    for region, key in product(cohorts[0].regions if cohorts else (), study.target.headline_metrics):
+        metric, bars = study.metrics[key], []
+        for one, pooled in _rows(cohorts):
+            if (spread := one.regions[region].get(key)) and spread.quartiles:
+                low, median, high = spread.quartiles
+                bars.append(Bar(one.name, median, low, high, metric.interval((median, low, high)), pooled))
+        title = f"{region}: {metric.name} of single cases"
+        forests.append(forest(title, _axis_label(metric, "Median and quartiles"), bars))
     return [one for one in forests if one]
 
 
-def tabled(tests: Sequence[PairedTest]) -> list[PairedTest]:
-    """Of many classes: their mean everywhere, and each one's AUC in the pools. summary.json has the rest."""
+def tabled(tests: Sequence[PairedTest], main: str) -> list[PairedTest]:
+    """Of many outputs: their mean everywhere, and each one's main statistic in the pools. summary.json has the rest."""
     if all(test.output for test in tests):
         return list(tests)
-    return [test for test in tests if test.output is None or (test.pooled and test.statistic == "auc")]
+    return [test for test in tests if test.output is None or (test.pooled and test.statistic == main)]
 
 
-def paired_forests(tests: Sequence[PairedTest]) -> list[Forest]:
-    """Of AUC or Dice: for the mean of the classes where there is one, and otherwise for each class or region."""
-    main = [test for test in tests if test.statistic in ("auc", "dice")]
-    grouped = defaultdict(list)
-    for test in [test for test in main if test.output is None] or main:
-        bar = Bar(test.cohort, *test.difference, with_interval(test.difference), test.pooled)
-        grouped[f"{METRIC_NAMES[test.statistic]}, {test.output or 'mean of the classes'}"].append(bar)
+def paired_forests(tests: Sequence[PairedTest], main: str, metric: Metric) -> list[Forest]:
+    """Of the main statistic: for the mean of the outputs where there is one, and otherwise for each."""
+    own, grouped = [test for test in tests if test.statistic == main], defaultdict(list)
+    for test in [test for test in own if test.output is None] or own:
+        bar = Bar(test.cohort, *test.difference, metric.interval(test.difference), test.pooled)
+        grouped[f"{metric.name}, {test.output or 'mean'}"].append(bar)
     forests = (forest(title, "Model B less model A (95% CI)", bars, zero=True) for title, bars in grouped.items())
     return [one for one in forests if one]
 
@@ -174,7 +182,8 @@ def learning(record: RunRecord) -> Plot | None:
             if (value := score.metrics[metric]) is not None:
                 points[site].append((scored.round, value))
     pooled = Line("all sites", list(record.learning_curve().items()), BOLD)
-    return _over_rounds("Validation score by round", METRIC_NAMES[metric], [*_site_lines(record, points), pooled])
+    lines = [*_site_lines(record, points), pooled]
+    return _over_rounds("Validation score by round", record.study.metrics[metric].name, lines)
 
 
 def score_against_bytes(record: RunRecord) -> Plot | None:
@@ -192,7 +201,7 @@ def score_against_bytes(record: RunRecord) -> Plot | None:
     lines = lines if lines[0].points[-1][0] > 1.05 * lines[1].points[-1][0] else lines[1:]
     x, y = (
         bytes_axis("Bytes so far, both ways", widths(lines)),
-        linear(METRIC_NAMES[record.metric], [0, *heights(lines)]),
+        linear(record.study.metrics[record.metric].name, [0, *heights(lines)]),
     )
     return Plot("Validation score against bytes", x, y, lines)
 

@@ -1,4 +1,4 @@
-"""The figures of reports and comparisons, as data. `pages/figures.html.jinja` draws them as SVG."""
+"""The figures of reports and comparisons, as data. `drawing.py` draws them, and the dashboard has a quicker way."""
 
 import math
 from collections.abc import Callable, Iterable, Sequence
@@ -10,7 +10,7 @@ from fedward.wording import byte_size
 INK, GREY = "#17202a", "#8a94a0"
 # Okabe and Ito's colours, which stay apart under colour blindness.
 COLOURS = ("#0072b2", "#e69f00", "#009e73", "#cc79a7", "#d55e00", "#56b4e9", "#999933", "#882255")
-_DASHES = ("", "6 3", "2 3")
+_DASHES = ((), (6, 3), (2, 3))
 
 
 @dataclass(frozen=True)
@@ -65,11 +65,11 @@ def categories(label: str, names: Sequence[str]) -> Axis:
 
 class Pen(NamedTuple):
     colour: str = INK
-    dashes: str = ""
+    dashes: tuple[int, ...] = ()
     width: float = 1.6
 
 
-BOLD, GUIDE = Pen(width=2.4), Pen(GREY, "4 4", 1.2)
+BOLD, GUIDE = Pen(width=2.4), Pen(GREY, (4, 4), 1.2)
 
 
 def pen(number: int) -> Pen:

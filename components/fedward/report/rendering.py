@@ -6,10 +6,20 @@ import jinja2
 
 from fedward import wording
 from fedward.evaluation.record import saving
+from fedward.report import figures
+from fedward.study import Study
 
 
-def render(page: str, **values: Any) -> str:
-    return environment().get_template(f"{page}.html.jinja").render(values)
+def render(page: str, study: Study, **values: Any) -> str:
+    """A page of one target's runs. It and the target's fragment see `study`, `metrics`, `figures` and `canvas`."""
+    # matplotlib takes half a second to load, and the service and the supervisor seldom need it.
+    from fedward.report.drawing import open_canvas
+
+    pages = environment()
+    with open_canvas() as canvas:
+        pages.globals |= {"study": study, "metrics": study.metrics, "figures": figures, "canvas": canvas}
+        fragment = pages.get_template(f"targets/{study.target.name}.html.jinja").module
+        return pages.get_template(f"{page}.html.jinja").render(values, fragment=fragment)
 
 
 def environment(*others: jinja2.BaseLoader) -> jinja2.Environment:
@@ -21,7 +31,6 @@ def environment(*others: jinja2.BaseLoader) -> jinja2.Environment:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    made.globals["names"] = wording.METRIC_NAMES
     made.filters |= {
         "figure": wording.figure,
         "interval": wording.with_interval,

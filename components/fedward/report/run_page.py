@@ -9,7 +9,6 @@ from fedward.ledger import Agreed, Appraising, Entered, Fairness, Readiness, Tra
 from fedward.report import figures
 from fedward.report.rendering import render
 from fedward.study.loading import study_hash, study_text
-from fedward.wording import HEADLINE_METRICS
 
 
 def write_views(record: RunRecord) -> None:
@@ -22,8 +21,8 @@ def render_report(record: RunRecord) -> str:
     entered, tests = record.entries(Entered), paired_tests(record)
     return render(
         "report",
+        study,
         record=record,
-        study=study,
         study_text=study_text(study),
         study_hash=study_hash(study),
         summary=summary,
@@ -48,6 +47,4 @@ def render_report(record: RunRecord) -> str:
             figures.by_site(record, "Weight of an update", "Weight", lambda row: row.weight),
             figures.by_site(record, "Agreement with the other sites", "Cosine", lambda row: row.agreement),
         ],
-        figures=figures,
-        headline=HEADLINE_METRICS,
     )

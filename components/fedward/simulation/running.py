@@ -1,7 +1,9 @@
 """Runs a prepared simulation, and leaves its results in the output folder however it ends."""
 
+import threading
 import time
 from collections.abc import Callable
+from importlib import import_module
 
 from fedward.errors import RunError
 from fedward.evaluation.fairness import assess_fairness
@@ -30,6 +32,8 @@ def run_simulation(
     ending = Ended(status="aborted", cause="The run was interrupted.")
     try:
         with simulator.running(simulation):
+            # The report needs matplotlib, which can load while the sites train.
+            threading.Thread(target=import_module, args=["fedward.report.drawing"]).start()
             started = time.monotonic()
             while len(record.rows) == earlier or not record.ending:
                 time.sleep(_WATCH_SECONDS)

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from fedward.data.source import Source
 from fedward.errors import InputError, RunError
-from fedward.evaluation.arms import SWEEP_FILE, SweepIndex
+from fedward.evaluation.arms import SWEEP_FILE, SweepIndex, require_one_task
 from fedward.evaluation.record import RunRecord
 from fedward.job import require_empty
 from fedward.simulation.grid import Cell
@@ -64,8 +64,7 @@ class Sweeper:
 
     def run_grid(self, axes: Sequence[str], cells: Sequence[Cell]) -> list[str]:
         """A run that fails does not stop the others, and is tried again next time. Returns those that failed."""
-        if len({cell.study.task for cell in cells}) > 1:
-            raise InputError("A sweep cannot vary the task.")
+        require_one_task((cell.folder, cell.study) for cell in cells)
         failed = []
         with self.holding(axes, cells, [cell.study for cell in cells]):
             for number, cell in enumerate(cells, start=1):

@@ -12,6 +12,7 @@ from fedward.study.evaluation import Evaluation
 from fedward.study.privacy import Privacy
 from fedward.study.strategy import Strategy
 from fedward.targets import TARGETS, Target
+from fedward.wording import Metric
 
 MAX_CLASSES = 256
 MAX_SIMULATED_SITES = 100
@@ -215,6 +216,15 @@ class Study(Section):
     @property
     def dimensions(self) -> int:
         return self.image.dimensions or default_dimensions(self.target)
+
+    @property
+    def metrics(self) -> dict[str, Metric]:
+        """The target's, with this study's unit in the names of distances."""
+        unit = "mm" if self.dimensions == 3 else "pixels"
+        return {
+            key: metric._replace(name=f"{metric.name} ({unit})") if metric.distance else metric
+            for key, metric in self.target.metrics.items()
+        }
 
     @property
     def shape(self) -> tuple[int, ...]:

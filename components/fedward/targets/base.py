@@ -12,6 +12,7 @@ from fedward.metrics.intervals import Estimate
 from fedward.metrics.operating_points import Cuts, Thresholds
 from fedward.metrics.statistics import Schema, Statistics
 from fedward.update import Array
+from fedward.wording import Metric
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -40,6 +41,8 @@ class Results(NamedTuple):
 class Target(ABC):
     name: ClassVar[str]
     """The study's `task`, and the name of its fragment in `report/pages/targets`."""
+    title: ClassVar[str]
+    """What pages call the task, as in "Segmentation of …"."""
     dense: ClassVar[bool]
     """Whether the label is a mask."""
     several: ClassVar[bool] = False
@@ -50,10 +53,13 @@ class Target(ABC):
     """The values of `training.loss`. The first is the default."""
     keys: ClassVar[frozenset[str]] = frozenset()
     """Those that it takes of the study keys that not every target does; see `fedward.study.coherence`."""
+    metrics: ClassVar[Mapping[str, Metric]]
+    """Each key of its scores, and each statistic of its paired tests."""
     main_metric: ClassVar[str]
     """It selects the best round, so more must be better."""
     fairness_metric: ClassVar[str]
     headline_metrics: ClassVar[tuple[str, ...]]
+    """Those that the terminal, the dashboard and the top of the report show."""
 
     # Labels
 

@@ -12,10 +12,11 @@ from fedward.metrics.disclosure import suppress_scores
 from fedward.metrics.histograms import count_scores, histogram_schema, histograms_of, mean_area
 from fedward.metrics.intervals import Estimate, mean_of_independent, wilson
 from fedward.metrics.operating_points import Cuts, Thresholds, auc_interval, output_scores
-from fedward.metrics.paired import contrast_scores
+from fedward.metrics.paired import SCORE_METRICS, contrast_scores
 from fedward.metrics.statistics import Schema, Statistic, Statistics
 from fedward.targets.base import Labelled, LabelTarget, Loss, Results
 from fedward.update import Array
+from fedward.wording import Metric
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -25,12 +26,18 @@ _BINS = 256
 
 class Classification(LabelTarget):
     name = "classification"
+    title = "Classification"
     least_outputs = 2
     losses: ClassVar[tuple[str, ...]] = ("cross_entropy", "focal")
     keys = frozenset(
         {"classes", "training.class_weights: balanced", "browsers.sites"}
         | {"strategy.core_set", "strategy.focal", "strategy.sbelm", "strategy.per_patient"}
     )
+    metrics = SCORE_METRICS | {
+        "balanced_accuracy": Metric("Balanced accuracy"),
+        "macro_f1": Metric("Macro-F1"),
+        "accuracy": Metric("Accuracy"),
+    }
     main_metric = "balanced_accuracy"
     fairness_metric = "auc"
     headline_metrics: ClassVar[tuple[str, ...]] = ("balanced_accuracy", "macro_f1", "auc")

@@ -12,10 +12,11 @@ from fedward.metrics.disclosure import suppress_scores
 from fedward.metrics.histograms import Histograms, count_scores, histogram_schema, histograms_of, mean_area
 from fedward.metrics.intervals import Estimate
 from fedward.metrics.operating_points import Cuts, Thresholds, auc_interval, output_scores
-from fedward.metrics.paired import contrast_scores
+from fedward.metrics.paired import SCORE_METRICS, contrast_scores
 from fedward.metrics.statistics import Schema, Statistic, Statistics
 from fedward.targets.base import Labelled, LabelTarget, Loss, Results
 from fedward.update import Array
+from fedward.wording import Metric
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -28,9 +29,11 @@ _FINAL_BINS, _ROUND_BINS = 4096, 256
 
 class MultiLabel(LabelTarget):
     name = "multilabel"
+    title = "Multi-label classification"
     several = True
     losses = ("cross_entropy", "focal")
     keys = frozenset({"classes", "training.class_weights: balanced", "strategy.focal"})
+    metrics = SCORE_METRICS | {"macro_f1": Metric("Macro-F1")}
     main_metric = fairness_metric = "auc"
     headline_metrics = ("auc", "macro_f1")
 

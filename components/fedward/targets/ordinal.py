@@ -12,13 +12,19 @@ from fedward.metrics.statistics import Statistics
 from fedward.targets.base import Loss
 from fedward.targets.classification import Classification
 from fedward.update import Array
+from fedward.wording import Metric
 
 
 class Ordinal(Classification):
     name = "ordinal"
+    title = "Grading"
     ordered = True
     losses = ("ce_rps", "cross_entropy", "focal")
     keys = Classification.keys - {"browsers.sites"}
+    metrics = Classification.metrics | {
+        "kappa": Metric("Quadratic kappa", proportion=False),
+        "mae": Metric("MAE (grades)", lower_is_better=True, proportion=False),
+    }
     main_metric = fairness_metric = "kappa"
     headline_metrics = ("kappa", "mae", "balanced_accuracy", "auc")
 

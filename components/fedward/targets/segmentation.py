@@ -1,7 +1,7 @@
 """Regions of a mask. They may be nested, so each is a yes or no of its own, and there is no softmax."""
 
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 
@@ -22,6 +22,7 @@ from fedward.metrics.segmentation import (
 from fedward.metrics.statistics import Schema, Statistics, total
 from fedward.targets.base import Loss, Results, Target
 from fedward.update import Array
+from fedward.wording import Metric
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -32,9 +33,17 @@ MaskValues = Sequence[Sequence[int]]
 
 class Segmentation(Target):
     name = "segmentation"
+    title = "Segmentation"
     dense = True
     losses = ("dice_ce", "dice", "dice_focal")
     keys = frozenset({"regions", "strategy.structure"})
+    metrics: ClassVar[Mapping[str, Metric]] = {
+        "dice": Metric("Dice"),
+        "iou": Metric("IoU"),
+        "precision": Metric("Precision"),
+        "sensitivity": Metric("Sensitivity"),
+        "hd95": Metric("HD95", decimals=1, lower_is_better=True, proportion=False, distance=True),
+    }
     main_metric = fairness_metric = "dice"
     headline_metrics = ("dice", "hd95")
 

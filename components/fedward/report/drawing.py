@@ -1,0 +1,149 @@
+"""Draws plots with matplotlib, as SVG that goes inside a page."""
+
+import io
+import re
+import threading
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import numpy as np
+from markupsafe import Markup
+from matplotlib import style
+from matplotlib.artist import Artist
+from matplotlib.axes import Axes
+from matplotlib.backends.backend_svg import FigureCanvasSVG
+from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
+from matplotlib.transforms import Affine2D
+
+from fedward.report.plots import COLOURS, GREY, INK, Axis, Forest, Line, Plot
+
+_POINTS_AN_INCH = 72
+"""Sizes here are in points, which a page shows at about one pixel each."""
+_TEXT = "#39434e"
+_STYLE = {
+    "svg.fonttype": "none",
+    "svg.hashsalt": "fedward",
+    "text.parse_math": False,
+    "text.color": _TEXT,
+    "font.sans-serif": ["DejaVu Sans"],
+    "font.size": 11,
+    "axes.edgecolor": GREY,
+    "axes.labelcolor": _TEXT,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "axes.axisbelow": True,
+    "grid.color": "#e3e7eb",
+    "xtick.color": GREY,
+    "xtick.labelcolor": _TEXT,
+    "ytick.labelcolor": _TEXT,
+    "ytick.left": False,
+    "lines.scale_dashes": False,
+    "lines.solid_capstyle": "butt",
+}
+_STYLE_LOCK = threading.Lock()
+_ROW, _BELOW = 20, 40
+"""The height of a forest's row, and the room under a plot for its ticks and label."""
+
+
+@contextmanager
+def open_canvas() -> Iterator["Canvas"]:
+    """matplotlib reads its SVG options only from settings of the whole process, so one page is drawn at a time.
+
+    They start from its defaults, so that a user's matplotlibrc changes no report, and are put back afterwards.
+    """
+    with _STYLE_LOCK, style.context(["default", _STYLE]), warnings.catch_warnings():
+        # Text stays text, and the browser finds a font for it.
+        warnings.filterwarnings("ignore", "Glyph .* missing from|Matplotlib currently does not support")
+        yield Canvas()
+
+
+class Canvas:
+    """Draws one page's figures. It uses its axes again for each, since making them takes longer than drawing."""
+
+    def __init__(self) -> None:
+        self._figure = Figure()
+        self._axes = self._figure.add_axes((0, 0, 1, 1))
+        self._svg = FigureCanvasSVG(self._figure)
+
+    def plot(self, plot: Plot, width: int, height: int) -> Markup:
+        left = max(50, 24 + 7 * max(len(text) for _, text in plot.y.ticks))
+        axes = self._frame(plot.x, plot.y, width, height, left, right=26)
+        axes.grid(False, axis="x")
+        axes.grid(True, axis="y")
+        for line in plot.lines:
+            _draw_line(axes, line, plot)
+        return self._finish(f"{plot.title}: {plot.y.label} against {plot.x.label}", width, height)
+
+    def forest(self, forest: Forest) -> Markup:
+        rows, width, left, right = len(forest.bars), 510, 160, 165
+        height = _ROW * rows + _BELOW + 8
+        axes = self._frame(forest.x, Axis("", rows - 0.5, -0.5, []), width, height, left, right)
+        axes.grid(True, axis="x")
+        if len(forest.x.ticks) > 5:
+            axes.set_xticklabels([text * (place % 2 == 0) for place, (_, text) in enumerate(forest.x.ticks)])
+        if forest.zero:
+            axes.axvline(0, color=GREY, linewidth=1)
+        beside, span = axes.get_yaxis_transform(), width - left - right
+        for row, bar in enumerate(forest.bars):
+            colour, marker, weight = (INK, "D", "bold") if bar.pooled else (COLOURS[0], "s", "normal")
+            interval = Line2D([bar.low, bar.middle, bar.high], [row] * 3, color=colour, linewidth=1.6)
+            interval.set(marker=marker, markevery=[1], markersize=5, clip_on=False)
+            axes.add_artist(interval)
+            for x, side, text in ((-left / span, "left", _short(bar.label, 25)), (1 + right / span, "right", bar.text)):
+                axes.text(x, row, text, transform=beside, ha=side, va="center_baseline", weight=weight)
+        return self._finish(forest.title, width, height)
+
+    def _frame(self, x: Axis, y: Axis, width: int, height: int, left: int, right: int) -> Axes:
+        """Margins are fixed, because matplotlib's own layout would draw each figure twice."""
+        axes, inner_width, inner_height = self._axes, width - left - right, height - _BELOW - 8
+        self._figure.set_size_inches(width / _POINTS_AN_INCH, height / _POINTS_AN_INCH)
+        axes.set_position((left / width, _BELOW / height, inner_width / width, inner_height / height))
+        axes.set(xlim=(x.scale(x.low), x.scale(x.high)), ylim=(y.scale(y.low), y.scale(y.high)))
+        axes.spines.left.set_visible(bool(y.ticks))
+        for drawn, axis in ((axes.xaxis, x), (axes.yaxis, y)):
+            drawn.set_ticks([axis.scale(at) for at, _ in axis.ticks], [_short(text, 18) for _, text in axis.ticks])
+            drawn.set_label_text(_short(axis.label, 60))
+        points = Affine2D().scale(1 / width, 1 / height) + self._figure.transFigure
+        axes.xaxis.set_label_coords(left + inner_width / 2, 16, points)
+        axes.yaxis.set_label_coords(14, _BELOW + inner_height / 2, points)
+        # With a place of its own, the empty title makes matplotlib measure no ticks.
+        axes.set_title("", y=1)
+        return axes
+
+    def _finish(self, description: str, width: int, height: int) -> Markup:
+        file, axes = io.StringIO(), self._axes
+        self._svg.print_svg(file, metadata=dict.fromkeys(("Creator", "Date", "Format", "Type")))
+        drawn: list[Artist] = [*axes.lines, *axes.collections, *axes.texts]
+        for artist in drawn:
+            artist.remove()
+        # A page takes no XML prologue, and no id twice. Clip paths and markers are named by their content.
+        body = re.sub(r'(?<=<g) id="\w[\w.]*"|(?<=>)\s+(?=<)', "", file.getvalue().partition("</defs>")[2])
+        opening = Markup('<svg viewBox="0 0 {} {}" role="img" stroke-linejoin="round"><title>{}</title>')
+        return opening.format(width, height, description) + Markup(body)
+
+
+def _draw_line(axes: Axes, line: Line, plot: Plot) -> None:
+    if not line.points:
+        return
+    to_x, to_y, (colour, dashes, width) = np.vectorize(plot.x.scale), np.vectorize(plot.y.scale), line.pen
+    if line.spans:
+        at, low, high = np.transpose(line.spans)
+        if line.dots:
+            axes.vlines(to_x(at), to_y(low), to_y(high), color=colour, linewidth=1)
+        else:
+            axes.fill_between(to_x(at), to_y(low), to_y(high), color=colour, alpha=0.15, linewidth=0)
+    xs, ys = np.transpose(line.points)
+    drawn = Line2D(to_x(xs), to_y(ys), color=colour, linewidth=width, linestyle=(0, dashes) if dashes else "-")
+    # Above the axes' own lines, and cut off only where it leaves them, so that a perfect score shows in full.
+    drawn.set(zorder=3, clip_on=bool(ys.min() < plot.y.low))
+    if line.dots or len(xs) == 1:
+        drawn.set(marker="o", markersize=6.6, markeredgecolor="white", markeredgewidth=0.8)
+    axes.add_artist(drawn)
+
+
+def _short(text: str, most: int) -> str:
+    """On one line. A file's name may hold bytes that are no text, which matplotlib refuses."""
+    text = " ".join(text.encode(errors="replace").decode().split())
+    return text if len(text) <= most else f"{text[: most - 1]}…"
