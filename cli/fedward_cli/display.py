@@ -19,7 +19,6 @@ from fedward_cli.tables import paired_table, plain_console, plain_table
 from fedward_cli.terminal import say_privacy
 
 _WARNINGS_SHOWN = 3
-_REFUSALS = {str(cause) for cause in Cause if Cause.POLICY_UNREADABLE <= cause <= Cause.BUDGET_SPENT}
 
 
 class RunDisplay:
@@ -59,7 +58,7 @@ class RunDisplay:
     def update(self, record: RunRecord) -> None:
         fresh, self._rows = record.rows[self._rows :], len(record.rows)
         for trouble in (row.entry for row in fresh if isinstance(row.entry, Trouble) and row.time >= self._began):
-            outcome = "declined" if trouble.cause in _REFUSALS else trouble.outcome
+            outcome = "declined" if isinstance(trouble.code, Cause) and trouble.code.is_refusal else trouble.outcome
             when = f"round {trouble.round}" if trouble.round else "at the start"
             self._console.print(f"{trouble.site}, {when}: {outcome}: {trouble.cause}", soft_wrap=True)
         if any(isinstance(row.entry, Committed | Joined) for row in fresh):

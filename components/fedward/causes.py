@@ -1,10 +1,13 @@
 """Why a task came to nothing, as codes that programs compare and as sentences that people read."""
 
-from enum import IntEnum
+from enum import Enum, IntEnum
 
 
 class Cause(IntEnum):
-    """Why a site could not do its task. The details stay in its own log."""
+    """What a site reports when it cannot do its task. The details stay in its own log.
+
+    The wire carries the number, and a ledger the name.
+    """
 
     ERROR = 0
     UNKNOWN_DATASET = 1
@@ -26,6 +29,11 @@ class Cause(IntEnum):
     STUDY_SPENT = 17
     UNPROTECTED = 18
     SECURE_SUM = 19
+
+    @property
+    def is_refusal(self) -> bool:
+        """Whether the site's policy declined the study."""
+        return Cause.POLICY_UNREADABLE <= self <= Cause.BUDGET_SPENT
 
     def __str__(self) -> str:
         return {
@@ -50,3 +58,20 @@ class Cause(IntEnum):
             Cause.UNPROTECTED: "the job lacks a filter, or is not the one that the run began with",
             Cause.SECURE_SUM: "it could not verify a step of secure aggregation",
         }[self]
+
+
+class Fault(Enum):
+    """What the server finds for itself. No site can claim one of these."""
+
+    SILENT = "it has stopped, or cannot reach the server"
+    """A new job can go on once the site is back."""
+    TRANSPORT = "FLARE could not run the task there"
+    LATE = "it was late"
+    BAD_REPLY = "its reply cannot be used"
+    OTHER = "it failed"
+
+    def __str__(self) -> str:
+        return self.value
+
+
+TroubleCode = Cause | Fault

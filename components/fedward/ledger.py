@@ -8,18 +8,22 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 from itertools import islice
 from pathlib import Path
-from typing import Annotated, Any, Literal, NamedTuple
+from typing import Annotated, Any, Literal, NamedTuple, Self
 
-from pydantic import BaseModel, ConfigDict, Field, TypeAdapter
+from pydantic import BaseModel, ConfigDict, Field, PlainSerializer, TypeAdapter, model_validator
 
+from fedward.causes import Cause, Fault, TroubleCode
 from fedward.errors import InputError
 from fedward.storage import require_format
 
 LEDGER_FORMAT = 1
 LEDGER_FILE = "ledger.jsonl"
 MODEL_FILE = "model.safetensors"
-SILENT = "it has stopped, or cannot reach the server"
-"""The cause of a `Trouble` that a new job can mend, once the site is back."""
+
+_CODES: dict[str, TroubleCode] = {code.name.lower(): code for code in (*Cause, *Fault)}
+_CODES_BY_SENTENCE = {str(code): code for code in _CODES.values()}
+_Outcome = Literal["failed", "late", "rejected"]
+_OUTCOMES: dict[TroubleCode, _Outcome] = {Fault.LATE: "late", Fault.BAD_REPLY: "rejected", Cause.NOT_FINITE: "rejected"}
 
 
 class _Entry(BaseModel):
@@ -130,11 +134,31 @@ class Spent(_Entry):
 
 
 class Trouble(_Entry):
+    """A task that a site failed, answered late or answered wrongly."""
+
     kind: Literal["trouble"] = "trouble"
     round: int
     site: str
-    outcome: Literal["failed", "late", "rejected"]
+    outcome: _Outcome
     cause: str
+    """For people. Programs compare `code`."""
+    code: Annotated[TroubleCode, PlainSerializer(lambda code: code.name.lower(), str)] = Fault.OTHER
+
+    @classmethod
+    def of(cls, site: str, round_number: int, code: TroubleCode, cause: object = None) -> Self:
+        """`cause` says more than the code's own sentence."""
+        outcome = _OUTCOMES.get(code, "failed")
+        return cls(round=round_number, site=site, outcome=outcome, cause=str(cause or code), code=code)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _read_code(cls, row: Any) -> Any:
+        """The first release stored only the sentence, and a later one may store a code that this one lacks."""
+        if not isinstance(row, dict) or isinstance(row.get("code"), TroubleCode):
+            return row
+        by_outcome = {"late": Fault.LATE, "rejected": Fault.BAD_REPLY}.get(row.get("outcome", ""), Fault.OTHER)
+        known = _CODES.get(row["code"]) if "code" in row else _CODES_BY_SENTENCE.get(row.get("cause", ""))
+        return row | {"code": by_outcome if known is None else known}
 
 
 class Score(_Entry):

@@ -7,8 +7,9 @@ import time
 
 import pytest
 
+from fedward.causes import Fault
 from fedward.evaluation.record import RunRecord
-from fedward.ledger import SILENT, Contribution, Resumed, Trouble
+from fedward.ledger import Contribution, Resumed, Trouble
 from fedward.supervisor import Supervision, Supervisor
 from fedward.supervisor.session import AdminSession
 from operations.rig import (
@@ -58,7 +59,7 @@ def test_without_a_quorum_the_run_names_a_dead_site_within_a_minute_and_waits_fo
     advance_until(supervisor, out, lambda state, record: state.detail == "Waiting for site-2.")
     poc.up()
     record = finish(supervisor, out)
-    assert [(entry.site, entry.cause) for entry in record.entries(Trouble)] == [("site-2", SILENT)]
+    assert [(entry.site, entry.code) for entry in record.entries(Trouble)] == [("site-2", Fault.SILENT)]
     assert models(record) == models(unbroken)
 
 

@@ -9,8 +9,9 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 import yaml
 
+from fedward.causes import Fault
 from fedward.evaluation.record import RunRecord
-from fedward.ledger import SILENT, Contribution, Resumed, Transfer, Trouble
+from fedward.ledger import Contribution, Resumed, Transfer, Trouble
 from fedward_provision.node import Node
 from operations.rig import fedward, succeed, tiny_study, until, whole_record, write_study
 
@@ -82,7 +83,7 @@ def test_a_run_finishes_although_a_site_is_cut_off_for_a_while(hosts):
             hosts.run("server", "ip link set south up")
         record = running.result()
     assert doctor.returncode == 2 and "firewall" in doctor.stdout
-    assert [(entry.site, entry.cause) for entry in record.entries(Trouble)] == [("south", SILENT)]
+    assert [(entry.site, entry.code) for entry in record.entries(Trouble)] == [("south", Fault.SILENT)]
     assert len(record.entries(Contribution)) == 2 * 8
 
 

@@ -34,7 +34,7 @@ def test_a_job_edited_to_lack_the_privacy_filter_gets_nothing(poc, tmp_path):
     finally:
         admin.close()
     record = RunRecord(poc.nodes["server"].home / "runs" / run)
-    assert record.last(Trouble).cause == str(Cause.UNPROTECTED)
+    assert record.last(Trouble).code is Cause.UNPROTECTED
     assert not record.entries(Contribution) and not any(row.up_payload for row in record.entries(Transfer))
 
 

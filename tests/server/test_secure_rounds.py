@@ -5,7 +5,7 @@ from fedward.errors import RunError
 from fedward.ledger import Contribution, Transfer
 from support.loopback import edit_update
 
-MASKED = "privacy.secure_aggregation=true"
+SECURE = "privacy.secure_aggregation=true"
 UNCOMPRESSED = "compression.uplink.codec=none"
 
 
@@ -20,37 +20,37 @@ def late_at(site, step):
 
 
 @pytest.mark.parametrize("dropped", [None, "train"])
-def test_masks_change_nothing_but_rounding(loopback, dropped):
+def test_secure_aggregation_changes_nothing_but_rounding(loopback, dropped):
     keys = ("training.rounds=1", "strategy.quorum=2", "strategy.max_weight=0.9", "model.norm=batch")
-    plain, masked = (
-        loopback(*keys, *more, tamper=late_at("c", dropped)).run() for more in ((), (MASKED, UNCOMPRESSED))
+    plain, secure = (
+        loopback(*keys, *more, tamper=late_at("c", dropped)).run() for more in ((), (SECURE, UNCOMPRESSED))
     )
     for name, tensor in plain.model().items():
         # A counter's mean may lie halfway between two numbers.
-        np.testing.assert_allclose(masked.model()[name], tensor, atol=1 if "tracked" in name else 2e-5, err_msg=name)
+        np.testing.assert_allclose(secure.model()[name], tensor, atol=1 if "tracked" in name else 2e-5, err_msg=name)
 
 
 @pytest.mark.parametrize("step", ["advertise", "share", "train", "confirm", "unmask"])
 def test_a_round_goes_on_whenever_a_site_drops_and_takes_it_back(loopback, step):
-    federation = loopback(MASKED, "strategy.quorum=2", "training.rounds=2", tamper=late_at("c", step)).run()
+    federation = loopback(SECURE, "strategy.quorum=2", "training.rounds=2", tamper=late_at("c", step)).run()
     rounds = [row.round for row in federation.entries(Contribution) if row.site == "c"]
     assert rounds == ([1, 2] if step in ("confirm", "unmask") else [2])
 
 
 def test_the_linear_codec_learns_with_a_compressed_downlink(loopback):
-    federation = loopback(MASKED, "compression.downlink.codec=adaptive", "training.rounds=10").run()
+    federation = loopback(SECURE, "compression.downlink.codec=adaptive", "training.rounds=10").run()
     assert federation.summary()["test"]["balanced_accuracy"] > 0.9
     updates = [row for row in federation.entries(Transfer) if row.task == "train"]
     assert all(row.up_uncompressed > 15 * row.up_payload for row in updates)
     assert {row.agreement for row in federation.entries(Contribution)} == {None}
 
 
-def test_masks_that_do_not_cancel_end_the_run_before_they_touch_the_model(loopback):
+def test_a_spoiled_sum_ends_the_run_before_it_touches_the_model(loopback):
     spoil = edit_update("b", lambda reply: reply._replace(payload=bytes(len(reply.payload))))
-    with pytest.raises(RunError, match="masks do not cancel"):
-        loopback(MASKED, tamper=spoil).run()
+    with pytest.raises(RunError, match="check value is wrong"):
+        loopback(SECURE, tamper=spoil).run()
 
 
 def test_two_sites_are_too_few(loopback):
     with pytest.raises(RunError, match="needs 3 sites"):
-        loopback(MASKED, "simulation={split: iid, sites: 2}").run()
+        loopback(SECURE, "simulation={split: iid, sites: 2}").run()

@@ -4,9 +4,8 @@ import time
 from collections.abc import Iterable
 from contextlib import suppress
 
-from fedward.causes import Cause
+from fedward.causes import Cause, Fault
 from fedward.errors import PayloadError
-from fedward.ledger import SILENT
 from fedward.messages import Failed, decode_message
 
 _FAILURE_BYTES = 32
@@ -38,7 +37,7 @@ class SiteLiveness:
 
     def mark_lost(self, site: str) -> None:
         self.lost.setdefault(site, time.time())
-        self.troubles[site] = SILENT
+        self.troubles[site] = str(Fault.SILENT)
 
     def is_lost(self, site: str) -> bool:
         if self._silence and time.monotonic() > self._due[site]:

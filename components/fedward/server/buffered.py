@@ -6,7 +6,7 @@ from functools import partial
 
 import numpy as np
 
-from fedward.causes import Cause
+from fedward.causes import Cause, Fault
 from fedward.compression.downlink import Snapshot
 from fedward.errors import RunError
 from fedward.ledger import Transfer, Trouble
@@ -16,6 +16,7 @@ from fedward.server.browsers.endpoint import BrowserEndpoint
 from fedward.server.browsers.sites import BrowserSites
 from fedward.server.coordinator import Coordinator
 from fedward.server.received import Received
+from fedward.server.session import read_answer
 from fedward.strategies.agreement import agreements
 from fedward.strategies.fedbuff import buffered_weight, draw_staleness, even_repeats
 from fedward.update import Vector
@@ -53,16 +54,16 @@ class _Buffered:
         self._failures: Counter[str] = Counter()
         self._bases: dict[str, Snapshot] = {}
         """The model that each busy site started from."""
-        sizes = {site: size for site in self._session.sites if (size := coordinator.counts[site].core_cases)}
+        sizes = {site: size for site in self._session.sites if (size := coordinator.progress.counts[site].core_cases)}
         self._repeats = even_repeats(sizes) if self._study.strategy.even_work else {}
         simulated = self._study.simulation.staleness
         kept = 1 + min(self._study.strategy.max_staleness, math.ceil(4 * simulated))
-        self._recent = deque([coordinator.downlink.latest], maxlen=kept)
+        self._recent = deque([coordinator.model.latest], maxlen=kept)
         self._random = np.random.default_rng([self._study.seed, self._progress.round, 4])
 
     def run(self) -> None:
         dispatcher = self._session.dispatcher
-        while self._filled < self._rounds and (self._training or self._awaits_browsers):
+        while self._goes_on:
             for site in self._to_ask():
                 self._tasks[site] += 1
                 dispatcher.ask(site, self._task(site), self._round)
@@ -72,6 +73,11 @@ class _Buffered:
         for site in dispatcher.busy:
             dispatcher.withdraw(site)
         self._finish()
+
+    @property
+    def _goes_on(self) -> bool:
+        may_come = bool(self._training) or self._awaits_browsers
+        return may_come and self._filled < self._rounds and not self._coordinator.stopped_early
 
     @property
     def _taken(self) -> int:
@@ -107,22 +113,24 @@ class _Buffered:
     def _receive_from_site(self) -> None:
         answer = self._session.next_answer(self._task, self._round)
         base = self._bases.pop(answer.site)
-        admitted = self._coordinator.admit(answer)
+        assert isinstance(answer.task, Train)
+        admitted = read_answer(answer, self._coordinator.replies.read_update, answer.task.round)
         if isinstance(admitted, Trouble):
             self._handle_trouble(admitted)
-        elif self._coordinator.downlink.latest.version - base.version > self._study.strategy.max_staleness:
+        elif self._coordinator.model.latest.version - base.version > self._study.strategy.max_staleness:
             cause = "its update is older than strategy.max_staleness"
-            self._session.note(Trouble(round=self._round, site=answer.site, outcome="late", cause=cause))
+            self._session.note(Trouble.of(answer.site, self._round, Fault.LATE, cause))
         else:
             self._take(*admitted, base)
 
     def _receive_from_browsers(self) -> None:
-        if not self._browsers:
+        if not self._browsers or self._coordinator.stopped_early:
             return
         if not self._browsers.awaited:
             self._browsers.pass_over(self._filled)
         for update, base, cases in self._browsers.collect(self._round):
-            self._take(update, None, base, cases)
+            if not self._coordinator.stopped_early:
+                self._take(update, None, base, cases)
 
     def _finish(self) -> None:
         if self._browsers:
@@ -135,7 +143,7 @@ class _Buffered:
             browsers = "No browser sent a usable update within browsers.patience."
             raise RunError(browsers if self._study.browsers.alone else "No site could make an update.")
         # Where every site has retired, or the browsers have stayed away, the last round may be a short one.
-        short = self._coordinator.downlink.latest.version > self._progress.version
+        short = self._coordinator.model.latest.version > self._progress.version
         self._commit(min(max(self._filled, self._progress.round + short), self._rounds))
 
     def _to_ask(self) -> list[str]:
@@ -161,7 +169,7 @@ class _Buffered:
         return task._replace(repeats=self._repeats.get(site, 1))
 
     def _handle_trouble(self, trouble: Trouble) -> None:
-        if trouble.cause == str(Cause.STUDY_SPENT) and self._study.privacy.differential:
+        if trouble.code is Cause.STUDY_SPENT and self._study.privacy.differential:
             self._spent.add(trouble.site)
             return
         self._failures[trouble.site] += 1
@@ -175,7 +183,7 @@ class _Buffered:
     def _take(self, update: Received, tally: Statistics | None, base: Snapshot, cases: int = 0) -> None:
         """`cases` comes with a browser's update."""
         site, self._buffered_in = update.site, self._round
-        self._coordinator.accept(update)
+        self._coordinator.contributions.accept(update)
         if self._browsers and cases:
             self._browsers.count(update, cases)
         self._failures[site] = 0
@@ -189,7 +197,7 @@ class _Buffered:
 
     def _commit(self, rounds: int) -> None:
         """Only with an empty buffer, which no checkpoint holds."""
-        while self._progress.round < rounds:
+        while self._progress.round < rounds and not self._coordinator.stopped_early:
             # Each site's latest score, so the curve pools slightly different versions and selects none.
             self._coordinator.validated(self._progress.round, self._tallies, None)
             self._coordinator.commit()
@@ -197,18 +205,18 @@ class _Buffered:
                 self._browsers.settle()
 
     def _step(self) -> None:
-        coordinator, strategy, latest = self._coordinator, self._study.strategy, self._coordinator.downlink.latest
+        coordinator, strategy, latest = self._coordinator, self._study.strategy, self._coordinator.model.latest
         updates = [update for update, _ in self._buffer]
         others = {site: update.delta for site, update in self._last.items()}
         scores = agreements({update.site: update.delta for update in updates}, others)
         browsers = self._progress.reports.keys() & self._study.browsers.sites
-        shares = coordinator.shares(sorted({*self._session.sites, *browsers, *scores}), self._last)
+        shares = coordinator.contributions.shares(sorted({*self._session.sites, *browsers, *scores}), self._last)
         # Under differential privacy a fast site only retires sooner, so in the end all have reported equally often.
         reports = dict.fromkeys(shares, 1) if self._study.privacy.differential else self._progress.reports
         weights = [buffered_weight(strategy, u.site, latest.version - u.version, shares, reports) for u in updates]
         deltas = [partial(_towards, update, base, latest) for update, base in self._buffer]
         coordinator.step(self._buffered_in, updates, weights, [scores[update.site] for update in updates], deltas)
-        self._recent.append(coordinator.downlink.latest)
+        self._recent.append(coordinator.model.latest)
         self._buffer = []
         if self._browsers:
             self._browsers.show(self._round, updates, weights)

@@ -15,6 +15,8 @@ from fedward.study.signature import Signature
 from fedward.update import Array
 
 CHECKPOINT_FILE = "checkpoint.safetensors"
+Groups = dict[str, dict[str, Array]]
+"""A checkpoint's arrays, by group and name."""
 
 
 class Progress(BaseModel):
@@ -43,7 +45,7 @@ class Progress(BaseModel):
     allowance: int = 0
     """For the next updates."""
     ranges: list[float] = Field(default_factory=list)
-    """Of the next masked round's grid."""
+    """Of the next round's grid, under secure aggregation."""
 
 
 class _Notes(BaseModel):
@@ -56,7 +58,7 @@ class _Notes(BaseModel):
 @dataclass(frozen=True)
 class Checkpoint:
     progress: Progress
-    groups: dict[str, dict[str, Array]]
+    groups: Groups
 
     def commit(self, folder: Path, ledger: Ledger, entries: list[Entry]) -> None:
         arrays = {f"{group}/{name}": array for group, named in self.groups.items() for name, array in named.items()}
@@ -73,7 +75,7 @@ class Checkpoint:
         notes = _Notes.model_validate(stored)
         ledger.read_new()
         ledger.append(notes.entries[ledger.length - notes.ledger_length :])
-        groups: dict[str, dict[str, Array]] = {}
+        groups: Groups = {}
         for key, array in arrays.items():
             group, _, name = key.partition("/")
             groups.setdefault(group, {})[name] = np.array(array)

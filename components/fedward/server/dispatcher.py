@@ -4,12 +4,13 @@ import time
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Literal, Protocol
+from functools import partial
+from typing import Protocol
 
-from fedward.causes import Cause
+from fedward.causes import Cause, Fault
 from fedward.compression.pacing import Traffic
 from fedward.errors import PayloadError
-from fedward.ledger import SILENT, Transfer, Trouble
+from fedward.ledger import Transfer, Trouble
 from fedward.messages import (
     REPLIES,
     SECURE_SUM_TASKS,
@@ -35,7 +36,7 @@ class Delivery:
     down: int
     up: int
     lost: bool = False
-    """The site has fallen silent."""
+    """The site no longer answers."""
 
 
 class Transport(Protocol):
@@ -100,7 +101,7 @@ class Dispatcher:
         if delivery is None:
             self.withdraw(site)
             cause = f"it did not answer within strategy.deadline ({self._deadline:g} s)"
-            return Answer(site, first.task, Trouble(round=first.round, site=site, outcome="late", cause=cause))
+            return Answer(site, first.task, Trouble.of(site, first.round, Fault.LATE, cause))
         pending = self._pending.pop(delivery.site)
         outcome = self._read(delivery, pending)
         if delivery.down or not delivery.lost:
@@ -114,24 +115,21 @@ class Dispatcher:
 
     def _read(self, delivery: Delivery, pending: _Pending) -> Reply | Trouble:
         site, task = delivery.site, pending.task
-
-        def trouble(outcome: Literal["failed", "rejected"], cause: object) -> Trouble:
-            return Trouble(round=pending.round, site=site, outcome=outcome, cause=str(cause))
-
+        trouble = partial(Trouble.of, site, pending.round)
         if delivery.lost:
-            return trouble("failed", SILENT)
+            return trouble(Fault.SILENT)
         if delivery.message is None:
-            return trouble("failed", "FLARE could not run the task there")
+            return trouble(Fault.TRANSPORT)
         try:
             reply = decode_message(delivery.message)
         except PayloadError as error:
-            return trouble("rejected", error)
+            return trouble(Fault.BAD_REPLY, error)
         if isinstance(reply, Failed):
             if reply.cause == Cause.OUT_OF_SYNC:
                 self.held[site].clear()
-            return trouble("rejected" if reply.cause == Cause.NOT_FINITE else "failed", reply.cause)
+            return trouble(reply.cause)
         if not isinstance(reply, Reply) or not isinstance(reply, REPLIES[type(task)]):
-            return trouble("rejected", "it answers another task")
+            return trouble(Fault.BAD_REPLY, "it answers another task")
         if isinstance(task, Train | Evaluate):
             self.held[site] = {task.model.version} | (self.held[site] & {task.keep})
         return reply

@@ -53,7 +53,7 @@ def enrol(session: Session, signature: Signature) -> Enrolment:
 
 def _ask(session: Session, sites: Iterable[str], task_for: Callable[[str], Task]) -> dict[str, Reply]:
     """A site that cannot be set up is left out of the run, where the quorum allows."""
-    # All are heard out: a site shows a study to its steward only once it has been asked.
+    # Ask every site, because a site shows a study to its steward only once it has been asked.
     outcomes = dict(sorted((answer.site, answer.outcome) for answer in session.gather(list(sites), task_for, 0)))
     leave_out(session, [outcome for outcome in outcomes.values() if isinstance(outcome, Trouble)])
     return {site: outcome for site, outcome in outcomes.items() if not isinstance(outcome, Trouble)}

@@ -3,12 +3,12 @@
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 
+from fedward.causes import Fault
 from fedward.errors import PayloadError, RunError
 from fedward.evaluation.arms import traits_of
 from fedward.evaluation.cohorts import thresholds_of
 from fedward.evaluation.scoring import Scoring, for_ledger
 from fedward.ledger import (
-    SILENT,
     Agreed,
     Appraising,
     Contrast,
@@ -42,7 +42,7 @@ class EvaluationSites:
     def require_sites(self) -> None:
         session, named = self._session, self._session.study.evaluation.sites
         for site in (site for site in ([] if named == "all" else named) if site not in self.sites):
-            self._handle_trouble(Trouble(round=0, site=site, outcome="failed", cause=SILENT))
+            self._handle_trouble(Trouble.of(site, 0, Fault.SILENT))
         if session.study.evaluation.runs and len(self.sites) < (needed := session.study.strategy.quorum or 1):
             raise RunError(f"The study needs {needed} sites, and {len(self.sites)} are connected.")
 
@@ -68,7 +68,7 @@ class EvaluationSites:
             try:
                 own = _checked(reply, scoring, len(rounds))
             except PayloadError as error:
-                self._handle_trouble(Trouble(round=now, site=site, outcome="rejected", cause=str(error)))
+                self._handle_trouble(Trouble.of(site, now, Fault.BAD_REPLY, error))
                 continue
             if study.evaluation.runs:
                 session.note_once(Appraising(site=site, cases=reply.cases))
@@ -89,7 +89,7 @@ class EvaluationSites:
         return iter(sorted(replies.items()))
 
     def _handle_trouble(self, trouble: Trouble) -> None:
-        """Beside sites that train, these do not count towards a quorum; but one lets the run go on without them."""
+        """In a run that trains, these sites do not count towards the quorum. With a quorum, it goes on without them."""
         session, asked = self._session, len(self.sites)
         self.sites = [site for site in self.sites if site != trouble.site]
         if session.study.evaluation.runs:

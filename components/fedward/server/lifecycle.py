@@ -1,16 +1,17 @@
 """A run from its first ledger row to its last."""
 
 from collections.abc import Callable
+from functools import partial
 from importlib.metadata import version
 from pathlib import Path
 
 import safetensors.numpy
 
 from fedward.compression.downlink import Snapshot
-from fedward.errors import InputError, PayloadError, RunError
+from fedward.errors import InputError, RunError
 from fedward.evaluation.fairness import assess_fairness
-from fedward.ledger import MODEL_FILE, Ended, Resumed, ScoredPart, Started, Trouble
-from fedward.messages import Evaluated, EvaluatedModel, decode_statistics
+from fedward.ledger import MODEL_FILE, Ended, Resumed, ScoredPart, Started
+from fedward.messages import EvaluatedModel
 from fedward.metrics.statistics import Statistics
 from fedward.privacy.statement import privacy_statement
 from fedward.server.checkpoint import Checkpoint
@@ -19,7 +20,6 @@ from fedward.server.dispatcher import Transport
 from fedward.server.enrolment import Enrolment, enrol, settle
 from fedward.server.evaluation_sites import EvaluationSites, evaluate_finished, final_rows
 from fedward.server.readiness import survey
-from fedward.server.selection import PatientCoordinator, StalledError
 from fedward.server.session import Session
 from fedward.storage import load_arrays, save_arrays
 from fedward.study import Study
@@ -78,62 +78,40 @@ def _train(session: Session, evaluators: EvaluationSites, checkpoint: Checkpoint
     evaluators.check_data(signature)
     enrolment = enrol(session, signature)
     session.record()
-    coordinator, stalled = PatientCoordinator(session, enrolment, checkpoint), False
-    try:
-        coordinator.stop_if_stalled()
+    coordinator = Coordinator(session, enrolment, checkpoint)
+    if not coordinator.stopped_early:
         schedule(coordinator)
-    except StalledError:
-        stalled = True
-        for site in session.dispatcher.busy:
-            session.dispatcher.withdraw(site)
-    return _conclude(coordinator, enrolment, evaluators, stalled)
+    return _conclude(coordinator, enrolment, evaluators)
 
 
-def _conclude(coordinator: Coordinator, enrolment: Enrolment, evaluators: EvaluationSites, stalled: bool) -> None:
+def _conclude(coordinator: Coordinator, enrolment: Enrolment, evaluators: EvaluationSites) -> None:
     session, study, scoring = coordinator.session, coordinator.study, coordinator.scoring
-    progress, signature, last = coordinator.progress, enrolment.signature, coordinator.downlink.latest
+    progress, signature, last = coordinator.progress, enrolment.signature, coordinator.model.latest
     coordinator.validated(progress.round, _evaluate(coordinator, last, final=False)["test"], last)
-    if not progress.best_round:
-        coordinator.best, progress.best_round = last, progress.round
+    best, best_round = coordinator.selection.choose(last)
 
-    tensors = enrolment.network.tensors() | coordinator.layout.scatter(coordinator.best.weights)
-    notes = {"study": study.model_dump(mode="json"), "signature": signature._asdict(), "round": progress.best_round}
+    tensors = enrolment.network.tensors() | coordinator.model.layout.scatter(best.weights)
+    notes = {"study": study.model_dump(mode="json"), "signature": signature._asdict(), "round": best_round}
     save_arrays(session.folder / MODEL_FILE, tensors, notes)
 
-    tallies = _evaluate(coordinator, coordinator.best, final=True)
-    rows = [row for part, own in tallies.items() for row in final_rows(scoring, own, part, progress.best_round)]
+    tallies = _evaluate(coordinator, best, final=True)
+    rows = [row for part, own in tallies.items() for row in final_rows(scoring, own, part, best_round)]
     if evaluators.sites:
         whole = safetensors.numpy.save(load_arrays(session.folder / MODEL_FILE)[0])
         sent = EvaluatedModel(session.run, study.model_dump_json(), signature.channels, whole, personalised=False)
-        rows += evaluators.evaluate(signature, lambda site: (sent,), [progress.best_round], progress.round)
+        rows += evaluators.evaluate(signature, lambda site: (sent,), [best_round], progress.round)
     scores = {site: scoring.score(tally) for site, tally in tallies["test"].items()}
-    fairness = assess_fairness(study.target.fairness_metric, scores, coordinator.contributions())
-    session.record(*rows, fairness, Ended(status="finished", selected_round=progress.best_round, stopped_early=stalled))
+    fairness = assess_fairness(study.target.fairness_metric, scores, coordinator.contributions.scores())
+    ending = Ended(status="finished", selected_round=best_round, stopped_early=coordinator.stopped_early)
+    session.record(*rows, fairness, ending)
 
 
 def _evaluate(coordinator: Coordinator, model: Snapshot, final: bool) -> dict[ScoredPart, dict[str, Statistics]]:
     """Each part's tallies, by site. Unless `final`, `test` holds those of the validation cases, and is alone."""
     session, now = coordinator.session, coordinator.progress.round
-    by_site, remaining = {}, len(session.sites)
-    for answer in session.gather(session.sites, lambda site: coordinator.evaluate_task(site, model, final), now):
-        site, outcome = answer.site, answer.outcome
-        if isinstance(outcome, Evaluated):
-            try:
-                own, shared = (coordinator.read_tally(site, one, final) for one in outcome[:2])
-                by_site[site] = (own, shared, _validation_histograms(coordinator, site, outcome))
-            except PayloadError as error:
-                outcome = Trouble(round=now, site=site, outcome="rejected", cause=str(error))
-        if isinstance(outcome, Trouble):
-            remaining -= 1
-            session.tolerate(outcome, remaining, len(session.sites))
+    task_for = partial(coordinator.evaluate_task, model=model, final=final)
+    by_site = session.collect(session.sites, task_for, coordinator.replies.read_scores, now)
     return {
-        part: {site: tally for site in sorted(by_site) if (tally := by_site[site][place]) is not None}
-        for place, part in enumerate(_PARTS_OF_A_REPLY)
+        part: {site: tally for site, own in by_site.items() if (tally := own[part]) is not None}
+        for part in _PARTS_OF_A_REPLY
     }
-
-
-def _validation_histograms(coordinator: Coordinator, site: str, reply: Evaluated) -> Statistics | None:
-    scoring, counts = coordinator.scoring, coordinator.counts[site]
-    if (tally := decode_statistics(reply.validation, scoring.schema(final=True))) is not None:
-        scoring.validate(tally, counts.validation_cases or 0)
-    return tally

@@ -10,7 +10,7 @@ from fedward.study.signature import Signature
 
 
 def survey(session: Session, signature: Signature) -> None:
-    """Hears every site out, so that one report names all that are not ready."""
+    """Waits for every site, so that one report names all that are not ready."""
     task = Survey(session.run, signature)
     sites, counts, troubles = {}, {}, []
     for answer in sorted(session.gather(session.sites, lambda site: task, 0), key=lambda answer: answer.site):
@@ -22,7 +22,7 @@ def survey(session: Session, signature: Signature) -> None:
             sites[site] = SiteReadiness(ready=reply.ready, **vars(counts[site]))
             if reply.ready:
                 continue
-        unfit = Trouble(round=0, site=site, outcome="failed", cause=str(Cause.BAD_DATA))
+        unfit = Trouble.of(site, 0, Cause.BAD_DATA)
         troubles.append(reply if isinstance(reply, Trouble) else unfit)
     # It compares the shares of classes that exclude each other.
     target = session.study.target

@@ -11,13 +11,10 @@ from fedward.study.compression import Link
 from fedward.update import Layout, Update, Vector
 
 _IN_MEMORY = 1 << 20
-_MOST_DECODED = 4
-_DECODED: "weakref.WeakKeyDictionary[Received, Vector]" = weakref.WeakKeyDictionary()
-"""An update is read three more times. A few are spared decoding for that, which keeps memory to a few models."""
 
 
 class Report:
-    """What a site says of an update, all of which the server sees even under masks."""
+    """What a site says of an update. The server sees this even under secure aggregation."""
 
     def __init__(self, site: str, task: Train, reply: Trained) -> None:
         self.site, self.ticket, self.version = site, task.ticket, task.model.version
@@ -25,22 +22,30 @@ class Report:
 
 
 class Received(Report):
-    def __init__(self, site: str, task: Train, reply: Trained, link: Link, layout: Layout, folder: Path) -> None:
+    def __init__(
+        self,
+        site: str,
+        task: Train,
+        reply: Trained,
+        link: Link,
+        layout: Layout,
+        folder: Path,
+        keep_decoded: bool = False,
+    ) -> None:
         """Raises `PayloadError` for an update that must not touch the model."""
         super().__init__(site, task, reply)
         self._link, self._shapes = link, layout.shapes
         self.buffers = unpack_exactly(reply.buffers, layout.buffers)
         layout.validate(Update(delta := decompress(link, reply.payload, self._shapes), self.buffers))
-        if len(_DECODED) < _MOST_DECODED:
-            delta.flags.writeable = False
-            _DECODED[self] = delta
+        delta.flags.writeable = False
+        self._decoded = delta if keep_decoded else None
         # Large payloads wait on disk, so the server's memory does not grow with the number of sites.
         self._payload = tempfile.SpooledTemporaryFile(_IN_MEMORY, dir=str(folder))  # noqa: SIM115
         weakref.finalize(self, self._payload.close)
         self._payload.write(reply.payload)
 
     def delta(self) -> Vector:
-        if self in _DECODED:
-            return _DECODED[self]
+        if self._decoded is not None:
+            return self._decoded
         self._payload.seek(0)
         return decompress(self._link, self._payload.read(), self._shapes)

@@ -4,7 +4,6 @@ from functools import partial
 
 import numpy as np
 
-from fedward.ledger import Trouble
 from fedward.server.coordinator import Coordinator
 from fedward.server.received import Received
 from fedward.server.secure_rounds import train_securely
@@ -15,12 +14,12 @@ def train_in_rounds(coordinator: Coordinator) -> None:
     if coordinator.study.privacy.secure_aggregation:
         train_securely(coordinator)
         return
-    for round_number in range(coordinator.progress.round + 1, coordinator.study.training.rounds + 1):
+    while round_number := coordinator.next_round:
         updates = _collect(coordinator, round_number)
         scores = agreements({site: update.delta for site, update in updates.items()}, {})
         for update in updates.values():
-            coordinator.accept(update)
-        shares = coordinator.shares(list(updates), updates)
+            coordinator.contributions.accept(update)
+        shares = coordinator.contributions.shares(list(updates), updates)
         coordinator.step(
             round_number, list(updates.values()), [shares[s] for s in updates], [scores[s] for s in updates]
         )
@@ -29,19 +28,11 @@ def train_in_rounds(coordinator: Coordinator) -> None:
 
 def _collect(coordinator: Coordinator, round_number: int) -> dict[str, Received]:
     """The round's usable updates, in the order of their sites' names."""
-    session, study, model = coordinator.session, coordinator.study, coordinator.downlink.latest
+    session, study, model = coordinator.session, coordinator.study, coordinator.model.latest
     random = np.random.default_rng([study.seed, round_number, 3])
     sites = [session.sites[place] for place in random.permutation(len(session.sites))][: study.strategy.sites_per_round]
     task_for = partial(coordinator.train_task, ticket=round_number, round_number=round_number)
-    updates, tallies, remaining = {}, {}, len(sites)
-    for answer in session.gather(sites, task_for, round_number):
-        if isinstance(admitted := coordinator.admit(answer), Trouble):
-            remaining -= 1
-            session.tolerate(admitted, remaining, len(sites))
-            continue
-        updates[answer.site], tally = admitted
-        if tally is not None:
-            tallies[answer.site] = tally
+    replies = session.collect(sites, task_for, coordinator.replies.read_update, round_number)
     # The sites scored the model that they received, which is last round's.
-    coordinator.validated(round_number - 1, tallies, model)
-    return dict(sorted(updates.items()))
+    coordinator.validated(round_number - 1, {site: tally for site, (_, tally) in replies.items()}, model)
+    return {site: update for site, (update, _) in replies.items()}

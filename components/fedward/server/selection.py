@@ -1,33 +1,55 @@
-"""Early stopping, under either schedule. It goes by the ledger, so a resumed run stops where an unbroken one would."""
+"""Which round's model a run keeps, and when the run stops early."""
 
 from collections.abc import Mapping
+from pathlib import Path
 
+from fedward.compression.downlink import Snapshot
 from fedward.evaluation.record import RunRecord
-from fedward.server.checkpoint import Checkpoint
-from fedward.server.coordinator import Coordinator
-from fedward.server.enrolment import Enrolment
-from fedward.server.session import Session
+from fedward.server.checkpoint import Groups, Progress
+from fedward.study.model import Training
+from fedward.update import Layout
 
 
-class StalledError(Exception):
-    """Ends the schedule just after a commit, when nothing is half done."""
+class ModelSelection:
+    def __init__(self, training: Training, progress: Progress, layout: Layout, first: Snapshot) -> None:
+        self._by_validation, self._progress, self._layout = training.select == "best", progress, layout
+        self.best = first
+
+    def consider(self, round_number: int, model: Snapshot, score: float | None) -> None:
+        """The later model wins a tie. The untrained one is never chosen."""
+        if self._by_validation and round_number and score is not None and score >= self._progress.best_score:
+            self.best, self._progress.best_round, self._progress.best_score = model, round_number, score
+
+    def choose(self, last: Snapshot) -> tuple[Snapshot, int]:
+        """The run's model and its round: the last, unless validation chose one."""
+        if not self._progress.best_round:
+            self.best, self._progress.best_round = last, self._progress.round
+        return self.best, self._progress.best_round
+
+    def save(self, latest: Snapshot) -> Groups:
+        self._progress.best_version = self.best.version
+        # The first model can be built again.
+        return {} if self.best.version in (0, latest.version) else {"best": self._layout.scatter(self.best.weights)}
+
+    def restore(self, groups: Groups, latest: Snapshot) -> None:
+        if (version := self._progress.best_version) == latest.version:
+            self.best = latest
+        elif version:
+            self.best = Snapshot(version, self._layout.gather(groups.get("best", {})))
 
 
-class PatientCoordinator(Coordinator):
-    def __init__(self, session: Session, enrolment: Enrolment, checkpoint: Checkpoint | None) -> None:
-        super().__init__(session, enrolment, checkpoint)
-        self._record = RunRecord(session.folder) if self.study.training.patience else None
+class EarlyStopping:
+    """Reads the ledger, so that a resumed run stops where an unbroken one would."""
 
-    def commit(self) -> None:
-        super().commit()
-        self.stop_if_stalled()
+    def __init__(self, training: Training, folder: Path) -> None:
+        self._training = training
+        self._record = RunRecord(folder) if training.patience else None
 
-    def stop_if_stalled(self) -> None:
-        training = self.study.training
-        if self._record and training.patience and self.progress.round < training.rounds:
-            self._record.refresh()
-            if rounds_without_gain(self._record.learning_curve()) >= training.patience:
-                raise StalledError
+    def is_due(self, committed: int) -> bool:
+        if not (self._record and self._training.patience and committed < self._training.rounds):
+            return False
+        self._record.refresh()
+        return rounds_without_gain(self._record.learning_curve()) >= self._training.patience
 
 
 def rounds_without_gain(curve: Mapping[int, float]) -> int:

@@ -2,14 +2,17 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
+from typing import Any, TypeVar
 
-from fedward.causes import Cause
-from fedward.errors import RunError
+from fedward.causes import Cause, Fault
+from fedward.errors import PayloadError, RunError
 from fedward.ledger import LEDGER_FILE, Contribution, Ended, Entry, Ledger, Scored, Transfer, Trouble
 from fedward.messages import Task
+from fedward.privacy.secure_sum.signing import ProtocolError
 from fedward.server.dispatcher import Answer, Dispatcher, Transport
 from fedward.study import Study
 
+T = TypeVar("T")
 _PAST_TENSE = {"failed": "failed", "late": "was late", "rejected": "had its reply rejected"}
 
 
@@ -36,7 +39,7 @@ class Session:
             self.note(entry)
 
     def record_failure(self, ending: Ended) -> None:
-        """Bytes moved and troubles seen stand. The rest of an open round would be written again on resuming."""
+        """Keep the open round's transfers and troubles. A resumed run writes its other rows again."""
         self._noted = [entry for entry in self._noted if not isinstance(entry, Contribution | Scored)]
         self.record(ending)
 
@@ -54,7 +57,7 @@ class Session:
         """A site that has lost its model is sent a whole one, once, before that counts against it."""
         while True:
             answer = self.dispatcher.next_answer()
-            out_of_sync = isinstance(answer.outcome, Trouble) and answer.outcome.cause == str(Cause.OUT_OF_SYNC)
+            out_of_sync = isinstance(answer.outcome, Trouble) and answer.outcome.code is Cause.OUT_OF_SYNC
             model = getattr(answer.task, "model", None)
             if not (out_of_sync and model and model.base is not None):
                 return answer
@@ -67,10 +70,34 @@ class Session:
         while self.dispatcher.busy:
             yield self.next_answer(task_for, round_number)
 
+    def collect(
+        self,
+        sites: Iterable[str],
+        task_for: Callable[[str], Task],
+        read: Callable[[str, Any, Any], T],
+        round_number: int,
+        out_of: int | None = None,
+        on_loss: Callable[[Trouble, int], None] = lambda trouble, remaining: None,
+    ) -> dict[str, T]:
+        """What `read(site, task, reply)` makes of each usable reply, in the order of the sites' names.
+
+        `read` rejects a reply by raising. The quorum is counted `out_of` that many sites, by default those asked.
+        """
+        asked, results = list(sites), {}
+        remaining = len(asked)
+        for answer in self.gather(asked, task_for, round_number):
+            if isinstance(result := read_answer(answer, read, round_number), Trouble):
+                remaining -= 1
+                self.tolerate(result, remaining, out_of or len(asked))
+                on_loss(result, remaining)
+            else:
+                results[answer.site] = result
+        return dict(sorted(results.items()))
+
     def tolerate(self, trouble: Trouble, remaining: int, asked: int) -> None:
         """Note a site's trouble, and end the run unless the `remaining` sites may go on without it.
 
-        With no quorum stated, only rejected replies are borne, and only from less than half of the sites.
+        With no quorum stated, the run goes on only after rejected replies, and only from less than half of the sites.
         """
         self.note(trouble)
         quorum = self.study.strategy.quorum
@@ -79,3 +106,12 @@ class Session:
             when = f"in round {trouble.round}" if trouble.round else "before training"
             short = f" That leaves {remaining} of the {quorum} sites of the quorum." if quorum else ""
             raise RunError(f"Site {trouble.site} {_PAST_TENSE[trouble.outcome]} {when}: {trouble.cause}.{short}")
+
+
+def read_answer(answer: Answer, read: Callable[[str, Any, Any], T], round_number: int) -> T | Trouble:
+    if isinstance(answer.outcome, Trouble):
+        return answer.outcome
+    try:
+        return read(answer.site, answer.task, answer.outcome)
+    except (PayloadError, ProtocolError) as error:
+        return Trouble.of(answer.site, round_number, Fault.BAD_REPLY, error)

@@ -10,10 +10,11 @@ from typing import Any, Self
 
 from nvflare.apis.job_def import RunStatus
 
+from fedward.causes import Fault
 from fedward.errors import InputError
 from fedward.evaluation.record import RunRecord
 from fedward.job import export_job, require_empty, sites_needed
-from fedward.ledger import MODEL_FILE, SILENT, Committed, Ended, Trouble
+from fedward.ledger import MODEL_FILE, Committed, Ended, Trouble
 from fedward.messages import JOB_RESULTS
 from fedward.storage import locked
 from fedward.study import Study
@@ -166,7 +167,7 @@ class Supervisor:
         entries = [row.entry for row in mirror.record.rows[state.rows_before_job :]]
         ending = entries[-1] if entries and isinstance(entries[-1], Ended) else None
         trouble = next((entry for entry in reversed(entries) if isinstance(entry, Trouble | Committed)), None)
-        silent = isinstance(trouble, Trouble) and trouble.cause == SILENT
+        silent = isinstance(trouble, Trouble) and trouble.code is Fault.SILENT
         refused = " ".join(f"{site} refused the job: {why}." for site, why in job.refusals.items())
         fruitless = 0 if any(isinstance(entry, Committed) for entry in entries) else state.fruitless_jobs + 1
         lost = ending.cause if ending and ending.cause else f"The job ended as {job.status}."

@@ -4,6 +4,7 @@ import time
 from collections import Counter
 from collections.abc import Sequence
 
+from fedward.causes import Fault
 from fedward.compression.codecs import UNCOMPRESSED, uncompressed
 from fedward.compression.downlink import Snapshot
 from fedward.errors import InputError
@@ -30,7 +31,7 @@ _CAUSES = {
 
 
 class BrowserSites:
-    """What a clinic sent and spent goes into the ledger at once, as a round may stay open for days."""
+    """What a browser sent and spent goes into the ledger at once, as a round may stay open for days."""
 
     def __init__(self, coordinator: Coordinator, endpoint: BrowserEndpoint) -> None:
         self._coordinator, self._endpoint, self._study = coordinator, endpoint, coordinator.study
@@ -39,7 +40,7 @@ class BrowserSites:
             raise InputError(f"browsers.sites: {site} takes part as a FLARE site, and cannot be a browser as well.")
         self._plan = plan_privacy(self._study) if self._study.privacy.differential else None
         backbone = export_backbone(self._study, progress.signature, coordinator.session.folder)
-        self._terms = terms_for(self._study, coordinator.layout, backbone, self._plan)
+        self._terms = terms_for(self._study, coordinator.model.layout, backbone, self._plan)
         self._recorded = Counter(row.site for row in earlier if isinstance(row, Transfer) and row.task == UPDATE_TASK)
         self._joined = {row.site for row in earlier if isinstance(row, Joined)}
         self._released: Counter[str] = Counter()
@@ -67,7 +68,7 @@ class BrowserSites:
 
     def count(self, update: Received, cases: int) -> None:
         self._places += 1
-        self._coordinator.counts[update.site] = Counts(cases, cases, 0, 0)
+        self._coordinator.progress.counts[update.site] = Counts(cases, cases, 0, 0)
 
     def collect(self, round_number: int) -> list[tuple[Received, Snapshot, int]]:
         """The new updates, each with the head that it started from and its number of cases."""
@@ -78,11 +79,11 @@ class BrowserSites:
             if self._released[receipt.site] > self._recorded[receipt.site]:
                 entries += self._rows(receipt, round_number)
         for site, size, reason in batch.refused:
-            entries.append(Trouble(round=round_number, site=site, outcome="rejected", cause=_CAUSES[reason]))
+            entries.append(Trouble.of(site, round_number, Fault.BAD_REPLY, _CAUSES[reason]))
             entries.append(_transfer(round_number, site, REFUSED_TASK, up=size))
         if self.awaited and time.monotonic() - self._heard > self._browsers.patience:
             self._missed, cause = True, f"it sent no update within browsers.patience ({self._browsers.patience:g} s)"
-            entries += [Trouble(round=round_number, site=s, outcome="late", cause=cause) for s in self._browsers.sites]
+            entries += [Trouble.of(site, round_number, Fault.LATE, cause) for site in self._browsers.sites]
         if entries:
             self._coordinator.session.ledger.append([*self._fetches(round_number), *entries])
         return [self._unpack(receipt, stored, round_number) for receipt, stored in batch.arrivals if stored]
@@ -91,7 +92,7 @@ class BrowserSites:
         """Offer the latest head, which those updates made."""
         used = [(u.ticket, w) for u, w in zip(updates, weights, strict=True) if u.site in self._browsers.sites]
         lr = learning_rate(self._study.training, round_number)
-        self._endpoint.show(self._coordinator.downlink.latest, round_number, lr, used)
+        self._endpoint.show(self._coordinator.model.latest, round_number, lr, used)
 
     def close(self) -> None:
         self._endpoint.close()
@@ -111,7 +112,7 @@ class BrowserSites:
             epsilon, delta, noise = plan.epsilon_after(self._released[site]), plan.privacy.delta, plan.release.noise
             rows.append(Spent(round=round_number, site=site, unit="site", epsilon=epsilon, delta=delta, noise=noise))
         if receipt.stale:
-            rows.append(Trouble(round=round_number, site=site, outcome="late", cause=_CAUSES["stale"]))
+            rows.append(Trouble.of(site, round_number, Fault.LATE, _CAUSES["stale"]))
         # Last, as a job that resumes the run counts these to know which receipts are in the ledger.
         return [*rows, _transfer(round_number, site, UPDATE_TASK, up=4 * self._terms.size)]
 
@@ -122,10 +123,10 @@ class BrowserSites:
     def _unpack(self, receipt: Receipt, stored: StoredUpdate, round_number: int) -> tuple[Received, Snapshot, int]:
         coordinator = self._coordinator
         # An update that is taken again after a crash may build on a version that the crash undid.
-        base = Snapshot(min(receipt.base, coordinator.downlink.latest.version), Weights(stored.base))
+        base = Snapshot(min(receipt.base, coordinator.model.latest.version), Weights(stored.base))
         task = coordinator.train_task(receipt.site, receipt.number, round_number, base)
         reply = Trained(uncompressed(stored.delta), b"", None, None, None)
-        update = Received(receipt.site, task, reply, UNCOMPRESSED, coordinator.layout, coordinator.session.folder)
+        update = Received(receipt.site, task, reply, UNCOMPRESSED, coordinator.model.layout, coordinator.session.folder)
         return update, base, receipt.cases
 
 
