@@ -76,7 +76,7 @@ class PocService:
         return {}
 
     def _is_ready(self) -> bool:
-        # Without the lock, which a service that is starting must find free.
+        # This does not test the lock, which a service that is starting must find free.
         with suppress(RunError, KeyError), Client(self._lock_contents()["url"], "none") as client:
             return client.ready()
         return False
@@ -91,7 +91,7 @@ class PocService:
         write_atomically(self.folder / _LOGIN_FILE, json.dumps(login).encode())
 
     def _spawn(self, kit: Path) -> subprocess.Popen[bytes]:
-        """On its last port if that is free: a browser's labels belong to the address."""
+        """Reuses the last port if it is free, because a browser stores its labels by address."""
         port = urlsplit(self._lock_contents().get("url", "")).port or 0
         try:
             socket.create_server(("127.0.0.1", port)).close()

@@ -14,7 +14,7 @@ from fedward_admin.sites.monitor import ServerMonitor
 
 
 class Service:
-    """Requests touch the database alone. Two threads talk to FLARE, so a server that is down holds up no page."""
+    """Requests use only the database. Two threads talk to FLARE, so a server that is down delays no page."""
 
     def __init__(self, settings: Settings, kit: Path) -> None:
         self.settings = settings

@@ -28,11 +28,11 @@ class Address:
     certificate: Path | None = None
     key: Path | None = None
     proxy: str | None = None
-    """The address of a reverse proxy that ends TLS. Its forwarded headers are believed."""
+    """The address of a reverse proxy that ends TLS. Its forwarded headers are trusted."""
 
 
 def serve(settings: Settings, kit: Path, address: Address, on_listening: Callable[[Service, str], None]) -> None:
-    """Until the process is told to stop."""
+    """Serve until the process is told to stop."""
     _check_tls(address)
     service = Service(settings, kit)
     with (settings.folder / LOCK_FILE).open("a") as lock:

@@ -1,8 +1,18 @@
 """The failures that fedward tells apart."""
 
+from collections.abc import Sequence
+
 
 class InputError(ValueError):
     """The user gave something that cannot be used. The message says what, and how to put it right."""
+
+
+class InvalidDocumentError(InputError):
+    """A study or another file of settings has faults. Each problem is `dotted.key: what is wrong`, or has no key."""
+
+    def __init__(self, message: str, problems: Sequence[str] = ()) -> None:
+        super().__init__(message)
+        self.problems = problems
 
 
 class RunError(RuntimeError):

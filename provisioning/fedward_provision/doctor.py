@@ -32,7 +32,7 @@ def examine(kit: Kit, node: Node) -> Iterator[Finding]:
     yield from credentials
     yield _versions(kit)
     if role != "admin":
-        yield _lockdown(kit)
+        yield check_lockdown(kit)
         yield _disk(node.home)
     if role == "server":
         yield check_port(kit, node)
@@ -111,7 +111,7 @@ def _versions(kit: Kit) -> Finding:
     return warning("versions", detail, "Install the consortium's release, or ask for a kit from this one.")
 
 
-def _lockdown(kit: Kit) -> Finding:
+def check_lockdown(kit: Kit) -> Finding:
     remedy = "Copy the kit again as it was provisioned."
     try:
         resources = json.loads((kit.folder / "local" / "resources.json").read_bytes())

@@ -105,7 +105,7 @@ class Node:
         return True
 
     def stop(self) -> None:
-        """All that matters is on disk at every moment, so nothing has to be waited for."""
+        """The node's state is always on disk, so this need not wait for its jobs to finish."""
         # The parent first: otherwise it would report its jobs as failed, and FLARE would end them at every site.
         if parent := self.parent():
             end([parent])

@@ -1,4 +1,4 @@
-"""Brings the kits in a folder into line with the consortium file, and touches nothing that is right already."""
+"""Writes the kits that the consortium file describes, and leaves alone the files that are already right."""
 
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager

@@ -5,6 +5,7 @@ import json
 import os
 import ssl
 import subprocess
+import sys
 import zipfile
 
 import httpx
@@ -101,3 +102,19 @@ def test_the_commands_make_an_admin_and_serve_tls(kit, tmp_path):
             assert "already running" in fedward(*serve).stderr
         finally:
             service.terminate()
+
+
+@pytest.mark.process
+@pytest.mark.parametrize(
+    ("module", "absent"), [("serving", {"torch"}), ("client", {"torch", "fastapi", "sqlalchemy", "nvflare"})]
+)
+def test_the_service_and_its_client_load_only_what_they_need(module, absent):
+    script = f"import sys, fedward_admin.{module}; print(*sys.modules)"
+    assert not absent & set(subprocess.check_output([sys.executable, "-c", script], text=True, timeout=120).split())
+
+
+@pytest.mark.parametrize("settings", ["sqlite"], indirect=True)
+def test_each_fault_of_a_study_is_one_problem_whatever_text_it_holds(harness):
+    study = PICTURES | {"first\n  second": 1, "seed": "many"}
+    problems = harness.client("lead").post("/studies/validate", json=study).json()["problems"]
+    assert len(problems) == 2 and "seed" in {problem["key"] for problem in problems}

@@ -8,7 +8,7 @@ from fedward_provision.provision import provision
 from operations.rig import PASSPHRASE
 
 
-class Office:
+class ConsortiumFolder:
     """A consortium file, and the folder that is provisioned from it."""
 
     def __init__(self, folder):
@@ -27,12 +27,12 @@ class Office:
 
 
 @pytest.fixture(scope="session")
-def first_office(tmp_path_factory):
-    office = Office(tmp_path_factory.mktemp("office"))
-    office.provision()
-    return office
+def first_provisioned(tmp_path_factory):
+    provisioned = ConsortiumFolder(tmp_path_factory.mktemp("provisioned"))
+    provisioned.provision()
+    return provisioned
 
 
 @pytest.fixture
-def office(first_office, tmp_path):
-    return Office(shutil.copytree(first_office.folder, tmp_path / "office"))
+def provisioned(first_provisioned, tmp_path):
+    return ConsortiumFolder(shutil.copytree(first_provisioned.folder, tmp_path / "provisioned"))

@@ -5,7 +5,7 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 from fedward.site.registry import Entry, register
-from fedward_provision.doctor import check_credentials
+from fedward_provision.doctor import check_credentials, check_lockdown
 from fedward_provision.kit import Kit
 from fedward_provision.probe import check_clock
 from operations.rig import fedward, free_port
@@ -27,26 +27,28 @@ def complaints(folder):
         (lambda kit: shutil.copy(kit.folder.parent / "south/startup/client.crt", kit.root), "not signed"),
     ],
 )
-def test_a_damaged_kit_is_a_fault(office, damage, message):
-    assert complaints(office.kits / "north") == []
-    damage(Kit.read(office.kits / "north"))
-    [complaint] = complaints(office.kits / "north")
+def test_a_damaged_kit_is_a_fault(provisioned, damage, message):
+    assert complaints(provisioned.kits / "north") == []
+    damage(Kit.read(provisioned.kits / "north"))
+    [complaint] = complaints(provisioned.kits / "north")
     assert complaint.startswith("fault") and message in complaint
 
 
-def test_a_declared_name_that_the_certificate_lacks_is_printed(office):
-    old = (office.kits / "server/startup/server.crt").read_bytes()
-    office.document["server"]["aliases"].append("new.example.org")
-    office.provision()
-    (office.kits / "server/startup/server.crt").write_bytes(old)
+def test_a_declared_name_that_the_certificate_lacks_is_printed(provisioned):
+    old = (provisioned.kits / "server/startup/server.crt").read_bytes()
+    provisioned.document["server"]["aliases"].append("new.example.org")
+    provisioned.provision()
+    (provisioned.kits / "server/startup/server.crt").write_bytes(old)
     covered = "fl.example.org, fl.internal, 203.0.113.7"
-    assert complaints(office.kits / "server") == [f"fault: The certificate covers {covered}, and not new.example.org."]
+    assert complaints(provisioned.kits / "server") == [
+        f"fault: The certificate covers {covered}, and not new.example.org."
+    ]
 
 
-def test_expiry_is_announced_thirty_days_ahead(office):
-    office.document["certificate_days"] = 30
-    office.provision(renew=["north"])
-    assert complaints(office.kits / "north")[0].startswith("warning: The certificate expires in 29 days")
+def test_expiry_is_announced_thirty_days_ahead(provisioned):
+    provisioned.document["certificate_days"] = 30
+    provisioned.provision(renew=["north"])
+    assert complaints(provisioned.kits / "north")[0].startswith("warning: The certificate expires in 29 days")
 
 
 def test_a_wrong_clock_is_noticed():
@@ -54,10 +56,10 @@ def test_a_wrong_clock_is_noticed():
 
 
 @pytest.mark.process
-def test_every_fault_of_a_site_is_listed_at_once_with_a_remedy(office, tmp_path):
-    office.document["server"] = {"host": "127.0.0.1", "port": free_port()}
-    office.provision()
-    kit = office.kits / "north"
+def test_every_fault_of_a_site_is_listed_at_once_with_a_remedy(provisioned, tmp_path):
+    provisioned.document["server"] = {"host": "127.0.0.1", "port": free_port()}
+    provisioned.provision()
+    kit = provisioned.kits / "north"
     for name, old, new in (
         ("local/authorization.json", '"byoc": "none"', '"byoc": "any"'),
         ("kit.json", '"nvflare": "2.', '"nvflare": "1.'),
@@ -86,8 +88,25 @@ def test_every_fault_of_a_site_is_listed_at_once_with_a_remedy(office, tmp_path)
         (["poc", "up", "--dir", "new", "--dataset", "scans=absent"], "cannot read absent"),
     ],
 )
-def test_a_command_given_the_wrong_thing_says_so_and_writes_nothing(office, arguments, message):
-    before = set(office.folder.rglob("*"))
-    done = fedward(*arguments, cwd=office.folder)
+def test_a_command_given_the_wrong_thing_says_so_and_writes_nothing(provisioned, arguments, message):
+    before = set(provisioned.folder.rglob("*"))
+    done = fedward(*arguments, cwd=provisioned.folder)
     assert done.returncode == 2 and message in done.stderr
-    assert set(office.folder.rglob("*")) == before
+    assert set(provisioned.folder.rglob("*")) == before
+
+
+@pytest.mark.parametrize(
+    "edit",
+    [
+        lambda scopes: scopes.append({"name": "open"}),
+        lambda scopes: scopes[0].update(name="PolicyFilter", task_result_filters=[]),
+    ],
+    ids=["second scope", "only in a name"],
+)
+def test_a_scope_without_the_policy_filter_is_a_fault(provisioned, edit):
+    kit = Kit.read(provisioned.kits / "north")
+    assert check_lockdown(kit).level == "ok"
+    privacy = json.loads((path := kit.folder / "local" / "privacy.json").read_text())
+    edit(privacy["scopes"])
+    path.write_text(json.dumps(privacy))
+    assert check_lockdown(kit).detail == "The kit allows unfiltered replies."

@@ -1,4 +1,5 @@
 import json
+import pkgutil
 import shutil
 import subprocess
 import sys
@@ -14,31 +15,35 @@ from fedward_provision.provision import request_certificate
 from operations.rig import FEDWARD, fedward, succeed
 
 
-def certificate(office, name):
-    return certificates.read_certificate(Kit.read(office.kits / name).certificate)
+def certificate(provisioned, name):
+    return certificates.read_certificate(Kit.read(provisioned.kits / name).certificate)
 
 
-def test_the_servers_certificate_covers_every_name_and_address_under_a_long_lived_root(office):
-    assert certificates.covered_hosts(certificate(office, "server")) == ["fl.example.org", "fl.internal", "203.0.113.7"]
-    root = certificates.read_certificate(Kit.read(office.kits / "north").root)
+def test_the_servers_certificate_covers_every_name_and_address_under_a_long_lived_root(provisioned):
+    assert certificates.covered_hosts(certificate(provisioned, "server")) == [
+        "fl.example.org",
+        "fl.internal",
+        "203.0.113.7",
+    ]
+    root = certificates.read_certificate(Kit.read(provisioned.kits / "north").root)
     assert root.not_valid_after_utc > datetime.now(UTC) + timedelta(days=19 * 365)
     for name in ("server", "admin", "north", "south"):
-        certificate(office, name).verify_directly_issued_by(root)
+        certificate(provisioned, name).verify_directly_issued_by(root)
 
 
-def test_each_private_key_is_in_one_file_that_only_its_owner_reads_and_the_roots_is_encrypted(office):
-    holders = {path for path, (content, _) in office.files().items() if b"PRIVATE KEY" in content}
-    assert holders == {office.out / "authority.json", *(Kit.read(kit).key for kit in office.kits.iterdir())}
-    assert all(path.stat().st_mode & 0o077 == 0 for path in (*holders, office.out))
-    books = (office.out / "authority.json").read_text()
+def test_each_private_key_is_in_one_file_that_only_its_owner_reads_and_the_roots_is_encrypted(provisioned):
+    holders = {path for path, (content, _) in provisioned.files().items() if b"PRIVATE KEY" in content}
+    assert holders == {provisioned.out / "authority.json", *(Kit.read(kit).key for kit in provisioned.kits.iterdir())}
+    assert all(path.stat().st_mode & 0o077 == 0 for path in (*holders, provisioned.out))
+    books = (provisioned.out / "authority.json").read_text()
     assert books.count("BEGIN ENCRYPTED PRIVATE KEY") == 1 and "BEGIN PRIVATE KEY" not in books
     with pytest.raises(TypeError, match="encrypted"):
         serialization.load_pem_private_key(json.loads(books)["encrypted_key"].encode(), None)
 
 
 @pytest.mark.parametrize("name", ["server", "north"])
-def test_a_kit_loads_no_class_but_fedwards_and_the_plumbing_that_it_names_itself(office, name):
-    resources = json.loads((office.kits / name / "local" / "resources.json").read_text())
+def test_a_kit_loads_no_class_but_fedwards_and_the_plumbing_that_it_names_itself(provisioned, name):
+    resources = json.loads((provisioned.kits / name / "local" / "resources.json").read_text())
     own = {component["path"] for component in resources["components"]}
     assert all(path.startswith("fedward.") or path in own for path in resources["class_allow_list"])
     assert not any("logging" in path for path in own)
@@ -46,47 +51,47 @@ def test_a_kit_loads_no_class_but_fedwards_and_the_plumbing_that_it_names_itself
     assert name == "server" or resources["allow_log_streaming"] is False
 
 
-def test_provisioning_again_changes_nothing_and_needs_no_passphrase(office):
-    before = office.files()
-    assert office.provision(passphrase=None) == {}
-    assert office.files() == before
+def test_provisioning_again_changes_nothing_and_needs_no_passphrase(provisioned):
+    before = provisioned.files()
+    assert provisioned.provision(passphrase=None) == {}
+    assert provisioned.files() == before
 
 
-def test_adding_a_site_touches_no_other_kit(office):
-    office.document["sites"].append("east")
-    assert list(office.provision()) == ["east"]
+def test_adding_a_site_touches_no_other_kit(provisioned):
+    provisioned.document["sites"].append("east")
+    assert list(provisioned.provision()) == ["east"]
 
 
-def test_renewing_a_site_touches_no_other_kit(office):
-    before = certificate(office, "north")
-    office.document["certificate_days"] = 700
-    assert office.provision(renew=["north"]) == {"north": ["startup/client.crt", "startup/client.key"]}
-    assert certificate(office, "north").not_valid_after_utc > before.not_valid_after_utc + timedelta(days=300)
+def test_renewing_a_site_touches_no_other_kit(provisioned):
+    before = certificate(provisioned, "north")
+    provisioned.document["certificate_days"] = 700
+    assert provisioned.provision(renew=["north"]) == {"north": ["startup/client.crt", "startup/client.key"]}
+    assert certificate(provisioned, "north").not_valid_after_utc > before.not_valid_after_utc + timedelta(days=300)
 
 
-def test_a_new_alias_changes_the_servers_certificate_and_keeps_its_key(office):
-    office.document["server"]["aliases"].append("fl2.example.org")
-    assert office.provision() == {"server": ["kit.json", "startup/server.crt"]}
+def test_a_new_alias_changes_the_servers_certificate_and_keeps_its_key(provisioned):
+    provisioned.document["server"]["aliases"].append("fl2.example.org")
+    assert provisioned.provision() == {"server": ["kit.json", "startup/server.crt"]}
 
 
-def test_removal_must_be_stated_changes_one_file_and_is_final(office):
-    office.document["sites"] = ["north"]
+def test_removal_must_be_stated_changes_one_file_and_is_final(provisioned):
+    provisioned.document["sites"] = ["north"]
     with pytest.raises(InputError, match="south has a valid kit"):
-        office.provision()
-    office.document["removed"] = ["south"]
-    assert office.provision(passphrase=None) == {"server": ["removed.json"]}
-    del office.document["removed"]
-    assert office.provision() == {}
-    office.document["sites"].append("south")
+        provisioned.provision()
+    provisioned.document["removed"] = ["south"]
+    assert provisioned.provision(passphrase=None) == {"server": ["removed.json"]}
+    del provisioned.document["removed"]
+    assert provisioned.provision() == {}
+    provisioned.document["sites"].append("south")
     with pytest.raises(InputError, match="south was removed"):
-        office.provision()
+        provisioned.provision()
 
 
-def test_a_kit_that_was_handed_out_and_deleted_keeps_its_certificate(office):
-    before = certificate(office, "north")
-    shutil.rmtree(office.kits / "north")
-    assert "startup/client.key" not in office.provision(passphrase=None)["north"]
-    assert certificate(office, "north") == before
+def test_a_kit_that_was_handed_out_and_deleted_keeps_its_certificate(provisioned):
+    before = certificate(provisioned, "north")
+    shutil.rmtree(provisioned.kits / "north")
+    assert "startup/client.key" not in provisioned.provision(passphrase=None)["north"]
+    assert certificate(provisioned, "north") == before
 
 
 @pytest.mark.parametrize(
@@ -100,50 +105,50 @@ def test_a_kit_that_was_handed_out_and_deleted_keeps_its_certificate(office):
         ({"sites": ["north", {"name": "south", "request": "consortium.yaml"}]}, {}, "is not a request"),
     ],
 )
-def test_a_mistake_changes_nothing(office, change, options, message):
-    before = office.files()
-    office.document |= change
+def test_a_mistake_changes_nothing(provisioned, change, options, message):
+    before = provisioned.files()
+    provisioned.document |= change
     with pytest.raises(InputError, match=message):
-        office.provision(**options)
-    assert office.files() == before
+        provisioned.provision(**options)
+    assert provisioned.files() == before
 
 
-def test_a_site_can_go_over_to_a_key_of_its_own_and_keeps_it_when_renewed(office, tmp_path):
-    fingerprint = request_certificate("south", tmp_path / "kit", office.folder / "south.csr")
-    assert request_certificate("south", tmp_path / "kit", office.folder / "south.csr") == fingerprint
-    office.document["sites"][1] = {"name": "south", "request": "south.csr"}
+def test_a_site_can_go_over_to_a_key_of_its_own_and_keeps_it_when_renewed(provisioned, tmp_path):
+    fingerprint = request_certificate("south", tmp_path / "kit", provisioned.folder / "south.csr")
+    assert request_certificate("south", tmp_path / "kit", provisioned.folder / "south.csr") == fingerprint
+    provisioned.document["sites"][1] = {"name": "south", "request": "south.csr"}
     for renew in ([], ["south"]):
-        assert office.provision(renew) == {"south": ["startup/client.crt"]}
-        assert certificates.fingerprint(certificate(office, "south").public_key()) == fingerprint
-        assert not Kit.read(office.kits / "south").key.exists()
+        assert provisioned.provision(renew) == {"south": ["startup/client.crt"]}
+        assert certificates.fingerprint(certificate(provisioned, "south").public_key()) == fingerprint
+        assert not Kit.read(provisioned.kits / "south").key.exists()
 
 
-def test_a_request_in_another_sites_name_is_refused(office, tmp_path):
-    request_certificate("east", tmp_path / "kit", office.folder / "east.csr")
-    office.document["sites"][0] = {"name": "north", "request": "east.csr"}
+def test_a_request_in_another_sites_name_is_refused(provisioned, tmp_path):
+    request_certificate("east", tmp_path / "kit", provisioned.folder / "east.csr")
+    provisioned.document["sites"][0] = {"name": "north", "request": "east.csr"}
     with pytest.raises(InputError, match="is the request of 'east'"):
-        office.provision()
+        provisioned.provision()
 
 
 @pytest.mark.process
-def test_the_command_lists_expiry_dates_and_announces_one_thirty_days_ahead(office):
+def test_the_command_lists_expiry_dates_and_announces_one_thirty_days_ahead(provisioned):
     for site, days in (("north", 30), ("south", 32)):
-        office.document["certificate_days"] = days
-        office.provision(renew=[site])
-    listed = fedward("provision", office.folder / "consortium.yaml", "--json", FEDWARD_PASSPHRASE="")
+        provisioned.document["certificate_days"] = days
+        provisioned.provision(renew=[site])
+    listed = fedward("provision", provisioned.folder / "consortium.yaml", "--json", FEDWARD_PASSPHRASE="")
     expires = {kit["name"]: kit["expires"] for kit in json.loads(listed.stdout)["kits"]}
-    assert datetime.fromisoformat(expires["south"]) == certificate(office, "south").not_valid_after_utc
+    assert datetime.fromisoformat(expires["south"]) == certificate(provisioned, "south").not_valid_after_utc
     assert "north expires in 29 days" in listed.stderr and "south" not in listed.stderr
 
 
 @pytest.mark.process
 @pytest.mark.parametrize(("passphrase", "message"), [("", "set FEDWARD_PASSPHRASE"), ("short", "at least 12")])
-def test_a_new_authority_needs_a_passphrase(office, tmp_path, passphrase, message):
+def test_a_new_authority_needs_a_passphrase(provisioned, tmp_path, passphrase, message):
     done = fedward(
-        "provision", office.folder / "consortium.yaml", "--out", tmp_path / "new", FEDWARD_PASSPHRASE=passphrase
+        "provision", provisioned.folder / "consortium.yaml", "--out", tmp_path / "new", FEDWARD_PASSPHRASE=passphrase
     )
     assert done.returncode == 2 and message in done.stderr
-    succeed("provision", office.folder / "consortium.yaml", "--out", tmp_path / "new")
+    succeed("provision", provisioned.folder / "consortium.yaml", "--out", tmp_path / "new")
 
 
 @pytest.mark.process
@@ -156,10 +161,15 @@ def test_provisioning_and_supervision_load_no_torch():
 @pytest.mark.process
 @pytest.mark.skipif(not shutil.which("systemd-analyze"), reason="systemd is not installed")
 @pytest.mark.parametrize(("kit", "role"), [("server", "server"), ("north", "site")])
-def test_systemd_accepts_the_unit(office, tmp_path, kit, role):
-    unit = (office.kits / kit / f"fedward-{role}@.service").read_text()
+def test_systemd_accepts_the_unit(provisioned, tmp_path, kit, role):
+    unit = (provisioned.kits / kit / f"fedward-{role}@.service").read_text()
     (path := tmp_path / f"fedward-{role}@root.service").write_text(
         unit.replace("/usr/local/bin/fedward", f'"{FEDWARD}"')
     )
     verified = subprocess.run(["systemd-analyze", "verify", path], capture_output=True, text=True, timeout=60)
     assert verified.returncode == 0 and path.name not in verified.stderr, verified.stderr
+
+
+@pytest.mark.parametrize("name", ["WorkspaceStorage", "ServerLauncher", "SiteLauncher", "ServerHooks", "SiteHooks"])
+def test_the_components_that_released_kits_name_are_still_there(name):
+    assert isinstance(pkgutil.resolve_name(f"fedward_provision.hooks.{name}"), type)

@@ -33,7 +33,7 @@ async def log_in(
     request: Request, service: TheService, name: Text = "", password: Text = "", following: Next = "/"
 ) -> Response:
     try:
-        # Or another site could sign a visitor in as someone else.
+        # Without this check, another website could sign a visitor in as someone else.
         await require_csrf(request, request.cookies.get(cookie_name(request, "login"), ""))
         caller = await run_in_threadpool(service.passwords.check, name, password, address_of(request))
     except RequestError as error:

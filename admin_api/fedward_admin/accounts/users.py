@@ -96,7 +96,7 @@ def issue_token(database: Database, caller: Caller, new: NewToken) -> IssuedToke
     with database.writing() as session:
         _account(session, user)
         life = timedelta(days=new.days) if new.days else None
-        # Or a stolen token could outlast its expiry through a new one.
+        # A new token expires no later than the one that made it, or a stolen token could be extended.
         parent = session.get(Credential, caller.credential)
         if parent and not parent.session and parent.expires:
             life = min(life or timedelta.max, parent.expires - now())

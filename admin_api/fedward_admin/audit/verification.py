@@ -45,7 +45,7 @@ def verify(database: Database, settings: Settings) -> Verification:
 
 
 def _run_problems(database: Database, settings: Settings, run: StoredRun) -> Iterator[str]:
-    """Ingests the ledger again, as far as `run` has, and compares. Only the first problem means anything."""
+    """Replays the ingested rows of the ledger and compares the tables. Only the first problem is reliable."""
     cursor = Ledger(settings.run_folder(run.id) / LEDGER_FILE)
     names = {table: name for name, table in LEDGERS.items()}
     stored_rows = {table: chain.from_iterable(Selection(table, run.id, None).pages(database, 0)) for table in names}

@@ -12,7 +12,7 @@ class Caller:
     name: str
     role: Role
     site: str | None = None
-    """A member's. It is the only site whose rows they see."""
+    """Set for a member, who sees only this site's rows."""
     address: str = ""
     credential: str = ""
     """The id of the token or session."""

@@ -1,4 +1,4 @@
-"""From a template to a page."""
+"""Renders the dashboard's templates. Each resource has a `templates` folder."""
 
 from datetime import UTC, datetime
 from typing import Any

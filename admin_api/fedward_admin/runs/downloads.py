@@ -1,4 +1,4 @@
-"""A run's files."""
+"""Which of a run's files a caller may download, and their contents."""
 
 import io
 import zipfile
@@ -13,7 +13,7 @@ from fedward_admin.schemas import OPEN, FileName
 from fedward_admin.settings import Settings
 
 _FOR_MEMBERS: tuple[FileName, ...] = ("model.safetensors", "job.zip")
-"""The others hold every site's rows."""
+"""The other files hold every site's rows."""
 _CHUNK = 1 << 20
 
 

@@ -26,7 +26,7 @@ _OWN_COLUMNS = {table: table.model_fields.keys() - {"id", "run", "number", "time
 
 
 def ingest(database: Database, run: StoredRun, folder: Path) -> None:
-    """Take in the rows that are new. `run` may be out of date."""
+    """Copy the ledger's new rows. `run` may be out of date."""
     path = folder / ledger.LEDGER_FILE
     more = path.exists() and path.stat().st_size > run.ledger_offset
     while more:

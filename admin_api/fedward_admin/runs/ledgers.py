@@ -32,7 +32,7 @@ class Selection:
         return items, rows[limit - 1].id if len(rows) > limit else None
 
     def pages(self, database: Database, after: int | None) -> Iterator[list[dict[str, Any]]]:
-        """To the end, with no transaction held open while a slow reader reads."""
+        """Every page from `after` on. No transaction stays open while a slow client reads."""
         while after is not None:
             with database.reading() as session:
                 items, after = self.page(session, after, _EXPORT_ROWS)

@@ -91,7 +91,7 @@ def _describe(settings: Settings, session: Session, caller: Caller, run: StoredR
 
 
 def _detail(run: StoredRun, caller: Caller) -> str:
-    """A member learns that another site is in the way, but not which or why."""
+    """Hides from a member any explanation that names another site."""
     if caller.role == "member" and run.detail:
         sites = {*run.invited, *run.study.get("browsers", {}).get("sites", ())} - {caller.site}
         if sites & {word.rstrip(".") for word in re.findall(r"[\w.-]+", run.detail)}:

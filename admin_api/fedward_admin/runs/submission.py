@@ -1,4 +1,4 @@
-"""From the text of a study to a run."""
+"""Checks a submitted study, chooses its sites and stores it as a run."""
 
 import hashlib
 import json
@@ -8,7 +8,7 @@ from typing import Any
 
 from sqlmodel import Session, select
 
-from fedward.errors import InputError
+from fedward.errors import InputError, InvalidDocumentError
 from fedward.privacy.statement import privacy_statement
 from fedward.study import Study, parse_study, study_hash
 from fedward.study.yaml_text import MAX_BYTES, MAX_DEPTH, parse_yaml
@@ -33,8 +33,10 @@ def read_study(content: bytes, as_json: bool = False) -> Study:
     try:
         study = parse_study(document)
         study.model_dump_json()
+    except InvalidDocumentError as error:
+        raise RequestError.invalid(*map(_fault, error.problems)) from None
     except InputError as error:
-        raise RequestError.invalid(*map(_fault, str(error).split("\n  ")[1:] or [str(error)])) from None
+        raise RequestError.at("", str(error)) from None
     except ValueError:
         raise RequestError.at("", "The study holds half of a Unicode character.") from None
     return study
@@ -81,7 +83,7 @@ def store(session: Session, caller: Caller, study: Study, invited: list[str]) ->
 
 
 def choose_sites(service: Service, caller: Caller, study: Study, named: Sequence[str]) -> list[str]:
-    """Without names, all that are connected and offer the dataset."""
+    """The named sites or, without names, all that are connected and offer the dataset."""
     connected = service.monitor.poll_now()
     offers = {site.name: site.datasets for site in service.monitor.sites(caller)}
     if unknown := sorted(set(named) - offers.keys()):

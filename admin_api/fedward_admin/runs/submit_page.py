@@ -58,7 +58,7 @@ def submit_from_page(
 
 
 def _line_of(node: yaml.Node | None, key: str) -> int | None:
-    """Of a dotted key, or of as much of it as the text has."""
+    """The line of a dotted key, or of its nearest parent that is in the text."""
     line = None
     for part in key.split("."):
         pairs = node.value if isinstance(node, yaml.MappingNode) else ()

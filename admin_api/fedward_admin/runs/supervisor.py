@@ -51,7 +51,7 @@ class RunSupervisor(Worker):
         state = Supervision(run=run.id, study=Study.model_validate(run.study), sites=run.invited, jobs=run.jobs)
         try:
             if not (folder / SUPERVISION_FILE).exists():
-                # If the folder was lost, the last job is taken up again, and serves the ledger from its start.
+                # If the folder was lost, follow the last job again. It serves the ledger from its first row.
                 state.model_copy(update={"status": "running" if run.jobs else "waiting"}).write(folder)
             if run.wanted == "resume" and Supervision.read(folder).status != "finished":
                 self._supervisor.resume(folder)

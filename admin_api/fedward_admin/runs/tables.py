@@ -33,7 +33,7 @@ class StoredRun(Table, table=True):
     status: Status = Field(default="waiting", sa_type=String, index=True)
     detail: str = ""
     wanted: str | None = None
-    """`abort` or `resume`, until the supervisor has seen to it."""
+    """`abort` or `resume`, until the supervisor has carried it out."""
     ended: datetime | None = None
     jobs: list[str] = Field(default_factory=list, sa_type=JSON)
     refusals: dict[str, str] = Field(default_factory=dict, sa_type=JSON)

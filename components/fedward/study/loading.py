@@ -3,7 +3,7 @@
 import difflib
 import hashlib
 import json
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, get_args, get_origin
 
@@ -11,7 +11,7 @@ import yaml
 from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
 
-from fedward.errors import InputError
+from fedward.errors import InputError, InvalidDocumentError
 from fedward.study.coherence import conflicts
 from fedward.study.model import Study
 from fedward.study.yaml_text import parse_yaml, read_yaml
@@ -59,8 +59,8 @@ def study_hash(study: Study) -> str:
     return hashlib.sha256(json.dumps(study.model_dump(mode="json", exclude_defaults=True)).encode()).hexdigest()
 
 
-def invalid(source: object, problems: Iterable[str]) -> InputError:
-    return InputError("\n  ".join([f"{source} is not valid:", *problems]))
+def invalid(source: object, problems: Sequence[str]) -> InvalidDocumentError:
+    return InvalidDocumentError("\n  ".join([f"{source} is not valid:", *problems]), problems)
 
 
 def explain(error: ValidationError, root: type[BaseModel]) -> list[str]:

@@ -37,7 +37,7 @@ class Mirror:
                 raise DivergedError(_DIVERGED.format(self.folder)) from None
 
     def reconcile(self, results: Path) -> None:
-        """Take what a job left. One that was killed left nothing, and the next job will serve its rows."""
+        """Copy an ended job's results. A job that was killed left none, and the next job will serve its rows."""
         if not (results / LEDGER_FILE).exists():
             return
         ours, theirs = (

@@ -83,7 +83,7 @@ class AdminSession:
             return {site.name: site.last_connect_time for site in session.get_connected_client_list()}
 
     def site_info(self) -> dict[str, Card]:
-        """Of the sites that answer at once."""
+        """What each site says about itself. A site that does not answer in time is left out."""
         with self._connected() as session:
             answers = ask_sites(session, CARDS_COMMAND)
         info = {}
