@@ -1,0 +1,7 @@
+# Outlines of breast lesions in ultrasound pictures.
+name: ultrasound
+task: segmentation
+dataset: busi
+image: {dimensions: 2, size: 64, colour: grey}
+model: {channels: [16, 32, 64, 128]}
+training: {rounds: 30, lr: 0.003}

@@ -1,0 +1,7 @@
+# Aneurysm or healthy vessel, from the volumes of VesselMNIST3D.
+name: vessels
+task: classification
+dataset: vessel-3d
+image: {dimensions: 3, size: 24}
+training: {rounds: 12, class_weights: balanced}
+augment: {flip: true}
