@@ -41,6 +41,14 @@ PatientPattern = Annotated[
     str | None,
     typer.Option(metavar="REGEX", help="Its one group is the patient's id in a file's name.", rich_help_panel=_PANEL),
 ]
+OneCasePerPatient = Annotated[
+    bool,
+    typer.Option(
+        "--one-case-per-patient",
+        help="State that no patient has two cases, so that `privacy.unit: patient` holds without patient ids.",
+        rich_help_panel=_PANEL,
+    ),
+]
 Partition = Annotated[
     Path | None, typer.Option(metavar="TABLE", help="A table of each case's site.", rich_help_panel=_PANEL)
 ]
@@ -59,6 +67,7 @@ def add(
     name: Name,
     path: Annotated[Path, typer.Argument(metavar="PATH", help="A folder, a manifest or an .npz file.")],
     replace: Annotated[bool, typer.Option("--replace", help="Replace a dataset of this name.")] = False,
+    one_case_per_patient: OneCasePerPatient = False,
     images: Images = None,
     columns: Columns = None,
     patient_pattern: PatientPattern = None,
@@ -70,6 +79,7 @@ def add(
     from fedward.site.registry import home_of, register
 
     entry = entry_of({"path": path}, images, columns, patient_pattern, partition, rename).anchored(Path.cwd())
+    entry = entry.model_copy(update={"one_case_per_patient": one_case_per_patient})
     dataset = find_cases(entry, None)
     register(home_of(), name, entry, replace=replace)
     problems = f", and {counted(len(dataset.problems), 'problem')} so far" if dataset.problems else ""

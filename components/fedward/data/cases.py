@@ -32,6 +32,8 @@ class Case:
     """The array of an .npz file that holds the image."""
     renumber: tuple[tuple[int, int], ...] = ()
     """Mask values in the file, each with the value that it is read as."""
+    identified: bool = False
+    """Whether `patient` is a person's id. A file's, a folder's or a lesion's name is not, and protects no patient."""
     known: frozenset[str] | None = None
     """Multi-label: the findings that the data says yes or no to. None: each finding that `label` omits is absent."""
     findings: tuple[str, ...] | None = None

@@ -21,6 +21,8 @@ class Source(Section):
     """The heading of each column that has an unusual one."""
     patient_pattern: str | None = None
     """A regular expression whose one group is the patient's id within a file's or a case's name."""
+    one_case_per_patient: bool = False
+    """The steward's word that no patient has two cases, which stands in for patient ids."""
     partition: Path | None = None
     """A table that gives each case's site."""
     rename: dict[Label, Label] = Field(default_factory=dict)

@@ -40,6 +40,7 @@ def read_case_folders(source: Source, files: Sequence[str], study: Study | None)
         case = Case(
             id=folder,
             patient=visit[1] if (visit := _BRATS_VISIT.fullmatch(name)) else name,
+            identified=bool(visit),
             images=tuple(found[key][0] for key in map(fold_sequence, channels) if key in found),
             mask=found[_MASK][0] if _MASK in found else None,
             part=part_named(folder.partition("/")[0]) if "/" in folder else None,

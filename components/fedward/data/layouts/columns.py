@@ -63,6 +63,11 @@ def cell(table: Table, number: int, column: int) -> str:
     return value
 
 
+def names_patients(table: Table, columns: Mapping[Role, int]) -> bool:
+    """A lesion's id keeps its images in one part of a split, but one patient can have several lesions."""
+    return "patient_id" in columns and "lesion" not in fold_heading(table.headings[columns["patient_id"]])
+
+
 def grouping(table: Table, number: int, columns: Mapping[Role, int]) -> tuple[str | None, str | None, Part | None]:
     """A row's patient, site and part, as far as the table has those columns."""
     roles: tuple[Role, ...] = ("patient_id", "site", "split")

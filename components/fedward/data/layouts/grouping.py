@@ -8,7 +8,7 @@ from dataclasses import replace
 from fedward.data.cases import Case, Dataset, FileError, Problem, file_of
 from fedward.data.formats.files import without_suffix
 from fedward.data.formats.tables import Table
-from fedward.data.layouts.columns import CASE_HEADINGS, cell, find_columns, grouping
+from fedward.data.layouts.columns import CASE_HEADINGS, cell, find_columns, grouping, names_patients
 from fedward.data.names import some
 from fedward.data.source import Role, Source
 
@@ -24,7 +24,7 @@ def with_patients(dataset: Dataset, pattern: str) -> Dataset:
         path = _REPEAT.sub("", case.id)
         name = path if "/" in pattern else posixpath.basename(path)
         if (match := search(name)) and match[1]:
-            case = replace(case, patient=match[1])
+            case = replace(case, patient=match[1], identified=True)
         else:
             message = f"the patient pattern {pattern} finds no id in {name!r}"
             problems.append(Problem(file_of(case), message, "Rename it, or change `--patient-pattern`"))
@@ -63,6 +63,7 @@ def with_partition(dataset: Dataset, table: Table, source: Source) -> Dataset:
                 raise FileError(table.path, message, "Keep one")
             [(patient, site, part)] = stated
             case = replace(case, patient=patient or case.patient, site=site or case.site, part=part or case.part)
+            case = replace(case, identified=names_patients(table, columns)) if patient else case
         except FileError as error:
             problems.append(error.problem)
         cases.append(case)

@@ -7,7 +7,7 @@ from dataclasses import replace
 from fedward.data.cases import Case, Dataset, FileError, Problem
 from fedward.data.formats.files import has_image_suffix, is_nifti
 from fedward.data.formats.tables import Table
-from fedward.data.layouts.columns import cell, find_columns, grouping
+from fedward.data.layouts.columns import cell, find_columns, grouping, names_patients
 from fedward.data.layouts.label_columns import Labels, RowLabel, find_labels, has_labels
 from fedward.data.layouts.locator import Locator
 from fedward.data.names import fold_heading, fold_sequence, is_sequence, natural_order, some
@@ -130,6 +130,7 @@ class _Rows:
         paths = tuple(root / file for file in files)
         mask_path = root / mask_file if mask_file else None
         case = Case(name, patient or name, paths, mask=mask_path, site=site, part=part, **label._asdict())
+        case = replace(case, identified=names_patients(self.table, self.columns))
         self._seen[name] += 1
         if self._seen[name] > 1:
             case = replace(case, id=f"{name}#{self._seen[name]}")
