@@ -74,12 +74,13 @@ def test_runs_are_compared(runs, names, pinned):
     )
 
 
-@pytest.mark.parametrize("name", ["troubled", "segmentation"])
-def test_a_model_that_is_scored_again_gets_its_stored_scores(runs, name, synthetic, tmp_path):
+@pytest.mark.parametrize(("name", "tolerance"), [("troubled", 1e-3), ("segmentation", 1e-2)])
+def test_a_model_that_is_scored_again_gets_its_stored_scores(runs, name, tolerance, synthetic, tmp_path):
+    """The release scored each region by itself, and today's code scores the mask that `fedward predict` writes."""
     stored = summary_in(runs / name)
     federation = federation_of(runs / name, synthetic, tmp_path / "again", f"evaluation.runs=['{stored['run']}']")
     shutil.copytree(runs / name, federation.server / "models" / stored["run"])
-    assert_kept(stored["test"], federation.run().summary()["models"][0]["test"], tolerance=1e-3)
+    assert_kept(stored["test"], federation.run().summary()["models"][0]["test"], tolerance=tolerance)
 
 
 @pytest.mark.parametrize("run", ["classification", "personalised --site a"])

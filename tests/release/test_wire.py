@@ -11,7 +11,7 @@ from release.stored import assert_kept, assert_same_model, unpack
 from support.loopback import Loopback, decode_message, encode_message
 
 CODECS = ["none", "adaptive", "fp16", "qsgd", "terngrad", "signsgd", "topk", "randk", "hybrid", "wsocomp"]
-TRAINED = 6
+TRAINED, EVALUATE = 6, 7
 
 
 def plain(message):
@@ -47,6 +47,9 @@ def test_todays_sites_answer_the_releases_tasks_as_its_sites_did(conversation):
         if released[1] == today[1] == TRAINED:
             # The last bits of an update and of the buffers depend on the processor.
             del released[2:4], today[2:4]
+        if federation.study.task == "segmentation" and task[1] == EVALUATE and plain(task)[6]:
+            # The final scores are now those of the mask that `fedward predict` writes; see test_run_folders.py.
+            del released[2:], today[2:]
         assert_kept(released, today, tolerance=1e-3, growing=True, place=f"{name} at {site}")
 
 
