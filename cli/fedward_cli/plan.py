@@ -63,7 +63,9 @@ def plan(
     if study.privacy.differential:
         _say_noise(study, cases or _TYPICAL_SITES)
     if study.privacy.secure_aggregation:
-        return say("Masks need the uplink codec linear or none, so only the last row applies. It counts their keys.")
+        return say(
+            "Secure aggregation takes only linear or none as uplink, so the last row applies. It counts the keys."
+        )
     if not (best := found.recommend(allowed)):
         raise InputError(
             f"Nothing fits {budget}: envelopes and buffers take {byte_size(found.least)}. Use fewer rounds."

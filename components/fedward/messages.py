@@ -22,7 +22,7 @@ WIRE_FORMAT = 1
 MESSAGE_KEY = "fedward"
 """Where a FLARE Shareable holds the message."""
 HANDLER_KEY = "fedward.desk"
-"""Where the executor leaves the site's desk, in FLARE's context, for the outbound filters."""
+"""Where the executor leaves the site's task handler, in FLARE's context, for the outbound filters."""
 ROWS_COMMAND = "fedward.rows"
 MAKE_WAY_COMMAND = "fedward.make_way"
 DROP_COMMAND = "fedward.drop"
@@ -52,6 +52,8 @@ class Setup(NamedTuple):
 
 
 class GridTerms(NamedTuple):
+    """How the sites turn their updates into integers, under secure aggregation."""
+
     weights: tuple[Natural, ...]
     """For each place in the cohort; zero for a site that is out of this round."""
     ranges: tuple[Annotated[float, Field(gt=0)], ...]
@@ -280,7 +282,7 @@ SECURE_SUM_TASKS = frozenset(map(task_name, get_args(SecureSumTask)))
 
 
 def terms_of(model: Weights, grid_terms: GridTerms) -> bytes:
-    """What all sites in a masked sum must share. Given another model, a site could be made to send zeros."""
+    """The terms of a secure sum of updates. Given another model, a site could be made to send zeros."""
     return pack((model.sha256(), grid_terms))
 
 

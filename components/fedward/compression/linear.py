@@ -1,4 +1,4 @@
-"""`linear`: an update as small integers whose sum over the sites decodes to their weighted mean, as masks require.
+"""`linear`: an update as small integers whose sum over the sites decodes to their weighted mean, for a secure sum.
 
 All sites send the same coordinates on the same grid. What is left out, clipped or rounded away is biased,
 and comes later through error feedback. With the codec `none`, every coordinate is sent in 32 bits.

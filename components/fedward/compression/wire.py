@@ -37,6 +37,7 @@ def require(fits: object) -> None:
         raise PayloadError("its sizes do not fit the model")
 
 
+# Building an adapter takes 1.5 ms and using it 5 µs. The cache holds types, and nothing of a run.
 @cache
 def _adapter(expected: type) -> TypeAdapter[Any]:
     return TypeAdapter(expected, config=ConfigDict(allow_inf_nan=False))

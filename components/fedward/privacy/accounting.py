@@ -33,7 +33,6 @@ def epsilon_of(history: Iterable[Steps], delta: float) -> float:
     return _epsilon(tuple(Steps(*kind, number) for kind, number in sorted(totals.items()) if number), delta)
 
 
-@lru_cache
 def calibrate(epsilon: float, delta: float, rate: float, steps: int) -> float:
     """About the least noise with which so many steps spend no more than ε."""
     noise = _root(lambda noise: _gaussian_delta(epsilon, math.sqrt(steps) / noise) - delta) * (1 + 1e-6)
@@ -63,6 +62,7 @@ def spending_curve(whole: Steps, delta: float) -> Callable[[int], float]:
     return lambda number: composed([number])
 
 
+# A site asks for the same ε at every task, and one answer takes tenths of a second. It is a pure function.
 @lru_cache
 def _epsilon(history: tuple[Steps, ...], delta: float) -> float:
     if not history:

@@ -118,7 +118,7 @@ def _browser_conflicts(study: Study) -> Iterator[str]:
         "a browser trains the last layer alone, so model.head_only must be true": not study.model.head_only,
         "a browser offers the study's own classes, so `classes` must list them": not study.classes,
         "a browser cannot run a plugin's model or loss": ":" in study.model.name + study.training.loss,
-        "a browser holds no certificate to sign masks with, so it cannot meet privacy.secure_aggregation": (
+        "a browser holds no certificate to sign with, so it cannot meet privacy.secure_aggregation": (
             privacy.secure_aggregation
         ),
         f"a browser cannot meet privacy.unit: {privacy.unit}; it can meet site": privacy.unit in ("sample", "patient"),

@@ -16,8 +16,8 @@ CODECS: tuple[str, ...] = get_args(CodecName)
 PRIVACY: dict[str, dict[str, Any]] = {
     "none": {},
     **{unit: {"unit": unit, "epsilon": 8} for unit in UNITS},
-    "masks": {"secure_aggregation": True},
-    **{f"{unit} + masks": {"unit": unit, "epsilon": 8, "secure_aggregation": True} for unit in UNITS},
+    "secure aggregation": {"secure_aggregation": True},
+    **{f"{unit} + secure aggregation": {"unit": unit, "epsilon": 8, "secure_aggregation": True} for unit in UNITS},
 }
 _PREFACE = """# What combines
 

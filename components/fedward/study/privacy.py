@@ -32,7 +32,7 @@ class Privacy(Section):
     clip: Positive = 1.0
     """The greatest norm of one image's or patient's gradient, or of one site's update."""
     secure_aggregation: bool = False
-    """Mask the updates, so that the server sees only their sum."""
+    """Let the server see only the sum of the updates."""
 
     @model_validator(mode="after")
     def _refuse_half_a_guarantee(self) -> Self:
@@ -48,6 +48,7 @@ class Privacy(Section):
 
     @property
     def in_words(self) -> str:
+        """Scripts read this in `--json` output, so it keeps the word "masked" for secure aggregation."""
         noise = [f"{self.unit}, ε = {self.epsilon:g}, δ = {self.delta:g}"] if self.differential else []
         return "; ".join(noise + ["masked"] * self.secure_aggregation) or "none"
 

@@ -29,9 +29,9 @@ def privacy_conflicts(study: Study) -> Iterator[str]:
     if study.privacy.secure_aggregation:
         yield from _with_secure_aggregation(study)
     elif study.compression.uplink.codec == "linear":
-        yield "compression.uplink.codec: linear needs privacy.secure_aggregation; without masks, adaptive does better"
+        yield "compression.uplink.codec: linear needs privacy.secure_aggregation; without it, adaptive does better"
     if study.compression.downlink.codec == "linear":
-        yield "compression.downlink.codec: linear is for masked updates; use adaptive"
+        yield "compression.downlink.codec: linear is for the uplink of secure aggregation; use adaptive"
 
 
 def _with_dp_sgd(study: Study) -> Iterator[str]:
@@ -55,18 +55,18 @@ def _with_secure_aggregation(study: Study) -> Iterator[str]:
     strategy, links = study.strategy, study.compression
     hidden = "privacy.secure_aggregation hides them"
     if strategy.schedule != "rounds":
-        yield "privacy.secure_aggregation: masks cancel only within a round, so it needs strategy.schedule: rounds"
+        yield "privacy.secure_aggregation: it sums the updates of one round, so it needs strategy.schedule: rounds"
     if strategy.combine != "mean":
         yield f"strategy.combine: {strategy.combine} needs single updates, and {hidden}"
     if strategy.weights == "fedce":
         yield f"strategy.weights: fedce needs single updates, and {hidden}"
     if strategy.keep_local == "all":
-        yield "privacy.secure_aggregation: with strategy.keep_local: all, there is no update to mask"
+        yield "privacy.secure_aggregation: with strategy.keep_local: all, there is no update to sum"
     if strategy.sites_per_round:
         yield "strategy.sites_per_round: secure aggregation needs more than half of all sites in every round"
     if (strategy.max_weight or 0) > GREATEST_SUMMED_SHARE:
         yield f"strategy.max_weight: got {strategy.max_weight}; a sum hides no site above {GREATEST_SUMMED_SHARE}"
     if links.uplink.codec not in ("linear", "none"):
-        yield f"compression.uplink.codec: masks cannot sum the payloads of {links.uplink.codec}; use linear or none"
+        yield f"compression.uplink.codec: a secure sum cannot add payloads of {links.uplink.codec}; use linear or none"
     if links.downlink.budget:
         yield "compression.downlink.budget: it cannot bound the key exchange of secure aggregation; give a ratio"

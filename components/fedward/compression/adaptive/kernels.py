@@ -1,7 +1,6 @@
 """A cosine transform of each convolution kernel. Neighbouring taps change together, so few frequencies matter."""
 
 import math
-from functools import cache
 
 import numpy as np
 
@@ -16,7 +15,6 @@ def kernel_of(shape: tuple[int, ...]) -> tuple[int, ...]:
     return shape[2:] if 1 < math.prod(shape[2:]) <= _MOST_TAPS else ()
 
 
-@cache
 def basis(kernel: tuple[int, ...]) -> Array:
     """The orthonormal DCT-II × 2⁸, rounded: with whole numbers, decoding is exact in any order of summation."""
     axes = [np.cos(np.pi * np.outer(np.arange(side), np.arange(side) + 0.5) / side) for side in kernel]
@@ -35,6 +33,5 @@ def to_taps(coefficients: Array, kernel: tuple[int, ...]) -> Array:
     return (coefficients.reshape(-1, math.prod(kernel)) @ basis(kernel)).reshape(coefficients.shape)
 
 
-@cache
 def _analysis(kernel: tuple[int, ...]) -> Vector:
     return np.linalg.inv(basis(kernel) / 2**BASIS_BITS).astype(np.float32)

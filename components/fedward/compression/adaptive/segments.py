@@ -5,7 +5,6 @@ its magnitudes. No table of frequencies travels, which matters when a whole payl
 """
 
 from collections.abc import Iterator, Sequence
-from functools import cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -139,7 +138,6 @@ def _by_model(models: Array) -> list[tuple[int, Array]]:
     return [(grade, places) for grade in range(_PLAIN_FROM) if (places := np.flatnonzero(models == grade)).size]
 
 
-@cache
 def _model(grade: int) -> Any:
     # Products and quotients round alike on every machine; powers need not.
     return categorical(np.cumprod(np.full(_ESCAPE + 1, _MEANS[grade] / (1 + _MEANS[grade]))))

@@ -1,4 +1,4 @@
-"""What is masked and summed: many integers of few bits, and a few of 64, each modulo a power of two."""
+"""What a secure sum adds up: many integers of few bits, and a few of 64, each modulo a power of two."""
 
 from dataclasses import dataclass
 from typing import Self
