@@ -37,7 +37,7 @@ class Case:
     known: frozenset[str] | None = None
     """Multi-label: the findings that the data says yes or no to. None: each finding that `label` omits is absent."""
     findings: tuple[str, ...] | None = None
-    """Multi-label: the findings that are present."""
+    """Multi-label: the findings that are present. Where the label is a value: the target's outputs."""
 
     @property
     def names(self) -> tuple[str, ...]:

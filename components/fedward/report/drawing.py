@@ -6,6 +6,7 @@ import threading
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Literal
 
 import numpy as np
 from markupsafe import Markup
@@ -43,8 +44,8 @@ _STYLE = {
     "lines.solid_capstyle": "butt",
 }
 _STYLE_LOCK = threading.Lock()
-_ROW, _BELOW = 20, 40
-"""The height of a forest's row, and the room under a plot for its ticks and label."""
+_ROW, _ABOVE, _BELOW = 20, 8, 40
+"""The height of a forest's row, and the room above and below a plot's axes."""
 
 
 @contextmanager
@@ -60,27 +61,37 @@ def open_canvas() -> Iterator["Canvas"]:
 
 
 class Canvas:
-    """Draws one page's figures. It uses its axes again for each, since making them takes longer than drawing."""
+    """Draws one page's figures.
+
+    Making axes and drawing their ticks take matplotlib far longer than the curves do. So one set of axes serves all
+    figures, and plots with the same ticks, such as each site's ROC, share one drawing of them.
+    """
 
     def __init__(self) -> None:
-        self._figure = Figure()
-        self._axes = self._figure.add_axes((0, 0, 1, 1))
-        self._svg = FigureCanvasSVG(self._figure)
+        self._svg = FigureCanvasSVG(Figure(frameon=False))
+        self._axes = self._svg.figure.add_axes((0, 0, 1, 1))
+        self._axes.set_facecolor("none")
+        # With a place of its own, the empty title makes matplotlib measure no ticks.
+        self._axes.set_title("", y=1)
+        self._frames: dict[object, str] = {}
 
     def plot(self, plot: Plot, width: int, height: int) -> Markup:
-        left = max(50, 24 + 7 * max(len(text) for _, text in plot.y.ticks))
-        axes = self._frame(plot.x, plot.y, width, height, left, right=26)
-        axes.grid(False, axis="x")
-        axes.grid(True, axis="y")
+        axes, x, y = self._axes, plot.x, plot.y
+        self._place(x, y, width, height, left=max(50, 24 + 7 * max(len(text) for _, text in y.ticks)), right=26)
+        if (
+            key := (width, height, *((axis.label, axis.low, axis.high, *axis.ticks) for axis in (x, y)))
+        ) not in self._frames:
+            self._label(x, y, grid="y")
+            self._frames[key] = self._take()
         for line in plot.lines:
             _draw_line(axes, line, plot)
-        return self._finish(f"{plot.title}: {plot.y.label} against {plot.x.label}", width, height)
+        return _svg(f"{plot.title}: {y.label} against {x.label}", width, height, self._frames[key] + self._take())
 
     def forest(self, forest: Forest) -> Markup:
-        rows, width, left, right = len(forest.bars), 510, 160, 165
-        height = _ROW * rows + _BELOW + 8
-        axes = self._frame(forest.x, Axis("", rows - 0.5, -0.5, []), width, height, left, right)
-        axes.grid(True, axis="x")
+        axes, rows, width, left, right = self._axes, len(forest.bars), 510, 160, 165
+        y, height = Axis("", rows - 0.5, -0.5, []), _ROW * rows + _BELOW + _ABOVE
+        self._place(forest.x, y, width, height, left, right)
+        self._label(forest.x, y, grid="x")
         if len(forest.x.ticks) > 5:
             axes.set_xticklabels([text * (place % 2 == 0) for place, (_, text) in enumerate(forest.x.ticks)])
         if forest.zero:
@@ -93,35 +104,46 @@ class Canvas:
             axes.add_artist(interval)
             for x, side, text in ((-left / span, "left", _short(bar.label, 25)), (1 + right / span, "right", bar.text)):
                 axes.text(x, row, text, transform=beside, ha=side, va="center_baseline", weight=weight)
-        return self._finish(forest.title, width, height)
+        return _svg(forest.title, width, height, self._take())
 
-    def _frame(self, x: Axis, y: Axis, width: int, height: int, left: int, right: int) -> Axes:
+    def _place(self, x: Axis, y: Axis, width: int, height: int, left: int, right: int) -> None:
         """Margins are fixed, because matplotlib's own layout would draw each figure twice."""
-        axes, inner_width, inner_height = self._axes, width - left - right, height - _BELOW - 8
-        self._figure.set_size_inches(width / _POINTS_AN_INCH, height / _POINTS_AN_INCH)
+        axes, figure = self._axes, self._svg.figure
+        inner_width, inner_height = width - left - right, height - _BELOW - _ABOVE
+        figure.set_size_inches(width / _POINTS_AN_INCH, height / _POINTS_AN_INCH)
         axes.set_position((left / width, _BELOW / height, inner_width / width, inner_height / height))
-        axes.set(xlim=(x.scale(x.low), x.scale(x.high)), ylim=(y.scale(y.low), y.scale(y.high)))
-        axes.spines.left.set_visible(bool(y.ticks))
-        for drawn, axis in ((axes.xaxis, x), (axes.yaxis, y)):
-            drawn.set_ticks([axis.scale(at) for at, _ in axis.ticks], [_short(text, 18) for _, text in axis.ticks])
-            drawn.set_label_text(_short(axis.label, 60))
-        points = Affine2D().scale(1 / width, 1 / height) + self._figure.transFigure
+        axes.set_xlim(x.scale(x.low), x.scale(x.high))
+        axes.set_ylim(y.scale(y.low), y.scale(y.high))
+        points = Affine2D().scale(1 / width, 1 / height) + figure.transFigure
         axes.xaxis.set_label_coords(left + inner_width / 2, 16, points)
         axes.yaxis.set_label_coords(14, _BELOW + inner_height / 2, points)
-        # With a place of its own, the empty title makes matplotlib measure no ticks.
-        axes.set_title("", y=1)
-        return axes
 
-    def _finish(self, description: str, width: int, height: int) -> Markup:
+    def _label(self, x: Axis, y: Axis, grid: Literal["x", "y"]) -> None:
+        axes = self._axes
+        axes.set_axis_on()
+        axes.spines.left.set_visible(bool(y.ticks))
+        for name, drawn, axis in (("x", axes.xaxis, x), ("y", axes.yaxis, y)):
+            drawn.set_ticks([axis.scale(at) for at, _ in axis.ticks], [_short(text, 18) for _, text in axis.ticks])
+            drawn.set_label_text(_short(axis.label, 60))
+            drawn.grid(name == grid)
+
+    def _take(self) -> str:
+        """The SVG elements of all that was drawn since the last call."""
         file, axes = io.StringIO(), self._axes
         self._svg.print_svg(file, metadata=dict.fromkeys(("Creator", "Date", "Format", "Type")))
         drawn: list[Artist] = [*axes.lines, *axes.collections, *axes.texts]
         for artist in drawn:
             artist.remove()
-        # A page takes no XML prologue, and no id twice. Clip paths and markers are named by their content.
-        body = re.sub(r'(?<=<g) id="\w[\w.]*"|(?<=>)\s+(?=<)', "", file.getvalue().partition("</defs>")[2])
-        opening = Markup('<svg viewBox="0 0 {} {}" role="img" stroke-linejoin="round"><title>{}</title>')
-        return opening.format(width, height, description) + Markup(body)
+        axes.set_axis_off()
+        # The first <defs> holds a style sheet, which would apply to the whole page.
+        elements = file.getvalue().partition("</defs>")[2].rpartition("</svg>")[0]
+        # Groups are numbered anew in each figure. Clip paths and markers are named by their content, and may repeat.
+        return re.sub(r'(?<=<g) id="\w[\w.]*"|(?<=>)\s+(?=<)', "", elements)
+
+
+def _svg(description: str, width: int, height: int, elements: str) -> Markup:
+    svg = Markup('<svg viewBox="0 0 {} {}" role="img" stroke-linejoin="round"><title>{}</title>{}</svg>')
+    return svg.format(width, height, _short(description, 200), Markup(elements))
 
 
 def _draw_line(axes: Axes, line: Line, plot: Plot) -> None:
@@ -136,8 +158,8 @@ def _draw_line(axes: Axes, line: Line, plot: Plot) -> None:
             axes.fill_between(to_x(at), to_y(low), to_y(high), color=colour, alpha=0.15, linewidth=0)
     xs, ys = np.transpose(line.points)
     drawn = Line2D(to_x(xs), to_y(ys), color=colour, linewidth=width, linestyle=(0, dashes) if dashes else "-")
-    # Above the axes' own lines, and cut off only where it leaves them, so that a perfect score shows in full.
-    drawn.set(zorder=3, clip_on=bool(ys.min() < plot.y.low))
+    # Only a line that leaves the axes is cut off, so that a perfect score shows in full.
+    drawn.set_clip_on(bool(ys.min() < plot.y.low))
     if line.dots or len(xs) == 1:
         drawn.set(marker="o", markersize=6.6, markeredgecolor="white", markeredgewidth=0.8)
     axes.add_artist(drawn)

@@ -43,7 +43,7 @@ def bound_to(study: Study, signature: Signature) -> Study:
 
 def assumed_signature(study: Study) -> Signature:
     """Before any site is asked: the fewest inputs and outputs that the study allows."""
-    outputs = tuple(study.classes or study.regions or "ab"[: study.target.least_outputs])
+    outputs = tuple(study.classes or study.regions or study.target.fixed_outputs or "ab"[: study.target.least_outputs])
     return Signature(_channels(study, {"": Signature(tuple(study.image.channels or "a"), outputs)}), outputs)
 
 

@@ -49,6 +49,8 @@ class Target(ABC):
     """Whether a case can have several of the outputs at once."""
     ordered: ClassVar[bool] = False
     least_outputs: ClassVar[int] = 1
+    fixed_outputs: ClassVar[tuple[str, ...]] = ()
+    """Where a label is a value, such as an age, and not the name of an output: the outputs' names."""
     losses: ClassVar[tuple[str, ...]]
     """The values of `training.loss`. The first is the default."""
     keys: ClassVar[frozenset[str]] = frozenset()
@@ -140,11 +142,11 @@ class LabelTarget(Target):
 
     @abstractmethod
     def truth(self, cases: Sequence[Labelled], outputs: Sequence[str]) -> Array:
-        """A row for each case, as the loss and the statistics take it."""
+        """A row for each case, as the loss and the statistics take it. A bad value raises `ValueError`."""
 
-    @abstractmethod
     def probabilities(self, logits: Array) -> Array:
-        """(cases, outputs)."""
+        """(cases, outputs). A target with no activation leaves the logits as they are."""
+        return logits
 
     @abstractmethod
     def predict(self, logits: Array) -> Array:

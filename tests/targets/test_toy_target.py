@@ -1,0 +1,83 @@
+"""A new target needs one module, one report fragment and one line of `TARGETS`, and nothing else."""
+
+from functools import partial
+
+import jinja2
+import numpy as np
+import pytest
+from PIL import Image
+from pytest import approx
+from sklearn.metrics import r2_score
+
+from fedward.data.checks.check import check_dataset
+from fedward.data.source import Source
+from fedward.evaluation.comparison import Comparison
+from fedward.inference.prediction import predict
+from fedward.inference.trained import load_model
+from fedward.report import rendering
+from fedward.report.comparison_page import render_comparison
+from fedward.report.run_page import render_report
+from fedward.targets import TARGETS
+from fedward_cli.display import print_results
+from support.models import rows_of
+from support.studies import PICTURES, study_of
+from support.toy_target import Regression
+
+STUDY = PICTURES | {
+    "task": "regression",
+    "training": PICTURES["training"] | {"rounds": 6, "optimizer": "adam", "lr": 0.002},
+}
+
+
+@pytest.fixture(autouse=True)
+def toy_target(monkeypatch):
+    monkeypatch.setitem(TARGETS, "regression", Regression())
+    # As if the fragment lay in fedward/report/pages/targets.
+    fragments = jinja2.PackageLoader("support", "pages")
+    monkeypatch.setattr(rendering, "environment", partial(rendering.environment, fragments))
+
+
+@pytest.fixture
+def brightness(tmp_path):
+    """Synthetic noise, labelled with its mean brightness."""
+    (folder := tmp_path / "brightness").mkdir()
+    random, rows = np.random.default_rng(0), ["path,label,site,split"]
+    for case, value in enumerate(random.uniform(0.1, 0.9, 200)):
+        pixels = random.normal(255 * value, 20, (8, 8)).clip(0, 255)
+        Image.fromarray(pixels.astype(np.uint8)).save(folder / f"{case}.png")
+        rows.append(f"{case}.png,{value:.5f},{'ab'[case % 2]},{'test' if case < 40 else 'train'}")
+    (folder / "labels.csv").write_text("\n".join(rows) + "\n")
+    return folder
+
+
+def test_it_learns_and_every_view_shows_it(loopback, brightness, tmp_path, capsys):
+    federation = loopback("readiness=first", data=brightness, document=STUDY).run()
+    record, scores = federation.record(), federation.summary()["test"]
+    assert record.learning_curve()[0] < 0.5
+    assert scores["r2"] > 0.8
+
+    predict(load_model(record.folder / "model.safetensors"), Source(path=brightness), tmp_path / "predicted")
+    predicted = {row["case"]: float(row["prediction"]) for row in rows_of(tmp_path / "predicted" / "predictions.csv")}
+    tested = [row for row in rows_of(brightness / "labels.csv") if row["split"] == "test"]
+    expected = r2_score(
+        [float(row["label"]) for row in tested], [predicted[row["path"].removesuffix(".png")] for row in tested]
+    )
+    assert scores["r2"] == approx(expected, abs=0.001)
+
+    report = render_report(record)
+    assert f"<b>{scores['r2']:.3f}</b>R², test" in report
+    assert f"Over 40 images, the typical error is {scores['rmse']:.3f}." in report
+    print_results(record, record.folder)
+    assert f"{scores['r2']:.3f}" in capsys.readouterr().out
+    assert f"<td>{scores['r2']:.3f}</td>" in render_comparison(Comparison.read([record.folder]))
+
+
+def test_the_data_check_names_each_label_that_the_target_refuses(brightness, tmp_path):
+    study, table = study_of(tmp_path, document=STUDY), brightness / "labels.csv"
+    assert not (report := check_dataset(Source(path=brightness), study)).problems + report.warnings
+    rows = [line.split(",") for line in table.read_text().splitlines()]
+    rows[1][1], rows[2][1] = "bright", "1.5"
+    table.write_text("\n".join(map(",".join, rows)))
+    first, second = map(str, check_dataset(Source(path=brightness), study).problems)
+    assert "0.png: has the label 'bright'" in first
+    assert "1.png: has the label '1.5'" in second and "between 0 and 1" in second
