@@ -1,9 +1,8 @@
 """Commands that put a trained model to use."""
 
-import csv
 import itertools
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
 from enum import StrEnum
 from pathlib import Path
@@ -17,6 +16,7 @@ from fedward_cli.runs import unused_folder
 from fedward_cli.terminal import counted, say, say_rows
 
 if TYPE_CHECKING:
+    from fedward.inference.prediction import Outcome
     from fedward.inference.trained import TrainedModel
 
 _SHOWN = 10
@@ -39,19 +39,20 @@ def predict(
     data: Annotated[Path, typer.Argument(metavar="INPUT", help="A file, a folder, a manifest or an .npz file.")],
     out: Annotated[Path | None, typer.Option(help="A new or empty folder.", show_default="predictions-N")] = None,
     site: Site = None,
-    pictures: Annotated[bool, typer.Option("--pictures", help="Draw Grad-CAM, or the mask over the volume.")] = False,
+    pictures: Annotated[bool, typer.Option("--pictures", help="Draw Grad-CAM, or the mask over the image.")] = False,
     probabilities: Annotated[
         bool, typer.Option("--probabilities", help="Segmentation: also write each region's probabilities.")
     ] = False,
     threshold: Annotated[
-        float | None, typer.Option(metavar="P", help="Of two classes, choose the second from this probability up.")
+        float | None,
+        typer.Option(metavar="P", help="Call a finding, or the second of two classes, from this probability up."),
     ] = None,
     images: Images = None,
     columns: Columns = None,
     patient_pattern: PatientPattern = None,
     rename: Rename = None,
 ) -> None:
-    """Label pictures, or segment volumes. Exits with 2 if a file had to be left out."""
+    """Label or segment pictures or volumes. Exits with 2 if a file had to be left out."""
     from rich.console import Console
     from rich.progress import track
 
@@ -75,7 +76,7 @@ def predict(
                 cases, "Predicting", console=console, transient=True, disable=not console.is_terminal
             ),
         )
-    _say_predictions(outcome.table, model.signature.outputs)
+    _say_predictions(outcome)
     say_findings("warning", outcome.warnings, _SHOWN, "are not shown")
     say_findings("problem", outcome.problems, _SHOWN, f"{out / 'problems.csv'} lists")
     if outcome.problems:
@@ -153,18 +154,8 @@ def _writing(out: Path) -> Iterator[None]:
         raise InputError(f"Cannot write {out}: {error.strerror}") from None
 
 
-def _say_predictions(table: Path, outputs: Sequence[str]) -> None:
-    with table.open(encoding="utf-8", newline="") as file:
-        rows = csv.DictReader(file)
-        first = list(itertools.islice(rows, _SHOWN))
-        count = len(first) + sum(1 for _ in rows)
-
-    def gist(row: dict[str, str]) -> str:
-        if "label" not in row:
-            return ", ".join(f"{name} {float(row[f'ml_{name}']):,.1f} ml" for name in outputs)
-        chance = row.get(f"probability_{row['label']}") or row[f"probability_{row['label'][1:]}"]
-        return f"{row['label']}  {float(chance):.3f}"
-
-    if first:
-        say_rows({row["case"]: gist(row) for row in first})
-    say(f"{'…' if count > len(first) else ''}\nPredicted {counted(count, 'case')}: {table}")
+def _say_predictions(outcome: "Outcome") -> None:
+    count = len(outcome.summaries)
+    if count:
+        say_rows(dict(itertools.islice(outcome.summaries.items(), _SHOWN)))
+    say(f"{'…' if count > _SHOWN else ''}\nPredicted {counted(count, 'case')}: {outcome.table}")

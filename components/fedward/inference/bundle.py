@@ -9,16 +9,17 @@ from typing import Any
 
 import torch
 
-from fedward.inference.bundle_steps import classification_steps, segmentation_steps
+from fedward.inference.bundle_steps import bundle_steps
 from fedward.inference.classifier import classifier_of
-from fedward.inference.description import NOTICE, describe_model
+from fedward.inference.description import NOTICE, describe_model, require_exportable
 from fedward.inference.trained import TrainedModel
+from fedward.study import Study
 from fedward.training.monai_networks import monai_network
 
 _SCHEMA = "https://github.com/Project-MONAI/MONAI-extra-test-data/releases/download/0.8.1/meta_schema_20240725.json"
 _README = """# {name}
 
-A {task} model, trained across sites with fedward. {notice}
+A model for the task `{task}` in {dimensions}D, trained across sites with fedward. {notice}
 
 `configs/metadata.json` names its input channels and its outputs, in order. From this folder:
 
@@ -29,23 +30,17 @@ python -m monai.bundle run --config_file configs/inference.json --datalist '{exa
 
 {usage}
 """
-_USAGE = {
-    "classification": (
-        '[{"image": "first.png"}, {"image": "second.jpg"}]',
-        "Each picture adds a row to `eval/predictions.csv`: its file, then each class's probability.",
-    ),
-    "segmentation": (
-        '[{"image": ["first-channel.nii.gz", "second-channel.nii.gz"]}]',
-        "Give each case a file for each channel, all on one grid, or one 4D file. "
-        "Its mask is written under `eval/`, on that grid, with a channel for each region.",
-    ),
+_EXAMPLES = {
+    2: '[{"image": "first.png"}, {"image": "second.jpg"}]',
+    3: '[{"image": ["first-channel.nii.gz", "second-channel.nii.gz"]}]',
 }
 
 
 def write_bundle(model: TrainedModel, folder: Path) -> None:
     study = model.study
+    require_exportable(model)
     (folder / "models").mkdir(parents=True)
-    steps = (classification_steps if study.task == "classification" else segmentation_steps)(study)
+    steps = bundle_steps(model)
     inference = {
         "imports": ["$import torch", "$import monai", *steps.pop("imports")],
         "bundle_root": ".",
@@ -64,15 +59,34 @@ def write_bundle(model: TrainedModel, folder: Path) -> None:
             "$[@postprocessing({**case, 'pred': @infer(case['image'])}) and None for case in @dataset]",
         ],
     }
-    example, usage = _USAGE[study.task]
+    readme = _README.format(
+        name=study.name,
+        task=study.task,
+        dimensions=study.dimensions,
+        notice=NOTICE,
+        example=_EXAMPLES[study.dimensions],
+        usage=_usage(study),
+    )
     texts = {
         "configs/inference.json": json.dumps(inference, indent=2) + "\n",
         "configs/metadata.json": json.dumps(_as_text(_metadata(model)), indent=2) + "\n",
-        "docs/README.md": _README.format(name=study.name, task=study.task, notice=NOTICE, example=example, usage=usage),
+        "docs/README.md": readme,
     }
     for name, text in texts.items():
         (folder / name).parent.mkdir(exist_ok=True)
         (folder / name).write_text(text, encoding="utf-8")
+
+
+def _usage(study: Study) -> str:
+    target, volumes = study.target, study.dimensions == 3
+    takes = "Give each case a file for each channel, all on one grid, or one 4D file. " if volumes else ""
+    if not target.dense:
+        value = "probability" if target.activation else "value"
+        gives = f"Each case adds a row to `eval/predictions.csv`: its file, then each output's {value}."
+        return f"{takes}{gives} {target.decision_rule}".strip()
+    if volumes:
+        return f"{takes}Its mask is written under `eval/`, on that grid, with a channel for each region."
+    return "Each picture's mask is written under `eval/`, as a PNG of the picture's size with the study's mask values."
 
 
 def _write_network(model: TrainedModel, folder: Path) -> dict[str, Any] | str:
@@ -94,7 +108,6 @@ def _write_network(model: TrainedModel, folder: Path) -> dict[str, Any] | str:
 
 def _metadata(model: TrainedModel) -> dict[str, Any]:
     study, signature = model.study, model.signature
-    classifies = study.task == "classification"
 
     def tensor(kind: str, form: str, names: tuple[str, ...], shape: tuple[int, ...]) -> dict[str, Any]:
         return {
@@ -104,14 +117,14 @@ def _metadata(model: TrainedModel) -> dict[str, Any]:
             "spatial_shape": shape,
             "dtype": "float32",
             "value_range": [],
-            "is_patch_data": not classifies,
+            "is_patch_data": study.target.dense and study.dimensions == 3,
             "channel_def": dict(enumerate(names)),
         }
 
-    if classifies:
-        pred = tensor("probabilities", "classes", signature.outputs, ())
-    else:
+    if study.target.dense:
         pred = tensor("image", "segmentation", signature.outputs, study.shape)
+    else:
+        pred = tensor("probabilities" if study.target.activation else "tuples", "classes", signature.outputs, ())
     return {
         "schema": _SCHEMA,
         "version": "1.0.0",
@@ -135,7 +148,7 @@ def _metadata(model: TrainedModel) -> dict[str, Any]:
 
 
 def _as_text(value: Any) -> Any:
-    """MONAI would take a name that starts with $, @ or % for code, a reference or a file. A space disarms it."""
+    """MONAI would take a name that starts with $, @ or % for code, a reference or a file. A space prevents that."""
     if isinstance(value, dict):
         return {key: _as_text(inner) for key, inner in value.items()}
     if isinstance(value, list):

@@ -1,10 +1,15 @@
 """A study's preprocessing, inference and postprocessing, in the language of MONAI's configuration files."""
 
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
+import numpy as np
+
+from fedward.inference.trained import TrainedModel
 from fedward.modalities.pictures import LUMA, picture_statistics
 from fedward.modalities.volumes import RAS_LABELS
 from fedward.study import Study
+from fedward.targets.segmentation import MaskValues
 from fedward.training.windows import OVERLAP
 
 # MONAI's own transforms differ: they blur before they shrink, and leave a z-scored image's zeros at zero.
@@ -13,63 +18,98 @@ _SCALINGS = {
     "zscore": "lambda x: (x - x[x != 0].mean()) / (float(x[x != 0].std(correction=0)) or 1) if x.any() else x",
 }
 _UPRIGHT = "lambda p: ImageOps.exif_transpose(p if p.mode.startswith('I;16') else p.convert('RGB'))"
+_INTERPOLATE = "torch.nn.functional.interpolate"
+
+Step = dict[str, Any] | str
 
 
-def classification_steps(study: Study) -> dict[str, Any]:
+def bundle_steps(model: TrainedModel) -> dict[str, Any]:
+    study = model.study
+    pictures = study.dimensions == 2
+    inferer: Step = {"_target_": "SimpleInferer"}
+    postprocessing: Sequence[Step]
+    if not study.target.dense:
+        postprocessing = _write_row(study)
+    elif pictures:
+        postprocessing = _write_mask_picture(model.signature.mask_values)
+    else:
+        postprocessing = _write_mask_volume()
+        inferer = {"_target_": "SlidingWindowInferer", "roi_size": study.shape, "overlap": OVERLAP, "mode": "gaussian"}
+    return {
+        "imports": ["$from PIL import ImageOps"] if pictures else [],
+        "preprocessing": _compose(_read_picture(study) if pictures else _read_volume(study)),
+        "inferer": inferer,
+        "postprocessing": _compose(postprocessing),
+    }
+
+
+def _read_picture(study: Study) -> Iterator[Step]:
+    """The steps of `Pictures.read` and `Pictures.fit`."""
+    reader = f"$monai.data.PILReader({_UPRIGHT}, reverse_indexing=False)"
+    yield _step("LoadImaged", reader=reader, ensure_channel_first=True)
+    if study.target.dense:
+        yield _step("CopyItemsd", names="original")
+    yield _apply("lambda x: x.expand(3, -1, -1) / (255 if len(x) == 3 else 65535)")
+    if study.image.colour == "grey":
+        yield _apply(f"lambda x: (x * torch.tensor({LUMA.tolist()})[:, None, None]).sum(0, keepdim=True)")
+    yield _apply(f"lambda x: {_INTERPOLATE}(x[None], {study.shape}, mode='bilinear', antialias=True)[0]")
     mean, deviation = (f"torch.tensor({values})[:, None, None]" for values in picture_statistics(study))
-    greying = [_apply(f"lambda x: (x * torch.tensor({LUMA.tolist()})[:, None, None]).sum(0, keepdim=True)")]
-    resize = f"torch.nn.functional.interpolate(x[None], {study.shape}, mode='bilinear', antialias=True)[0]"
-    return {
-        "imports": ["$from PIL import ImageOps"],
-        "preprocessing": _compose(
-            _step(
-                "LoadImaged",
-                reader=f"$monai.data.PILReader({_UPRIGHT}, reverse_indexing=False)",
-                ensure_channel_first=True,
-            ),
-            _apply("lambda x: x.expand(3, -1, -1) / (255 if len(x) == 3 else 65535)"),
-            *(greying if study.image.colour == "grey" else []),
-            _apply(f"lambda x: {resize}"),
-            _apply(_SCALINGS.get(study.image.intensity, f"lambda x: (x - {mean}) / {deviation}")),
-        ),
-        "inferer": {"_target_": "SimpleInferer"},
-        "postprocessing": _compose(
-            _step("Activationsd", "pred", softmax=True),
-            _step("FromMetaTensord"),
-            _step(
-                "SaveClassificationd", "pred", meta_keys="image_meta_dict", output_dir="@output_dir", overwrite=False
-            ),
-        ),
-    }
+    yield _apply(_SCALINGS.get(study.image.intensity, f"lambda x: (x - {mean}) / {deviation}"))
 
 
-def segmentation_steps(study: Study) -> dict[str, Any]:
-    spacing = study.image.spacing
-    return {
-        "imports": [],
-        "preprocessing": _compose(
-            _step("LoadImaged", ensure_channel_first=True),
-            _step("Orientationd", axcodes="RAS", labels=RAS_LABELS),
-            *([_step("Spacingd", pixdim=spacing, mode="bilinear", dtype="$torch.float32")] if spacing else []),
-            _apply(f"lambda image: torch.cat([({_SCALINGS[study.image.intensity]})(one) for one in image.split(1)])"),
-        ),
-        "inferer": {
-            "_target_": "SlidingWindowInferer",
-            "roi_size": study.shape,
-            "overlap": OVERLAP,
-            "mode": "gaussian",
-        },
-        "postprocessing": _compose(
-            _step("Invertd", "pred", transform="@preprocessing", orig_keys="image", nearest_interp=False),
-            _step("Activationsd", "pred", sigmoid=True),
-            _step("AsDiscreted", "pred", threshold=0.5),
-            _step("SaveImaged", "pred", output_dir="@output_dir", output_postfix="mask", output_dtype="uint8"),
-        ),
-    }
+def _read_volume(study: Study) -> Iterator[Step]:
+    """The steps of `Volumes.read` and `Volumes.fit`."""
+    yield _step("LoadImaged", ensure_channel_first=True)
+    yield _step("Orientationd", axcodes="RAS", labels=RAS_LABELS)
+    if spacing := study.image.spacing:
+        yield _step("Spacingd", pixdim=spacing, mode="bilinear", dtype="$torch.float32")
+    yield _apply(f"lambda image: torch.cat([({_SCALINGS[study.image.intensity]})(one) for one in image.split(1)])")
+    if study.target.dense:
+        return
+    if spacing:
+        yield _step("ResizeWithPadOrCropd", spatial_size=study.shape, mode="edge")
+    else:
+        yield _step("Resized", spatial_size=study.shape, mode="trilinear", anti_aliasing=True)
 
 
-def _compose(*steps: dict[str, Any]) -> dict[str, Any]:
-    return {"_target_": "Compose", "transforms": steps}
+def _write_row(study: Study) -> list[Step]:
+    activation = study.target.activation
+    return [
+        _step("Activationsd", "pred", softmax=activation == "softmax", sigmoid=activation == "sigmoid"),
+        _step("FromMetaTensord"),
+        _step("SaveClassificationd", "pred", meta_keys="image_meta_dict", output_dir="@output_dir", overwrite=False),
+    ]
+
+
+def _write_mask_picture(mask_values: MaskValues) -> list[Step]:
+    """The steps of `Pictures.restore` and `label_map`. A PNG cannot hold a channel for each region."""
+    values = [0, *sorted({value for own in mask_values for value in own})]
+    membership = [[float(value in own) for own in mask_values] for value in values]
+    logits = f"{_INTERPOLATE}(case['pred'][None], case['original'].shape[1:], mode='bilinear')[0]"
+    # MONAI's writer takes the width first.
+    best = f"torch.einsum('vr,rhw->vwh', torch.tensor({membership}), {logits}).argmax(0, keepdim=True)"
+    mask = f"monai.data.MetaTensor(torch.tensor({values})[{best}], meta=case['original'].meta)"
+    return [
+        f"$lambda case: dict(case, pred={mask})",
+        _save_mask(output_ext=".png", output_dtype=np.min_scalar_type(values[-1]).name, resample=False),
+    ]
+
+
+def _write_mask_volume() -> list[Step]:
+    return [
+        _step("Invertd", "pred", transform="@preprocessing", orig_keys="image", nearest_interp=False),
+        _step("Activationsd", "pred", sigmoid=True),
+        _step("AsDiscreted", "pred", threshold=0.5),
+        _save_mask(output_dtype="uint8"),
+    ]
+
+
+def _save_mask(**arguments: Any) -> Step:
+    return _step("SaveImaged", "pred", output_dir="@output_dir", output_postfix="mask", **arguments)
+
+
+def _compose(steps: Iterable[Step]) -> dict[str, Any]:
+    return {"_target_": "Compose", "transforms": list(steps)}
 
 
 def _step(target: str, key: str = "image", **arguments: Any) -> dict[str, Any]:

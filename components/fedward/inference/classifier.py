@@ -1,4 +1,4 @@
-"""A trained classifier as one module, whether it ends in the network's head or in a site's SBELM."""
+"""A model that gives labels, as one module, whether it ends in the network's head or in a site's SBELM."""
 
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
@@ -14,7 +14,7 @@ from fedward.training.sbelm import Sbelm
 
 
 @contextmanager
-def watching(layers: Iterable[nn.Module], hook: Callable[..., Tensor | None]) -> Iterator[None]:
+def forward_hooks(layers: Iterable[nn.Module], hook: Callable[..., Tensor | None]) -> Iterator[None]:
     with ExitStack() as hooks:
         for layer in layers:
             hooks.enter_context(layer.register_forward_hook(hook))
@@ -22,21 +22,28 @@ def watching(layers: Iterable[nn.Module], hook: Callable[..., Tensor | None]) ->
 
 
 class Classifier(nn.Module):
-    """Gives logits. A patient's are `decide` of the mean of their images' `evidence`, as the run scored them."""
+    """Gives logits. The two steps are apart so that a patient's images can be averaged as the run averaged them."""
 
     def __init__(self, module: nn.Module) -> None:
         super().__init__()
         self.network = module
 
     def forward(self, images: Tensor) -> Tensor:
+        return self.logits(self.features(images))
+
+    def features(self, images: Tensor) -> Tensor:
         return self.network(images)
 
-    def evidence(self, images: Tensor) -> Tensor:
-        # In double precision, so that no probability rounds to zero.
-        return self.network(images).double().softmax(dim=1)
+    def logits(self, features: Tensor) -> Tensor:
+        return features
 
-    def decide(self, evidence: Tensor) -> Tensor:
-        return evidence.log()
+    def to_average(self, features: Tensor) -> Tensor:
+        """The values that are averaged over a patient's images."""
+        # In double precision, so that no probability rounds to zero.
+        return features.double().softmax(dim=-1)
+
+    def patient_logits(self, average: Tensor) -> Tensor:
+        return average.log()
 
 
 class _SbelmClassifier(Classifier):
@@ -50,18 +57,21 @@ class _SbelmClassifier(Classifier):
         for name, array in asdict(machine).items():
             self.register_buffer(name, torch.tensor(array, dtype=torch.float32))
 
-    def forward(self, images: Tensor) -> Tensor:
-        return self.decide(self.evidence(images))
-
-    def evidence(self, images: Tensor) -> Tensor:
+    def features(self, images: Tensor) -> Tensor:
         layers, means = convolutions_of(self.network), {}
-        with watching(layers, lambda layer, _, maps: means.update({layer: maps.mean(dim=(2, 3))})):
+        with forward_hooks(layers, lambda layer, _, maps: means.update({layer: maps.flatten(2).mean(dim=2)})):
             self.network(images)
         return torch.cat([means[layer] for layer in layers if layer in means], dim=1)
 
-    def decide(self, evidence: Tensor) -> Tensor:
-        hidden = torch.tanh((evidence - self.mean) / self.scale @ self.projection[:-1] + self.projection[-1])
+    def logits(self, features: Tensor) -> Tensor:
+        hidden = torch.tanh((features - self.mean) / self.scale @ self.projection[:-1] + self.projection[-1])
         return logsigmoid(hidden @ self.weights[:-1] + self.weights[-1])
+
+    def to_average(self, features: Tensor) -> Tensor:
+        return features
+
+    def patient_logits(self, average: Tensor) -> Tensor:
+        return self.logits(average)
 
 
 def classifier_of(model: TrainedModel) -> Classifier:

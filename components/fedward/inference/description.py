@@ -1,9 +1,15 @@
-"""What an exported model says of itself. Of the study it tells how to use the model, and how it was protected."""
+"""The metadata of an exported model: how to use it and how it was protected, and nothing else of the study."""
 
 from importlib.metadata import version
 from typing import Any
 
+import numpy as np
+import torch
+from torch import nn
+
+from fedward.errors import InputError
 from fedward.inference.trained import TrainedModel
+from fedward.targets import Target
 
 EXPORT_FORMAT = 1
 NOTICE = "For research only. This is not a medical device."
@@ -11,20 +17,38 @@ NOTICE = "For research only. This is not a medical device."
 
 def describe_model(model: TrainedModel) -> dict[str, Any]:
     study, signature = model.study, model.signature
-    description = {
+    description: dict[str, Any] = {
         "format": EXPORT_FORMAT,
         "fedward": version("fedward"),
         "study": study.name,
         "task": study.task,
+        "dimensions": study.dimensions,
         "network": study.model.name,
         "channels": list(signature.channels),
         "outputs": list(signature.outputs),
+        "activation": study.target.activation,
+        "decision_rule": study.target.decision_rule,
         "size": list(study.shape),
         "intensity": study.image.intensity,
         "privacy": study.privacy.model_dump(include={"unit", "epsilon", "delta"}) if model.private else None,
         "notice": NOTICE,
     }
-    if study.task == "classification":
-        return description
-    mask_values = [list(values) for values in signature.mask_values]
-    return description | {"mask_values": mask_values, "orientation": "RAS", "spacing": study.image.spacing}
+    if study.target.dense:
+        description["mask_values"] = [list(values) for values in signature.mask_values]
+    if study.dimensions == 3:
+        description |= {"orientation": "RAS", "spacing": study.image.spacing}
+    return description
+
+
+def require_exportable(model: TrainedModel) -> None:
+    """An exported model ends in the target's `activation`, so that must give what its `probabilities` gives."""
+    target = model.study.target
+    if target.dense:
+        return
+    logits = torch.linspace(-3, 3, 2 * len(model.signature.outputs)).reshape(2, -1)
+    if not np.allclose(activation_of(target)(logits), model.label_target.probabilities(logits.numpy()), atol=1e-6):
+        raise InputError(f"A {target.name} model cannot be exported: its outputs are no softmax, sigmoid or logits.")
+
+
+def activation_of(target: Target) -> nn.Module:
+    return {"softmax": nn.Softmax(dim=1), "sigmoid": nn.Sigmoid(), None: nn.Identity()}[target.activation]

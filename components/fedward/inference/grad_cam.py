@@ -1,41 +1,81 @@
-"""Grad-CAM (Selvaraju et al., 2017): where in a picture the evidence for a class lies."""
+"""Grad-CAM (Selvaraju et al., 2017) by MONAI: which parts of an image speak for an output."""
 
 import math
+from collections import defaultdict
 
 import torch
+from monai.visualize import GradCAM
 from torch import Tensor, nn
 
-from fedward.inference.classifier import watching
+from fedward.inference.classifier import forward_hooks
 from fedward.update import Array
 
-# The side of a ResNet's last maps at 224 pixels. Coarser ones locate nothing.
+# The side of a ResNet's last maps at 224 pixels. Coarser maps locate nothing.
 _LEAST_SIDE = 7
 
 
-def grad_cam(classifier: nn.Module, image: Tensor, chosen: int) -> Array:
-    """For the log-odds of `chosen` against the other classes, from 0 to 1. All zero where nothing speaks for it.
+class Saliency:
+    def __init__(self, classifier: nn.Module, example: Tensor, softmax: bool) -> None:
+        """`example` is a batch of one image. Under a `softmax`, an output is explained against the others."""
+        # The first layer stands for the image itself, for a network that has no maps.
+        network = nn.Sequential(nn.Identity(), classifier)
+        self._cam = GradCAM(_Explained(network, _choose_layer(network, example), softmax).eval(), "maps")
 
-    The layer is the last that bears on the result and has fine enough maps, so a plugin needs to name none.
+    @torch.enable_grad()
+    def __call__(self, image: Tensor, output: int) -> Array:
+        """On the layer's own grid, from 0 to 1. It is all zero where nothing speaks for the output."""
+        heat = self._cam.compute_map(image[None].clone().requires_grad_(), class_idx=output)[0, 0].detach()
+        return (heat / heat.max().clamp(1e-30)).cpu().numpy()
+
+
+class _Explained(nn.Module):
+    """Passes one layer's output through `maps`, where MONAI reads it.
+
+    MONAI cannot hook the layer itself if the next one works in place, or if it gives a transformer's tokens.
     """
-    seen: list[Tensor] = []
+
+    def __init__(self, network: nn.Module, layer: str, softmax: bool) -> None:
+        super().__init__()
+        self.network, self.maps, self._layer, self._softmax = network, nn.Identity(), layer, softmax
+
+    def forward(self, images: Tensor) -> Tensor:
+        with forward_hooks([self.network.get_submodule(self._layer)], self._through_maps):
+            logits = self.network(images)
+        if not self._softmax:
+            return logits
+        own = torch.eye(logits.shape[1], dtype=torch.bool, device=logits.device)
+        return logits - logits[:, None].masked_fill(own, -math.inf).logsumexp(dim=2)
+
+    def _through_maps(self, _: nn.Module, __: object, output: Tensor) -> Tensor:
+        maps = self.maps(_as_maps(output))
+        return torch.cat([output[:, :1], maps.flatten(2).mT], dim=1) if output.ndim == 3 else maps.clone()
+
+
+@torch.enable_grad()
+def _choose_layer(network: nn.Module, example: Tensor) -> str:
+    """The last layer that runs once, affects the result and has fine enough maps. So a plugin needs to name none."""
+    names = {layer: name for name, layer in network.named_modules()}
+    outputs: dict[str, list[Tensor]] = defaultdict(list)
 
     def keep(layer: nn.Module, _: object, output: object) -> Tensor | None:
-        if not isinstance(output, Tensor) or not (output.ndim == 4 or _has_patch_tokens(layer, output)):
+        if not isinstance(output, Tensor) or not (output.ndim == example.ndim or _has_patch_tokens(layer, output)):
             return None
-        seen.append(output)
+        outputs[names[layer]].append(output)
         # The next layer may work in place.
         return output.clone()
 
-    image = image[None].clone().requires_grad_()
-    with torch.enable_grad(), watching((layer for layer in classifier.modules() if not [*layer.children()]), keep):
-        logits = classifier(image)[0]
-        others = torch.cat([logits[:chosen], logits[chosen + 1 :]])
-        gradients = torch.autograd.grad(logits[chosen] - others.logsumexp(0), [image, *seen], allow_unused=True)
-    pairs = [(_maps(a), _maps(g)) for a, g in zip([image, *seen], gradients, strict=True) if g is not None]
-    least = min(_LEAST_SIDE, *image.shape[2:])
-    maps, gradient = next(((a, g) for a, g in reversed(pairs) if min(a.shape[1:]) >= least and g.any()), pairs[0])
-    heat = (gradient.mean(dim=(1, 2), keepdim=True) * maps.detach()).sum(dim=0).relu()
-    return (heat / heat.max().clamp(1e-30)).cpu().numpy()
+    with forward_hooks(names, keep):
+        logits = network(example.clone().requires_grad_())
+    once = {name: own[0] for name, own in outputs.items() if len(own) == 1 and own[0].requires_grad}
+    gradients = torch.autograd.grad(logits.sum(), list(once.values()), materialize_grads=True)
+    least = min(_LEAST_SIDE, _side(example))
+    maps = zip(once, map(_as_maps, gradients), strict=True)
+    return ["0", *(name for name, gradient in maps if _side(gradient) >= least and gradient.any())][-1]
+
+
+def _side(maps: Tensor) -> int:
+    """The shorter of the two longest sides, because a volume may have few slices."""
+    return sorted(maps.shape[2:])[-2]
 
 
 def _has_patch_tokens(layer: nn.Module, output: Tensor) -> bool:
@@ -44,5 +84,5 @@ def _has_patch_tokens(layer: nn.Module, output: Tensor) -> bool:
     return isinstance(layer, nn.LayerNorm) and patches > 0 and math.isqrt(patches) ** 2 == patches
 
 
-def _maps(output: Tensor) -> Tensor:
-    return output[0] if output.ndim == 4 else output[0, 1:].T.unflatten(1, (math.isqrt(output.shape[1] - 1), -1))
+def _as_maps(output: Tensor) -> Tensor:
+    return output[:, 1:].mT.unflatten(2, (math.isqrt(output.shape[1] - 1), -1)) if output.ndim == 3 else output

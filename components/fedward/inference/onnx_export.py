@@ -1,40 +1,94 @@
 """A trained model as one ONNX file that goes from intensities to probabilities."""
 
 import json
+import math
 
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import interpolate
 
 from fedward.inference.classifier import classifier_of
-from fedward.inference.description import describe_model
+from fedward.inference.description import activation_of, describe_model, require_exportable
 from fedward.inference.onnx_graph import to_onnx
 from fedward.inference.trained import TrainedModel
 from fedward.modalities.pictures import LUMA, picture_statistics
 from fedward.study import Study
 
 OUTPUT = "probabilities"
-# The exporter takes two axes of one length for the same axis, and skips a resizing that changes nothing.
-_ODD_SIDES = (2053, 2063)
+# The lengths of the example input's free axes. The exporter takes two axes of one length for the same axis,
+# and skips a resizing that changes nothing, so these are lengths that no study uses.
+_PICTURE_SIDES, _VOLUME_SIDES = (2053, 2063), (19, 23, 29)
+_PICTURE_AXES, _VOLUME_AXES = {2: "height", 3: "width"}, {2: "R", 3: "A", 4: "S"}
 
 
 def onnx_model(model: TrainedModel) -> bytes:
+    require_exportable(model)
     study, metadata = model.study, {"fedward": json.dumps(describe_model(model))}
-    if study.task == "classification":
-        whole = nn.Sequential(_Fitting(study), classifier_of(model), nn.Softmax(dim=1))
-        return to_onnx(whole, (3, *_ODD_SIDES), [OUTPUT], {2: "height", 3: "width"}, metadata)
-    channels = len(model.signature.channels)
+    activation = activation_of(study.target)
+    if study.dimensions == 2:
+        whole: nn.Module = nn.Sequential(_PictureFitting(study), classifier_of(model))
+        if study.target.dense:
+            whole = _AtInputSize(whole)
+        return to_onnx(nn.Sequential(whole, activation), (3, *_PICTURE_SIDES), [OUTPUT], _PICTURE_AXES, metadata)
+    channels, scaling = len(model.signature.channels), _Scaling(study.image.intensity, (2, 3, 4))
+    if not study.target.dense:
+        whole = nn.Sequential(scaling, _VolumeSizing(study), classifier_of(model), activation)
+        return to_onnx(whole, (channels, *_VOLUME_SIDES), [OUTPUT], _VOLUME_AXES, metadata)
     network = to_onnx(model.module, (channels, *study.shape), ["logits"])
-    scaling = to_onnx(
-        _Scaling(study.image.intensity, (2, 3, 4)), (channels, 19, 23, 29), ["scaled"], dict(enumerate("RAS", 2))
-    )
-    # Only now, as `to_onnx` says what to install where onnx is absent.
+    scaled = to_onnx(scaling, (channels, *_VOLUME_SIDES), ["scaled"], _VOLUME_AXES)
+    # This import comes after `to_onnx`, which tells the user what to install if onnx is absent.
     from fedward.inference.onnx_windows import over_windows
 
-    return over_windows(scaling, network, (channels, *study.shape), len(model.signature.outputs), metadata)
+    return over_windows(scaled, network, (channels, *study.shape), len(model.signature.outputs), metadata)
 
 
-class _Fitting(nn.Module):
+class _AtInputSize(nn.Module):
+    """`Pictures.restore`, of the logits that `inner` gives."""
+
+    def __init__(self, inner: nn.Module) -> None:
+        super().__init__()
+        self.inner = inner
+
+    def forward(self, images: Tensor) -> Tensor:
+        return interpolate(self.inner(images), images.shape[2:], mode="bilinear")
+
+
+class _VolumeSizing(nn.Module):
+    """The last step of `Volumes.fit`, as one matrix for each axis.
+
+    MONAI's transforms work out their kernels and margins in Python, which would fix the graph to one input size.
+    """
+
+    def __init__(self, study: Study) -> None:
+        super().__init__()
+        self._shape, self._keeps_spacing = study.shape, bool(study.image.spacing)
+
+    def forward(self, volumes: Tensor) -> Tensor:
+        for side in self._shape:
+            # Each axis in turn moves to the end, so after the third they are in order again.
+            volumes = volumes.movedim(2, -1)
+            volumes = volumes @ self._matrix(torch.arange(volumes.shape[-1]).float(), side)
+        return volumes
+
+    def _matrix(self, old: Tensor, side: int) -> Tensor:
+        """How much each old position adds to each of `side` new ones."""
+        length, new = old[-1:] + 1, torch.arange(side).float()
+        if self._keeps_spacing:
+            start = torch.where(length > side, (length / 2).floor() - side // 2, ((length - side) / 2).ceil())
+            return _interpolation(old, new + start)
+        # Before it shrinks an axis, MONAI's Resize blurs it with this Gaussian.
+        width = math.sqrt(2) * ((length / side - 1) / 2).clamp(min=1e-6)
+        apart = old[:, None] - old
+        blur = (torch.erf((apart + 0.5) / width) - torch.erf((apart - 0.5) / width)) / 2
+        return blur @ _interpolation(old, (new + 0.5) * length / side - 0.5)
+
+
+def _interpolation(old: Tensor, positions: Tensor) -> Tensor:
+    """Linear weights. A position beyond either end takes the value at that end."""
+    return (1 - (old[:, None] - positions.relu().minimum(old[-1:])).abs()).relu()
+
+
+class _PictureFitting(nn.Module):
     """`fit_picture`, for a batch in colour."""
 
     def __init__(self, study: Study) -> None:
@@ -69,5 +123,5 @@ class _Scaling(nn.Module):
         return (images - origin) / torch.where(unit > 0, unit, 1)
 
     def _sum(self, values: Tensor) -> Tensor:
-        # A runtime may add millions of voxels one after another.
+        # A runtime may add millions of voxels one by one, which single precision would round badly.
         return values.double().sum(self._axes, keepdim=True).float()

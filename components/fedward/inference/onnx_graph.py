@@ -33,7 +33,7 @@ def to_onnx(
     with warnings.catch_warnings(action="ignore"):
         program = torch.onnx.export(
             module.eval(),
-            # An axis of length one would be taken for a constant.
+            # The exporter would take a batch of one for a fixed length.
             (torch.zeros(2, *shape),),
             input_names=[INPUT],
             output_names=list(outputs),

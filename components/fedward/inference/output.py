@@ -2,11 +2,13 @@
 
 import csv
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 
 from fedward.data.cases import Case, FileError, Problem
 from fedward.data.formats.files import without_suffix
+from fedward.modalities.base import CaseError
 from fedward.spreadsheet import inert
 
 PREDICTIONS_FILE = "predictions.csv"
@@ -18,10 +20,23 @@ Cell = str | float
 
 class Output:
     def __init__(self, folder: Path) -> None:
-        # It names and shows patients.
+        # Only the owner may open the folder, because its files name and show patients.
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         self.folder = folder
+        self.problems: list[Problem] = []
+        self.summaries: dict[str, str] = {}
+        """One line for each case that was predicted, by its id."""
         self._taken: set[str] = set()
+
+    @contextmanager
+    def recording_problems(self) -> Iterator[None]:
+        """Around the work on one case. A case that cannot be used is listed in problems.csv, and the rest go on."""
+        try:
+            yield
+        except FileError as error:
+            self.problems.append(error.problem)
+        except CaseError as error:
+            self.problems += error.problems
 
     def stem(self, case: Case) -> str:
         """A file name that no other case has, even where letter case is ignored."""
@@ -44,14 +59,16 @@ class Output:
             table.writerow(headings)
             table.writerows(map(_as_text, row) for row in rows)
 
-    def write_problems(self, problems: Sequence[Problem]) -> None:
-        if problems:
-            rows = ((problem.file, problem.message, problem.remedy) for problem in problems)
+    def write_problems(self) -> None:
+        if self.problems:
+            rows = ((problem.file, problem.message, problem.remedy) for problem in self.problems)
             self.write_table(_PROBLEMS_FILE, ("file", "message", "remedy"), rows)
 
 
 def _as_text(cell: Cell) -> object:
-    return inert(cell) if isinstance(cell, str) else f"{cell:.6g}"
+    if isinstance(cell, str):
+        return inert(cell)
+    return cell if isinstance(cell, int) else f"{cell:.6g}"
 
 
 def not_finite(file: str) -> FileError:

@@ -1,6 +1,8 @@
 """Pictures of a prediction over its image."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 from nibabel import orientations
@@ -8,6 +10,7 @@ from PIL import Image, ImageDraw, ImageFont
 from scipy.ndimage import binary_erosion
 
 from fedward.data.drawing import BACKGROUND, as_colours, colour_of, fitted, shortened, windowed
+from fedward.modalities.base import Scan, spacing_of
 from fedward.update import Array
 
 _SIDE, _GAP, _LINE = 320, 10, 20
@@ -21,43 +24,88 @@ Panel = tuple[Image.Image, str]
 Legend = Sequence[tuple[str, str | tuple[int, int, int]]]
 
 
-def heat_picture(picture: Array, heat: Array, name: str, verdict: str) -> Image.Image:
-    plain = fitted(as_colours(picture), _SIDE, picture.shape[2], picture.shape[1])
-    level = np.asarray(Image.fromarray(heat).resize(plain.size, Image.Resampling.BICUBIC)).clip(0, 1)
-    colours = np.stack([np.interp(level, np.linspace(0, 1, len(_HEAT)), stops) for stops in _HEAT.T], axis=2)
-    mixed = Image.blend(plain.convert("L").convert("RGB"), Image.fromarray(colours.astype(np.uint8)), 0.55)
-    caption = "Grad-CAM: lighter speaks more for it" if heat.any() else "Grad-CAM: no region speaks for it"
-    return _sheet([[(plain, "image"), (mixed, caption)]], name, [(verdict, "white")])
+class _View(NamedTuple):
+    """A picture, or one slice of one of a volume's sequences."""
+
+    image: Image.Image
+    cut: Callable[[Array], Array]
+    """Takes the same slice from another array on the image's grid."""
+    caption: str
+
+
+def saliency_picture(
+    scan: Scan, channels: Sequence[str], maps: Mapping[str, Array], name: str, summary: str
+) -> Image.Image:
+    """`maps` has the Grad-CAM of some outputs, each over the whole image. A volume's are on the volume's grid.
+
+    A volume's first sequence is shown in the three slices through each map's strongest point.
+    """
+    rows: list[list[Panel]] = []
+    for output, heat in maps.items():
+        if heat.ndim == 2:
+            views = [_picture_view(scan.image)]
+        else:
+            turned = orientations.apply_orientation(heat, orientations.io_orientation(scan.affine))
+            peak = np.unravel_index(turned.argmax(), turned.shape) if heat.any() else np.array(turned.shape) // 2
+            views = _volume_views(scan.image[0], scan.affine, channels[0], list(map(int, peak)))
+        caption = f"{output}: {'lighter speaks more' if heat.any() else 'no region speaks'} for it"
+        rows.append([(view.image, view.caption) for view in views])
+        rows.append([(_with_heat(view.image, view.cut(heat)), caption) for view in views])
+    if scan.image.ndim == 3:
+        rows = [rows[0] + [panel for row in rows[1::2] for panel in row]]
+    return _sheet(rows, name, [(summary, "white"), ("Grad-CAM", "#aaaaaa")])
 
 
 def mask_picture(
-    image: Array, affine: Array, channels: Sequence[str], regions: dict[str, Array], name: str
+    scan: Scan, channels: Sequence[str], masks: Sequence[Array], legend: Sequence[str], name: str
 ) -> Image.Image:
-    """Three views of each sequence, through the slices that have most of the regions. `regions` has their masks."""
-    turn = orientations.io_orientation(affine)
-    extent = (np.linalg.norm(affine[:3, :3], axis=0) * image.shape[1:])[np.argsort(turn[:, 0])]
-    masks = [orientations.apply_orientation(mask, turn) for mask in regions.values()]
-    marked = np.any(masks, axis=0)
-    # The larger first, so that a region inside another stays in sight.
-    order = sorted(range(len(masks)), key=lambda place: -np.count_nonzero(masks[place]))
-    rows: list[list[Panel]] = [[] for _ in channels[:_MOST_SEQUENCES]]
-    for view, axis, left, top in _VIEWS:
-        across = tuple(other for other in range(3) if other != axis)
-        areas = np.count_nonzero(marked, axis=across)
-        level = int(areas.argmax()) if areas.any() else len(areas) // 2
-        for row, sequence, channel in zip(rows, channels, image, strict=False):
-            grey = windowed(_plane(orientations.apply_orientation(channel, turn), axis, level))
-            pixels = np.array(fitted(grey, _SIDE, *extent[list(across)]), np.float32)
-            for place in order:
-                _outline(pixels, _plane(masks[place], axis, level), colour_of(place))
-            row.append((Image.fromarray(pixels.astype(np.uint8)), f"{sequence}, {view}: {left} at left, {top} up"))
-    millilitres = abs(np.linalg.det(affine[:3, :3])) / 1000
-    legend = [f"{region} {np.count_nonzero(mask) * millilitres:,.1f} ml" for region, mask in regions.items()]
+    """`masks` and `legend` have an entry for each region. A volume is cut where the regions are largest."""
+    if scan.image.ndim == 3:
+        view = _picture_view(scan.image)
+        rows = [[(view.image, view.caption), (_with_outlines(view, masks), "predicted regions")]]
+    else:
+        marked = orientations.apply_orientation(np.any(masks, axis=0), orientations.io_orientation(scan.affine))
+        areas = [np.count_nonzero(marked, axis=across) for across in ((1, 2), (0, 2), (0, 1))]
+        point = [int(along.argmax()) if along.any() else len(along) // 2 for along in areas]
+        rows = [
+            [(_with_outlines(view, masks), view.caption) for view in _volume_views(channel, scan.affine, own, point)]
+            for own, channel in zip(channels[:_MOST_SEQUENCES], scan.image, strict=False)
+        ]
     return _sheet(rows, name, [(entry, colour_of(place)) for place, entry in enumerate(legend)])
 
 
-def _plane(volume: Array, axis: int, level: int) -> Array:
-    return volume[(slice(None),) * axis + (level,)][::-1, ::-1].T
+def _picture_view(picture: Array) -> _View:
+    return _View(fitted(as_colours(picture), _SIDE, picture.shape[2], picture.shape[1]), np.asarray, "image")
+
+
+def _volume_views(volume: Array, affine: Array, sequence: str, point: Sequence[int]) -> list[_View]:
+    """The three slices through `point`, whose indices run along R, A and S."""
+    turn = orientations.io_orientation(affine)
+    extent = (spacing_of(affine) * volume.shape)[np.argsort(turn[:, 0])]
+    views = []
+    for view, axis, left, top in _VIEWS:
+        cut = partial(_slice, turn=turn, axis=axis, level=point[axis])
+        image = fitted(windowed(cut(volume)), _SIDE, *np.delete(extent, axis))
+        views.append(_View(image, cut, f"{sequence}, {view}: {left} at left, {top} up"))
+    return views
+
+
+def _slice(volume: Array, turn: Array, axis: int, level: int) -> Array:
+    return orientations.apply_orientation(volume, turn)[(slice(None),) * axis + (level,)][::-1, ::-1].T
+
+
+def _with_heat(image: Image.Image, heat: Array) -> Image.Image:
+    level = np.asarray(Image.fromarray(heat).resize(image.size, Image.Resampling.BICUBIC)).clip(0, 1)
+    colours = np.stack([np.interp(level, np.linspace(0, 1, len(_HEAT)), stops) for stops in _HEAT.T], axis=2)
+    return Image.blend(image.convert("L").convert("RGB"), Image.fromarray(colours.astype(np.uint8)), 0.55)
+
+
+def _with_outlines(view: _View, masks: Sequence[Array]) -> Image.Image:
+    pixels, slices = np.array(view.image, np.float32), [view.cut(mask) for mask in masks]
+    # The larger regions are drawn first, so that a region inside another stays in sight.
+    for place in sorted(range(len(slices)), key=lambda place: -np.count_nonzero(slices[place])):
+        _outline(pixels, slices[place], colour_of(place))
+    return Image.fromarray(pixels.astype(np.uint8))
 
 
 def _outline(pixels: Array, mask: Array, colour: tuple[int, int, int]) -> None:

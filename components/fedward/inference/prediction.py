@@ -8,15 +8,17 @@ from fedward.data.cases import Case, Problem
 from fedward.data.source import Source
 from fedward.data.unlabelled import find_unlabelled
 from fedward.errors import InputError
-from fedward.inference.labelling import Labeller
+from fedward.inference.labels import LabelPredictor
+from fedward.inference.masks import MaskPredictor
 from fedward.inference.output import PREDICTIONS_FILE, Output
-from fedward.inference.segmenting import Segmenter
 from fedward.inference.trained import TrainedModel
 
 
 @dataclass(frozen=True)
 class Outcome:
     table: Path
+    summaries: dict[str, str]
+    """One line for each case that was predicted, by its id."""
     problems: list[Problem]
     """A file with a problem is left out, and the rest are predicted."""
     warnings: list[Problem]
@@ -32,20 +34,21 @@ def predict(
     threshold: float | None = None,
     track: Callable[[Sequence[Case]], Iterable[Case]] = iter,
 ) -> Outcome:
-    classifies, outputs = model.study.task == "classification", model.signature.outputs
-    if threshold is not None and not (classifies and len(outputs) == 2 and 0 < threshold < 1):
-        raise InputError("--threshold takes a probability between 0 and 1, and a classifier of two classes.")
+    target, outputs = model.study.target, len(model.signature.outputs)
+    if threshold is not None and not (target.takes_threshold(outputs) and 0 < threshold < 1):
+        raise InputError(
+            "--threshold takes a probability between 0 and 1, and a classifier of two classes or of findings."
+        )
     dataset = find_unlabelled(source, model.study, PREDICTIONS_FILE)
     output = Output(out)
-    work: Labeller | Segmenter
-    if classifies:
-        work = Labeller(model, output, pictures, threshold)
+    output.problems += dataset.problems
+    if target.dense:
+        MaskPredictor(model, output, pictures, probabilities).write(track(dataset.cases))
     else:
-        work = Segmenter(model, output, pictures, probabilities)
-    work.write(track(dataset.cases))
-    problems, warnings = [*dataset.problems, *work.problems], list(dataset.warnings)
-    output.write_problems(problems)
-    if classifies and model.signature.per_patient and all(case.patient == case.id for case in dataset.cases):
+        LabelPredictor(model, output, pictures, threshold).write(track(dataset.cases))
+    output.write_problems()
+    warnings = list(dataset.warnings)
+    if model.signature.per_patient and all(case.patient == case.id for case in dataset.cases):
         message = "names no patients, and this model was scored on all of a patient's images together"
         warnings.append(Problem(str(source.path), message, "Give a manifest with patient_id, or `--patient-pattern`"))
-    return Outcome(out / PREDICTIONS_FILE, problems, warnings)
+    return Outcome(out / PREDICTIONS_FILE, output.summaries, output.problems, warnings)

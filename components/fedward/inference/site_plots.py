@@ -1,66 +1,37 @@
 """The FedCMC paper's plots of one site's own cases: its core set by PCA, and the model's scores by class."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Sequence
 
 import jinja2
 import numpy as np
 import torch
-from scipy.special import softmax
 from scipy.stats import mannwhitneyu
 from torch import Tensor
 
 from fedward.data.cases import Case
 from fedward.errors import InputError
-from fedward.inference.classifier import classifier_of, watching
+from fedward.inference.classifier import classifier_of, forward_hooks
+from fedward.inference.labels import batch_size_of
+from fedward.inference.site_figures import MOST_DOTS, Panel, colour_of, components_figure, scores_figure
 from fedward.inference.trained import TrainedModel
-from fedward.modalities import modality_of
-from fedward.report.plots import COLOURS
 from fedward.report.rendering import environment
 from fedward.site.local_dataset import find_parts
 from fedward.site.registry import Registry
 from fedward.site.state import CORE_SET_FILE
 from fedward.storage import load_arrays
-from fedward.targets.classification import Classification
 from fedward.training.labels import scored_units
 from fedward.training.layers import head_of
 from fedward.update import Array
 
-_BATCH = 32
-_MOST_DOTS = 3000
-"""Images beyond this are thinned at random, in the drawing only."""
-
-
-@dataclass(frozen=True)
-class Cloud:
-    title: str
-    count: int
-    dots: list[tuple[float, float, int]]
-    """Two coordinates from 0 to 1, and the class."""
-
-
-@dataclass(frozen=True)
-class Strip:
-    name: str
-    count: int
-    quartiles: list[float]
-    dots: list[tuple[float, float, int]]
-    """An offset from −1 to 1, the score, and the class."""
-
-
-@dataclass(frozen=True)
-class Scores:
-    name: str
-    strips: tuple[Strip, Strip]
-    """The other classes, and this one."""
-    p: float | None
-
 
 def site_plots(model: TrainedModel) -> str:
-    """A page that needs no network. The model must lie where its site saved it, beside that site's registry."""
-    study, folder = model.study, model.path.absolute().parent
-    if study.task != "classification":
-        raise InputError("These plots are for classification. For masks, see `fedward predict --pictures`.")
+    """A self-contained HTML page. The model must lie where its site saved it, beside that site's registry."""
+    study, folder, classes = model.study, model.path.absolute().parent, model.signature.outputs
+    if study.target.activation != "softmax":
+        raise InputError(
+            f"These plots need one class or grade for each image, which {study.task} does not have. "
+            "See `fedward predict --pictures`."
+        )
     if model.shared:
         raise InputError("These plots are of one site's cases. Add --site NAME, or give the run's id at the site.")
     if not (entry := Registry.read(folder.parent.parent).datasets.get(study.dataset)):
@@ -70,19 +41,18 @@ def site_plots(model: TrainedModel) -> str:
     core = set(load_arrays(core_file)[1]["cases"]) if core_file.exists() else None
     if core and not core <= {case.id for case in training}:
         raise InputError(f"The dataset {study.dataset} has changed since the run, so its parts are no longer known.")
-    in_core = np.array([case.id in core for case in training]) if core else None
-    places, explained = principal_components(_through(model, training, _head_inputs(model)))
-    pages = environment(jinja2.PackageLoader("fedward.inference", "."))
-    return pages.get_template("site_plots.html.jinja").render(
-        study=study,
-        site=entry.share.site if entry.share else None,
-        classes=model.signature.outputs,
-        colours=COLOURS,
-        clouds=_clouds(places, Classification().truth(training, model.signature.outputs), in_core),
-        explained=explained,
-        scores=_scores(model, test) if test else [],
-        unit="patients" if model.signature.per_patient else "images",
-        most_dots=_MOST_DOTS,
+    return (
+        environment(jinja2.PackageLoader("fedward.inference", "."))
+        .get_template("site_plots.html.jinja")
+        .render(
+            study=study,
+            site=entry.share.site if entry.share else None,
+            colours={name: colour_of(place) for place, name in enumerate(classes)},
+            components=list(_component_panels(model, training, core)),
+            scores=list(_score_panels(model, test)) if test else [],
+            unit="patients" if model.signature.per_patient else "images",
+            most_dots=MOST_DOTS,
+        )
     )
 
 
@@ -97,7 +67,7 @@ def principal_components(features: Array) -> tuple[Array, Array]:
 def _head_inputs(model: TrainedModel) -> Callable[[Tensor], Tensor]:
     def inputs(images: Tensor) -> Tensor:
         seen: list[Tensor] = []
-        with watching([head_of(model.module)[1]], lambda _, taken, __: seen.append(taken[0].flatten(1))):
+        with forward_hooks([head_of(model.module)[1]], lambda _, taken, __: seen.append(taken[0].flatten(1))):
             model.module(images)
         return seen[-1]
 
@@ -105,51 +75,40 @@ def _head_inputs(model: TrainedModel) -> Callable[[Tensor], Tensor]:
 
 
 @torch.no_grad()
-def _through(model: TrainedModel, cases: Sequence[Case], function: Callable[[Tensor], Tensor]) -> Array:
+def _apply(function: Callable[[Tensor], Tensor], model: TrainedModel, cases: Sequence[Case]) -> Tensor:
+    size = batch_size_of(model.study)
     batches = (
-        np.stack([modality_of(model.study, model.signature).prepare(case) for case in cases[start : start + _BATCH]])
-        for start in range(0, len(cases), _BATCH)
+        np.stack([model.modality.prepare(case) for case in cases[start : start + size]])
+        for start in range(0, len(cases), size)
     )
-    return torch.cat([function(torch.tensor(batch).float()) for batch in batches]).numpy()
+    return torch.cat([function(torch.tensor(batch).float()) for batch in batches])
 
 
-def _drawn(count: int) -> Array:
-    """In an order that puts no class on top."""
-    return np.random.default_rng(0).permutation(count)[:_MOST_DOTS]
+def _component_panels(model: TrainedModel, cases: Sequence[Case], core: set[str] | None) -> Iterator[Panel]:
+    points, explained = principal_components(_apply(_head_inputs(model), model, cases).numpy())
+    labels = model.label_target.truth(cases, model.signature.outputs)
+    everything = np.ones(len(cases), bool)
+    yield Panel("Training images", f"n = {len(cases):,}", components_figure(points, labels, everything, explained))
+    if core:
+        in_core = np.array([case.id in core for case in cases])
+        for title, shown in (("Core set", in_core), ("Redundant", ~in_core)):
+            note = f"n = {shown.sum():,} ({shown.mean():.0%})"
+            yield Panel(title, note, components_figure(points, labels, shown, explained))
 
 
-def _clouds(places: Array, labels: Array, in_core: Array | None) -> list[Cloud]:
-    # One scale for both axes, so that distances mean what they seem to.
-    places = 0.5 + (places - (places.min(axis=0) + places.max(axis=0)) / 2) / (np.ptp(places, axis=0).max() or 1)
-    groups = {"Training images": np.ones(len(labels), bool)}
-    if in_core is not None:
-        groups |= {"Core set": in_core, "Redundant": ~in_core}
-    return [
-        Cloud(title, int(own.sum()), [(*places[i], labels[i]) for i in _drawn(len(own)) if own[i]])
-        for title, own in groups.items()
-    ]
-
-
-def _scores(model: TrainedModel, cases: Sequence[Case]) -> list[Scores]:
-    classifier, classes = classifier_of(model), model.signature.outputs
-    evidence = _through(model, cases, classifier.evidence)
+def _score_panels(model: TrainedModel, cases: Sequence[Case]) -> Iterator[Panel]:
+    classifier, target, classes = classifier_of(model), model.label_target, model.signature.outputs
+    values = classifier.to_average(_apply(classifier.features, model, cases))
     units = scored_units(model.signature, cases)
-    labels = Classification().truth([cases[unit[0]] for unit in units], model.signature.outputs)
-    pooled = torch.tensor(np.array([evidence[unit].mean(axis=0) for unit in units]))
-    probabilities = softmax(classifier.decide(pooled).numpy(), axis=1)
+    labels = target.truth([cases[unit[0]] for unit in units], classes)
+    averages = torch.stack([values[unit].mean(dim=0) for unit in units])
+    probabilities = target.probabilities(classifier.patient_logits(averages).numpy())
     # The test takes its samples to be independent, which images of one patient are not.
     independent = len(units) == len({case.patient for case in cases})
-    found = []
-    for own in range(len(classes)) if len(classes) > 2 else [1]:
+    for own in target.shown(len(classes)):
         scores, is_own = probabilities[:, own], labels == own
         if is_own.any() and not is_own.all():
-            rest = _strip("other classes" if len(classes) > 2 else classes[0], scores[~is_own], labels[~is_own])
-            p = float(mannwhitneyu(scores[is_own], scores[~is_own]).pvalue) if independent else None
-            found.append(Scores(classes[own], (rest, _strip(classes[own], scores[is_own], labels[is_own])), p))
-    return found
-
-
-def _strip(name: str, scores: Array, labels: Array) -> Strip:
-    offsets = np.random.default_rng(1).uniform(-1, 1, len(scores))
-    dots = [(offsets[i], scores[i], labels[i]) for i in _drawn(len(scores))]
-    return Strip(name, len(scores), np.quantile(scores, (0.25, 0.5, 0.75)).tolist(), dots)
+            groups = [("other classes" if len(classes) > 2 else classes[0], ~is_own), (classes[own], is_own)]
+            p = mannwhitneyu(scores[is_own], scores[~is_own]).pvalue
+            note = "p < 0.001" if p < 0.001 else f"p = {p:.3f}"
+            yield Panel(classes[own], note if independent else "", scores_figure(scores, labels, groups))

@@ -1,4 +1,4 @@
-"""Finds a run's model, and builds it again from its own header."""
+"""Finds a run's model, and rebuilds the network from the file's header."""
 
 import re
 from dataclasses import dataclass
@@ -9,12 +9,14 @@ from torch import nn
 
 from fedward.errors import InputError
 from fedward.ledger import MODEL_FILE
+from fedward.modalities import Modality, modality_of
 from fedward.settings import RUN_ID
 from fedward.site.registry import home_of
 from fedward.site.state import run_folder
 from fedward.storage import load_arrays
 from fedward.study import Study, parse_study
 from fedward.study.signature import Signature, bound_to, read_signature
+from fedward.targets import LabelTarget
 from fedward.training.network import Network
 from fedward.training.sbelm import Sbelm
 
@@ -25,7 +27,7 @@ class TrainedModel:
     shared: bool
     """Whether this is the server's file, and not a site's."""
     study: Study
-    """With the model's inputs and outputs stated."""
+    """The run's study, with the model's channels and outputs filled in."""
     signature: Signature
     module: nn.Module
     """In evaluation mode, on the CPU."""
@@ -33,8 +35,19 @@ class TrainedModel:
     """A site's own classifier, which takes the place of the module's head."""
 
     @property
+    def modality(self) -> Modality:
+        return modality_of(self.study, self.signature)
+
+    @property
+    def label_target(self) -> LabelTarget:
+        """The target of a model that gives labels, and not masks."""
+        target = self.study.target
+        assert isinstance(target, LabelTarget)
+        return target
+
+    @property
     def private(self) -> bool:
-        """Whether the study's guarantee covers it. What a site fits for itself has seen its cases without noise."""
+        """Whether the study's privacy guarantee covers it. A site fits its personalised model without noise."""
         return self.study.privacy.differential and (self.shared or not self.study.strategy.personalised)
 
 

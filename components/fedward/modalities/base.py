@@ -7,12 +7,24 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fedward.data.cases import Case, FileError, file_of
+from fedward.data.cases import Case, FileError, Problem, file_of
+from fedward.errors import InputError
 from fedward.study import Study
 from fedward.study.signature import Signature
 from fedward.update import Array
 
 _FOREGROUND_POINTS = 2000
+
+
+class CaseError(InputError):
+    """One or more of a case's files cannot be used."""
+
+    def __init__(self, problems: Sequence[Problem]) -> None:
+        super().__init__(problems)
+        self.problems = problems
+
+    def __str__(self) -> str:
+        return "\n".join(map(str, self.problems))
 
 
 class Scan(NamedTuple):

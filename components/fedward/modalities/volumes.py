@@ -12,8 +12,7 @@ from scipy.ndimage import affine_transform
 
 from fedward.data.cases import Case, FileError, file_of
 from fedward.data.formats.volumes import read_case
-from fedward.errors import InputError
-from fedward.modalities.base import Fitted, Modality, Scan, scale_intensity, spacing_of
+from fedward.modalities.base import CaseError, Fitted, Modality, Scan, scale_intensity, spacing_of
 from fedward.update import Array
 
 MAX_RESAMPLED_VOXELS = 512**3
@@ -24,7 +23,7 @@ class Volumes(Modality):
     def read(self, case: Case) -> Scan:
         reading = read_case(case)
         if reading.problems:
-            raise InputError("\n".join(map(str, reading.problems)))
+            raise CaseError(reading.problems)
         mask = np.ascontiguousarray(reading.mask.voxels[..., 0]) if reading.mask else None
         return Scan(file_of(case), reading.image(), mask, reading.images[0].affine)
 

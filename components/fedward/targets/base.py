@@ -5,7 +5,9 @@ The admin service scores too, so a target imports torch only inside the methods 
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Protocol
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, NamedTuple, Protocol
+
+import numpy as np
 
 from fedward.ledger import Contrast, Score
 from fedward.metrics.intervals import Estimate
@@ -38,6 +40,22 @@ class Results(NamedTuple):
     patients: Array
 
 
+class Answer(NamedTuple):
+    """What `fedward predict` says of one image."""
+
+    cells: dict[str, str | float]
+    """Its row of predictions.csv, by column."""
+    summary: str
+    """One line, for the terminal and the picture."""
+    explained: list[int]
+    """The outputs for which `--pictures` draws a saliency map, the most telling first."""
+
+
+def label_cells(label: str, outputs: Sequence[str], probabilities: Array) -> dict[str, str | float]:
+    columns = (f"probability_{name}" for name in outputs)
+    return {"label": label, **dict(zip(columns, probabilities.tolist(), strict=True))}
+
+
 class Target(ABC):
     name: ClassVar[str]
     """The study's `task`, and the name of its fragment in `report/pages/targets`."""
@@ -61,6 +79,10 @@ class Target(ABC):
     """It selects the best round, so more must be better."""
     fairness_metric: ClassVar[str]
     headline_metrics: ClassVar[tuple[str, ...]]
+    activation: ClassVar[Literal["softmax", "sigmoid"] | None] = None
+    """The function from logits to probabilities, with which an exported model ends."""
+    decision_rule: ClassVar[str] = ""
+    """Tells the user of an exported model how `fedward predict` goes from those probabilities to its answer."""
     """Those that the terminal, the dashboard and the top of the report show."""
 
     # Labels
@@ -134,6 +156,10 @@ class Target(ABC):
         """The outputs that a report shows."""
         return range(outputs)
 
+    def takes_threshold(self, outputs: int) -> bool:
+        """Whether `fedward predict --threshold` applies."""
+        return False
+
 
 class LabelTarget(Target):
     """A target with one label for the whole image."""
@@ -151,6 +177,13 @@ class LabelTarget(Target):
     @abstractmethod
     def predict(self, logits: Array) -> Array:
         """The model's answers, in the form of `truth`."""
+
+    def answer(self, logits: Array, outputs: Sequence[str], threshold: float | None) -> Answer:
+        """For one image's logits. By default, the number or numbers that `predict` gives."""
+        values = np.ravel(self.predict(logits[None])).tolist()
+        columns = [f"prediction_{name}" for name in outputs] if len(values) > 1 else ["prediction"]
+        summary = ", ".join(f"{value:.4g}" for value in values)
+        return Answer(dict(zip(columns, values, strict=True)), summary, [int(logits.argmax())])
 
     def balanced_weights(self, truth: Array, outputs: int) -> Array:
         """For `training.class_weights: balanced`, if that is among `keys`."""

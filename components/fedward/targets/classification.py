@@ -14,7 +14,7 @@ from fedward.metrics.intervals import Estimate, mean_of_independent, wilson
 from fedward.metrics.operating_points import Cuts, Thresholds, auc_interval, output_scores
 from fedward.metrics.paired import SCORE_METRICS, contrast_scores
 from fedward.metrics.statistics import Schema, Statistic, Statistics
-from fedward.targets.base import Labelled, LabelTarget, Loss, Results
+from fedward.targets.base import Answer, Labelled, LabelTarget, Loss, Results, label_cells
 from fedward.update import Array
 from fedward.wording import Metric
 
@@ -41,6 +41,8 @@ class Classification(LabelTarget):
     main_metric = "balanced_accuracy"
     fairness_metric = "auc"
     headline_metrics: ClassVar[tuple[str, ...]] = ("balanced_accuracy", "macro_f1", "auc")
+    activation = "softmax"
+    decision_rule = "The label is the class with the highest probability."
 
     def truth(self, cases: Sequence[Labelled], outputs: Sequence[str]) -> Array:
         return np.array([outputs.index(case.label or "") for case in cases])
@@ -50,6 +52,16 @@ class Classification(LabelTarget):
 
     def predict(self, logits: Array) -> Array:
         return logits.argmax(axis=1)
+
+    def takes_threshold(self, outputs: int) -> bool:
+        return outputs == 2
+
+    def answer(self, logits: Array, outputs: Sequence[str], threshold: float | None) -> Answer:
+        """With a threshold, the second of two classes is chosen from that probability upwards."""
+        [probabilities] = self.probabilities(logits[None])
+        chosen = int(self.predict(logits[None])[0] if threshold is None else probabilities[1] >= threshold)
+        summary = f"{outputs[chosen]}  {probabilities[chosen]:.3f}"
+        return Answer(label_cells(outputs[chosen], outputs, probabilities), summary, [chosen])
 
     def loss(self, name: str, focal_gamma: float) -> Loss:
         from fedward.targets.losses import cross_entropy, focal

@@ -14,7 +14,7 @@ from fedward.metrics.intervals import Estimate
 from fedward.metrics.operating_points import Cuts, Thresholds, auc_interval, output_scores
 from fedward.metrics.paired import SCORE_METRICS, contrast_scores
 from fedward.metrics.statistics import Schema, Statistic, Statistics
-from fedward.targets.base import Labelled, LabelTarget, Loss, Results
+from fedward.targets.base import Answer, Labelled, LabelTarget, Loss, Results, label_cells
 from fedward.update import Array
 from fedward.wording import Metric
 
@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from torch import Tensor
 
 SEPARATOR = "|"
+NO_FINDING = "No Finding"
 UNKNOWN = -1
 # A rare finding's scores lie close together, and a coarse bin would tie them. A round needs only to rank models.
 _FINAL_BINS, _ROUND_BINS = 4096, 256
@@ -36,6 +37,8 @@ class MultiLabel(LabelTarget):
     metrics = SCORE_METRICS | {"macro_f1": Metric("Macro-F1")}
     main_metric = fairness_metric = "auc"
     headline_metrics = ("auc", "macro_f1")
+    activation = "sigmoid"
+    decision_rule = "Each finding is called if its own probability is 0.5 or more."
 
     def names_in(self, label: str) -> list[str]:
         return [name for part in label.split(SEPARATOR) if (name := part.strip())]
@@ -55,6 +58,19 @@ class MultiLabel(LabelTarget):
 
     def predict(self, logits: Array) -> Array:
         return logits >= 0
+
+    def takes_threshold(self, outputs: int) -> bool:
+        return True
+
+    def answer(self, logits: Array, outputs: Sequence[str], threshold: float | None) -> Answer:
+        """Where no finding is called, the saliency map is that of the likeliest."""
+        probabilities = self.probabilities(logits)
+        called = self.predict(logits) if threshold is None else probabilities >= threshold
+        label = self.label_of(outputs[place] for place in np.flatnonzero(called)) or NO_FINDING
+        ranked = np.argsort(-logits, kind="stable")[: max(called.sum(), 1)].tolist()
+        listed = ", ".join(f"{outputs[place]}  {probabilities[place]:.3f}" for place in ranked)
+        summary = listed if called.any() else f"{NO_FINDING} (the likeliest is {listed})"
+        return Answer(label_cells(label, outputs, probabilities), summary, ranked)
 
     def loss(self, name: str, focal_gamma: float) -> Loss:
         from fedward.targets.losses import binary_cross_entropy, focal

@@ -27,6 +27,10 @@ class Ordinal(Classification):
     }
     main_metric = fairness_metric = "kappa"
     headline_metrics = ("kappa", "mae", "balanced_accuracy", "auc")
+    decision_rule = (
+        "Number the grades from 0, and multiply each number by its probability. "
+        "The label is the grade nearest to the sum, which may not be the likeliest."
+    )
 
     def arrange(self, names: Iterable[str]) -> list[str]:
         grades = list(names)

@@ -46,6 +46,8 @@ class Segmentation(Target):
     }
     main_metric = fairness_metric = "dice"
     headline_metrics = ("dice", "hd95")
+    activation = "sigmoid"
+    decision_rule = "Each region has its own probability, and regions may overlap."
 
     def loss(self, name: str, focal_gamma: float) -> Loss:
         from fedward.targets.losses import binary_cross_entropy, focal, over_space, soft_dice

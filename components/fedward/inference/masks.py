@@ -1,0 +1,64 @@
+"""Predicts a mask for each picture or volume, on the grid of its own file."""
+
+from collections.abc import Iterable, Iterator
+
+from scipy.special import expit
+
+from fedward.data.cases import Case
+from fedward.inference.mask_formats import mask_format_of
+from fedward.inference.output import PREDICTIONS_FILE, Cell, Output, not_finite
+from fedward.inference.overlays import mask_picture
+from fedward.inference.trained import TrainedModel
+from fedward.modalities.base import Scan
+from fedward.targets.segmentation import label_map, regions_in
+from fedward.training.device import Device
+from fedward.training.windows import window_logits
+from fedward.update import Array
+
+
+class MaskPredictor:
+    def __init__(self, model: TrainedModel, output: Output, pictures: bool, probabilities: bool) -> None:
+        self._model, self._output, self._pictures, self._probabilities = model, output, pictures, probabilities
+        self._format = mask_format_of(model.study)
+        self._device = Device.best("float32")
+        self._device.place(model.module)
+
+    def write(self, cases: Iterable[Case]) -> None:
+        wanted = {"mask": True, "probabilities": self._probabilities, "picture": self._pictures}
+        sizes = [f"{self._format.unit}_{name}" for name in self._model.signature.outputs]
+        headings = ["case", *sizes, *(heading for heading, is_wanted in wanted.items() if is_wanted)]
+        self._output.write_table(PREDICTIONS_FILE, headings, self._rows(cases))
+
+    def _rows(self, cases: Iterable[Case]) -> Iterator[list[Cell]]:
+        for case in cases:
+            with self._output.recording_problems():
+                yield self._row(case, self._model.modality.read(case))
+
+    def _row(self, case: Case, scan: Scan) -> list[Cell]:
+        signature, form, stem = self._model.signature, self._format, self._output.stem(case)
+        logits = self._logits(scan)
+        mask = label_map(logits, signature.mask_values)
+        regions = list(regions_in(mask, signature.mask_values))
+        sizes = [form.size(region, scan) for region in regions]
+        legend = [
+            f"{name} {size:,.{form.decimals}f} {form.unit}" for name, size in zip(signature.outputs, sizes, strict=True)
+        ]
+        files = [f"masks/{stem}{form.mask_suffix}"]
+        form.write_mask(self._output.file(files[-1]), mask, case, scan)
+        if self._probabilities:
+            files.append(f"probabilities/{stem}{form.probabilities_suffix}")
+            form.write_probabilities(self._output.file(files[-1]), expit(logits), case, scan)
+        if self._pictures:
+            files.append(f"pictures/{stem}.png")
+            mask_picture(scan, signature.channels, regions, legend, case.id).save(self._output.file(files[-1]))
+        self._output.summaries[case.id] = ", ".join(legend)
+        return [case.id, *sizes, *files]
+
+    def _logits(self, scan: Scan) -> Array:
+        modality = self._model.modality
+        image, placement = modality.fit(scan)
+        try:
+            logits = window_logits(self._model.module, image, self._model.study.shape, self._device)
+        except FloatingPointError:
+            raise not_finite(scan.name) from None
+        return modality.restore(logits, placement, scan.image.shape[1:])
