@@ -1,11 +1,8 @@
 import json
-import subprocess
-import sys
 
 import nibabel
 import numpy as np
 import onnx
-import onnxruntime
 import pytest
 import torch
 from PIL import Image
@@ -17,28 +14,9 @@ from fedward.inference.onnx_export import onnx_model
 from fedward.inference.prediction import predict
 from fedward.inference.trained import load_model
 from support.command import fedward
-from support.models import probabilities_in, rows_of, untrained
+from support.models import in_plain_monai, in_runtime, probabilities_in, rows_of, server_model, untrained
 from support.studies import VOLUMES
 from support.synthetic_files import noise, write_nifti
-
-# Bundles, each with its cases, run by MONAI in a process that cannot import fedward.
-PLAIN_MONAI = """
-import json, os, sys
-sys.modules["fedward"] = None
-import monai.bundle
-for bundle, datalist in json.loads(sys.argv[1]).items():
-    os.chdir(bundle)
-    monai.bundle.run(config_file="configs/inference.json", datalist=datalist)
-"""
-
-
-def server_model(federation):
-    return load_model(federation.folder / "server" / "model.safetensors")
-
-
-def in_runtime(content, image):
-    onnx.checker.check_model(onnx.load_from_string(content), full_check=True)
-    return onnxruntime.InferenceSession(content).run(["probabilities"], {"image": image.astype(np.float32)})[0]
 
 
 @pytest.fixture
@@ -113,7 +91,7 @@ def test_bundles_give_the_same_outputs_in_plain_monai(
     work[str(tmp_path / "volumes")] = [{"image": list(map(str, volumes))}]
     for name, model in (*classifiers.items(), ("volumes", server_model(segmented))):
         write_bundle(model, tmp_path / name)
-    subprocess.run([sys.executable, "-c", PLAIN_MONAI, json.dumps(work)], check=True, timeout=200)
+    in_plain_monai(work)
 
     for name, model in classifiers.items():
         theirs = np.loadtxt(tmp_path / name / "eval" / "predictions.csv", delimiter=",", usecols=(1, 2, 3))

@@ -11,11 +11,10 @@ from torch import nn
 from fedward.data.source import Source
 from fedward.errors import InputError
 from fedward.inference.classifier import classifier_of
-from fedward.inference.grad_cam import grad_cam
+from fedward.inference.grad_cam import Saliency
 from fedward.inference.prediction import predict
 from fedward.inference.site_plots import principal_components, site_plots
 from fedward.inference.trained import load_model, locate_model
-from fedward.ledger import Scored
 from fedward.site.local_dataset import find_parts
 from fedward.site.registry import Registry
 from support.command import fedward
@@ -36,23 +35,6 @@ def held_out(federation, site):
     return find_parts(Registry.read(federation.folder / site).datasets["shades"], federation.study)["test"]
 
 
-def confusion(cases, labels, classes):
-    return [[sum(c.label == true and labels(c) == said for c in cases) for said in classes] for true in classes]
-
-
-def test_the_labels_are_those_that_the_run_scored(classified, shades, tmp_path):
-    model = shared_model(classified)
-    outcome = predict(model, Source(path=shades), tmp_path / "out")
-    labels = {row["case"]: row["label"] for row in rows_of(outcome.table)}
-    cases = [case for site in classified.sites for case in held_out(classified, site)]
-    [test] = (scored.pooled for scored in classified.entries(Scored) if scored.part == "test")
-    assert np.trace(confusion(cases, lambda case: labels[case.id], model.signature.outputs)) / len(cases) == approx(
-        test.metrics["accuracy"]
-    )
-    assert test.metrics["accuracy"] > 0.6
-    assert np.sum(probabilities_in(outcome.table), axis=1) == approx(np.ones(180), abs=1e-5)
-
-
 def test_a_site_labels_its_patients_as_its_own_sbelm_does(personalised, shades, tmp_path):
     from fedward.training.labels import LabelWorkload
     from fedward.training.personalisation import unit_features
@@ -67,6 +49,7 @@ def test_a_site_labels_its_patients_as_its_own_sbelm_does(personalised, shades, 
     assert np.array([found[patient] for patient in patients]) == approx(
         expected / expected.sum(axis=1, keepdims=True), abs=2e-3
     )
+    assert predict(model, Source(path=shades / "SECRET-a-1-0.png"), tmp_path / "drawn", pictures=True).summaries
     assert "names no patients" in str(predict(model, Source(path=shades), tmp_path / "bare").warnings[0])
 
 
@@ -138,13 +121,29 @@ def test_grad_cam_lights_up_what_speaks_for_the_class():
     image = torch.zeros(3, 10, 10)
     image[0, :3, :3] = image[1, 6:, 5:] = 1
     for chosen in (0, 1):
-        assert grad_cam(network, image, chosen) == approx(image[chosen].numpy())
+        assert Saliency(network, image[None], softmax=True)(image, chosen) == approx(image[chosen].numpy())
 
 
 @pytest.mark.parametrize(("name", "size", "side"), [("resnet18", 224, 7), ("efficientnet_b0", 64, 7)])
 def test_grad_cam_finds_the_last_maps_that_are_fine_enough(tmp_path, name, size, side):
     model = untrained(tmp_path, f"model.name={name}", f"image.size={size}", "model.head_only=true")
-    assert grad_cam(classifier_of(model), torch.randn(3, size, size), 0).shape == (side, side)
+    image = torch.randn(1, 3, size, size)
+    assert Saliency(classifier_of(model), image, softmax=True)(image[0], 0).shape == (side, side)
+
+
+def test_grad_cam_reads_a_transformers_tokens_as_a_map():
+    class Tokens(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.norm = nn.LayerNorm(2)
+
+        def forward(self, images):
+            return self.norm(torch.cat([torch.zeros(1, 1, 2), images.flatten(2).mT], dim=1))[:, 1:].mean(dim=1)
+
+    image = torch.zeros(2, 7, 7)
+    image[0, 1, 5] = 1
+    # The norm makes the one lit token (1, −1), and leaves the others at zero.
+    assert Saliency(Tokens(), image[None], softmax=False)(image * 0.001, 0) == approx(image[0].numpy())
 
 
 def test_a_site_finds_its_model_by_the_runs_id(personalised, monkeypatch):

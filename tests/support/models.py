@@ -1,7 +1,11 @@
 """Models to predict with: trained for a moment, or left at their first values."""
 
 import csv
+import json
+import subprocess
+import sys
 
+import numpy as np
 import torch
 
 from fedward.inference.trained import load_model
@@ -11,6 +15,15 @@ from fedward.training.network import Network
 from support.loopback import Loopback
 from support.studies import PICTURES, study_of
 
+_PLAIN_MONAI = """
+import json, os, sys
+sys.modules["fedward"] = None
+import monai.bundle
+for bundle, datalist in json.loads(sys.argv[1]).items():
+    os.chdir(bundle)
+    monai.bundle.run(config_file="configs/inference.json", datalist=datalist)
+"""
+
 
 def trained(folder, data, *overrides, document=PICTURES):
     torch.set_num_threads(1)
@@ -19,16 +32,32 @@ def trained(folder, data, *overrides, document=PICTURES):
 
 def untrained(folder, *overrides, document=PICTURES, classes=("a", "b", "c"), change=lambda module: None):
     study = study_of(folder, *overrides, document=document)
-    if study.task == "classification":
-        signature = Signature(("R", "G", "B") if study.image.colour == "rgb" else ("grey",), classes)
-    else:
-        signature = Signature(tuple(study.image.channels), tuple(study.regions), tuple(study.regions.values()))
+    channels = study.image.channels or ("RGB" if study.image.colour == "rgb" else ["grey"])
+    regions = study.regions or {}
+    signature = Signature(tuple(channels), tuple(regions) or classes, tuple(regions.values()))
     network = Network(study, signature)
     with torch.no_grad():
         change(network.module)
     notes = {"study": study.model_dump(mode="json"), "signature": signature._asdict(), "round": 1}
     save_arrays(folder / "model.safetensors", network.tensors(), notes)
     return load_model(folder / "model.safetensors")
+
+
+def server_model(federation):
+    return load_model(federation.server / "model.safetensors")
+
+
+def in_plain_monai(cases_by_bundle):
+    """Runs the bundles in a process that cannot import fedward."""
+    subprocess.run([sys.executable, "-c", _PLAIN_MONAI, json.dumps(cases_by_bundle)], check=True, timeout=200)
+
+
+def in_runtime(content, image):
+    import onnx
+    import onnxruntime
+
+    onnx.checker.check_model(onnx.load_from_string(content), full_check=True)
+    return onnxruntime.InferenceSession(content).run(["probabilities"], {"image": image.astype(np.float32)})[0]
 
 
 def rows_of(table):

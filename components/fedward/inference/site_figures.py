@@ -1,11 +1,9 @@
-"""The figures of `fedward site plots`, as inline SVG."""
+"""The figures of `fedward site plots`, as inline SVG. Draw them inside `open_canvas`, which sets the style."""
 
 import io
-import warnings
 from collections.abc import Sequence
 from typing import NamedTuple
 
-import matplotlib
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
@@ -16,7 +14,7 @@ from fedward.update import Array
 
 MOST_DOTS = 3000
 """A figure draws a random sample of this many cases. Its statistics count them all."""
-_INCHES = (3.6, 3.4)
+_INCHES = (4.2, 4.0)
 _LABEL_LETTERS = 18
 
 
@@ -60,7 +58,7 @@ def scores_figure(scores: Array, labels: Array, groups: Sequence[tuple[str, Arra
         medianprops={"color": INK, "linewidth": 2},
     )
     names = [f"{_short(name)}\nn = {own.sum():,}" for name, own in groups]
-    axes.set_xticks(range(len(groups)), names, parse_math=False)
+    axes.set_xticks(range(len(groups)), names)
     axes.set(ylim=(-0.04, 1.04), ylabel="Predicted probability")
     return _svg(figure)
 
@@ -77,7 +75,5 @@ def _short(name: str) -> str:
 
 def _svg(figure: Figure) -> str:
     text = io.StringIO()
-    # The browser draws the text, so that it can be selected and may be in any script.
-    with matplotlib.rc_context({"svg.fonttype": "none"}), warnings.catch_warnings(action="ignore"):
-        figure.savefig(text, format="svg", metadata=dict.fromkeys(("Creator", "Date", "Format", "Type")))
+    figure.savefig(text, format="svg", metadata=dict.fromkeys(("Creator", "Date", "Format", "Type")))
     return "<svg" + text.getvalue().partition("<svg")[2]

@@ -14,6 +14,7 @@ from fedward.inference.classifier import classifier_of, forward_hooks
 from fedward.inference.labels import batch_size_of
 from fedward.inference.site_figures import MOST_DOTS, Panel, colour_of, components_figure, scores_figure
 from fedward.inference.trained import TrainedModel
+from fedward.report.drawing import open_canvas
 from fedward.report.rendering import environment
 from fedward.site.local_dataset import find_parts
 from fedward.site.registry import Registry
@@ -41,18 +42,18 @@ def site_plots(model: TrainedModel) -> str:
     core = set(load_arrays(core_file)[1]["cases"]) if core_file.exists() else None
     if core and not core <= {case.id for case in training}:
         raise InputError(f"The dataset {study.dataset} has changed since the run, so its parts are no longer known.")
-    return (
-        environment(jinja2.PackageLoader("fedward.inference", "."))
-        .get_template("site_plots.html.jinja")
-        .render(
-            study=study,
-            site=entry.share.site if entry.share else None,
-            colours={name: colour_of(place) for place, name in enumerate(classes)},
-            components=list(_component_panels(model, training, core)),
-            scores=list(_score_panels(model, test)) if test else [],
-            unit="patients" if model.signature.per_patient else "images",
-            most_dots=MOST_DOTS,
-        )
+    with open_canvas():
+        components = list(_component_panels(model, training, core))
+        scores = list(_score_panels(model, test)) if test else []
+    pages = environment(jinja2.PackageLoader("fedward.inference", "."))
+    return pages.get_template("site_plots.html.jinja").render(
+        study=study,
+        site=entry.share.site if entry.share else None,
+        colours={name: colour_of(place) for place, name in enumerate(classes)},
+        components=components,
+        scores=scores,
+        unit="patients" if model.signature.per_patient else "images",
+        most_dots=MOST_DOTS,
     )
 
 
