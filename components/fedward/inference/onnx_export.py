@@ -1,11 +1,13 @@
 """A trained model as one ONNX file that goes from intensities to probabilities."""
 
+import copy
 import json
 import math
+from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import interpolate
+from torch.nn.functional import adaptive_avg_pool1d, interpolate
 
 from fedward.inference.classifier import classifier_of
 from fedward.inference.description import activation_of, describe_model, require_exportable
@@ -32,7 +34,7 @@ def onnx_model(model: TrainedModel) -> bytes:
         return to_onnx(nn.Sequential(whole, activation), (3, *_PICTURE_SIDES), [OUTPUT], _PICTURE_AXES, metadata)
     channels, scaling = len(model.signature.channels), _Scaling(study.image.intensity, (2, 3, 4))
     if not study.target.dense:
-        whole = nn.Sequential(scaling, _VolumeSizing(study), classifier_of(model), activation)
+        whole = nn.Sequential(scaling, _VolumeSizing(study), _with_plain_pooling(classifier_of(model)), activation)
         return to_onnx(whole, (channels, *_VOLUME_SIDES), [OUTPUT], _VOLUME_AXES, metadata)
     network = to_onnx(model.module, (channels, *study.shape), ["logits"])
     scaled = to_onnx(scaling, (channels, *_VOLUME_SIDES), ["scaled"], _VOLUME_AXES)
@@ -86,6 +88,29 @@ class _VolumeSizing(nn.Module):
 def _interpolation(old: Tensor, positions: Tensor) -> Tensor:
     """Linear weights. A position beyond either end takes the value at that end."""
     return (1 - (old[:, None] - positions.relu().minimum(old[-1:])).abs()).relu()
+
+
+def _with_plain_pooling(module: nn.Module) -> nn.Module:
+    """A copy without AdaptiveAvgPool3d, which torch cannot export."""
+    module = copy.deepcopy(module)
+    for name, layer in list(module.named_modules()):
+        if isinstance(layer, nn.AdaptiveAvgPool3d):
+            module.set_submodule(name, _MatrixPooling(layer.output_size))
+    return module
+
+
+class _MatrixPooling(nn.Module):
+    """AdaptiveAvgPool3d, as one matrix for each axis."""
+
+    def __init__(self, size: Any) -> None:
+        super().__init__()
+        self._size = (size,) * 3 if isinstance(size, int) else size
+
+    def forward(self, maps: Tensor) -> Tensor:
+        for side in self._size:
+            maps = maps.movedim(2, -1)
+            maps = maps @ adaptive_avg_pool1d(torch.eye(maps.shape[-1]), side or maps.shape[-1])
+        return maps
 
 
 class _PictureFitting(nn.Module):

@@ -66,7 +66,8 @@ def scores_figure(scores: Array, labels: Array, groups: Sequence[tuple[str, Arra
 def _scatter(axes: Axes, points: Array, labels: Array) -> None:
     # The random order keeps any one class from hiding the others.
     drawn = np.random.default_rng(0).permutation(len(points))[:MOST_DOTS]
-    axes.scatter(*points[drawn].T, s=14, c=[colour_of(label) for label in labels[drawn]], alpha=0.65, linewidths=0)
+    x, y = points[drawn].T
+    axes.scatter(x, y, s=14, c=[colour_of(label) for label in labels[drawn]], alpha=0.65, linewidths=0)
 
 
 def _short(name: str) -> str:
