@@ -6,15 +6,20 @@ import jinja2
 import numpy as np
 import pytest
 from PIL import Image
+from pytest import approx
+from sklearn.metrics import r2_score
 
 from fedward.data.checks.check import check_dataset
 from fedward.data.source import Source
 from fedward.evaluation.comparison import Comparison
+from fedward.inference.prediction import predict
+from fedward.inference.trained import load_model
 from fedward.report import rendering
 from fedward.report.comparison_page import render_comparison
 from fedward.report.run_page import render_report
 from fedward.targets import TARGETS
 from fedward_cli.display import print_results
+from support.models import rows_of
 from support.studies import PICTURES, study_of
 from support.toy_target import Regression
 
@@ -50,6 +55,12 @@ def test_it_learns_and_every_view_shows_it(loopback, brightness, tmp_path, capsy
     record, scores = federation.record(), federation.summary()["test"]
     assert record.learning_curve()[0] < 0.5
     assert scores["r2"] > 0.8
+
+    predict(load_model(record.folder / "model.safetensors"), Source(path=brightness), tmp_path / "predicted")
+    predicted = {row["case"]: float(row["prediction"]) for row in rows_of(tmp_path / "predicted" / "predictions.csv")}
+    tested = [row for row in rows_of(brightness / "labels.csv") if row["split"] == "test"]
+    expected = r2_score([float(row["label"]) for row in tested], [predicted[row["path"]] for row in tested])
+    assert scores["r2"] == approx(expected, abs=0.001)
 
     report = render_report(record)
     assert f"<b>{scores['r2']:.3f}</b>R², test" in report
