@@ -79,11 +79,11 @@ class Target(ABC):
     """It selects the best round, so more must be better."""
     fairness_metric: ClassVar[str]
     headline_metrics: ClassVar[tuple[str, ...]]
+    """Those that the terminal, the dashboard and the top of the report show."""
     activation: ClassVar[Literal["softmax", "sigmoid"] | None] = None
     """The function from logits to probabilities, with which an exported model ends."""
     decision_rule: ClassVar[str] = ""
     """Tells the user of an exported model how `fedward predict` goes from those probabilities to its answer."""
-    """Those that the terminal, the dashboard and the top of the report show."""
 
     # Labels
 
