@@ -1,5 +1,6 @@
 """Everything that the server and a site say to each other. A field that is not here cannot leave a site."""
 
+import hashlib
 import zlib
 from typing import Annotated, NamedTuple, get_args
 
@@ -281,9 +282,19 @@ def task_name(kind: type[Task]) -> str:
 SECURE_SUM_TASKS = frozenset(map(task_name, get_args(SecureSumTask)))
 
 
-def terms_of(model: Weights, grid_terms: GridTerms) -> bytes:
-    """The terms of a secure sum of updates. Given another model, a site could be made to send zeros."""
-    return pack((model.sha256(), grid_terms))
+def setup_hash(signature: Signature, first_model: Weights) -> str:
+    """Of all that `Setup` gives a site: the classes and sequences, and every tensor, frozen and local ones too."""
+    return hashlib.sha256(pack((signature, first_model.sha256()))).hexdigest()
+
+
+def terms_of(study_hash: str, setup: str, task: Train, model: Weights) -> bytes:
+    """What all sites in a secure sum sign. Given another task than the rest, a site could be made to send zeros.
+
+    A new field of `Train` is signed unless it is blanked here. Those that are differ by site: the transfer is signed
+    as the `model` that it leads to, and each site checks `weight` and decides `accepted` itself.
+    """
+    common = task._replace(model=ModelTransfer(task.model.version, model.sha256(), None), accepted=0, weight=0.0)
+    return hashlib.sha256(pack((study_hash, setup, common))).digest()
 
 
 def encode_message(message: Task | Reply) -> bytes:

@@ -22,6 +22,7 @@ from fedward.server.lifecycle import run_study
 from fedward.server.rounds import train_in_rounds
 from fedward.site.handler import TaskHandler
 from fedward.site.registry import Entry, Registry, SimulatedShare
+from fedward.site.secure_aggregation import SIMULATED
 from fedward.storage import load_arrays
 from fedward.study.model import Split
 
@@ -62,7 +63,7 @@ class Loopback:
             site = self.pick(waiting) if callable(self.pick) else waiting[self.pick]
             task, message = self.tasks[site]
             if self.restart or site not in self.desks:
-                self.desks[site] = TaskHandler(site, self.study, self.folder / site)
+                self.desks[site] = TaskHandler(site, self.study, self.folder / site, kit=SIMULATED)
             reply = self.desks[site].answer(message)
             for stage in self.stages:
                 reply = getattr(self.desks[site], stage)(reply)

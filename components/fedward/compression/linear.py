@@ -22,6 +22,11 @@ _LONG_UNIT = 2.0**32
 _LONG_RANGE = 2.0**30
 
 
+def whole_weight(share: float) -> int:
+    """A site's share as its weight on the grid."""
+    return max(1, round(share * 2**16))
+
+
 class Grid:
     """One round's coordinates and steps. The server and each site derive the same from the same terms."""
 

@@ -3,6 +3,7 @@
 from pathlib import Path
 
 from nvflare.apis.executor import Executor
+from nvflare.apis.fl_constant import FLContextKey
 from nvflare.apis.fl_context import FLContext
 from nvflare.apis.shareable import Shareable
 from nvflare.apis.signal import Signal
@@ -11,7 +12,15 @@ from fedward.errors import RunError
 from fedward.messages import HANDLER_KEY, MESSAGE_KEY
 from fedward.site.handler import TaskHandler
 from fedward.site.registry import home_of
+from fedward.site.secure_aggregation import SIMULATED, Kit
 from fedward.study.loading import load_job_study
+
+
+def kit_of(fl_ctx: FLContext) -> Kit:
+    """FLARE's simulator marks the context of its own processes. No job file or message sets that mark."""
+    startup = Path(fl_ctx.get_workspace().get_startup_kit_dir())
+    provisioned = fl_ctx.get_prop(FLContextKey.SECURE_MODE) or (startup / "rootCA.pem").exists()
+    return SIMULATED if fl_ctx.get_prop(FLContextKey.SIMULATE_MODE) is True and not provisioned else startup
 
 
 class _SiteExecutor(Executor):
@@ -25,8 +34,7 @@ class _SiteExecutor(Executor):
         if self._handler is None:
             site, workspace = fl_ctx.get_identity_name(), fl_ctx.get_workspace()
             study = load_job_study(Path(workspace.get_app_config_dir(fl_ctx.get_job_id())))
-            startup = Path(workspace.get_startup_kit_dir())
-            self._handler = TaskHandler(site, study, home_of(site), self._stop_if_aborted, startup)
+            self._handler = TaskHandler(site, study, home_of(site), self._stop_if_aborted, kit_of(fl_ctx))
         fl_ctx.set_prop(HANDLER_KEY, self._handler, private=True, sticky=False)
         return Shareable({MESSAGE_KEY: self._handler.answer(shareable[MESSAGE_KEY])})
 

@@ -24,7 +24,7 @@ from fedward.update import Update
 class Coordinator:
     def __init__(self, session: Session, enrolment: Enrolment, checkpoint: Checkpoint | None) -> None:
         study, layout = session.study, enrolment.network.layout
-        self.session, self.study = session, study
+        self.session, self.study, self.enrolment = session, study, enrolment
         self.scoring = Scoring(study.target, enrolment.signature.outputs)
         fresh = Progress(signature=enrolment.signature, counts={}, sites_at_start=len(session.sites))
         self.progress = progress = checkpoint.progress if checkpoint else fresh

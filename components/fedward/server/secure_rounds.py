@@ -2,40 +2,41 @@
 
 from collections.abc import Sequence
 
-from fedward.compression.linear import Grid
+from fedward.compression.linear import Grid, whole_weight
 from fedward.errors import PayloadError, RunError
-from fedward.messages import GridTerms, Train, Trained, terms_of
+from fedward.messages import GridTerms, Train, Trained, setup_hash, terms_of
 from fedward.metrics.statistics import Statistics
 from fedward.privacy.secure_sum.residues import Residues
 from fedward.server.contributions import Weighted
 from fedward.server.coordinator import Coordinator
 from fedward.server.received import Report
 from fedward.server.secure_sum import SecureSum, SecureSumServer
+from fedward.study import study_hash
 from fedward.study.privacy import GREATEST_SUMMED_SHARE, hides_each
 from fedward.update import Layout, Update
-
-_WHOLE_WEIGHT = 2**16
 
 
 def train_securely(coordinator: Coordinator) -> None:
     sums = SecureSumServer(coordinator.session, coordinator.progress.round + 1)
     if not coordinator.progress.shares.keys() >= set(sums.sites):
         coordinator.contributions.shares(sums.sites, {})
+    network = coordinator.enrolment.network
+    setup = setup_hash(coordinator.enrolment.signature, network.read(network.whole))
     while number := coordinator.next_round:
-        reports = _run_round(coordinator, sums.begin(number, number), number)
+        reports = _run_round(coordinator, sums.begin(number, number), number, setup)
         # A site weighs its own update, so these reports set the next round's weights.
         coordinator.contributions.shares(sums.sites, reports)
         coordinator.commit()
 
 
-def _run_round(coordinator: Coordinator, secure_sum: SecureSum, number: int) -> dict[str, Report]:
+def _run_round(coordinator: Coordinator, secure_sum: SecureSum, number: int, setup: str) -> dict[str, Report]:
     study, progress, layout, model = (
         coordinator.study,
         coordinator.progress,
         coordinator.model.layout,
         coordinator.model.latest,
     )
-    weights = {site: max(1, round(progress.shares[site] * _WHOLE_WEIGHT)) for site in secure_sum.members}
+    weights = {site: whole_weight(progress.shares[site]) for site in secure_sum.members}
     terms = GridTerms(secure_sum.by_place(weights, 0), tuple(progress.ranges))
     grid = Grid(study.compression.uplink, layout, study.seed, number, *terms)
 
@@ -53,7 +54,7 @@ def _run_round(coordinator: Coordinator, secure_sum: SecureSum, number: int) -> 
             f"In round {number} one site would weigh more than {GREATEST_SUMMED_SHARE:.0%} of those that are"
             " left, so the sum would not hide it. Lower strategy.max_weight."
         )
-    total = secure_sum.reveal(terms_of(model.weights, terms))
+    total = secure_sum.reveal(terms_of(study_hash(study), setup, task_for(next(iter(reports))), model.weights))
     try:
         mean, progress.ranges = _decode(grid, layout, total, secure_sum.survivors)
     except PayloadError as error:

@@ -17,6 +17,7 @@ from fedward.site.guard import Guard
 from fedward.site.outbound import Outbound
 from fedward.site.participant import Participant, UnknownDatasetError
 from fedward.site.policy import RefusalError
+from fedward.site.secure_aggregation import Kit
 from fedward.site.sent import record_sent
 from fedward.site.state import SITE_LOG
 from fedward.study import Study
@@ -50,11 +51,10 @@ class TaskHandler:
         study: Study,
         home: Path,
         checkpoint: Callable[[], None] = lambda: None,
-        startup: Path | None = None,
+        kit: Kit = None,
     ) -> None:
-        """`startup` is the folder of the site's key and certificates."""
         self._home, self._study = home, study
-        self._join = lambda guard: Participant(site, guard, checkpoint, startup)
+        self._join = lambda guard: Participant(site, guard, checkpoint, kit)
         self._participant: Participant | None = None
         self._guard: Guard | None = None
         self._held: Outbound | None = None

@@ -5,7 +5,6 @@ import time
 import zlib
 from collections.abc import Callable
 from functools import cached_property
-from pathlib import Path
 
 import numpy as np
 
@@ -38,7 +37,7 @@ from fedward.site.outbound import Outbound
 from fedward.site.policy import Policy
 from fedward.site.protection import Protection
 from fedward.site.registry import Entry, Registry
-from fedward.site.secure_aggregation import SecureAggregation
+from fedward.site.secure_aggregation import Kit, SecureAggregation
 from fedward.site.state import RunState, run_folder
 from fedward.site.uplink import Uplink
 from fedward.storage import load_arrays, save_arrays
@@ -55,17 +54,17 @@ class UnknownDatasetError(InputError):
 
 
 class Participant:
-    def __init__(self, site: str, guard: Guard, checkpoint: Callable[[], None], startup: Path | None) -> None:
+    def __init__(self, site: str, guard: Guard, checkpoint: Callable[[], None], kit: Kit) -> None:
         self.site, self.study, self.run = site, guard.study, guard.run
         self.folder = run_folder(guard.home, self.run)
         self._registry = Registry.read(guard.home)
         self._state = RunState(self.folder)
         self._guard, self._checkpoint = guard, checkpoint
-        self._secure = SecureAggregation(site, self.study, startup)
+        self._secure = SecureAggregation(site, self.study, kit, self._state)
 
     def answer(self, task: Task, policy: Policy) -> Reply | Outbound:
         refuse_training(self.study, self.site, task)
-        self._policy = policy
+        self._policy, task = policy, self._secure.admit(task)
         match task:
             case Appraise():
                 home = self._guard.home
@@ -126,7 +125,7 @@ class Participant:
             network.write(
                 network.whole, Weights(np.empty(0, np.float32), unpack_exactly(task.first_model, network.whole.buffers))
             )
-        if network.read(network.whole).digest() != task.digest:
+        if (first_model := network.read(network.whole)).digest() != task.digest:
             return Ready(None)
         # Frozen tensors are checked only now, so a later process must not depend on rebuilding them.
         save_arrays(self.folder / "setup.safetensors", network.tensors(), {"signature": task.signature})
@@ -135,6 +134,7 @@ class Participant:
             self._checkpoint()
             workload.samples[case]
         self._hold(0, others=None)
+        self._secure.note_setup(task, workload.signature, first_model)
         # Under the unit `site` the size of a core set is one more thing that the noise does not cover.
         core = parts["train"] if self._protection else self._training
         counted = (parts["train"], core, parts["validation"], parts["test"])

@@ -1,40 +1,105 @@
-"""Secure aggregation at a site: it puts an update on a grid of integers, and hands those to the secure sum."""
+"""Secure aggregation at a site: it puts an update on a grid of integers, and hands those to the secure sum.
+
+A sum hides one update only among others that were made in the same way. So all that the server can vary is either
+in the terms that the sites sign (`messages.terms_of`), or checked here, or decided by the site itself.
+"""
 
 from functools import cached_property
 from pathlib import Path
+from typing import Final, Literal
 
-from fedward.compression.linear import Grid
-from fedward.messages import SecureSumReply, SecureSumTask, Train, terms_of
+from pydantic import BaseModel
+
+from fedward.compression.linear import Grid, whole_weight
+from fedward.messages import (
+    Confirm,
+    Evaluate,
+    SecureSumReply,
+    SecureSumTask,
+    Setup,
+    Task,
+    Train,
+    Unmask,
+    setup_hash,
+    terms_of,
+)
 from fedward.privacy.secure_sum.residues import Residues
-from fedward.privacy.secure_sum.signing import ProtocolError, Signer
+from fedward.privacy.secure_sum.signing import ProtocolError, Signer, require
 from fedward.site.secure_sum import SecureSumSite
-from fedward.study import Study
+from fedward.site.state import RunState
+from fedward.storage import load_arrays, save_arrays
+from fedward.study import Study, study_hash
+from fedward.study.signature import Signature
 from fedward.update import Layout, Update, Vector, Weights
+
+SIMULATED: Final = "simulated"
+Kit = Path | Literal["simulated"] | None
+"""The folder of a site's key and certificates. Only a site that is said to be `SIMULATED` makes a key up."""
+
+
+class _History(BaseModel):
+    """What the site has agreed to in this run. It is on disk, since the server can restart the site's process."""
+
+    setup: str = ""
+    """The hash of the first set-up that was completed."""
+    ready: bool = False
+    """Whether the latest set-up was completed."""
+    opened: int = 0
+    """The last round whose sum the site helped to open, and the terms and the sites of that sum."""
+    terms: str = ""
+    sites: list[str] = []
+    settled: int = 0
+    """The last round whose state the site has built on."""
 
 
 class SecureAggregation:
-    def __init__(self, site: str, study: Study, startup: Path | None) -> None:
-        self._site, self._study, self._startup = site, study, startup
-        self._terms = b""
+    def __init__(self, site: str, study: Study, kit: Kit, state: RunState) -> None:
+        self._site, self._study, self._kit, self._state = site, study, kit, state
+        self._file = state.folder / "sums.safetensors"
+        self._round, self._terms = 0, b""
+        self._summed: list[str] = []
 
     @cached_property
     def sum(self) -> SecureSumSite:
-        if not self._study.privacy.secure_aggregation:
-            raise ProtocolError("the study has no secure aggregation")
-        # A provisioned site cannot connect without its key, so only a simulated one has none.
-        if self._startup and (self._startup / "client.key").exists():
-            return SecureSumSite(Signer.of_kit(self._startup))
-        return SecureSumSite(Signer.throw_away(self._site))
+        require(self._study.privacy.secure_aggregation, "the study has no secure aggregation")
+        if self._kit == SIMULATED:
+            return SecureSumSite(Signer.throw_away(self._site))
+        if not isinstance(self._kit, Path):
+            raise ProtocolError("the site has no kit to sign with")
+        return SecureSumSite(Signer.of_kit(self._kit))
 
-    def answer(self, task: SecureSumTask) -> SecureSumReply:
-        return self.sum.answer(task)
+    def admit(self, task: Task) -> Task:
+        """Call this first for every task, and answer the task that it returns."""
+        if not self._study.privacy.secure_aggregation or not isinstance(task, Setup | Train | Evaluate):
+            return task
+        history = self._history()
+        if isinstance(task, Setup):
+            self._save(history, ready=False)
+            return task
+        require(history.ready, "the site's set-up is not complete")
+        if isinstance(task, Train):
+            self._check(task, history)
+        # The site keeps a round's state only if it saw most sites sign that round's terms. If it took the server's
+        # word, a round on a crafted model could leave it a residual or local layers that silence its later updates.
+        repeated = isinstance(task, Train) and task.round == history.opened
+        accepted = history.settled if repeated else history.opened
+        self._save(history, settled=accepted)
+        return task._replace(accepted=accepted)
+
+    def note_setup(self, task: Setup, signature: Signature, first_model: Weights) -> None:
+        """Call this once the site has stored the signature and every tensor that it will train with."""
+        if self._study.privacy.secure_aggregation:
+            history, setup = self._history(), setup_hash(signature, first_model)
+            require(task.signature == signature and history.setup in ("", setup), "the run began with another set-up")
+            self._save(history, setup=setup, ready=True)
 
     def prepare(self, task: Train, model: Weights) -> None:
         """Call this before training, so that the site spends nothing on an update that could not leave."""
-        if not task.grid_terms:
-            raise ProtocolError("the task is not part of a secure sum")
-        self.sum.place(task.ticket, task.grid_terms.weights)
-        self._terms = terms_of(model, task.grid_terms)
+        history = self._history()
+        terms = terms_of(study_hash(self._study), history.setup, task, model)
+        if task.round == history.opened:
+            require(history.terms in ("", terms.hex()), f"round {task.round} was summed under other terms")
+        self._round, self._terms = task.round, terms
 
     def encode(self, task: Train, update: Update, layout: Layout) -> tuple[bytes, Vector]:
         """The payload, and the part of the update that it carries."""
@@ -43,3 +108,35 @@ class SecureAggregation:
         grid = Grid(self._study.compression.uplink, layout, self._study.seed, task.ticket, *task.grid_terms)
         short, long, sent = grid.encode(update, self.sum.place(task.ticket, weights))
         return self.sum.contribute(task.ticket, Residues.of(grid.bits, short, long), weights, self._terms), sent
+
+    def answer(self, task: SecureSumTask) -> SecureSumReply:
+        reply = self.sum.answer(task)
+        if isinstance(task, Confirm):
+            self._summed = self.sum.names(task.survivors)
+        if isinstance(task, Unmask) and task.ticket == self._round:
+            history = self._history()
+            # Training is seeded, so two sums of one round that differ by a site would give that site's update.
+            if task.ticket == history.opened and history.sites:
+                require(history.sites == self._summed, f"round {task.ticket} was summed over other sites")
+            self._save(history, opened=task.ticket, terms=self._terms.hex(), sites=self._summed)
+        return reply
+
+    def _check(self, task: Train, history: _History) -> None:
+        if not task.grid_terms:
+            raise ProtocolError("the task is not part of a secure sum")
+        weights = task.grid_terms.weights
+        place = self.sum.place(task.ticket, weights)
+        # One round past the last, the cosine schedule's learning rate is zero.
+        require(1 <= task.round <= self._study.training.rounds, f"the study has no round {task.round}")
+        require(task.ticket == task.round and task.repeats == 1, "the task is not one round of the study")
+        require(task.round >= history.opened and task.round > history.settled, f"round {task.round} is over")
+        require(weights[place] == whole_weight(task.weight), "the site's weight is not the one in the sum")
+
+    def _history(self) -> _History:
+        if self._file.exists():
+            return _History.model_validate(load_arrays(self._file)[1])
+        # Only a run that an earlier release began has state and no history.
+        return _History(opened=max(self._state.pending(), default=0))
+
+    def _save(self, history: _History, **changes: object) -> None:
+        save_arrays(self._file, {}, history.model_dump() | changes)

@@ -18,7 +18,7 @@ from fedward.messages import (
 )
 from fedward.privacy.secure_sum.protocol import Cohort, Party
 from fedward.privacy.secure_sum.residues import Residues
-from fedward.privacy.secure_sum.signing import ProtocolError, Signer
+from fedward.privacy.secure_sum.signing import ProtocolError, Signer, name_of
 from fedward.study.privacy import hides_each
 
 
@@ -69,6 +69,10 @@ class SecureSumSite:
         self._weights = weights
         members = [place for place, weight in enumerate(weights) if weight]
         return self._party(ticket, "mask").mask(values, members, terms).pack()
+
+    def names(self, places: Sequence[int]) -> list[str]:
+        """The sites at these places in the cohort. A site keeps its name when its certificate is renewed."""
+        return [name_of(self._certificates[place]) for place in sorted(set(places))]
 
     def _party(self, ticket: int, step: str) -> Party:
         if not (party := self._parties.get(ticket)) or party.turn != step:

@@ -37,6 +37,10 @@ class RunState:
                     file.replace(self.folder / "accepted" / file.name)
             shutil.rmtree(pending)
 
+    def pending(self) -> list[int]:
+        """The tickets of the updates that are not settled."""
+        return [int(folder.name.removeprefix("pending-")) for folder in self.folder.glob("pending-*")]
+
     def recall(self, name: str) -> Saved | None:
         return _load(self.folder / "accepted" / f"{name}.safetensors")
 

@@ -19,7 +19,7 @@ from pydantic import Field
 from fedward.compression.wire import pack
 from fedward.privacy.secure_sum.residues import Residues
 from fedward.privacy.secure_sum.shamir import SECRET_BYTES, SHARE_BYTES, join_secret, split_secret
-from fedward.privacy.secure_sum.signing import ProtocolError, Signer, verify
+from fedward.privacy.secure_sum.signing import ProtocolError, Signer, require, verify
 from fedward.study.privacy import LEAST_SUMMED_SITES
 
 PublicKey = Annotated[bytes, Field(min_length=32, max_length=32)]
@@ -65,8 +65,8 @@ class Party:
     """One site's side of one sum. Each step can be taken once, and only in its turn."""
 
     def __init__(self, cohort: Cohort, signer: Signer) -> None:
-        _require(len(cohort.certificates) >= LEAST_SUMMED_SITES, "the cohort is too small")
-        _require(signer.credential in cohort.certificates, "this site is not in the cohort")
+        require(len(cohort.certificates) >= LEAST_SUMMED_SITES, "the cohort is too small")
+        require(signer.credential in cohort.certificates, "this site is not in the cohort")
         self._cohort, self._signer, self.place = cohort, signer, cohort.certificates.index(signer.credential)
         self._cipher_key, self._mask_key = X25519PrivateKey.generate(), X25519PrivateKey.generate()
         self._seed = os.urandom(SECRET_BYTES)
@@ -79,9 +79,9 @@ class Party:
         self._take_turn("share")
         self._listed, self._adverts = adverts, {place: advert for place, advert in enumerate(adverts) if advert}
         self._require_enough(self._adverts, among=range(len(self._cohort.certificates)))
-        _require(self._adverts[self.place] == self.advert, "this site's keys were changed")
+        require(self._adverts[self.place] == self.advert, "this site's keys were changed")
         keys = {key for advert in self._adverts.values() for key in advert[:2]}
-        _require(len(keys) == 2 * len(self._adverts), "a key is listed twice")
+        require(len(keys) == 2 * len(self._adverts), "a key is listed twice")
         for place, advert in self._adverts.items():
             self._cohort.check_advert(place, advert)
         of_key, of_seed = (
@@ -140,11 +140,11 @@ class Party:
 
     def _take_turn(self, step: str) -> None:
         turn, self.turn = self.turn, None
-        _require(turn == step, f"it is not the turn to {step}")
+        require(turn == step, f"it is not the turn to {step}")
 
     def _require_enough(self, places: Collection[int], among: Collection[int]) -> None:
-        _require(self.place in places and set(places) <= set(among), "a list of sites does not follow from the last")
-        _require(len(set(places)) >= self._cohort.threshold, "half of the cohort or fewer are left")
+        require(self.place in places and set(places) <= set(among), "a list of sites does not follow from the last")
+        require(len(set(places)) >= self._cohort.threshold, "half of the cohort or fewer are left")
 
     def _cipher(self, other: int) -> ChaCha20Poly1305:
         return ChaCha20Poly1305(_agree(self._cipher_key, self._adverts[other].cipher_key, b"shares"))
@@ -185,8 +185,3 @@ def _agree(key: X25519PrivateKey, theirs: bytes, purpose: bytes) -> bytes:
 def _route(sender: int, receiver: int) -> bytes:
     """A pair's key seals one box each way, so this is a nonce, and it binds the box to its sender."""
     return sender.to_bytes(6) + receiver.to_bytes(6)
-
-
-def _require(holds: bool, otherwise: str) -> None:
-    if not holds:
-        raise ProtocolError(otherwise)

@@ -24,6 +24,11 @@ class ProtocolError(Exception):
     """A message of secure aggregation that an honest party would not have sent."""
 
 
+def require(holds: bool, otherwise: str) -> None:
+    if not holds:
+        raise ProtocolError(otherwise)
+
+
 @dataclass(frozen=True)
 class Signer:
     key: rsa.RSAPrivateKey
@@ -33,11 +38,15 @@ class Signer:
 
     @classmethod
     def of_kit(cls, startup: Path) -> Self:
-        key = serialization.load_pem_private_key((startup / "client.key").read_bytes(), None)
-        assert isinstance(key, rsa.RSAPrivateKey)
-        own, root = (
-            x509.load_pem_x509_certificate((startup / name).read_bytes()) for name in ("client.crt", "rootCA.pem")
-        )
+        try:
+            key = serialization.load_pem_private_key((startup / "client.key").read_bytes(), None)
+            own, root = (
+                x509.load_pem_x509_certificate((startup / name).read_bytes()) for name in ("client.crt", "rootCA.pem")
+            )
+        except (OSError, ValueError, TypeError) as error:
+            raise ProtocolError(f"the kit in {startup} has no key and certificates to sign with: {error}") from None
+        if not isinstance(key, rsa.RSAPrivateKey):
+            raise ProtocolError(f"the kit in {startup} has no RSA key")
         return cls(key, own, root)
 
     @classmethod
@@ -84,6 +93,10 @@ def key_of(credential: bytes) -> rsa.RSAPublicKey:
     if not isinstance(key := _certificate(credential).public_key(), rsa.RSAPublicKey):
         raise ProtocolError("a certificate has no RSA key")
     return key
+
+
+def name_of(credential: bytes) -> str:
+    return _certificate(credential).subject.rfc4514_string()
 
 
 def _certificate(credential: bytes) -> x509.Certificate:
