@@ -139,7 +139,7 @@ def server(bench: Bench) -> None:
             before, began = _reset_peak_memory(), time.process_time()
             with threadpool_limits(1):
                 assert all(np.isfinite(delta()).all() for delta in deltas.values())
-                agreements(deltas, {})
+                agreements(list(deltas.items()), {})
                 combine(Strategy(), list(deltas.values()), [1 / count] * count)
             taken, peak = time.process_time() - began, peak_memory(os.getpid()) - before
             rows.append([codec.codec, count, f"{taken:.1f}", f"{peak / 1e6:.0f}", f"{count * len(payload) / 1e6:,.0f}"])

@@ -129,6 +129,59 @@ def test_under_a_buffer_a_small_site_trains_more_epochs(loopback, tmp_path, monk
     assert trained == {"a": 2, "b": 2, "c": epochs_of_c}
 
 
+def fast_attacker(loopback, *keys):
+    """Site-1 answers whenever it has a task, and sends its updates reversed."""
+    attack = edit_update("site-1", lambda reply: scaled(reply, -10), times=range(1, 999))
+    turns = itertools.count()
+
+    def pick(waiting):
+        return "site-1" if "site-1" in waiting and next(turns) % 9 else waiting[0]
+
+    return loopback("strategy.name=fedbuff", "simulation={split: iid, sites: 4}", *keys, tamper=attack, pick=pick).run()
+
+
+def sites_of_each_step(federation):
+    steps = itertools.groupby(federation.entries(Contribution), lambda row: row.version)
+    return [[row.site for row in rows] for _, rows in steps]
+
+
+@pytest.mark.parametrize("rule", ["median", "trimmed_mean"])
+def test_one_fast_site_cannot_fill_the_buffer_of_a_robust_rule(loopback, rule):
+    federation = fast_attacker(loopback, f"strategy.combine={rule}", "training.rounds=10", "training.select=last")
+    assert [len(set(sites)) for sites in sites_of_each_step(federation)] == [3] * 13
+    assert federation.summary()["test"]["balanced_accuracy"] > 0.9
+
+
+@pytest.mark.parametrize(
+    ("keys", "votes"),
+    [
+        (("strategy.buffer_size=9",), {4}),
+        (("simulation.sites=2",), {2}),
+        (("privacy={unit: site, epsilon: 8}",), {3}),
+        (("simulation.staleness=2",), {3}),
+    ],
+)
+def test_a_robust_buffer_never_waits_for_sites_that_cannot_come(loopback, keys, votes):
+    federation = fast_attacker(loopback, "strategy.combine=clipped_mean", *keys)
+    assert federation.summary()["rounds"] == 3
+    steps = sites_of_each_step(federation)
+    assert {len(sites) for sites in steps} == {len(set(sites)) for sites in steps} == votes
+
+
+def test_two_updates_of_a_site_in_one_buffer_have_their_own_agreement(loopback):
+    turns = itertools.cycle("baa")
+    reverse = edit_update("a", lambda reply: scaled(reply, -1), times=(2,))
+
+    def pick(waiting):
+        training = all(federation.tasks[site][0] == "train" for site in waiting)
+        return next(turns) if training else waiting[0]
+
+    federation = loopback("strategy.name=fedbuff", "training.rounds=1", tamper=reverse, pick=pick)
+    _, honest, hostile = federation.run().entries(Contribution)
+    assert (honest.site, hostile.site) == ("a", "a")
+    assert honest.agreement > 0 > hostile.agreement
+
+
 def test_an_update_past_the_greatest_staleness_is_not_used(loopback):
     federation = loopback("strategy={name: fedbuff, max_staleness: 1}", "training.rounds=8", pick=slow_c()).run()
     assert {(row.site, row.outcome) for row in federation.entries(Trouble)} == {("c", "late")}

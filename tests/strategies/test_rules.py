@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from pytest import approx
 
 from fedward.strategies.agreement import agreements
-from fedward.strategies.combining import combine, combine_buffers
+from fedward.strategies.combining import combine, combine_buffers, one_vote_each
 from fedward.strategies.fedbuff import buffered_weight, discount, draw_staleness, even_repeats
 from fedward.strategies.optimizer import ServerOptimizer
 from fedward.strategies.shares import Claim, normalised
@@ -113,9 +113,20 @@ def test_fedadam():
 
 
 def test_agreement_is_the_cosine_with_the_others_whatever_the_length():
-    scores = agreements(dict(zip("abc", deferred([5, 0], [0, 1e-3], [-1e9, 0]), strict=True)), {})
-    assert scores == approx({"a": -(0.5**0.5), "b": None, "c": -(0.5**0.5)})
-    assert agreements({"a": deferred([1, 1])[0]}, {"b": deferred([2, 0])[0]}) == approx({"a": 0.5**0.5})
+    scores = agreements(list(zip("abc", deferred([5, 0], [0, 1e-3], [-1e9, 0]), strict=True)), {})
+    assert scores == approx([-(0.5**0.5), None, -(0.5**0.5)])
+    assert agreements([("a", deferred([1, 1])[0])], {"b": deferred([2, 0])[0]}) == approx([0.5**0.5])
+
+
+def test_each_update_of_a_site_is_scored_against_the_other_sites_alone():
+    scores = agreements(list(zip("aab", deferred([3, 0], [-1, 0], [1, 0]), strict=True)), {})
+    assert scores == approx([1, -1, -1])
+
+
+def test_under_a_robust_rule_a_site_has_one_vote_however_many_updates_it_sent():
+    deltas, shares = one_vote_each("aaaabc", deferred([9], [9], [9], [5], [1], [2]), [0.1] * 4 + [0.3] * 2)
+    assert [delta()[0] for delta in deltas] == approx([8, 1, 2])
+    assert shares == approx([0.4, 0.3, 0.3])
 
 
 def test_staleness_discounts():

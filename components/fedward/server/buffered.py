@@ -18,7 +18,7 @@ from fedward.server.coordinator import Coordinator
 from fedward.server.received import Received
 from fedward.server.session import read_answer
 from fedward.strategies.agreement import agreements
-from fedward.strategies.fedbuff import buffered_weight, draw_staleness, even_repeats
+from fedward.strategies.fedbuff import LEAST_VOTES, buffered_weight, draw_staleness, even_repeats
 from fedward.update import Vector
 
 _MOST_FAILURES = 3
@@ -70,13 +70,15 @@ class _Buffered:
             if not self._browsers or dispatcher.has_answer(_POLL_SECONDS):
                 self._receive_from_site()
             self._receive_from_browsers()
+            # A site that has left or retired may have been the last that the buffer waited for.
+            self._step_if_full()
         for site in dispatcher.busy:
             dispatcher.withdraw(site)
         self._finish()
 
     @property
     def _goes_on(self) -> bool:
-        may_come = bool(self._training) or self._awaits_browsers
+        may_come = bool(self._may_add) or self._awaits_browsers
         return may_come and self._filled < self._rounds and not self._coordinator.stopped_early
 
     @property
@@ -90,6 +92,28 @@ class _Buffered:
         busy, capped = self._session.dispatcher.busy, self._study.privacy.differential
         retired = {site for site, tasks in self._tasks.items() if capped and tasks >= self._rounds} | self._spent
         return [site for site in self._session.sites if site in busy or site not in retired]
+
+    @property
+    def _voters(self) -> set[str]:
+        return {update.site for update, _ in self._buffer}
+
+    @property
+    def _may_add(self) -> list[str]:
+        """Under a robust rule a site waits once it is in the buffer, or a fast one could be the majority."""
+        return [site for site in self._training if not (self._study.strategy.robust and site in self._voters)]
+
+    @property
+    def _may_step(self) -> bool:
+        everyone = len(self._session.sites) + len(self._study.browsers.sites)
+        return len(self._voters) >= (max(min(LEAST_VOTES, everyone), 1) if self._study.strategy.robust else 1)
+
+    @property
+    def _full(self) -> bool:
+        strategy, voters = self._study.strategy, self._voters
+        if not strategy.robust:
+            return len(self._buffer) >= strategy.buffer_size
+        may_come = self._may_add or (self._awaits_browsers and set(self._study.browsers.sites) - voters)
+        return self._may_step and (len(voters) >= strategy.buffer_size or not may_come)
 
     @property
     def _awaits_browsers(self) -> bool:
@@ -137,18 +161,22 @@ class _Buffered:
             # An update that was given a receipt is used, even if it came a moment too late for the last round.
             self._browsers.close()
             self._receive_from_browsers()
-        if self._buffer:
+        # Under a robust rule, the last updates are left out if they come from too few sites.
+        if self._may_step:
             self._step()
         if not self._progress.reports:
             browsers = "No browser sent a usable update within browsers.patience."
             raise RunError(browsers if self._study.browsers.alone else "No site could make an update.")
+        if not self._coordinator.model.latest.version:
+            rule = self._study.strategy.combine
+            raise RunError(f"strategy.combine: {rule} needs updates from {LEAST_VOTES} sites, and fewer sent any.")
         # Where every site has retired, or the browsers have stayed away, the last round may be a short one.
         short = self._coordinator.model.latest.version > self._progress.version
         self._commit(min(max(self._filled, self._progress.round + short), self._rounds))
 
     def _to_ask(self) -> list[str]:
         busy = self._session.dispatcher.busy
-        idle = [site for site in self._training if site not in busy]
+        idle = [site for site in self._may_add if site not in busy]
         if self._awaits_browsers:
             # Or the sites would be through all their rounds before anyone had labelled an image.
             places = max(self._round * self._per_round - self._taken - len(busy), 0)
@@ -156,7 +184,7 @@ class _Buffered:
         if not self._study.simulation.staleness:
             return idle
         # As in the OCT paper: each buffer is filled by different sites, drawn at random.
-        fresh = [site for site in idle if all(update.site != site for update, _ in self._buffer)] or idle
+        fresh = [site for site in idle if site not in self._voters] or idle
         return [fresh[self._random.integers(len(fresh))]]
 
     def _task(self, site: str) -> Train:
@@ -191,7 +219,10 @@ class _Buffered:
         if tally is not None:
             self._tallies[site] = tally
         self._buffer.append((update, base if self._study.strategy.mixing else None))
-        if len(self._buffer) == self._study.strategy.buffer_size:
+        self._step_if_full()
+
+    def _step_if_full(self) -> None:
+        if self._full:
             self._step()
             self._commit(min(self._filled, self._rounds - 1))
 
@@ -208,14 +239,14 @@ class _Buffered:
         coordinator, strategy, latest = self._coordinator, self._study.strategy, self._coordinator.model.latest
         updates = [update for update, _ in self._buffer]
         others = {site: update.delta for site, update in self._last.items()}
-        scores = agreements({update.site: update.delta for update in updates}, others)
+        scores = agreements([(update.site, update.delta) for update in updates], others)
         browsers = self._progress.reports.keys() & self._study.browsers.sites
-        shares = coordinator.contributions.shares(sorted({*self._session.sites, *browsers, *scores}), self._last)
+        shares = coordinator.contributions.shares(sorted({*self._session.sites, *browsers, *self._voters}), self._last)
         # Under differential privacy a fast site only retires sooner, so in the end all have reported equally often.
         reports = dict.fromkeys(shares, 1) if self._study.privacy.differential else self._progress.reports
         weights = [buffered_weight(strategy, u.site, latest.version - u.version, shares, reports) for u in updates]
         deltas = [partial(_towards, update, base, latest) for update, base in self._buffer]
-        coordinator.step(self._buffered_in, updates, weights, [scores[update.site] for update in updates], deltas)
+        coordinator.step(self._buffered_in, updates, weights, scores, deltas)
         self._recent.append(coordinator.model.latest)
         self._buffer = []
         if self._browsers:

@@ -17,7 +17,7 @@ from fedward.server.received import Received
 from fedward.server.replies import ReplyChecker
 from fedward.server.selection import EarlyStopping, ModelSelection
 from fedward.server.session import Session
-from fedward.strategies.combining import Deferred, combine, combine_buffers
+from fedward.strategies.combining import Deferred, combine, combine_buffers, one_vote_each
 from fedward.update import Update
 
 
@@ -68,8 +68,11 @@ class Coordinator:
         """Combine the updates into the next version. Weights that add up to less than one make a shorter step."""
         strategy, latest, total = self.study.strategy, self.model.latest, sum(weights)
         shares = [weight / total if total else 1 / len(weights) for weight in weights]
+        deltas, sites = deltas or [update.delta for update in updates], [update.site for update in updates]
         with np.errstate(over="ignore", invalid="ignore"):
-            combined = combine(strategy, deltas or [update.delta for update in updates], shares)
+            combined = combine(
+                strategy, *(one_vote_each(sites, deltas, shares) if strategy.robust else (deltas, shares))
+            )
         buffers = combine_buffers(strategy, latest.weights.buffers, [u.buffers for u in updates], shares, min(total, 1))
         parts = [Weighted(*part) for part in zip(updates, weights, agreements, strict=True)]
         self.apply(round_number, Update(combined, buffers), parts)

@@ -16,13 +16,11 @@ def train_in_rounds(coordinator: Coordinator) -> None:
         return
     while round_number := coordinator.next_round:
         updates = _collect(coordinator, round_number)
-        scores = agreements({site: update.delta for site, update in updates.items()}, {})
+        scores = agreements([(site, update.delta) for site, update in updates.items()], {})
         for update in updates.values():
             coordinator.contributions.accept(update)
         shares = coordinator.contributions.shares(list(updates), updates)
-        coordinator.step(
-            round_number, list(updates.values()), [shares[s] for s in updates], [scores[s] for s in updates]
-        )
+        coordinator.step(round_number, list(updates.values()), [shares[s] for s in updates], scores)
         coordinator.commit()
 
 

@@ -3,7 +3,7 @@
 It uses no count or score that a site reports, and an update's length does not matter.
 """
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
@@ -11,20 +11,20 @@ from fedward.strategies.combining import Deferred
 from fedward.update import Array, dot, norm
 
 
-def agreements(scored: Mapping[str, Deferred], others: Mapping[str, Deferred]) -> dict[str, float | None]:
-    """Score each of `scored` against the rest of both. None where there is no other direction."""
-    everyone = {**others, **scored}
-    if len(everyone) < 2:
-        return dict.fromkeys(scored)
+def agreements(scored: Sequence[tuple[str, Deferred]], others: Mapping[str, Deferred]) -> list[float | None]:
+    """Score each update against the other sites' latest, from `scored` or else `others`. None where there are none."""
+    latest = {**others, **dict(scored)}
+    if len(latest) < 2:
+        return [None] * len(scored)
     total = np.zeros(1)
-    for site in sorted(everyone):
-        total = total + _direction(everyone[site])
-    scores: dict[str, float | None] = {}
-    for site, delta in scored.items():
+    for site in sorted(latest):
+        total = total + _direction(latest[site])
+    scores: list[float | None] = []
+    for site, delta in scored:
         own = _direction(delta)
-        rest = total - own
+        rest = total - (own if delta == latest[site] else _direction(latest[site]))
         length = norm(rest)
-        scores[site] = float(np.clip(dot(own, rest) / length, -1, 1)) if length > 1e-6 else None
+        scores.append(float(np.clip(dot(own, rest) / length, -1, 1)) if length > 1e-6 else None)
     return scores
 
 

@@ -6,6 +6,7 @@ The sum runs in the order given: sort by site, and the order of arrival cannot c
 
 import statistics
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Annotated, Literal
 
 import numpy as np
@@ -25,6 +26,25 @@ class CombiningSettings(Section):
     """clipped_mean: the greatest norm of an update. Default: the round's median norm."""
     trim: Annotated[float, Field(gt=0, lt=0.5)] = 0.2
     """trimmed_mean: the share dropped at each end, and at least one update."""
+
+    @property
+    def robust(self) -> bool:
+        """Whether the rule is meant to withstand a minority of the sites."""
+        return self.combine != "mean"
+
+
+def one_vote_each(
+    sites: Sequence[str], deltas: Sequence[Deferred], shares: Sequence[float]
+) -> tuple[list[Deferred], list[float]]:
+    """Each site's updates as their mean, with the sum of their shares. A robust rule counts sites, not updates."""
+    places = [[place for place, sender in enumerate(sites) if sender == site] for site in dict.fromkeys(sites)]
+    votes: list[Deferred] = [
+        partial(weighted_sum, [deltas[place] for place in own], [1 / len(own)] * len(own))
+        if own[1:]
+        else deltas[own[0]]
+        for own in places
+    ]
+    return votes, [sum(shares[place] for place in own) for own in places]
 
 
 def combine(strategy: CombiningSettings, deltas: Sequence[Deferred], shares: Sequence[float]) -> Vector:

@@ -14,11 +14,13 @@ from fedward.strategies.schedule import ScheduleSettings
 
 MOST_REPEATS = 8
 """More passes over a handful of cases would only learn them by heart."""
+LEAST_VOTES = 3
+"""Among fewer sites, no rule can outvote one."""
 
 
 class BufferSettings(ScheduleSettings, CombiningSettings):
     buffer_size: Count = 3
-    """buffer: updates in one server step."""
+    """buffer: updates in one server step. With a robust `combine`, they come from as many different sites."""
     staleness: Literal["polynomial", "sqrt", "constant"] = "polynomial"
     """buffer: an update τ steps old counts 1/√(1+τ), 1/(1+√τ), or in full."""
     max_staleness: Annotated[int, Field(ge=0)] = 50
@@ -36,8 +38,10 @@ class BufferSettings(ScheduleSettings, CombiningSettings):
     def _check_buffer(self) -> Self:
         if self.mixing and self.schedule != "buffer":
             raise ValueError("mixing needs schedule: buffer")
-        if self.schedule == "buffer" and self.combine != "mean" and self.buffer_size < 3:
-            raise ValueError(f"combine: {self.combine} needs a buffer_size of 3 or more, not {self.buffer_size}")
+        if self.schedule == "buffer" and self.robust and self.buffer_size < LEAST_VOTES:
+            raise ValueError(
+                f"combine: {self.combine} needs a buffer_size of {LEAST_VOTES} or more, not {self.buffer_size}"
+            )
         return self
 
 
