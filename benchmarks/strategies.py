@@ -88,10 +88,6 @@ def fedcmc(bench: Bench) -> None:
     shares = [f"{mean(one['core_cases'] / one['cases'] for one in site):.0%}" for site in own]
     weights = [f"{mean(one['weight'] for one in site):.2f}" for site in own]
     table(["FedCMC", *sites], [["Core set", *shares], ["Weight", *weights]])
-    print(
-        "Correlation of contribution with gain:",
-        [round(one["fairness"]["correlation"], 2) for one in summaries["FedCMC"]],
-    )
 
 
 def cheating(bench: Bench) -> None:

@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from pytest import approx
 from scipy import stats
-from scipy.special import expit
+from scipy.special import expit, softmax
 from sklearn import metrics
 from sklearn.linear_model import LogisticRegression
 
@@ -69,6 +69,21 @@ def test_curves_from_histograms_agree_with_those_from_scores(seed):
     threshold, benefit = diagnostics.net_benefit(one)[60]
     called = expit(scores) >= threshold
     assert benefit == approx(np.mean(called & labels) - np.mean(called & ~labels) * threshold / (1 - threshold))
+
+
+def test_the_brier_score_of_many_classes_is_scikit_learns_sum_over_their_number():
+    random = np.random.default_rng(0)
+    labels = random.integers(4, size=3000)
+    logits = random.normal(size=(3000, 4)) + 2 * np.eye(4)[labels]
+    found = diagnostics.calibration(histograms_of(statistics_of(logits, labels)))
+    assert found.brier == approx(metrics.brier_score_loss(labels, softmax(logits, axis=1)) / 4, abs=0.001)
+
+
+def test_the_brier_score_of_findings_is_over_all_known_labels():
+    findings = [two_models(seed, cases)[:2] for seed, cases in enumerate((3000, 500))]
+    found = diagnostics.calibration([histograms_of(counted(*one))[1] for one in findings])
+    labels, scores = map(np.concatenate, zip(*findings, strict=True))
+    assert found.brier == approx(metrics.brier_score_loss(labels, expit(scores)), abs=0.001)
 
 
 def test_calibration_agrees_with_scikit_learn():

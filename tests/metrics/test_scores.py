@@ -3,11 +3,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from pytest import approx
+from scipy import stats
 from scipy.special import softmax
 from sklearn import metrics
 
 from fedward.errors import PayloadError
-from fedward.evaluation.fairness import assess_fairness
+from fedward.evaluation.fairness import assess_fairness, correlate
 from fedward.evaluation.scoring import Scoring
 from fedward.ledger import Score
 from fedward.metrics.segmentation import compare_masks, score_regions
@@ -86,7 +87,34 @@ def test_spread_reproduces_the_fedcmc_papers_improvement():
     assert ours.worst_site == "A"
 
 
-def test_gains_and_their_correlation_with_contribution():
+def test_gains_are_given_for_few_sites_and_their_correlation_is_not():
     fairness = assess_fairness("auc", scores(0.8, 0.9, 0.7), {"A": 1, "B": 3, "C": 2}, scores(0.7, 0.7, 0.4))
     assert fairness.gains == approx({"A": 0.1, "B": 0.2, "C": 0.3})
-    assert fairness.correlation == approx(0.5)
+    assert fairness.correlation is None
+    assert "takes 10 sites" in correlate(*[dict(enumerate(range(9)))] * 3).reason
+
+
+def correlation_of(*columns):
+    return correlate(*(dict(enumerate(column)) for column in columns))
+
+
+def test_the_correlation_is_partial_and_its_interval_covers_the_truth():
+    """Weight drives both columns, and apart from it they correlate at 0.3."""
+    random, covered = np.random.default_rng(0), []
+    for _ in range(1000):
+        weights = random.dirichlet(np.ones(10))
+        given, gained = random.multivariate_normal([0, 0], [[1, 0.3], [0.3, 1]], 10).T + np.outer([50, -50], weights)
+        found = correlation_of(given, gained, weights)
+        covered.append(found.interval[0] < 0.3 < found.interval[1])
+    (_, plain, first), (_, _, second), _ = np.corrcoef([given, gained, weights])
+    assert plain < -0.5
+    assert found.value == approx((plain - first * second) / np.sqrt((1 - first**2) * (1 - second**2)))
+    assert np.mean(covered) == approx(0.95, abs=0.02)
+
+
+def test_with_equal_weights_the_correlation_is_pearsons():
+    given, gained = np.random.default_rng(0).normal(size=(2, 12))
+    found, expected = correlation_of(given, gained, [1 / 12] * 12), stats.pearsonr(given, gained)
+    assert (found.value, *found.interval) == approx((expected.statistic, *expected.confidence_interval()))
+    assert correlation_of(given, given, [1 / 12] * 12).interval == approx((1, 1))
+    assert "does not vary" in correlation_of(given, 2 * gained, gained).reason

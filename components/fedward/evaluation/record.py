@@ -3,6 +3,7 @@
 from typing import Any
 
 from fedward.evaluation.cohorts import cohorts_of
+from fedward.evaluation.fairness import correlate
 from fedward.evaluation.ledger_view import LedgerView
 from fedward.evaluation.paired import paired_tests
 from fedward.ledger import Appraising, Entered, Fairness, Joined, Readiness, Trouble
@@ -12,7 +13,7 @@ SUMMARY_FORMAT = 1
 
 class RunRecord(LedgerView):
     def summary(self) -> dict[str, Any]:
-        ended, fairness = self.ending, self.last(Fairness)
+        ended = self.ending
         summary = {
             "format": SUMMARY_FORMAT,
             "run": self.run,
@@ -25,7 +26,7 @@ class RunRecord(LedgerView):
             **self._scores(0),
             "sites": self._sites(),
             "bytes": self.bytes_moved(),
-            "fairness": fairness.model_dump(exclude={"kind", "contributions"}) if fairness else None,
+            "fairness": self._fairness(),
             "troubles": len(self.entries(Trouble)),
         }
         if readiness := self.last(Readiness):
@@ -35,6 +36,16 @@ class RunRecord(LedgerView):
         if tests := paired_tests(self):
             summary["paired"] = [test.as_json() for test in tests]
         return summary
+
+    def _fairness(self) -> dict[str, Any] | None:
+        if not (fairness := self.last(Fairness)):
+            return None
+        shown = fairness.model_dump(exclude={"kind", "contributions"})
+        if fairness.gains is not None:
+            value, interval, reason = correlate(fairness.contributions, fairness.gains, self.weights())
+            shown["correlation"] = value
+            shown |= {"correlation_interval": list(interval)} if interval else {"no_correlation": reason}
+        return shown
 
     def _scores(self, model: int) -> dict[str, Any]:
         cohorts, scores = cohorts_of(self, model), dict[str, Any](test=None)

@@ -141,6 +141,7 @@ class Calibration(NamedTuple):
     groups: list[tuple[float, Estimate]]
     """The mean predicted probability of each, and the share that was observed."""
     brier: float
+    """The mean of (probability − outcome)² over every case of every class given: a mean over classes, not a sum."""
     error: float
     """The expected calibration error: the groups' mean distance from the diagonal."""
     slope: float | None

@@ -66,11 +66,7 @@ def _close(simulation: Simulation, record: RunRecord, ending: Ended) -> None:
         ledger.append([ending])
     if simulation.alone is not None and (test := record.test()) and (fairness := record.last(Fairness)):
         ledger.append(
-            [
-                assess_fairness(
-                    simulation.study.target.fairness_metric, test.sites, fairness.contributions, simulation.alone
-                )
-            ]
+            [assess_fairness(fairness.metric, test.sites, fairness.contributions, simulation.alone, record.weights())]
         )
     record.refresh()
     write_views(record)
