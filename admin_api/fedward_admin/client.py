@@ -15,6 +15,7 @@ from pydantic import BaseModel
 
 from fedward.errors import InputError, RunError
 from fedward.study import Study
+from fedward.study.written import as_written
 from fedward_admin.schemas import (
     API,
     OPEN,
@@ -82,12 +83,12 @@ class Client:
             return False
 
     def validate(self, study: Study) -> Validation:
-        return self._one(Validation, "POST", "studies", "validate", json=study.model_dump(mode="json"))
+        return self._one(Validation, "POST", "studies", "validate", json=as_written(study))
 
     def submit(self, study: Study, sites: Sequence[str] = (), key: str | None = None) -> RunDetail:
         """The same `key` again gives the first run, and starts no other."""
         headers = {"Idempotency-Key": quote(key or secrets.token_hex(16))}
-        body = study.model_dump(mode="json")
+        body = as_written(study)
         return self._one(RunDetail, "POST", "runs", json=body, params={"site": list(sites)}, headers=headers)
 
     def runs(self, status: Status | None = None) -> Iterator[Run]:

@@ -46,7 +46,8 @@ def studies(
     from fedward.site.approvals import SHORT_HASH, known_studies
     from fedward.site.database import open_database
     from fedward.site.registry import home_of
-    from fedward.study.loading import study_hash, study_text
+    from fedward.study.loading import study_hash
+    from fedward.study.written import study_text
 
     if named:
         study = _study(named, None)

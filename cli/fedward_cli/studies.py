@@ -67,7 +67,7 @@ def validate(
     links = study.compression
     say(
         f"{study_file} is valid: {study.task} with {study.model.name}, {study.training.rounds} rounds of "
-        f"{study.strategy.name}, uplink {links.uplink.codec}, downlink {links.downlink.codec}."
+        f"{study.strategy.label}, uplink {links.uplink.codec}, downlink {links.downlink.codec}."
     )
     say_privacy(study)
     return say(f"Hash: {study_hash(study)}")

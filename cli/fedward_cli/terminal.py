@@ -34,12 +34,12 @@ def say_table(headings: Sequence[str], rows: Iterable[Sequence[object]], if_empt
 def say_privacy(study: "Study", *, outside: bool = False, err: bool = False) -> None:
     """The guarantee, as it is stated before a study is launched or approved."""
     from fedward.privacy.statement import privacy_statement
-    from fedward.study.privacy_rules import privacy_cautions
+    from fedward.study.cautions import cautions
 
     statement = privacy_statement(study)
     absent = [] if study.privacy.differential or study.evaluation.runs else ["There is no differential privacy."]
     say("\n  ".join([f"Privacy: {statement.guarantees[0]}", *statement.guarantees[1:], *absent]), err=err)
-    for caution in privacy_cautions(study):
+    for caution in cautions(study):
         say(f"Warning: {caution}", err=True)
     if outside:
         say(

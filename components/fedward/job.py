@@ -8,7 +8,8 @@ from typing import Any
 from fedward.errors import InputError
 from fedward.messages import REPLIES, Train, task_name
 from fedward.study import Study
-from fedward.study.loading import JOB_STUDY_FILE
+from fedward.study.loading import JOB_STUDY_FILE, WRITTEN_STUDY_FILE
+from fedward.study.written import study_text
 
 COMPONENT_PREFIXES = ("fedward.controllers.", "fedward.executors.", "fedward.filters.")
 """What a FLARE site or server must add to its `class_allow_list`."""
@@ -62,6 +63,7 @@ def export_job(
     for name, document in documents.items():
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
         (folder / name).write_text(json.dumps(document, indent=2) + "\n")
+    (folder / "app/config" / WRITTEN_STUDY_FILE).write_text(study_text(study), encoding="utf-8")
 
 
 def sites_needed(study: Study, invited: int) -> int:

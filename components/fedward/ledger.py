@@ -35,6 +35,9 @@ class Started(_Entry):
     format: int = LEDGER_FORMAT
     run: str
     study: dict[str, Any]
+    """With every default."""
+    stated: list[str] = []
+    """The dotted keys that its author wrote."""
     versions: dict[str, str]
     guarantees: list[str] = []
     """The privacy statement, in the words of the release that ran."""
@@ -265,7 +268,7 @@ class Fairness(_Entry):
     gains: dict[str, float] | None = None
     """Each site's test score less its score when it trained alone."""
     correlation: float | None = None
-    """Pearson's, between contribution and gain."""
+    """Of contribution and gain, given the weights. Views compute it anew, since the first release stored Pearson's."""
 
 
 class Ended(_Entry):

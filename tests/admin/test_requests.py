@@ -14,6 +14,7 @@ import yaml
 
 from admin.rig import PASSWORD, all_items
 from fedward.errors import InputError
+from fedward.study import parse_study
 from fedward_admin.client import Client
 from operations.rig import FEDWARD, fedward, succeed
 from support.studies import PICTURES
@@ -46,6 +47,15 @@ def test_yaml_as_windows_saves_it_and_json_are_the_same_study(harness):
     lead = harness.client("lead")
     forms = [{"content": STUDY}, {"content": "\ufeff" + STUDY.replace("\n", "\r\n")}, {"json": PICTURES}]
     assert len({lead.post("/studies/validate", **form).json()["study_hash"] for form in forms}) == 1
+
+
+def test_the_dashboard_shows_and_copies_a_study_as_it_was_written(harness):
+    study = parse_study(PICTURES | {"strategy": {"name": "fedprox", "proximal": 0}, "seed": 0})
+    run, browser = harness.store(study).id, harness.browser("lead")
+    for address in (f"/runs/{run}", f"/submit?like={run}"):
+        text = browser.get(address).text
+        assert ("seed: 0" in text, "control_variates" in text) == (True, False)
+    assert "is named fedprox" in browser.get(f"/runs/{run}").text
 
 
 def test_while_flare_is_down_a_submission_gets_503_and_the_rest_goes_on(harness, finished):

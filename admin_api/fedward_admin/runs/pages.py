@@ -6,8 +6,7 @@ from markupsafe import Markup
 from sqlmodel import select
 
 from fedward.privacy.statement import privacy_statement
-from fedward.study import Study
-from fedward.study.loading import study_text
+from fedward.study.written import study_text
 from fedward_admin.accounts.access import Anyone, Lead
 from fedward_admin.common.caller import Caller
 from fedward_admin.common.concurrency import LIMIT_CONCURRENCY
@@ -60,13 +59,20 @@ def render_sections(service: Service, run: str, revision: int, role: Role, site:
     """The slow parts of a run's page. The application caches them by these arguments, `revision` among them."""
     detail = service.runs.read(viewer := Caller("", role, site), run)
     with service.database.reading() as session:
+        study = queries.find(session, viewer, run).parsed_study()
         histories = {
             row.site: History.from_row(row)
             for row in session.exec(select(RunSite).where(RunSite.run == run))
             if row.site == POOLED or viewer.sees(row.site)
         }
-    study, pooled = Study.model_validate(detail.study), histories.pop(POOLED, History())
+    pooled = histories.pop(POOLED, History())
     charts = charts_of(study, detail.metric, pooled, {name: histories[name] for name in detail.sites})
     figures = render("run_figures", run=detail, study=study, charts=charts, pace=pooled.totals.pace, ledgers=LEDGERS)
-    terms = render("run_terms", run=detail, text=study_text(study), statement=privacy_statement(study))
+    terms = render(
+        "run_terms",
+        run=detail,
+        text=study_text(study),
+        caution=study.strategy.caution,
+        statement=privacy_statement(study),
+    )
     return {"figures": Markup(figures), "terms": Markup(terms)}

@@ -74,6 +74,7 @@ def store(session: Session, caller: Caller, study: Study, invited: list[str]) ->
     run = StoredRun(
         id=secrets.token_hex(6), study=document, study_hash=study_hash(study), invited=invited, submitted_by=caller.name
     )
+    run.stated = list(study.stated)
     session.add(run)
     session.flush()
     sites = sorted({*invited, *document.get("browsers", {}).get("sites", ())})

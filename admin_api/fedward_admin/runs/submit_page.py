@@ -8,14 +8,14 @@ from fastapi import APIRouter, Form, Request, Response
 from fastapi.responses import RedirectResponse
 
 from fedward.settings import Name
-from fedward.study import Study
-from fedward.study.loading import study_text
-from fedward.study.privacy_rules import privacy_cautions
+from fedward.study.cautions import cautions
+from fedward.study.written import study_text
 from fedward_admin.accounts.access import Lead
 from fedward_admin.common.caller import Caller
 from fedward_admin.common.errors import RequestError
 from fedward_admin.common.rendering import page, render
 from fedward_admin.runs import submission
+from fedward_admin.runs.queries import find
 from fedward_admin.schemas import Line
 from fedward_admin.service import Service, TheService
 
@@ -25,7 +25,8 @@ router = APIRouter()
 @router.get("/submit")
 def submit_page(request: Request, caller: Lead, service: TheService, like: str | None = None) -> Response:
     offered = sorted({name for site in service.monitor.sites(caller) for name in site.datasets or ()})
-    earlier = like and study_text(Study.model_validate(service.runs.read(caller, like).study))
+    with service.database.reading() as session:
+        earlier = like and study_text(find(session, caller, like).parsed_study())
     return _form(request, caller, service, earlier or render("starter", dataset=next(iter(offered), "my-images")), [])
 
 
@@ -51,9 +52,8 @@ def submit_from_page(
         tree = yaml.compose(text, yaml.BaseLoader) if keys else None
         lines = {key: _line_of(tree, key) for key in keys}
         return _form(request, caller, service, text, chosen, error, lines=lines)
-    cautions = list(privacy_cautions(study))
     return _form(
-        request, caller, service, text, chosen, checked=checked, study=study, invited=invited, cautions=cautions
+        request, caller, service, text, chosen, checked=checked, study=study, invited=invited, cautions=cautions(study)
     )
 
 

@@ -7,7 +7,6 @@ from pathlib import Path
 from sqlmodel import col, select
 
 from fedward.errors import InputError
-from fedward.study import Study
 from fedward.supervisor import Supervision, Supervisor, UnreachableError
 from fedward.supervisor.state import SUPERVISION_FILE
 from fedward_admin.audit import log as audit_log
@@ -48,7 +47,7 @@ class RunSupervisor(Worker):
 
     def _advance(self, run: StoredRun) -> Supervision:
         folder = self._settings.run_folder(run.id)
-        state = Supervision(run=run.id, study=Study.model_validate(run.study), sites=run.invited, jobs=run.jobs)
+        state = Supervision(run=run.id, study=run.parsed_study(), sites=run.invited, jobs=run.jobs)
         try:
             if not (folder / SUPERVISION_FILE).exists():
                 # If the folder was lost, follow the last job again. It serves the ledger from its first row.

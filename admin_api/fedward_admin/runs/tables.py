@@ -7,6 +7,8 @@ from sqlalchemy import JSON, BigInteger, Index, Integer, String, UniqueConstrain
 from sqlalchemy.orm import declared_attr
 from sqlmodel import Field
 
+from fedward.study import Study
+from fedward.study.written import with_stated
 from fedward_admin.common.tables import Table, now
 from fedward_admin.schemas import LedgerName, Status
 
@@ -23,6 +25,8 @@ class StoredRun(Table, table=True):
     id: str = Field(unique=True)
     # JSON and not JSONB, which would reorder a study's regions.
     study: dict[str, Any] = Field(sa_type=JSON)
+    stated: list[str] | None = Field(default=None, sa_type=JSON)
+    """The study's keys that its author wrote."""
     study_hash: str
     invited: list[str] = Field(sa_type=JSON)
     """The FLARE sites."""
@@ -44,6 +48,9 @@ class StoredRun(Table, table=True):
     tally: dict[str, Any] = Field(default_factory=dict, sa_type=JSON)
     revision: int = 0
     """Rises with every change."""
+
+    def parsed_study(self) -> Study:
+        return with_stated(Study.model_validate(self.study), self.stated or ())
 
 
 class RunSite(Table, table=True):

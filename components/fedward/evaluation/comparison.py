@@ -179,6 +179,7 @@ class Comparison:
     def cautions(self) -> list[str]:
         runs, cautions = [run for arm in self.arms for run in arm.runs], []
         cautions += [f"{run.folder.name} did not finish, and is in no mean." for run in runs if not run.finished]
+        cautions += dict.fromkeys(filter(None, (run.study.strategy.caution for run in runs)))
         splits = {(run.study.dataset, run.study.holdout, tuple(run.study.evaluation.sites)) for run in runs}
         seeds = {frozenset(run.study.seed for run in arm.finished) for arm in self.arms if arm.finished}
         if len(splits) > 1 or len(seeds) > 1:

@@ -23,6 +23,7 @@ from fedward.ledger import (
     Transfer,
 )
 from fedward.study import Study
+from fedward.study.written import with_stated
 
 BYTE_COUNTS = ("up", "down", "up_uncompressed", "down_uncompressed")
 E = TypeVar("E")
@@ -57,7 +58,7 @@ class LedgerView:
 
     @cached_property
     def study(self) -> Study:
-        return Study.model_validate(self.started.study)
+        return with_stated(Study.model_validate(self.started.study), self.started.stated)
 
     @property
     def ending(self) -> Ended | None:

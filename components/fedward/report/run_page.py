@@ -8,11 +8,15 @@ from fedward.evaluation.record import RunRecord
 from fedward.ledger import Agreed, Appraising, Entered, Fairness, Readiness, Transfer, Trouble
 from fedward.report import figures
 from fedward.report.rendering import render
-from fedward.study.loading import study_hash, study_text
+from fedward.study.loading import WRITTEN_STUDY_FILE, study_hash
+from fedward.study.written import study_text
 
 
 def write_views(record: RunRecord) -> None:
     (record.folder / "summary.json").write_text(json.dumps(record.summary(), indent=2) + "\n")
+    # Someone may have edited this one, or put their own there.
+    if not (written := record.folder / WRITTEN_STUDY_FILE).exists():
+        written.write_text(study_text(record.study), encoding="utf-8")
     (record.folder / "report.html").write_text(render_report(record), encoding="utf-8")
 
 

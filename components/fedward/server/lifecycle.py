@@ -56,7 +56,8 @@ def _open(session: Session) -> Checkpoint | None:
     if not session.earlier:
         versions = {package: version(package) for package in ("fedward", "nvflare", "torch", "monai")}
         study, statement = session.study.model_dump(mode="json"), vars(privacy_statement(session.study))
-        session.record(Started(run=session.run, study=study, versions=versions, **statement))
+        stated = list(session.study.stated)
+        session.record(Started(run=session.run, study=study, stated=stated, versions=versions, **statement))
         return None
     if not isinstance(started := session.earlier[0], Started) or Study.model_validate(started.study) != session.study:
         raise InputError(f"Run {session.run} began with another study, and cannot go on with this one.")

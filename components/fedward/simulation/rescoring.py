@@ -6,6 +6,7 @@ from fedward.evaluation.record import RunRecord
 from fedward.site.registry import Entry, Registry
 from fedward.study import Study
 from fedward.study.loading import overridden, parse_study
+from fedward.study.written import with_stated
 
 # What a site's policy looks at, and what decides which cases are test cases.
 _INHERITED = {"task", "dataset", "description", "image", "model", "holdout", "privacy", "seed"}
@@ -23,7 +24,8 @@ def evaluation_study(runs: Sequence[RunRecord], overrides: Iterable[str] = ()) -
         document[section] = getattr(first, section).model_dump(mode="json", include=keys)
     document["name"] = f"{first.name[:53]}-evaluation"
     document["evaluation"]["runs"] = [run.run for run in runs]
-    return parse_study(overridden(document, overrides), "The evaluation")
+    # No author wrote the inherited keys.
+    return with_stated(parse_study(overridden(document, overrides), "The evaluation"), ())
 
 
 def source_of(run: RunRecord, study: Study) -> Entry | None:

@@ -18,7 +18,7 @@ from fedward.simulation.running import StoppedError
 from fedward.simulation.sweeping import Sweeper
 from fedward.spreadsheet import csv_file
 from fedward.study import Study
-from fedward.study.loading import study_text
+from fedward.study.written import study_text
 
 try:
     import optuna

@@ -4,23 +4,31 @@ import difflib
 import hashlib
 import json
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, get_args, get_origin
 
-import yaml
 from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
 
 from fedward.errors import InputError, InvalidDocumentError
 from fedward.study.coherence import conflicts
 from fedward.study.model import Study
+from fedward.study.written import keys_in, with_stated
 from fedward.study.yaml_text import parse_yaml, read_yaml
 
 JOB_STUDY_FILE = "study.json"
+WRITTEN_STUDY_FILE = "study.yaml"
+"""Beside a job's study and in a run's folder: the same study, as its author wrote it."""
 
 
 def load_job_study(config_folder: Path) -> Study:
-    return parse_study(json.loads((config_folder / JOB_STUDY_FILE).read_bytes()), "The job's study")
+    study = parse_study(json.loads((config_folder / JOB_STUDY_FILE).read_bytes()), "The job's study")
+    # Only the names of its keys count, so it cannot change what runs. Earlier releases' jobs have none.
+    with suppress(InputError):
+        if isinstance(written := read_yaml(config_folder / WRITTEN_STUDY_FILE), dict):
+            return with_stated(study, keys_in(written, study))
+    return study
 
 
 def load_study(path: Path, overrides: Iterable[str] = ()) -> Study:
@@ -37,12 +45,6 @@ def overridden(document: dict[str, Any], overrides: Iterable[str]) -> dict[str, 
     return document
 
 
-def study_text(study: Study) -> str:
-    """As a study file, with every default."""
-    document = study.model_dump(mode="json", exclude_none=True)
-    return yaml.safe_dump(document, sort_keys=False, allow_unicode=True, default_flow_style=None, width=100)
-
-
 def parse_study(document: Mapping[str, Any], source: str = "The study") -> Study:
     try:
         study = Study.model_validate(dict(document))
@@ -51,7 +53,9 @@ def parse_study(document: Mapping[str, Any], source: str = "The study") -> Study
         problems = explain(error, Study)
     if problems:
         raise invalid(source, problems)
-    return study
+    # A program that sends every key, as a stored study has them, says nothing of what the author wrote.
+    keys = tuple(keys_in(document, study))
+    return study if keys == tuple(keys_in(study.model_dump(), study)) else with_stated(study, keys)
 
 
 def study_hash(study: Study) -> str:

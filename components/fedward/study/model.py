@@ -1,8 +1,9 @@
 """The study file: everything that a study lead decides, and nothing that belongs to a site."""
 
+from dataclasses import dataclass, field
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BeforeValidator, Field, JsonValue, field_validator, model_validator
+from pydantic import BeforeValidator, Field, JsonValue, PrivateAttr, field_validator, model_validator
 
 from fedward.settings import BelowOne, Count, Label, Name, NonNegative, Positive, Section
 from fedward.study.browsers import Browsers
@@ -21,6 +22,14 @@ PLUGIN_PREFIX = "plugin:"
 
 def _as_list(value: Any) -> Any:
     return value if isinstance(value, list | tuple) else [value]
+
+
+def _with_defaults(given: Any, defaults: Any) -> Any:
+    """At any depth, stating one key of a section keeps the defaults of the others."""
+    if not isinstance(defaults, dict) or not isinstance(given, dict | None):
+        return given
+    stated = given or {}
+    return stated | {key: _with_defaults(stated[key], own) if key in stated else own for key, own in defaults.items()}
 
 
 Side = Annotated[int, Field(ge=8, le=2048)]
@@ -131,6 +140,13 @@ class Simulation(Split):
     """buffer: above 0, sites take turns, and each starts from a model as old as a half-normal draw of this scale."""
 
 
+@dataclass(frozen=True)
+class StatedKeys:
+    """Two studies that mean the same are equal, whichever keys their authors stated."""
+
+    keys: tuple[str, ...] = field(default=(), compare=False)
+
+
 class Study(Section):
     """A federated study."""
 
@@ -160,6 +176,7 @@ class Study(Section):
     browsers: Browsers = Browsers()
     simulation: Simulation = Simulation()
     seed: Annotated[int, Field(ge=0, lt=2**32)] = 0
+    _stated: StatedKeys = PrivateAttr(default=StatedKeys())
 
     @model_validator(mode="before")
     @classmethod
@@ -174,10 +191,7 @@ class Study(Section):
             dimensions = Image.model_validate({"dimensions": filled["image"]["dimensions"]}).dimensions
         except (TypeError, KeyError, ValueError):
             dimensions = None
-        for section, defaults in task_defaults(target, dimensions or default_dimensions(target)).items():
-            if isinstance(stated := filled.get(section, {}), dict):
-                filled[section] = defaults | stated
-        return filled
+        return _with_defaults(filled, task_defaults(target, dimensions or default_dimensions(target)))
 
     @model_validator(mode="before")
     @classmethod
@@ -191,8 +205,7 @@ class Study(Section):
             defaults["holdout"] = {"method": "independent"}
         if privacy.secure_aggregation:
             defaults["compression"] = {"uplink": {"codec": "linear"}}
-        stated = {section: given.get(section) or {} for section in defaults}
-        return given | {section: defaults[section] | keys for section, keys in stated.items() if isinstance(keys, dict)}
+        return _with_defaults(given, defaults)
 
     @field_validator("task")
     @classmethod
@@ -208,6 +221,11 @@ class Study(Section):
         if repeated := next((name for name in folded if folded.count(name) > 1), None):
             raise ValueError(f"{repeated!r} is listed twice")
         return names
+
+    @property
+    def stated(self) -> tuple[str, ...]:
+        """The dotted keys that the author wrote. Empty where that is not known; see `fedward.study.written`."""
+        return self._stated.keys
 
     @property
     def target(self) -> Target:

@@ -1,5 +1,6 @@
 """The `strategy` keys of a study: a preset, and the keys of every part in `fedward.strategies`, side by side."""
 
+import json
 from typing import Any, Literal
 
 from pydantic import SerializerFunctionWrapHandler, model_serializer, model_validator
@@ -55,6 +56,10 @@ core_threshold core_floor core_epochs fine_tune_epochs sbelm sbelm_hidden per_pa
 """A study's hash, which sites approve, depends on the order of these keys. Other keys follow by name."""
 
 
+def _in_words(keys: dict[str, Any]) -> str:
+    return ", ".join(f"{key}: {value if isinstance(value, str) else json.dumps(value)}" for key, value in keys.items())
+
+
 class Strategy(
     PersonalisationSettings,
     FedCmcSettings,
@@ -83,6 +88,35 @@ class Strategy(
     def methods(self) -> list[Method[Any]]:
         """New instances of those that the keys switch on."""
         return [method for kind in METHODS if (method := kind(self)).enabled]
+
+    @property
+    def departures(self) -> dict[str, Any]:
+        """The keys that turn off a part of the named preset, or turn on a part of another. Tuning one is neither."""
+        preset = Strategy(name=self.name)
+
+        def departs(key: str) -> bool:
+            own, usual = getattr(self, key), getattr(preset, key)
+            if key == "buffer_size":
+                return self.schedule == preset.schedule == "buffer" and usual == 1 != own
+            return bool(own != usual if isinstance(own, str) else bool(own) != bool(usual))
+
+        parts = dict.fromkeys(key for keys in (PRESETS[self.name], *PRESETS.values()) for key in keys)
+        return {key: getattr(self, key) for key in parts if key != "server_lr" and departs(key)}
+
+    @property
+    def label(self) -> str:
+        """The name, and where the keys contradict it, those too."""
+        return f"{self.name} (but {_in_words(self.departures)})" if self.departures else self.name
+
+    @property
+    def caution(self) -> str | None:
+        if not (departures := self.departures):
+            return None
+        usual = {key: getattr(Strategy(name=self.name), key) for key in departures}
+        return (
+            f"The strategy is named {self.name}, which has {_in_words(usual)}, but the study sets "
+            f"{_in_words(departures)}. To run {self.name} itself, remove {'them' if len(usual) > 1 else 'that key'}."
+        )
 
     @property
     def personalised(self) -> bool:

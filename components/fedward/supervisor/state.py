@@ -3,11 +3,12 @@
 from pathlib import Path
 from typing import Literal, Self
 
-from pydantic import BaseModel, Field
+from pydantic import BaseModel, Field, model_validator
 
 from fedward.settings import RunId
 from fedward.storage import read_document, write_atomically
 from fedward.study import Study
+from fedward.study.written import with_stated
 
 SUPERVISION_FILE = "supervision.json"
 SUPERVISION_FORMAT = 1
@@ -17,6 +18,8 @@ class Supervision(BaseModel):
     format: int = SUPERVISION_FORMAT
     run: RunId
     study: Study
+    stated: list[str] = Field(default_factory=list)
+    """The study's keys that its author wrote."""
     sites: list[str]
     """Those invited."""
     status: Literal["waiting", "running", "finished", "failed", "aborted"] = "waiting"
@@ -33,6 +36,12 @@ class Supervision(BaseModel):
     """By the server's clock. A site is back once it has sent a later one."""
     waiting_since: float | None = None
     abort_wanted: bool = False
+
+    @model_validator(mode="after")
+    def _keep_stated_keys(self) -> Self:
+        self.stated = self.stated or list(self.study.stated)
+        self.study = with_stated(self.study, self.stated)
+        return self
 
     @property
     def over(self) -> bool:
