@@ -91,7 +91,7 @@ def test_gains_are_given_for_few_sites_and_their_correlation_is_not():
     fairness = assess_fairness("auc", scores(0.8, 0.9, 0.7), {"A": 1, "B": 3, "C": 2}, scores(0.7, 0.7, 0.4))
     assert fairness.gains == approx({"A": 0.1, "B": 0.2, "C": 0.3})
     assert fairness.correlation is None
-    assert "takes 10 sites" in correlate(*[dict(enumerate(range(9)))] * 3).reason
+    assert "needs 10 sites" in correlate(*[dict(enumerate(range(9)))] * 3).reason
 
 
 def correlation_of(*columns):

@@ -51,10 +51,8 @@ def correlate(
     """
     sites = sorted(contributions.keys() & gains.keys() & weights.keys())
     if len(sites) < LEAST_CORRELATED_SITES:
-        return Correlation(
-            None,
-            reason=f"it takes {LEAST_CORRELATED_SITES} sites with both to mean anything, and {len(sites)} have both",
-        )
+        reason = f"it needs {LEAST_CORRELATED_SITES} sites to mean anything, and {len(sites)} have both numbers"
+        return Correlation(None, reason=reason)
     table = np.array([[contributions[site], gains[site]] for site in sites])
     design = np.array([[1.0, weights[site]] for site in sites])
     fit, _, rank, _ = np.linalg.lstsq(design, table, rcond=1e-9)
