@@ -12,7 +12,7 @@ import httpx
 import pytest
 import yaml
 
-from admin.rig import PASSWORD, all_items, sign_in
+from admin.rig import PASSWORD, all_items
 from fedward.errors import InputError
 from fedward.study import parse_study
 from fedward_admin.client import Client
@@ -51,8 +51,7 @@ def test_yaml_as_windows_saves_it_and_json_are_the_same_study(harness):
 
 def test_the_dashboard_shows_and_copies_a_study_as_it_was_written(harness):
     study = parse_study(PICTURES | {"strategy": {"name": "fedprox", "proximal": 0}, "seed": 0})
-    run, browser = harness.store(study).id, harness.client(prefix="")
-    sign_in(browser, "lead")
+    run, browser = harness.store(study).id, harness.client("lead", prefix="")
     for address in (f"/runs/{run}", f"/submit?like={run}"):
         text = browser.get(address).text
         assert ("seed: 0" in text, "control_variates" in text) == (True, False)

@@ -2,9 +2,8 @@
 
 import numpy as np
 import pytest
-from nvflare.apis.fl_constant import FLContextKey, ReservedKey
+from nvflare.apis.fl_constant import FLContextKey
 from nvflare.apis.fl_context import FLContext
-from nvflare.apis.workspace import Workspace
 
 from fedward.causes import Cause
 from fedward.compression.downlink import ModelTransfer
@@ -211,14 +210,11 @@ def test_a_site_without_a_key_refuses(loopback, tmp_path, has_folder):
 
 
 def test_only_the_simulator_makes_a_site_simulated(tmp_path):
-    for folder in ("startup", "local"):
-        (tmp_path / folder).mkdir()
     context, peer = FLContext(), FLContext()
-    context.set_prop(ReservedKey.WORKSPACE_OBJECT, Workspace(str(tmp_path), "a"), sticky=False)
     peer.set_prop(FLContextKey.SIMULATE_MODE, True, private=False, sticky=False)
     context.set_peer_context(peer)
-    assert kit_of(context) == tmp_path / "startup"
+    assert kit_of(context, tmp_path) == tmp_path
     context.set_prop(FLContextKey.SIMULATE_MODE, True, sticky=False)
-    assert kit_of(context) == SIMULATED
-    (tmp_path / "startup" / "rootCA.pem").touch()
-    assert kit_of(context) == tmp_path / "startup"
+    assert kit_of(context, tmp_path) == SIMULATED
+    (tmp_path / "rootCA.pem").touch()
+    assert kit_of(context, tmp_path) == tmp_path

@@ -16,9 +16,8 @@ from fedward.site.secure_aggregation import SIMULATED, Kit
 from fedward.study.loading import load_job_study
 
 
-def kit_of(fl_ctx: FLContext) -> Kit:
+def kit_of(fl_ctx: FLContext, startup: Path) -> Kit:
     """FLARE's simulator marks the context of its own processes. No job file or message sets that mark."""
-    startup = Path(fl_ctx.get_workspace().get_startup_kit_dir())
     provisioned = fl_ctx.get_prop(FLContextKey.SECURE_MODE) or (startup / "rootCA.pem").exists()
     return SIMULATED if fl_ctx.get_prop(FLContextKey.SIMULATE_MODE) is True and not provisioned else startup
 
@@ -34,7 +33,8 @@ class _SiteExecutor(Executor):
         if self._handler is None:
             site, workspace = fl_ctx.get_identity_name(), fl_ctx.get_workspace()
             study = load_job_study(Path(workspace.get_app_config_dir(fl_ctx.get_job_id())))
-            self._handler = TaskHandler(site, study, home_of(site), self._stop_if_aborted, kit_of(fl_ctx))
+            kit = kit_of(fl_ctx, Path(workspace.get_startup_kit_dir()))
+            self._handler = TaskHandler(site, study, home_of(site), self._stop_if_aborted, kit)
         fl_ctx.set_prop(HANDLER_KEY, self._handler, private=True, sticky=False)
         return Shareable({MESSAGE_KEY: self._handler.answer(shareable[MESSAGE_KEY])})
 
