@@ -36,7 +36,7 @@ def bundle_steps(model: TrainedModel) -> dict[str, Any]:
         postprocessing = _write_mask_volume()
         inferer = {"_target_": "SlidingWindowInferer", "roi_size": study.shape, "overlap": OVERLAP, "mode": "gaussian"}
     return {
-        "imports": ["$from PIL import ImageOps"] if pictures else [],
+        "imports": ["$import numpy", "$from PIL import ImageOps"] if pictures else [],
         "preprocessing": _compose(_read_picture(study) if pictures else _read_volume(study)),
         "inferer": inferer,
         "postprocessing": _compose(postprocessing),
@@ -91,7 +91,8 @@ def _write_mask_picture(mask_values: MaskValues) -> list[Step]:
     mask = f"monai.data.MetaTensor(torch.tensor({values})[{best}], meta=case['original'].meta)"
     return [
         f"$lambda case: dict(case, pred={mask})",
-        _save_mask(output_ext=".png", output_dtype=np.min_scalar_type(values[-1]).name, resample=False),
+        # MONAI writes eight bits if it is given the name of a type, and not the type itself.
+        _save_mask(output_ext=".png", output_dtype=f"$numpy.{np.min_scalar_type(values[-1])}", resample=False),
     ]
 
 
