@@ -12,10 +12,13 @@ import httpx
 import pytest
 import yaml
 
-from admin.rig import PASSWORD, all_items
+from admin.rig import PASSWORD, all_items, sign_in
 from fedward.errors import InputError
 from fedward.study import parse_study
+from fedward_admin.accounts import users
 from fedward_admin.client import Client
+from fedward_admin.common.caller import CONSOLE
+from fedward_admin.schemas import UserChange
 from operations.rig import FEDWARD, fedward, succeed
 from support.studies import PICTURES
 
@@ -51,7 +54,9 @@ def test_yaml_as_windows_saves_it_and_json_are_the_same_study(harness):
 
 def test_the_dashboard_shows_and_copies_a_study_as_it_was_written(harness):
     study = parse_study(PICTURES | {"strategy": {"name": "fedprox", "proximal": 0}, "seed": 0})
-    run, browser = harness.store(study).id, harness.client("lead", prefix="")
+    run, browser = harness.store(study).id, harness.client(prefix="")
+    users.change_user(harness.database, CONSOLE, "lead", UserChange(password=PASSWORD))
+    sign_in(browser, "lead")
     for address in (f"/runs/{run}", f"/submit?like={run}"):
         text = browser.get(address).text
         assert ("seed: 0" in text, "control_variates" in text) == (True, False)

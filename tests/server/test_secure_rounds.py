@@ -1,9 +1,12 @@
 import numpy as np
 import pytest
+import yaml
 
 from fedward.errors import RunError
 from fedward.ledger import Contribution, Transfer
+from support.command import fedward, sets
 from support.loopback import edit_update
+from support.studies import write_study
 
 SECURE = "privacy.secure_aggregation=true"
 UNCOMPRESSED = "compression.uplink.codec=none"
@@ -54,3 +57,12 @@ def test_a_spoiled_sum_ends_the_run_before_it_touches_the_model(loopback):
 def test_two_sites_are_too_few(loopback):
     with pytest.raises(RunError, match="needs 3 sites"):
         loopback(SECURE, "simulation={split: iid, sites: 2}").run()
+
+
+@pytest.mark.process
+def test_flares_simulator_runs_it_without_kits(shades, tmp_path):
+    keys = sets(SECURE, "training.rounds=2", "compression.uplink.fraction=0.5", "seed=0")
+    done = fedward("run", write_study(tmp_path), "--data", shades, "--out", tmp_path / "out", *keys)
+    assert done.returncode == 0, done.stderr
+    saved = yaml.safe_load((tmp_path / "out" / "study.yaml").read_text())
+    assert (saved["compression"], saved["seed"]) == ({"uplink": {"fraction": 0.5}}, 0)
