@@ -76,11 +76,13 @@ def add(
 ) -> None:
     """Let studies use a dataset by name. Nothing is copied."""
     from fedward.data.discovery import find_cases
+    from fedward.site.image_index import index_earlier_datasets
     from fedward.site.registry import home_of, register
 
     entry = entry_of({"path": path}, images, columns, patient_pattern, partition, rename).anchored(Path.cwd())
     entry = entry.model_copy(update={"one_case_per_patient": one_case_per_patient})
     dataset = find_cases(entry, None)
+    index_earlier_datasets(home_of())
     register(home_of(), name, entry, replace=replace)
     problems = f", and {counted(len(dataset.problems), 'problem')} so far" if dataset.problems else ""
     kind = f"{dataset.task} in {dataset.dimensions}D ({dataset.layout})"
@@ -105,8 +107,10 @@ def list_datasets(as_json: AsJson = False) -> None:
 @app.command()
 def remove(name: Name) -> None:
     """Forget a dataset's name. Its files stay."""
+    from fedward.site.image_index import index_earlier_datasets
     from fedward.site.registry import home_of, unregister
 
+    index_earlier_datasets(home_of())
     say(f"Removed {name}. Its files are still at {unregister(home_of(), name).path}.")
 
 

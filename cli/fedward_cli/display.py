@@ -11,6 +11,7 @@ from rich.table import Table
 from fedward.causes import Cause
 from fedward.evaluation.paired import paired_tests
 from fedward.evaluation.record import RunRecord, saving
+from fedward.evaluation.warnings import warnings_of
 from fedward.ledger import Committed, Entered, Joined, Readiness, Score, Trouble
 from fedward.simulation.preparation import Simulation
 from fedward.study import Study
@@ -36,7 +37,6 @@ class RunDisplay:
         self._began = datetime.now(UTC)
 
     def __enter__(self) -> Self:
-        say_privacy(self._study, err=True)
         self._progress.start()
         self._progress.update(self._task, description="checking the data")
         return self
@@ -46,6 +46,7 @@ class RunDisplay:
             self._progress.stop()
 
     def starting(self, simulation: Simulation) -> None:
+        say_privacy(simulation.as_protected, err=True)
         for warning in simulation.warnings[:_WARNINGS_SHOWN]:
             self._console.print(f"Warning: {warning}", soft_wrap=True)
         if (more := len(simulation.warnings) - _WARNINGS_SHOWN) > 0:
@@ -91,6 +92,8 @@ def print_results(record: RunRecord, out: Path) -> None:
         console.print(_readiness_table(readiness))
     if record.rounds or record.study.evaluation.runs:
         _print_scores(record, console)
+    for warning in warnings_of(record):
+        console.print(f"Warning: {warning}", soft_wrap=True)
     console.print(f"Report: {out / 'report.html'}", soft_wrap=True)
 
 

@@ -79,15 +79,17 @@ def plan(
 
 
 def _say_noise(study: "Study", sizes: Sequence[int]) -> None:
-    from fedward.privacy.plan import plan_privacy
+    from fedward.privacy.plan import COUNTS, plan_privacy, plan_statistics
     from fedward.wording import epsilon
 
     say_privacy(study)
+    statistics = plan_statistics(study, noised=study.privacy.scores == "noised")
     rows, in_training = [], study.privacy.in_training
     for size in sizes if in_training else [1]:
-        found = plan_privacy(study, size)
-        noise, rate, steps = found.whole
-        spent = (epsilon(found.epsilon_after(releases)) for releases in (1, found.releases))
+        found = plan_privacy(study, size, statistics)
+        noise, rate, steps = found.training
+        first = found.epsilon_after(1, statistics.keys() & {COUNTS})
+        spent = epsilon(first), epsilon(found.epsilon_after(found.releases, statistics))
         rows.append([f"{size:,}" if in_training else "any", f"{rate:.3g}", f"{steps:,}", f"{noise:.3f}", *spent])
     counted = "Patients" if study.privacy.unit == "patient" else "Cases"
     say_table([f"{counted} at a site", "Sampling rate", "Steps", "Noise multiplier", "ε, one round", "ε, all"], rows)

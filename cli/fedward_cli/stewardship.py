@@ -9,7 +9,7 @@ import typer
 
 from fedward.errors import InputError
 from fedward_cli.options import AsJson, Overrides
-from fedward_cli.terminal import print_json, say, say_privacy, say_table
+from fedward_cli.terminal import counted, print_json, say, say_privacy, say_table
 
 if TYPE_CHECKING:
     from fedward.study import Study
@@ -43,7 +43,7 @@ def studies(
     as_json: AsJson = False,
 ) -> None:
     """List the studies that this site was asked to join."""
-    from fedward.site.approvals import SHORT_HASH, known_studies
+    from fedward.site.approvals import SHORT_HASH, known_studies, runs_left
     from fedward.site.database import open_database
     from fedward.site.registry import home_of
     from fedward.study.loading import study_hash
@@ -59,19 +59,23 @@ def studies(
         rows = [
             {"hash": one.hash, "name": one.study.name, "dataset": one.study.dataset}
             | {"privacy": one.study.privacy.in_words, "first_seen": one.first_seen}
-            | {"decision": _DECISIONS[one.approved]}
+            | {"decision": _DECISIONS[one.approved], "runs_left": runs_left(database, one.hash)}
             for one in known_studies(database)
         ]
     if as_json:
         return print_json(studies=rows)
-    cells = [list((row | {"hash": row["hash"][:SHORT_HASH]}).values()) for row in rows]
-    headings = ["Hash", "Study", "Dataset", "Privacy", "First seen", "Decision"]
+    cells = [[str(row["hash"])[:SHORT_HASH], *("any" if v is None else v for v in [*row.values()][1:])] for row in rows]
+    headings = ["Hash", "Study", "Dataset", "Privacy", "First seen", "Decision", "Runs left"]
     return say_table(headings, cells, "No study has come to this site.")
 
 
-def approve(named: Named, overrides: Overrides = None) -> None:
-    """Let this very study run here. Any change to it needs a new approval."""
-    _decide(_study(named, overrides), approved=True)
+def approve(
+    named: Named,
+    overrides: Overrides = None,
+    runs: Annotated[int, typer.Option(min=1, max=1_000_000, metavar="N", help="The new runs that it covers.")] = 1,
+) -> None:
+    """Let this very study run here once, with its resumes. Any change to it needs a new approval."""
+    _decide(_study(named, overrides), approved=True, runs=runs)
 
 
 def reject(named: Named, overrides: Overrides = None) -> None:
@@ -95,13 +99,18 @@ def budget(as_json: AsJson = False) -> None:
     for name, balance in found.items():
         limit = "no limit" if balance.limit is None else f"a limit of {balance.limit:g}"
         say(f"{name}: ε = {epsilon(balance.epsilon)} spent, with {limit}, at δ = {balance.delta:g}")
+        if balance.shared_with:
+            say(f"  It has images in common with {', '.join(balance.shared_with)}, whose runs count here too.")
         rows = [
             [run.run, run.name, run.unit, run.updates, "no guarantee" if run.epsilon is None else epsilon(run.epsilon)]
             for run in balance.runs
         ]
         say_table(["  Run", "Study", "Unit", "Updates", "ε alone"], [[f"  {run}", *rest] for run, *rest in rows])
-    if any(run.unit not in terms.units for balance in found.values() for run in balance.runs):
-        say("The total leaves out runs with no guarantee, or with a weaker unit than the policy's.")
+    units = {run.unit for balance in found.values() for run in balance.runs}
+    if "none" in units:
+        say("Runs with no guarantee have no ε, so the total cannot count them.")
+    if weaker := sorted(units - {"none", *terms.units}):
+        say(f"The total counts runs for the unit {' and '.join(weaker)}, which protects less than the policy's.")
     return None if found else say("No dataset is registered, and nothing has been spent.")
 
 
@@ -112,7 +121,7 @@ def sent(
     """Show this site's own record of all that it has sent."""
     from fedward.site.database import open_database
     from fedward.site.registry import home_of
-    from fedward.site.sent import messages_of, run_totals
+    from fedward.site.sent_log import messages_of, run_totals
     from fedward.wording import byte_size
 
     # Read first and print afterwards: a pager must not hold the database while a job waits for them.
@@ -140,15 +149,16 @@ def _study(named: str, overrides: Overrides) -> "Study":
         return find_study(database, named).study
 
 
-def _decide(study: "Study", approved: bool) -> None:
+def _decide(study: "Study", approved: bool, runs: int = 0) -> None:
     from fedward.site.approvals import SHORT_HASH, decide, note_study
     from fedward.site.database import open_database
     from fedward.site.policy import Policy, RefusalError
     from fedward.site.registry import home_of
 
     with open_database(home_of()) as database:
-        decide(database, stated := note_study(database, study), approved)
-    say(f"{_DECISIONS[approved].capitalize()} {study.name} ({stated[:SHORT_HASH]}), in {home_of()}.")
+        decide(database, stated := note_study(database, study), approved, runs)
+    covered = f" for {counted(runs, 'run')}" if approved else ""
+    say(f"{_DECISIONS[approved].capitalize()} {study.name} ({stated[:SHORT_HASH]}){covered}, in {home_of()}.")
     if approved:
         say_privacy(study)
         try:

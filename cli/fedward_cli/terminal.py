@@ -33,8 +33,8 @@ def say_table(headings: Sequence[str], rows: Iterable[Sequence[object]], if_empt
 
 def say_privacy(study: "Study", *, outside: bool = False, err: bool = False) -> None:
     """The guarantee, as it is stated before a study is launched or approved."""
-    from fedward.privacy.statement import privacy_statement
     from fedward.study.cautions import cautions
+    from fedward.study.statement import privacy_statement
 
     statement = privacy_statement(study)
     absent = [] if study.privacy.differential or study.evaluation.runs else ["There is no differential privacy."]

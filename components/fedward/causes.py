@@ -29,11 +29,12 @@ class Cause(IntEnum):
     STUDY_SPENT = 17
     UNPROTECTED = 18
     SECURE_SUM = 19
+    PATIENT_IDS_REQUIRED = 20
 
     @property
     def is_refusal(self) -> bool:
         """Whether the site's policy declined the study."""
-        return Cause.POLICY_UNREADABLE <= self <= Cause.BUDGET_SPENT
+        return Cause.POLICY_UNREADABLE <= self <= Cause.BUDGET_SPENT or self is Cause.PATIENT_IDS_REQUIRED
 
     def __str__(self) -> str:
         return {
@@ -57,6 +58,7 @@ class Cause(IntEnum):
             Cause.STUDY_SPENT: "it has spent all of the study's epsilon",
             Cause.UNPROTECTED: "the job lacks a filter, or is not the one that the run began with",
             Cause.SECURE_SUM: "it could not verify a step of secure aggregation",
+            Cause.PATIENT_IDS_REQUIRED: "its policy requires privacy for each patient, and its data has no patient ids",
         }[self]
 
 

@@ -89,6 +89,18 @@ class Joined(_Entry):
     test_cases: int | None
 
 
+class Protected(_Entry):
+    """How a site protects what it sends, by its own word. Only sites that protect something have one."""
+
+    kind: Literal["protected"] = "protected"
+    site: str
+    unit: str | None
+    """What its differential privacy really covers, which is `sample` where its data names no patients."""
+    noised: bool
+    """Whether its counts and scores carry noise, which it pays for."""
+    smallest_cell: int
+
+
 class Transfer(_Entry):
     """One task and its reply, in bytes."""
 
@@ -124,7 +136,7 @@ class Contribution(_Entry):
 
 
 class Spent(_Entry):
-    """What a site has spent on this run so far, by its own account, after an update."""
+    """What a site has spent on this run so far, by its own account, after a release."""
 
     kind: Literal["spent"] = "spent"
     round: int
@@ -170,6 +182,8 @@ class Score(_Entry):
     metrics: dict[str, float | None]
     confusion: list[list[int]] | None = None
     regions: dict[str, dict[str, int | float | None]] | None = None
+    noise: float | None = None
+    """Where sites noised their statistics: the deviation that this gives the main metric."""
 
 
 ScoredPart = Literal["validation", "test", "shared_test", "external"]
@@ -193,6 +207,8 @@ class SparseTally(_Entry):
     shape: tuple[int, int]
     places: list[int]
     counts: list[int]
+    noise: float = 0.0
+    """The deviation of the noise on each count, over its statistic's bound."""
 
 
 class Tallied(_Entry):
@@ -285,6 +301,7 @@ Entry = (
     | Readiness
     | Agreed
     | Joined
+    | Protected
     | Transfer
     | Contribution
     | Spent

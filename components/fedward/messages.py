@@ -1,21 +1,25 @@
 """Everything that the server and a site say to each other. A field that is not here cannot leave a site."""
 
 import hashlib
+import math
 import zlib
+from collections.abc import Sequence
 from typing import Annotated, NamedTuple, get_args
 
+import numpy as np
 from pydantic import Field
 
 from fedward.causes import Cause
 from fedward.compression.downlink import ModelTransfer
 from fedward.compression.entropy import Integers, decode_integers, encode_integers
-from fedward.compression.wire import pack, unpack
+from fedward.compression.wire import pack, require, unpack
 from fedward.errors import PayloadError
 from fedward.ledger import Contrast
 from fedward.metrics.statistics import Schema, Statistics, table_shape
 from fedward.privacy.secure_sum.protocol import Advert
 from fedward.settings import RunId
 from fedward.strategies.fedbuff import MOST_REPEATS
+from fedward.study.privacy import ProtectedUnit
 from fedward.study.signature import Signature
 from fedward.update import Weights
 
@@ -32,6 +36,33 @@ JOB_RESULTS = "fedward"
 
 Natural = Annotated[int, Field(ge=0, lt=2**31)]
 Unit = Annotated[float, Field(ge=0, le=1)]
+
+
+class Table(NamedTuple):
+    """Statistics in a layout other than their first, which travels as `Integers` alone."""
+
+    layout: Natural
+    values: Integers
+    """Noised ones can be negative, so 0, −1, 1, −2 … are coded as 0, 1, 2, 3 …"""
+    noise: Annotated[float, Field(ge=0)]
+
+
+Coded = Integers | Table | None
+
+
+class Spending(NamedTuple):
+    epsilon: Annotated[float, Field(ge=0)]
+    """On this run so far."""
+    noise: Annotated[float, Field(gt=0)]
+
+
+class Protection(NamedTuple):
+    """See `fedward.ledger.Protected`."""
+
+    unit: ProtectedUnit | None
+    noised: bool
+    smallest_cell: Natural
+    spending: Spending | None
 
 
 class Describe(NamedTuple):
@@ -113,8 +144,9 @@ class Appraise(NamedTuple):
 
 class Appraised(NamedTuple):
     cases: Natural | None
-    tallies: tuple[Integers | None, ...] = ()
+    tallies: tuple[Coded, ...] = ()
     contrasts: tuple[Contrast, ...] = ()
+    protection: Protection | None = None
 
 
 class Described(NamedTuple):
@@ -128,6 +160,7 @@ class Surveyed(NamedTuple):
     cases: Natural | None
     patients: Natural | None
     labels: tuple[Natural | None, ...]
+    protection: Protection | None = None
 
 
 class Counts(NamedTuple):
@@ -142,12 +175,7 @@ class Counts(NamedTuple):
 class Ready(NamedTuple):
     counts: Counts | None
     """None asks for the first model."""
-
-
-class Spending(NamedTuple):
-    epsilon: Annotated[float, Field(ge=0)]
-    """On this run so far."""
-    noise: Annotated[float, Field(gt=0)]
+    protection: Protection | None = None
 
 
 class Trained(NamedTuple):
@@ -155,7 +183,7 @@ class Trained(NamedTuple):
     buffers: bytes
     loss: float | None
     """None where it would be one patient's, or is withheld."""
-    validation: Integers | None
+    validation: Coded
     """The tally of the model that the site received."""
     quality: Unit | None
     """The validation score of the model that it trained."""
@@ -165,11 +193,12 @@ class Trained(NamedTuple):
 
 
 class Evaluated(NamedTuple):
-    tally: Integers | None
-    shared_tally: Integers | None = None
+    tally: Coded
+    shared_tally: Coded = None
     """Of the shared model, where `tally` is of a personalised one."""
-    validation: Integers | None = None
+    validation: Coded = None
     """Of the tested classifier, with histograms, from which its thresholds are chosen."""
+    protection: Protection | None = None
 
 
 # The steps of secure aggregation around `Train`, in order; see `fedward.privacy.secure_sum.protocol`.
@@ -231,6 +260,7 @@ class Failed(NamedTuple):
 
 SecureSumTask = Identify | Advertise | Share | Confirm | Unmask
 SecureSumReply = Identified | Advertised | Shared | Confirmed | Unmasked
+Protectable = Surveyed | Ready | Evaluated | Appraised
 Task = Describe | Survey | Setup | Train | Evaluate | Appraise | SecureSumTask
 Reply = Described | Surveyed | Ready | Trained | Evaluated | Appraised | SecureSumReply | Failed
 
@@ -298,7 +328,9 @@ def terms_of(study_hash: str, setup: str, task: Train, model: Weights) -> bytes:
 
 
 def encode_message(message: Task | Reply) -> bytes:
-    header, fields = bytes([WIRE_FORMAT, _KINDS.index(type(message))]), pack(message)
+    # Bytes set the pace of `adaptive`, so a reply with nothing to say of its protection keeps its first length.
+    stated = message[:-1] if isinstance(message, Protectable) and not message.protection else message
+    header, fields = bytes([WIRE_FORMAT, _KINDS.index(type(message))]), pack(stated)
     return b"".join([header, fields, zlib.crc32(fields, zlib.crc32(header)).to_bytes(4, "little")])
 
 
@@ -315,10 +347,22 @@ def decode_message(content: bytes) -> Task | Reply:
     return unpack(view[2:-4], _KINDS[view[1]])
 
 
-def encode_statistics(statistics: Statistics | None) -> Integers | None:
-    return None if statistics is None else encode_integers(statistics.table.ravel())
+def encode_statistics(statistics: Statistics | None, layouts: Sequence[Schema]) -> Coded:
+    """`layouts` are those of `Scoring.layouts`."""
+    if statistics is None:
+        return None
+    values, layouts = statistics.table.ravel(), [tuple(schema) for schema in layouts]
+    if statistics.noise:
+        return Table(len(layouts) - 1, encode_integers(2 * np.abs(values) - (values < 0)), statistics.noise)
+    layout = layouts.index(statistics.schema)
+    return Table(layout, encode_integers(values), 0.0) if layout else encode_integers(values)
 
 
-def decode_statistics(coded: Integers | None, schema: Schema) -> Statistics | None:
-    rows, columns = table_shape(schema)
-    return None if coded is None else Statistics(schema, decode_integers(coded, rows * columns).reshape(rows, columns))
+def decode_statistics(coded: Coded, layouts: Sequence[Schema]) -> Statistics | None:
+    if coded is None:
+        return None
+    layout, integers, noise = coded if isinstance(coded, Table) else Table(0, coded, 0.0)
+    require(layout == len(layouts) - 1 if noise else layout < len(layouts) - 1)
+    shape = table_shape(layouts[layout])
+    values = decode_integers(integers, math.prod(shape)).reshape(shape)
+    return Statistics(layouts[layout], (values >> 1) ^ -(values & 1) if noise else values, noise)

@@ -114,6 +114,13 @@ def peak(values: Array) -> float:
     return float(max(values.max(initial=0), -values.min(initial=0)))
 
 
+def finite(outputs: Array, strict: bool) -> Array:
+    """A model's outputs. Unless `strict`, those that are not finite count as zero."""
+    if strict and not np.isfinite(outputs).all():
+        raise FloatingPointError("the model's outputs are not finite")
+    return outputs if strict else np.nan_to_num(outputs, posinf=0, neginf=0).clip(-1e6, 1e6)
+
+
 def saturate(values: Vector) -> Vector:
     """In place: what has overflowed becomes the largest finite value."""
     return np.clip(values, -LARGEST, LARGEST, out=values)

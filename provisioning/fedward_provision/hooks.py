@@ -24,7 +24,7 @@ from nvflare.app_common.storages.filesystem_storage import FilesystemStorage
 from fedward.flare.server_engine import ServerEngine, end_orphaned_jobs
 from fedward.flare.site_queries import answer_at_site, register_at_server
 from fedward.messages import DROP_COMMAND
-from fedward.site.card import CARDS_COMMAND, Card, datasets_on_offer
+from fedward.site.info import SITE_INFO_COMMAND, SiteInfo, datasets_on_offer
 from fedward.site.registry import home_of
 from fedward_provision.certificates import read_certificate
 from fedward_provision.kit import REMOVED_FILE, certificate_file
@@ -62,18 +62,20 @@ class SiteHooks(FLComponent):
         if event_type == EventType.SYSTEM_START:
             # The working folder holds a copy of the kit that the site runs with.
             expires = read_certificate(Path(certificate_file("site"))).not_valid_after_utc
-            answer_at_site(fl_ctx, CARDS_COMMAND, partial(_site_info, expires, version("fedward")))
+            answer_at_site(fl_ctx, SITE_INFO_COMMAND, partial(_site_info, expires, version("fedward")))
             Path(READY_FILE).touch()
 
 
 def _site_info(expires: datetime, release: str) -> str:
-    return Card(datasets=datasets_on_offer(home_of()), certificate_expires=expires, version=release).model_dump_json()
+    return SiteInfo(
+        datasets=datasets_on_offer(home_of()), certificate_expires=expires, version=release
+    ).model_dump_json()
 
 
 class ServerHooks(FLComponent):
     def handle_event(self, event_type: str, fl_ctx: FLContext) -> None:
         if event_type == EventType.SYSTEM_START:
-            register_at_server(CARDS_COMMAND)
+            register_at_server(SITE_INFO_COMMAND)
             end_orphaned_jobs(fl_ctx)
             threading.Thread(target=self._keep_out_removed_sites, args=(ServerEngine(fl_ctx),), daemon=True).start()
             Path(READY_FILE).touch()

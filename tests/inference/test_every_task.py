@@ -19,8 +19,7 @@ from fedward.inference.onnx_export import onnx_model
 from fedward.inference.prediction import predict
 from fedward.inference.site_plots import site_plots
 from fedward.inference.trained import load_model
-from fedward.site.local_dataset import find_parts
-from fedward.site.registry import Registry
+from fedward.site.local_dataset import LocalDataset
 from fedward.targets import TARGETS, LabelTarget
 from fedward.targets.classification import Classification
 from support.models import in_plain_monai, in_runtime, probabilities_in, rows_of, server_model, trained, untrained
@@ -88,7 +87,7 @@ def run_of(tmp_path_factory):
             document["training"] |= {"batch_size": 2, "lr": 0.03}
         federation = trained(folder, write_blocks(folder / "data", task, dimensions), document=document)
         [site] = federation.sites
-        cases = find_parts(Registry.read(federation.folder / site).datasets["blocks"], federation.study)["test"]
+        cases = LocalDataset(federation.folder / site, site, federation.study).parts["test"]
         (folder / "test.csv").write_text("path\n" + "".join(f"data/{case.images[0].name}\n" for case in cases))
         outcome = predict(
             server_model(federation), Source(path=folder / "test.csv"), folder / "out", probabilities=True

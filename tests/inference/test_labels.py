@@ -15,8 +15,7 @@ from fedward.inference.grad_cam import Saliency
 from fedward.inference.prediction import predict
 from fedward.inference.site_plots import principal_components, site_plots
 from fedward.inference.trained import load_model, locate_model
-from fedward.site.local_dataset import find_parts
-from fedward.site.registry import Registry
+from fedward.site.local_dataset import LocalDataset
 from support.command import fedward
 from support.loopback import RUN
 from support.models import probabilities_in, rows_of, trained, untrained
@@ -32,7 +31,7 @@ def site_model(federation, site):
 
 
 def held_out(federation, site):
-    return find_parts(Registry.read(federation.folder / site).datasets["shades"], federation.study)["test"]
+    return LocalDataset(federation.folder / site, site, federation.study).parts["test"]
 
 
 def test_a_site_labels_its_patients_as_its_own_sbelm_does(personalised, shades, tmp_path):

@@ -35,6 +35,15 @@ def test_pooled_statistics_agree_with_scikit_learn(classes, sharpness, seed):
     )
 
 
+@given(st.integers(0, 999), st.sampled_from([3, 20, 100]), st.sampled_from([0, 10]))
+def test_a_confident_models_auc_is_within_the_promised_error(seed, sharpness, offset):
+    random = np.random.default_rng(seed)
+    labels = random.integers(2, size=100)
+    odds = sharpness * (random.normal(size=100) + labels - 0.5) + offset
+    score = score_of(statistics_of(np.column_stack([np.zeros(100), odds]), labels))
+    assert score.metrics["auc"] == approx(metrics.roc_auc_score(labels, odds), abs=0.002)
+
+
 def test_a_site_with_one_class_has_no_auc():
     score = score_of(statistics_of([[2.0, 0], [0, 1]], [0, 0]))
     assert (score.metrics["auc"], score.metrics["balanced_accuracy"]) == (None, 0.5)
@@ -69,9 +78,9 @@ def test_a_false_alarm_costs_the_diagonal_too():
 @pytest.mark.parametrize("row", [[2, 0, 0, 30_000, 0, 0, 0], [9, 0, 0, 0, 0, 0, 0], [0] * 7])
 def test_impossible_statistics_are_rejected(row):
     scoring = Scoring(TARGETS["segmentation"], ("r",))
-    scoring.validate(Statistics(scoring.schema(final=False), np.array([[2, 1, 0, 20_000, 0, 0, 0]])), cases=3)
+    scoring.validate(Statistics(scoring.layouts(final=False)[0], np.array([[2, 1, 0, 20_000, 0, 0, 0]])), cases=3)
     with pytest.raises(PayloadError):
-        scoring.validate(Statistics(scoring.schema(final=False), np.array([row])), cases=3)
+        scoring.validate(Statistics(scoring.layouts(final=False)[0], np.array([row])), cases=3)
 
 
 def scores(*values):

@@ -5,18 +5,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from fedward.metrics.segmentation import compare_masks
 from fedward.metrics.statistics import Statistic, Statistics, total
 from fedward.targets import TARGETS, Results
-
-
-def random_results(task, final, random, cases=6):
-    if task == "segmentation":
-        masks = random.random((cases, 2, 3, 6, 6)) < random.choice([0, 0.5], (cases, 2, 3, 1, 1))
-        values = np.array([compare_masks(*pair, np.ones(2) if final else None).table for pair in masks])
-        return Results(values, np.empty((cases, 0)), np.arange(cases))
-    truth = random.integers(-1, 2, (cases, 3)) if task == "multilabel" else random.integers(3, size=cases)
-    return Results(30 * random.normal(size=(cases, 3)), truth, np.arange(cases))
+from support.scores import random_results
 
 
 @pytest.mark.parametrize("task", TARGETS)

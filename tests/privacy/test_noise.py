@@ -63,7 +63,7 @@ def private_training(folder, data, *keys, document=PICTURES, release=None):
     workload.device.place(network.module)
     plan = PrivacyPlan(study.privacy, release or Steps(1.0, 0.5, 1), 1, 4.0)
     training = PrivateTraining(Trainer(network, workload), plan, Objective(network, workload.device))
-    return training, units_of(study, dataset.cases)
+    return training, units_of(study.privacy, dataset.cases)
 
 
 def clipped_sum(training, units):

@@ -50,6 +50,9 @@ def test_todays_sites_answer_the_releases_tasks_as_its_sites_did(conversation):
         if federation.study.task == "segmentation" and task[1] == EVALUATE and plain(task)[6]:
             # The final scores are now those of the mask that `fedward predict` writes; see test_run_folders.py.
             del released[2:], today[2:]
+        if name == "describe":
+            # The release told every study whether each patient has one class.
+            del released[2][3], today[2][3]
         assert_kept(released, today, tolerance=1e-3, growing=True, place=f"{name} at {site}")
 
 

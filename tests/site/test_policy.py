@@ -9,14 +9,13 @@ from fedward.causes import Cause
 from fedward.errors import InputError, RunError
 from fedward.ledger import Contribution, Spent, Transfer, Trouble
 from fedward.messages import Trained
-from fedward.privacy.plan import plan_privacy
 from fedward.site.budget import releases_of
 from fedward.site.database import open_database
-from fedward.site.guard import Guard
 from fedward.site.policy import Policy, RefusalError
 from fedward.study import study_hash
 from support.command import fedward
 from support.loopback import tap
+from support.site import RealSite
 from support.studies import study_of
 
 PRIVATE = "privacy={unit: site, epsilon: 4}"
@@ -25,7 +24,7 @@ LIFETIME = "require_unit: patient\nmax_lifetime_epsilon: 5\n"
 
 def releases(federation, site):
     with open_database(federation.folder / site) as books:
-        return releases_of(books, "shades")
+        return [one for one in releases_of(books, "shades") if one.kind == "update"]
 
 
 def steward(federation, site, monkeypatch):
@@ -146,20 +145,15 @@ def test_resuming_refunds_nothing_and_pays_nothing_twice(loopback):
     assert len(whole.entries(Spent)) == 9
 
 
-def test_jobs_at_the_same_time_cannot_overspend(tmp_path):
-    (tmp_path / "policy.yaml").write_text(LIFETIME)
+def test_jobs_at_the_same_time_cannot_overspend(tmp_path, shades):
+    site = RealSite(tmp_path / "site", shades, LIFETIME)
     study = study_of(tmp_path, PRIVATE, "training.rounds=1")
-
-    def release(number):
-        guard = Guard(tmp_path, study, f"{number:012x}")
-        guard.admit()
-        try:
-            return guard.charge(plan_privacy(study), str(number))
-        except RefusalError:
-            return 0
-
-    with ThreadPoolExecutor(8) as pool:
-        assert sum(pool.map(release, range(8))) == 1
+    jobs = [site.job(study, f"{number:012x}") for number in range(4)]
+    for job in jobs:
+        job.set_up()
+    with ThreadPoolExecutor(4) as pool:
+        assert sum(isinstance(reply, Trained) for reply in pool.map(lambda job: job.train(), jobs)) == 1
+    assert site.epsilon() <= 5
 
 
 @pytest.mark.process
@@ -184,7 +178,7 @@ def test_a_site_can_forbid_all_that_is_outside_the_guarantee(loopback):
     federation.write_policy("release_metrics: false", ["b"]).write_policy("smallest_cell: 10", ["c"]).run()
     sites = federation.summary()["sites"]
     assert [sites[site]["test"] for site in "abc"] == [None] * 3
-    assert [(sites[site]["cases"], sites[site]["test_cases"]) for site in "ac"] == [(None, None), (18, None)]
+    assert [(sites[site]["cases"], sites[site]["test_cases"]) for site in "ac"] == [(None, None), (None, None)]
     assert sites["b"]["cases"] and federation.summary()["readiness"]["sites"]["a"]["cases"] is None
 
 
@@ -195,7 +189,7 @@ def test_a_site_can_forbid_all_that_is_outside_the_guarantee(loopback):
         (("privacy={unit: patient, epsilon: 8}", "strategy.name=fedcmc"), "strategy.core_set"),
         ((PRIVATE, "strategy.weights=quality"), "measured before the noise"),
         (("privacy.secure_aggregation=true", "strategy.combine=median"), "needs single updates"),
-        (("privacy.secure_aggregation=true", "strategy.name=fedbuff"), "only within a round"),
+        (("privacy.secure_aggregation=true", "strategy.name=fedbuff"), "updates of one round"),
         (("privacy.epsilon=8",), "protects nothing without a unit"),
     ],
 )

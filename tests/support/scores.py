@@ -1,7 +1,10 @@
 """A target's statistics and scores of plain arrays."""
 
+from unittest import mock
+
 import numpy as np
 
+from fedward.metrics.segmentation import compare_masks
 from fedward.targets import TARGETS, Results
 
 
@@ -15,3 +18,16 @@ def statistics_of(logits, truth, patients=None, task="classification"):
 
 def score_of(statistics, task="classification"):
     return TARGETS[task].score(statistics, [str(place) for place in range(len(statistics.table))])
+
+
+def random_results(task, final, random, cases=6, skill=None):
+    """Of three outputs. With a `skill` the model is so much better than chance; without, it is sure and at chance."""
+    if task == "segmentation":
+        masks = random.random((cases, 2, 3, 6, 6)) < random.choice([0, 0.5], (cases, 2, 3, 1, 1))
+        # The spacing is what makes them final, and distances would take most of a test's time.
+        with mock.patch("fedward.metrics.segmentation.hd95", lambda *_: 50 * random.random()):
+            values = np.array([compare_masks(*pair, np.ones(2) if final else None).table for pair in masks])
+        return Results(values, np.empty((cases, 0)), np.arange(cases))
+    truth = random.integers(-1, 2, (cases, 3)) if task == "multilabel" else random.integers(3, size=cases)
+    noise, signal = random.normal(size=(cases, 3)), truth - 0.5 if truth.ndim > 1 else np.eye(3)[truth]
+    return Results(30 * noise if skill is None else noise + skill * signal, truth, np.arange(cases))

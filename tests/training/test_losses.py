@@ -47,6 +47,18 @@ def test_a_samples_loss_does_not_depend_on_its_batch(tmp_path, override):
     assert loss(logits, masks)[1] == approx(loss(logits[1:2], masks[1:2])[0])
 
 
+def test_dice_and_focal_are_monais(tmp_path):
+    from monai.losses import DiceFocalLoss
+
+    generator = torch.manual_seed(0)
+    logits, masks = (
+        torch.randn(2, 2, 4, 4, 4, generator=generator),
+        torch.rand(2, 2, 4, 4, 4, generator=generator).round(),
+    )
+    ours = losses.build_loss(study_of(tmp_path, "training.loss=dice_focal", document=VOLUMES))(logits, masks)
+    assert ours.mean().item() == approx(DiceFocalLoss(sigmoid=True, smooth_nr=1, smooth_dr=1)(logits, masks).item())
+
+
 def test_model_contrastive():
     own, shared, previous = torch.tensor([[[2.0, 0]], [[5.0, 0]], [[0, 3.0]]])
     assert losses.model_contrastive(own, shared, previous, 0.5).item() == approx(-math.log(math.e**2 / (math.e**2 + 1)))

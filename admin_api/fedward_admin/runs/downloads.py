@@ -35,7 +35,7 @@ def require_available(settings: Settings, caller: Caller, run: StoredRun, name: 
 
 
 def zipped(folder: Path) -> bytes:
-    with zipfile.ZipFile(content := io.BytesIO(), "w", zipfile.ZIP_DEFLATED) as archive:
+    with zipfile.ZipFile(content := io.BytesIO(), "w", zipfile.ZIP_DEFLATED, strict_timestamps=False) as archive:
         for path in sorted(folder.rglob("*.json")):
             archive.write(path, path.relative_to(folder.parent))
     return content.getvalue()

@@ -5,7 +5,7 @@ from fastapi.responses import RedirectResponse
 from markupsafe import Markup
 from sqlmodel import select
 
-from fedward.privacy.statement import privacy_statement
+from fedward.study.statement import privacy_statement
 from fedward.study.written import study_text
 from fedward_admin.accounts.access import Anyone, Lead
 from fedward_admin.common.caller import Caller

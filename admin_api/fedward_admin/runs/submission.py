@@ -9,8 +9,8 @@ from typing import Any
 from sqlmodel import Session, select
 
 from fedward.errors import InputError, InvalidDocumentError
-from fedward.privacy.statement import privacy_statement
 from fedward.study import Study, parse_study, study_hash
+from fedward.study.statement import privacy_statement
 from fedward.study.yaml_text import MAX_BYTES, MAX_DEPTH, parse_yaml
 from fedward.supervisor.supervisor import invite
 from fedward_admin.audit import log as audit_log

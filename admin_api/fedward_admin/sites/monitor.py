@@ -9,7 +9,7 @@ from typing import Any
 from sqlmodel import select
 
 from fedward.data.names import natural_key
-from fedward.site.card import Card
+from fedward.site.info import SiteInfo
 from fedward.supervisor.session import AdminSession, UnreachableError
 from fedward_admin.common.caller import Caller
 from fedward_admin.common.database import Database
@@ -90,7 +90,7 @@ class ServerMonitor(Worker):
             for site in sorted(known, key=lambda site: natural_key(site.name))
         ]
 
-    def _store(self, connected: frozenset[str], site_info: dict[str, Card]) -> None:
+    def _store(self, connected: frozenset[str], site_info: dict[str, SiteInfo]) -> None:
         with self._database.writing() as session:
             known = {site.name: site for site in session.exec(select(KnownSite))}
             for name in connected:

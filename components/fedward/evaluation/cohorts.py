@@ -33,9 +33,14 @@ class Cohort:
     by_site: Mapping[str, Statistics]
     thresholds: Thresholds
 
+    @property
+    def noised(self) -> bool:
+        return any(own.noise for own in self.by_site.values())
+
     @cached_property
     def statistics(self) -> Statistics:
-        return total(self.by_site.values())
+        """The sum or, where it is noised, an estimate of it."""
+        return self.scoring.estimate(total(self.by_site.values()))
 
     @cached_property
     def score(self) -> Score:
@@ -43,15 +48,22 @@ class Cohort:
 
     @cached_property
     def intervals(self) -> dict[str, Estimate]:
-        return self.scoring.target.intervals(self.statistics)
+        return self.scoring.intervals(self.statistics)
 
     @cached_property
     def sites(self) -> list["Cohort"]:
-        return [Cohort(site, self.scoring, {site: own}, self.thresholds) for site, own in self.by_site.items()]
+        """Without those whose noise leaves no case."""
+        cohorts = (Cohort(site, self.scoring, {site: own}, self.thresholds) for site, own in self.by_site.items())
+        return [cohort for cohort in cohorts if cohort.score.count]
 
     @cached_property
     def classes(self) -> list[OutputScores]:
-        return output_scores(self.scoring.outputs, self.by_site, self.thresholds)
+        return output_scores(self.scoring.outputs, *self._at_thresholds)
+
+    @property
+    def _at_thresholds(self) -> tuple[Mapping[str, Statistics], Thresholds]:
+        """Noised histograms are too coarse to read a threshold's sensitivity from."""
+        return ({self.name: self.statistics}, Thresholds()) if self.noised else (self.by_site, self.thresholds)
 
     @property
     def shown(self) -> list[OutputScores]:
@@ -67,7 +79,7 @@ class Cohort:
     @cached_property
     def calibration(self) -> Calibration | None:
         usable = [one.histograms for one in self.shown if one.auc]
-        return diagnostics.calibration(usable) if usable else None
+        return diagnostics.calibration(usable) if usable and not self.noised else None
 
     @cached_property
     def regions(self) -> dict[str, dict[str, Spread]]:
@@ -75,7 +87,7 @@ class Cohort:
 
     def as_json(self) -> dict[str, Any]:
         intervals = {metric: list(estimate[1:]) for metric, estimate in self.intervals.items()}
-        details = self.scoring.target.details(self.scoring.outputs, self.by_site, self.thresholds)
+        details = self.scoring.target.details(self.scoring.outputs, *self._at_thresholds)
         return {"intervals": intervals} | details
 
 
@@ -83,12 +95,13 @@ def cohorts_of(record: LedgerView, model: int = 0) -> dict[ScoredPart, Cohort]:
     if not (scoring := _scoring_of(record)):
         return {}
     thresholds = thresholds_of(record, model)
-    return {
+    cohorts = {
         # A personalised model's thresholds are not the shared one's.
         part: Cohort(name, scoring, by_site, Thresholds() if part == "shared_test" else thresholds)
         for part, name in COHORT_NAMES.items()
         if (by_site := statistics_of(record, part, model))
     }
+    return {part: cohort for part, cohort in cohorts.items() if cohort.score.count}
 
 
 def statistics_of(record: LedgerView, part: ScoredPart, model: int = 0) -> dict[str, Statistics]:

@@ -15,6 +15,7 @@ from fedward.ledger import (
     Ended,
     Entered,
     Ledger,
+    Protected,
     Resumed,
     Row,
     Scored,
@@ -129,6 +130,15 @@ class LedgerView:
         study = self.study
         # Under differential privacy, fine-tuned models' scores stay at the sites.
         return study.strategy.keep_local != "none" if study.privacy.differential else study.strategy.personalised
+
+    def protection(self) -> dict[str, Protected]:
+        """Each site's last word on it."""
+        return {row.site: row for row in self.entries(Protected)}
+
+    def privacy_units(self) -> dict[str, str]:
+        """What differential privacy really covers, at each site that applies it."""
+        stated = {site: row.unit for site, row in self.protection().items() if row.unit}
+        return stated | {row.site: row.unit for row in self.entries(Spent)}
 
     def spent(self) -> dict[str, Spent]:
         """Each site's greatest: a resumed run refunds nothing."""

@@ -6,6 +6,7 @@ from fedward.evaluation.cohorts import cohorts_of
 from fedward.evaluation.fairness import correlate
 from fedward.evaluation.ledger_view import LedgerView
 from fedward.evaluation.paired import paired_tests
+from fedward.evaluation.warnings import warnings_of
 from fedward.ledger import Appraising, Entered, Fairness, Joined, Readiness, Trouble
 
 SUMMARY_FORMAT = 1
@@ -28,6 +29,7 @@ class RunRecord(LedgerView):
             "bytes": self.bytes_moved(),
             "fairness": self._fairness(),
             "troubles": len(self.entries(Trouble)),
+            "warnings": warnings_of(self),
         }
         if readiness := self.last(Readiness):
             summary["readiness"] = readiness.model_dump(exclude={"kind"})
@@ -60,6 +62,7 @@ class RunRecord(LedgerView):
 
     def _sites(self) -> dict[str, dict[str, Any]]:
         fairness, weights, spent = self.last(Fairness), self.weights(), self.spent()
+        units, protection = self.privacy_units(), self.protection()
         parts = (self.test(), self.test("external"))
         scores = {site: score for scored in parts if scored for site, score in scored.sites.items()}
         counts = {row.site: row.model_dump(exclude={"kind", "site"}) for row in self.entries(Joined)}
@@ -70,6 +73,8 @@ class RunRecord(LedgerView):
             | {
                 "weight": weights.get(site, 0.0),
                 "contribution": fairness.contributions.get(site) if fairness else None,
+                "privacy_unit": units.get(site),
+                "noised": site in protection and protection[site].noised,
                 "epsilon": spent[site].epsilon if site in spent else None,
                 "test": scores[site].metrics if site in scores else None,
             }

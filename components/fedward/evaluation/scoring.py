@@ -8,8 +8,13 @@ import numpy as np
 
 from fedward.errors import PayloadError
 from fedward.ledger import Score, SparseTally
-from fedward.metrics.statistics import Schema, Statistics, total
+from fedward.metrics.intervals import Estimate
+from fedward.metrics.noise import noised_again, widened, without_negatives
+from fedward.metrics.statistics import Schema, Statistics, noised_schema, table_shape, total
 from fedward.targets import Target
+
+_GREATEST_NOISED = 2**48
+"""Far above any real sum, and low enough that no sum over sites can overflow."""
 
 
 @dataclass(frozen=True)
@@ -17,18 +22,51 @@ class Scoring:
     target: Target
     outputs: tuple[str, ...]
 
-    def schema(self, final: bool) -> Schema:
-        return self.target.schema(len(self.outputs), final)
+    def layouts(self, final: bool) -> list[Schema]:
+        """Each schema that a site's statistics have had, the oldest first, and last that of noised ones."""
+        earlier, own = (
+            self.target.earlier_schemas(len(self.outputs), final),
+            self.target.schema(len(self.outputs), final),
+        )
+        return [*earlier, own, noised_schema(own)]
 
     def validate(self, statistics: Statistics, cases: int) -> None:
-        """Refuse statistics that could not have come from that many cases."""
-        if not (count := self.target.count(statistics)):
+        """Refuse statistics that could not have come from that many cases. Noised ones can be almost anything."""
+        if statistics.noise:
+            possible = max(np.abs(statistics.table, dtype=np.float64).max(), statistics.noise) < _GREATEST_NOISED
+        elif count := self.target.count(statistics):
+            possible = statistics.could_come_from(cases) and count <= cases and self.target.is_consistent(statistics)
+        else:
             raise PayloadError("its scores count no case")
-        if not (statistics.could_come_from(cases) and count <= cases and self.target.is_consistent(statistics)):
+        if not possible:
             raise PayloadError("its scores are impossible")
 
+    def estimate(self, statistics: Statistics) -> Statistics:
+        """Exact statistics as they are, and noised ones as counts that could be true, with a bootstrap's draws."""
+        if not statistics.noise:
+            return statistics
+        nearest = without_negatives(statistics)
+        estimate = self.target.complete(nearest)
+        nearest = Statistics.of(nearest.schema, **{one.name: estimate[one.name] for one in nearest.schema})
+        draws = noised_again(nearest, statistics.noise)
+        estimate.draws = tuple(self.target.complete(without_negatives(draw)) for draw in draws)
+        return estimate
+
     def score(self, statistics: Statistics) -> Score:
-        return self.target.score(statistics, self.outputs)
+        """Where noise leaves no case to score, the count is zero and every metric None."""
+        estimate = self.estimate(statistics)
+        if not estimate.draws:
+            return self.target.score(estimate, self.outputs)
+        score = self._score(estimate)
+        # A draw with no score at all counts as the worst.
+        mains = [self.main(self._score(draw)) or 0.0 for draw in estimate.draws]
+        return score.model_copy(update={"noise": float(np.std(mains))})
+
+    def intervals(self, estimate: Statistics) -> dict[str, Estimate]:
+        draws, found = [self._score(draw).metrics for draw in estimate.draws], {}
+        for name, interval in self.target.intervals(estimate).items():
+            found[name] = widened(interval, [draw.get(name) for draw in draws], *self.target.range_of(name, estimate))
+        return found
 
     def pool(self, by_site: Mapping[str, Statistics]) -> Score:
         return self.score(total(by_site.values()))
@@ -39,10 +77,17 @@ class Scoring:
     def from_ledger(self, stored: SparseTally) -> Statistics:
         table = np.zeros(math.prod(stored.shape), np.int64)
         table[stored.places] = stored.counts
-        return Statistics(self.schema(final=True), table.reshape(stored.shape))
+        *exact, noised = self.layouts(final=True)
+        schema = noised if stored.noise else next((one for one in exact if table_shape(one) == stored.shape), exact[-1])
+        return Statistics(schema, table.reshape(stored.shape), stored.noise)
+
+    def _score(self, estimate: Statistics) -> Score:
+        score = self.target.score(estimate, self.outputs) if self.target.count(estimate) else Score(count=0, metrics={})
+        unknown = dict.fromkeys(name for name in self.target.headline_metrics if name not in score.metrics)
+        return score.model_copy(update={"metrics": score.metrics | unknown})
 
 
 def for_ledger(statistics: Statistics) -> SparseTally:
-    table = statistics.table
-    places = np.flatnonzero(table)
-    return SparseTally(shape=table.shape, places=places.tolist(), counts=table.ravel()[places].tolist())
+    table, places = statistics.table, np.flatnonzero(statistics.table)
+    counts = table.ravel()[places].tolist()
+    return SparseTally(shape=table.shape, places=places.tolist(), counts=counts, noise=statistics.noise)

@@ -16,7 +16,7 @@ from fedward.inference.site_figures import MOST_DOTS, Panel, colour_of, componen
 from fedward.inference.trained import TrainedModel
 from fedward.report.drawing import open_canvas
 from fedward.report.rendering import environment
-from fedward.site.local_dataset import find_parts
+from fedward.site.gate.admission import dataset_of
 from fedward.site.registry import Registry
 from fedward.site.state import CORE_SET_FILE
 from fedward.storage import load_arrays
@@ -37,7 +37,7 @@ def site_plots(model: TrainedModel) -> str:
         raise InputError("These plots are of one site's cases. Add --site NAME, or give the run's id at the site.")
     if not (entry := Registry.read(folder.parent.parent).datasets.get(study.dataset)):
         raise InputError(f"No dataset is registered as {study.dataset} in {folder.parent.parent}.")
-    parts, core_file = find_parts(entry, study), folder / CORE_SET_FILE
+    parts, core_file = dataset_of(folder.parent.parent, "", study, folder.name).parts, folder / CORE_SET_FILE
     training, test = parts["train"], parts["test"]
     core = set(load_arrays(core_file)[1]["cases"]) if core_file.exists() else None
     if core and not core <= {case.id for case in training}:

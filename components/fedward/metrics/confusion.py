@@ -46,5 +46,9 @@ def _distances(confusion: Array) -> Array:
 
 
 def _error(values: Array, shares: Array, patients: int) -> float:
-    """Of the mean of a value that each cell gives its cases."""
+    """Of the mean of a value that each cell gives its cases.
+
+    Two more patients are spread over all cells, as in Agresti and Coull's interval, so that no error is not certainty.
+    """
+    shares = (shares * patients + 2 / shares.size) / (patients + 2)
     return float(np.sqrt((shares * (values - (shares * values).sum()) ** 2).sum() / max(patients, 1)))

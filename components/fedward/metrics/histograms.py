@@ -7,13 +7,20 @@ import numpy as np
 from fedward.metrics.statistics import Schema, Statistic, Statistics
 from fedward.update import Array
 
+FINAL_BINS = 4096
+"""So fine that two cases seldom share a bin, which would count as a tie in the AUC."""
+FIRST_BINS = 256
+"""Of runs whose ledger has the first layout."""
+_NOISED_BINS, _NOISED_WIDTH = 20, 0.3
+_WIDEST = 7.68
+
 
 def edges_of(bins: int) -> Array:
     """In log-odds, and even in their asinh: fine where models hesitate, and still apart where they are sure.
 
     The outermost bins take all that lies beyond.
     """
-    widest = np.arcsinh(40.0)
+    widest = {FIRST_BINS: np.arcsinh(40.0), _NOISED_BINS: _NOISED_BINS * _NOISED_WIDTH / 2}.get(bins, _WIDEST)
     return np.sinh(np.linspace(-widest, widest, bins + 1))
 
 
@@ -41,17 +48,28 @@ class Histograms(NamedTuple):
 
 def histogram_schema(outputs: int, bins: int, positives: int | None = None) -> Schema:
     """`positives` is the most outputs that one case is positive for."""
+    merged = (0, *(int(np.abs(edges_of(bins) - edge).argmin()) for edge in edges_of(_NOISED_BINS)[1:-1]))
     return (
-        Statistic("positive_scores", (outputs, bins), rows=positives),
-        Statistic("negative_scores", (outputs, bins)),
+        Statistic("positive_scores", (outputs, bins), rows=positives, under_noise=True, merged=merged),
+        Statistic("negative_scores", (outputs, bins), under_noise=True, merged=merged),
         Statistic("positive_patients", (outputs,), rows=positives),
         Statistic("negative_patients", (outputs,)),
     )
 
 
+def bins_of(log_odds: Array, bins: int) -> Array:
+    return np.searchsorted(edges_of(bins)[1:-1], log_odds, side="right")
+
+
+def with_patients(estimate: Statistics) -> Statistics:
+    """Noised histograms count patients, so their sums are the counts that a site did not send."""
+    sides = ("positive", "negative") if "positive_scores" in estimate else ()
+    return estimate.extended(**{f"{side}_patients": estimate[f"{side}_scores"].sum(axis=1) for side in sides})
+
+
 def count_scores(log_odds: Array, truth: Array, patients: Array, bins: int) -> dict[str, Array]:
     """The values of `histogram_schema`. Both arrays are (cases, outputs), and `truth` is 1, 0 or, if unknown, −1."""
-    places = np.searchsorted(edges_of(bins)[1:-1], log_odds.T, side="right")
+    places = bins_of(log_odds, bins).T
     values = {}
     for side, chosen in (("positive", truth.T == 1), ("negative", truth.T == 0)):
         pairs = zip(places, chosen, strict=True)

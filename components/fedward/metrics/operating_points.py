@@ -12,6 +12,7 @@ from fedward.metrics import diagnostics
 from fedward.metrics.diagnostics import Decisions
 from fedward.metrics.histograms import Histograms, histograms_of
 from fedward.metrics.intervals import Estimate, mean_of_dependent
+from fedward.metrics.noise import widened
 from fedward.metrics.statistics import Statistics, total
 
 Cuts = tuple[float | None, ...]
@@ -43,10 +44,13 @@ class OutputScores:
     threshold: float | None
     """None also where the sites have different ones."""
     decisions: Decisions | None
+    draws: Sequence[Histograms] = ()
+    """Where the histograms are estimated from noised ones."""
 
     @cached_property
     def auc(self) -> Estimate | None:
-        return diagnostics.auc(self.histograms) if self.histograms.two_sided else None
+        areas = [one.area if one.two_sided else None for one in self.draws]
+        return widened(diagnostics.auc(self.histograms), areas) if self.histograms.two_sided else None
 
     @property
     def average_precision(self) -> float | None:
@@ -68,15 +72,16 @@ def output_scores(
     outputs: Sequence[str], by_site: Mapping[str, Statistics], thresholds: Thresholds
 ) -> list[OutputScores]:
     histograms = {site: histograms_of(statistics) for site, statistics in by_site.items()}
-    found = []
-    for place, pooled in enumerate(histograms_of(total(by_site.values()))):
+    found, summed = [], total(by_site.values())
+    draws = [histograms_of(draw) for draw in summed.draws]
+    for place, pooled in enumerate(histograms_of(summed)):
         chosen = {site: cuts[place] for site in by_site if (cuts := thresholds.at(site))}
         used = {site: cut for site, cut in chosen.items() if cut is not None}
         bins = {site: int(np.abs(pooled.edges - cut).argmin()) for site, cut in used.items()}
         tables = [diagnostics.decide(histograms[site][place], cut) for site, cut in bins.items()]
         threshold = float(expit(min(used.values()))) if len(set(used.values())) == 1 else None
         decisions = Decisions(*map(sum, zip(*tables, strict=True))) if tables else None
-        found.append(OutputScores(outputs[place], pooled, threshold, decisions))
+        found.append(OutputScores(outputs[place], pooled, threshold, decisions, [one[place] for one in draws]))
     return found
 
 

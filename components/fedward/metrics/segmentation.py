@@ -37,8 +37,11 @@ def region_schema(regions: int, final: bool) -> Schema:
     """Distances take long to compute, so only the final model has them, with each metric's spread."""
     metrics, spread = (_METRICS, _METRICS) if final else (_OVERLAPS, {})
     return (
-        *(Statistic(name, (regions,)) for name in COUNTS),
-        *(Statistic(f"{name}_sum", (regions,), round(one.greatest / one.unit)) for name, one in metrics.items()),
+        *(Statistic(name, (regions,), under_noise=name == "scored") for name in COUNTS),
+        *(
+            Statistic(f"{name}_sum", (regions,), round(one.greatest / one.unit), under_noise=name == "dice")
+            for name, one in metrics.items()
+        ),
         *(
             Statistic(f"{name}_squares", (regions,), round(one.greatest**2 / one.square_unit))
             for name, one in spread.items()
@@ -54,9 +57,8 @@ def means_of(statistics: Statistics) -> dict[str, Array]:
     return {name: statistics[f"{name}_sum"] * one.unit / scored for name, one in present.items()}
 
 
-def case_histograms(statistics: Statistics) -> list[Array]:
-    """Views, (regions, bins), for each metric that has one."""
-    return [statistics[name] for metric in _METRICS if (name := f"{metric}_histogram") in statistics]
+def histogram_names(statistics: Statistics) -> list[str]:
+    return [name for metric in _METRICS if (name := f"{metric}_histogram") in statistics]
 
 
 def flatten_spread(statistics: Statistics, regions: Array) -> None:
@@ -103,16 +105,21 @@ def hd95(found: Array, real: Array, spacing: Array) -> float:
     return float(compute_hausdorff_distance(first, second, True, percentile=95, spacing=spacing.tolist()))
 
 
+def cases_in(statistics: Statistics) -> int:
+    """Under noise, only those in which a mask has the region."""
+    return int(np.max(sum(statistics[name] for name in ("scored", "both_empty") if name in statistics)))
+
+
 def score_regions(statistics: Statistics, names: Sequence[str]) -> Score:
     """Each metric's mean over a region's cases, and then over the regions."""
     scored, means = statistics["scored"] > 0, means_of(statistics)
     regions: dict[str, dict[str, int | float | None]] = {
         name: {metric: float(mean[region]) if scored[region] else None for metric, mean in means.items()}
-        | {count: int(statistics[count][region]) for count in COUNTS}
+        | {count: int(statistics[count][region]) if count in statistics else None for count in COUNTS}
         for region, name in enumerate(names)
     }
     overall = {metric: float(mean[scored].mean()) if scored.any() else None for metric, mean in means.items()}
-    return Score(count=int((statistics["scored"] + statistics["both_empty"]).max()), metrics=overall, regions=regions)
+    return Score(count=cases_in(statistics), metrics=overall, regions=regions)
 
 
 class Spread(NamedTuple):
@@ -136,17 +143,14 @@ def spreads_of(statistics: Statistics) -> list[dict[str, Spread]]:
     """For each region of a final model's statistics; empty for one with no scored case."""
     means = means_of(statistics)
     return [
-        {name: _spread(statistics, name, region, float(means[name][region])) for name in (_METRICS if cases else ())}
+        {name: _spread(statistics, name, region, float(means[name][region])) for name in (means if cases else ())}
         for region, cases in enumerate(statistics["scored"])
     ]
 
 
 def _spread(statistics: Statistics, name: str, region: int, mean: float) -> Spread:
-    cases, histogram, metric = (
-        int(statistics["scored"][region]),
-        statistics[f"{name}_histogram"][region],
-        _METRICS[name],
-    )
+    cases, metric = int(statistics["scored"][region]), _METRICS[name]
+    histogram = statistics[f"{name}_histogram"][region] if f"{name}_histogram" in statistics else np.zeros(0)
     if cases < LEAST_FOR_SPREAD or not histogram.any():
         return Spread(cases, mean, None, None)
     squares = statistics[f"{name}_squares"][region] * metric.square_unit - cases * mean**2

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
@@ -21,6 +21,10 @@ class Statistic:
     """The most that one case adds to the sum of a row."""
     rows: int | None = None
     """The most rows that one case adds to. Default: all."""
+    under_noise: bool = False
+    """Whether a site sends it where scores are noised. Each statistic that it sends makes the others noisier."""
+    merged: tuple[int, ...] = ()
+    """Under noise the columns of a histogram are merged, since each gets noise. These begin the groups."""
 
     @property
     def bound(self) -> float:
@@ -36,17 +40,29 @@ class Statistic:
 Schema = Sequence[Statistic]
 
 
+def noised_schema(schema: Schema) -> Schema:
+    return tuple(
+        replace(one, shape=(one.shape[0], len(one.merged)), merged=()) if one.merged else one
+        for one in schema
+        if one.under_noise
+    )
+
+
 def table_shape(schema: Schema) -> tuple[int, int]:
     """Messages and ledgers hold statistics side by side in one table, in the schema's order."""
-    rows = math.gcd(*(one.shape[0] for one in schema))
+    rows = math.gcd(*(one.shape[0] for one in schema)) or 1
     return rows, sum(math.prod(one.shape) for one in schema) // rows
 
 
 class Statistics:
     """The values of a schema's statistics. `statistics[name]` is a view of `table`."""
 
-    def __init__(self, schema: Schema, table: Array | None = None) -> None:
+    def __init__(self, schema: Schema, table: Array | None = None, noise: float = 0.0) -> None:
         self.schema = tuple(schema)
+        self.noise = noise
+        """The deviation of the Gaussian noise on each value, over its statistic's bound."""
+        self.draws: Sequence[Statistics] = ()
+        """In an estimate from noised statistics: the estimates that other noise would have given."""
         self.table = np.zeros(table_shape(schema), np.int64) if table is None else table
         if self.table.shape != table_shape(schema):
             raise PayloadError("its scores do not fit the study")
@@ -73,12 +89,22 @@ class Statistics:
         self.table[:, self._columns[name][0]] = np.reshape(values, (len(self.table), -1))
 
     def __add__(self, other: "Statistics") -> "Statistics":
-        if other.schema != self.schema:
-            raise ValueError("only statistics of one schema add up")
-        return Statistics(self.schema, self.table + other.table)
+        first, second = (self.coarsened(), other.coarsened()) if self.noise or other.noise else (self, other)
+        if first.schema != second.schema:
+            raise PayloadError("its scores come from another release of fedward")
+        return Statistics(first.schema, first.table + second.table, math.hypot(self.noise, other.noise))
 
-    def copy(self) -> "Statistics":
-        return Statistics(self.schema, self.table.copy())
+    def coarsened(self) -> "Statistics":
+        """In the schema of noised statistics."""
+        values = {
+            one.name: np.add.reduceat(self[one.name], one.merged, axis=1) if one.merged else self[one.name]
+            for one in self.schema
+        }
+        return Statistics.of(noised_schema(self.schema), **values)
+
+    def extended(self, **counts: Array) -> "Statistics":
+        values = {one.name: self[one.name] for one in self.schema} | counts
+        return Statistics.of((*self.schema, *(Statistic(name, own.shape) for name, own in counts.items())), **values)
 
     def could_come_from(self, cases: int) -> bool:
         return all(one.could_come_from(self[one.name], cases) for one in self.schema)

@@ -27,22 +27,30 @@ class Steps(NamedTuple):
 
 
 def epsilon_of(history: Iterable[Steps], delta: float) -> float:
+    return _epsilon(_merged(history), delta)
+
+
+def _merged(history: Iterable[Steps]) -> tuple[Steps, ...]:
+    """One entry for each kind of sampled step, and last one for all that are not sampled, which compose exactly."""
     totals: Counter[tuple[float, float]] = Counter()
     for steps in history:
         totals[steps.noise, steps.rate] += steps.number
-    return _epsilon(tuple(Steps(*kind, number) for kind, number in sorted(totals.items()) if number), delta)
+    kinds = [Steps(*kind, number) for kind, number in sorted(totals.items()) if number]
+    shift = _shift(tuple(steps for steps in kinds if steps.rate == 1))
+    return *(steps for steps in kinds if steps.rate < 1), *([Steps(1 / shift, 1.0, 1)] if shift else [])
 
 
-def calibrate(epsilon: float, delta: float, rate: float, steps: int) -> float:
-    """About the least noise with which so many steps spend no more than ε."""
-    noise = _root(lambda noise: _gaussian_delta(epsilon, math.sqrt(steps) / noise) - delta) * (1 + 1e-6)
+def calibrate(epsilon: float, delta: float, rate: float, steps: int, others: tuple[Steps, ...] = ()) -> float:
+    """About the least noise with which so many steps, together with `others`, spend no more than ε."""
+    shift = 1 / _root(lambda noise: _gaussian_delta(epsilon, 1 / noise) - delta)
+    noise = math.sqrt(steps / (shift**2 - _shift(others) ** 2)) * (1 + 1e-6)
     if rate == 1:
         return noise
     # The central limit of sampled steps (Bu et al., 2020) is a near guess, which spares the accountant most calls.
     noise = max(1 / math.sqrt(math.log1p((1 / noise / rate) ** 2)), _LEAST_NOISE)
     low, high, slope, last = 0.0, math.inf, -1.5, None
     for _ in range(40):
-        excess = math.log(epsilon_of([Steps(noise, rate, steps)], delta) / epsilon)
+        excess = math.log(epsilon_of([Steps(noise, rate, steps), *others], delta) / epsilon)
         if -_TOLERANCE <= excess <= 0 or (excess < 0 and noise == _LEAST_NOISE):
             return noise
         low, high = (noise, high) if excess > 0 else (low, noise)
@@ -54,12 +62,16 @@ def calibrate(epsilon: float, delta: float, rate: float, steps: int) -> float:
     raise InputError(f"privacy: no noise could be found for epsilon {epsilon:g} and delta {delta:g}.")
 
 
-def spending_curve(whole: Steps, delta: float) -> Callable[[int], float]:
-    """ε after any number of these steps, for little more than the cost of one ε."""
+def spending_curve(whole: Steps, others: tuple[Steps, ...], delta: float) -> Callable[[int], float]:
+    """ε after `others`, which are not sampled, and any number of these steps, for little more than one ε costs."""
+
+    def exactly(number: int) -> float:
+        return epsilon_of([whole._replace(number=number), *others], delta)
+
     if whole.rate == 1:
-        return lambda number: epsilon_of([whole._replace(number=number)], delta)
-    composed = _composer((whole,), delta)
-    return lambda number: composed([number])
+        return exactly
+    composed = _composer(_merged([whole, *others]), delta)
+    return lambda number: composed([number, 1][: 1 + bool(others)]) if number else exactly(0)
 
 
 # A site asks for the same ε at every task, and one answer takes tenths of a second. It is a pure function.

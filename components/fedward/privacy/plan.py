@@ -1,13 +1,19 @@
-"""One site's noise for a whole study, fixed before it trains."""
+"""How one site shares out a study's ε among its releases. It is fixed before the site releases anything."""
 
 import math
-from collections.abc import Callable
-from dataclasses import dataclass
-from functools import cached_property
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass, field
 
 from fedward.privacy.accounting import Steps, calibrate, spending_curve
 from fedward.study import Study
 from fedward.study.privacy import Privacy
+
+COUNTS, READINESS, TEST, LAST_VALIDATION = "counts", "readiness", "test", "validation"
+
+# Shares of the square of Gaussian DP's μ, which is what adds up over releases. Training gets the rest.
+_SHARES = {COUNTS: 0.01, READINESS: 0.02, LAST_VALIDATION: 0.04, TEST: 0.15}
+_VALIDATED_AFTER = (0.5, 0.75)
+"""Shares of the rounds. A score in every round would drown in its noise."""
 
 
 @dataclass(frozen=True)
@@ -18,29 +24,67 @@ class PrivacyPlan:
     releases: int
     """The most updates that a site makes, under any schedule."""
     expected_batch: float
+    statistics: Mapping[str, float] = field(default_factory=dict)
+    """The noise of each statistic that the site may release, once, beside its updates."""
+    _curves: dict[frozenset[str], Callable[[int], float]] = field(default_factory=dict, repr=False, compare=False)
 
     @property
-    def whole(self) -> Steps:
+    def training(self) -> Steps:
         return self.release._replace(number=self.release.number * self.releases)
+
+    @property
+    def whole(self) -> tuple[Steps, ...]:
+        return self.training, *as_steps(self.statistics.values())
 
     @property
     def deviation(self) -> float:
         """Of the noise on each coordinate. Two datasets can give a site's clipped update opposite directions."""
         return self.release.noise * self.privacy.clip * (2 if self.privacy.unit == "site" else 1)
 
-    def epsilon_after(self, releases: int) -> float:
-        return self._curve(releases * self.release.number)
+    def epsilon_after(self, releases: int, statistics: Collection[str] = ()) -> float:
+        if (names := frozenset(statistics)) not in self._curves:
+            others = as_steps([self.statistics[name] for name in names])
+            self._curves[names] = spending_curve(self.training, others, self.privacy.delta)
+        return self._curves[names](releases * self.release.number)
 
-    @cached_property
-    def _curve(self) -> Callable[[int], float]:
-        return spending_curve(self.whole, self.privacy.delta)
+
+def as_steps(noises: Collection[float]) -> tuple[Steps, ...]:
+    return tuple(Steps(noise, 1.0, 1) for noise in sorted(noises))
 
 
-def plan_privacy(study: Study, units: int = 1) -> PrivacyPlan:
-    """`units` is how many images or patients the site trains on. The unit `site` does not depend on it."""
-    privacy, training = study.privacy, study.training
+def plan_privacy(study: Study, units: float = 1, statistics: Mapping[str, float] | None = None) -> PrivacyPlan:
+    """`units` is about how many images or patients the site trains on. The unit `site` does not depend on it."""
+    privacy, training, statistics = study.privacy, study.training, statistics or {}
     assert privacy.epsilon
     per_epoch = math.ceil(units / training.batch_size) if privacy.in_training else 1
     steps = per_epoch * training.local_epochs if privacy.in_training else 1
-    noise = calibrate(privacy.epsilon, privacy.delta, 1 / per_epoch, steps * training.rounds)
-    return PrivacyPlan(privacy, Steps(noise, 1 / per_epoch, steps), training.rounds, units / per_epoch)
+    others = as_steps(statistics.values())
+    noise = calibrate(privacy.epsilon, privacy.delta, 1 / per_epoch, steps * training.rounds, others)
+    return PrivacyPlan(privacy, Steps(noise, 1 / per_epoch, steps), training.rounds, units / per_epoch, statistics)
+
+
+def plan_statistics(study: Study, noised: bool, trains: bool = True) -> dict[str, float]:
+    """The noise of each statistic. Even with exact scores, DP-SGD needs a noised count to set its sampling rate by."""
+    privacy = study.privacy
+    assert privacy.epsilon
+    shares = {COUNTS: _SHARES[COUNTS]} if noised or (privacy.in_training and trains) else {}
+    if noised and study.readiness != "none":
+        shares[READINESS] = _SHARES[READINESS]
+    if noised and trains:
+        names = [*validation_rounds(study), LAST_VALIDATION] if study.training.select == "best" else []
+        shares |= {name: _SHARES[LAST_VALIDATION] / len(names) for name in names} | {TEST: _SHARES[TEST]}
+    elif noised:
+        models, rest = len(study.evaluation.runs) or 1, 1 - sum(shares.values())
+        shares |= {name_of_test(model): rest / models for model in range(models)}
+    whole = calibrate(privacy.epsilon, privacy.delta, 1, 1)
+    return {name: whole / math.sqrt(share) for name, share in shares.items()}
+
+
+def validation_rounds(study: Study) -> dict[str, int]:
+    """The rounds before the last after which a site sends a noised validation score, by the release's name."""
+    numbers = sorted({math.ceil(share * study.training.rounds) for share in _VALIDATED_AFTER} - {study.training.rounds})
+    return {f"validation-{number}": number for number in numbers}
+
+
+def name_of_test(model: int) -> str:
+    return f"{TEST}-{model + 1}" if model else TEST

@@ -9,6 +9,7 @@ from fedward.ledger import Agreed, Appraising, Entered, Fairness, Readiness, Tra
 from fedward.report import figures
 from fedward.report.rendering import render
 from fedward.study.loading import WRITTEN_STUDY_FILE, study_hash
+from fedward.study.statement import privacy_statement
 from fedward.study.written import study_text
 
 
@@ -30,6 +31,10 @@ def render_report(record: RunRecord) -> str:
         study_text=study_text(study),
         study_hash=study_hash(study),
         summary=summary,
+        # A ledger that does not say how its sites protected the run has only the words that the run began with.
+        statement=privacy_statement(study, protection.values())
+        if (protection := record.protection())
+        else record.started,
         agreed=record.last(Agreed),
         readiness=record.last(Readiness),
         fairness=record.last(Fairness),

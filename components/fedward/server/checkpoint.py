@@ -31,6 +31,7 @@ class Progress(BaseModel):
     best_version: int = 0
     best_round: int = 0
     best_score: float = -1.0
+    best_noise: float = 0.0
     tickets: int = 0
     """Given out so far, under a buffer."""
     accepted: dict[str, int] = Field(default_factory=dict)

@@ -92,7 +92,7 @@ class Coordinator:
         sites = {site: self.scoring.score(tally) for site, tally in released.items()}
         self.session.note(Scored(round=round_number, part="validation", pooled=pooled, sites=sites))
         if model:
-            self.selection.consider(round_number, model, self.scoring.main(pooled))
+            self.selection.consider(round_number, model, self.scoring.main(pooled), pooled.noise or 0)
 
     def commit(self) -> None:
         """Close the next round with a checkpoint, and then with its rows in the ledger."""

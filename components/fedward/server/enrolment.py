@@ -32,7 +32,7 @@ def enrol(session: Session, signature: Signature) -> Enrolment:
     first = network.read(network.whole)
     setup = Setup(run, signature, first.digest())
     replies = _ask(session, session.sites, lambda site: setup)
-    if lacking := [site for site, reply in replies.items() if reply == Ready(None)]:
+    if lacking := [site for site, reply in replies.items() if isinstance(reply, Ready) and not reply.counts]:
         whole = setup._replace(first_model=pack_exactly(first.buffers))
         replies |= _ask(session, lacking, lambda site: whole)
 

@@ -152,7 +152,7 @@ def _checked(reply: Appraised, scoring: Scoring, models: int) -> dict[int, Stati
         raise PayloadError("its paired tests are impossible")
     tallies = {}
     for model, coded in enumerate(reply.tallies):
-        if (tally := decode_statistics(coded, scoring.schema(final=True))) is not None:
+        if (tally := decode_statistics(coded, scoring.layouts(final=True))) is not None:
             scoring.validate(tally, cases)
             tallies[model] = tally
     return tallies

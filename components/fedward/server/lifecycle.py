@@ -13,7 +13,6 @@ from fedward.evaluation.fairness import assess_fairness
 from fedward.ledger import MODEL_FILE, Ended, Resumed, ScoredPart, Started
 from fedward.messages import EvaluatedModel
 from fedward.metrics.statistics import Statistics
-from fedward.privacy.statement import privacy_statement
 from fedward.server.checkpoint import Checkpoint
 from fedward.server.coordinator import Coordinator
 from fedward.server.dispatcher import Transport
@@ -23,6 +22,7 @@ from fedward.server.readiness import survey
 from fedward.server.session import Session
 from fedward.storage import load_arrays, save_arrays
 from fedward.study import Study
+from fedward.study.statement import privacy_statement
 
 Schedule = Callable[[Coordinator], None]
 _PARTS_OF_A_REPLY: tuple[ScoredPart, ...] = ("test", "shared_test", "validation")

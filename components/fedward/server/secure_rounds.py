@@ -44,7 +44,6 @@ def _run_round(coordinator: Coordinator, secure_sum: SecureSum, number: int, set
         return coordinator.train_task(site, number, number)._replace(grid_terms=terms)
 
     def read(site: str, task: Train, reply: Trained) -> tuple[bytes, tuple[Report, Statistics | None]]:
-        coordinator.replies.note_spending(site, task, reply)
         return reply.payload, (Report(site, task, reply), coordinator.replies.read_validation(site, reply))
 
     replies = secure_sum.collect(Residues.of(grid.bits, *grid.zeros()), task_for, read)

@@ -1,5 +1,6 @@
 """Which round's model a run keeps, and when the run stops early."""
 
+import math
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -15,10 +16,13 @@ class ModelSelection:
         self._by_validation, self._progress, self._layout = training.select == "best", progress, layout
         self.best = first
 
-    def consider(self, round_number: int, model: Snapshot, score: float | None) -> None:
-        """The later model wins a tie. The untrained one is never chosen."""
-        if self._by_validation and round_number and score is not None and score >= self._progress.best_score:
-            self.best, self._progress.best_round, self._progress.best_score = model, round_number, score
+    def consider(self, round_number: int, model: Snapshot, score: float | None, noise: float) -> None:
+        """The later model wins unless it is worse by more than the noise explains. The untrained one never wins."""
+        progress = self._progress
+        margin = 2 * math.hypot(noise, progress.best_noise)
+        if self._by_validation and round_number and (noise if score is None else score + margin >= progress.best_score):
+            self.best, progress.best_round = model, round_number
+            progress.best_score, progress.best_noise = progress.best_score if score is None else score, noise
 
     def choose(self, last: Snapshot) -> tuple[Snapshot, int]:
         """The run's model and its round: the last, unless validation chose one."""
@@ -49,7 +53,9 @@ class EarlyStopping:
         if not (self._record and self._training.patience and committed < self._training.rounds):
             return False
         self._record.refresh()
-        return rounds_without_gain(self._record.learning_curve()) >= self._training.patience
+        noised = {row.round for row in self._record.scored("validation") if row.pooled.noise}
+        exact = {number: score for number, score in self._record.learning_curve().items() if number not in noised}
+        return rounds_without_gain(exact) >= self._training.patience
 
 
 def rounds_without_gain(curve: Mapping[int, float]) -> int:

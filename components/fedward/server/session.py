@@ -6,8 +6,8 @@ from typing import Any, TypeVar
 
 from fedward.causes import Cause, Fault
 from fedward.errors import PayloadError, RunError
-from fedward.ledger import LEDGER_FILE, Contribution, Ended, Entry, Ledger, Scored, Transfer, Trouble
-from fedward.messages import Task
+from fedward.ledger import LEDGER_FILE, Contribution, Ended, Entry, Ledger, Protected, Scored, Spent, Transfer, Trouble
+from fedward.messages import Protectable, Task, Train, Trained
 from fedward.privacy.secure_sum.signing import ProtocolError
 from fedward.server.dispatcher import Answer, Dispatcher, Transport
 from fedward.study import Study
@@ -26,6 +26,7 @@ class Session:
         self.earlier = [row.entry for row in self.ledger.read_new()]
         """What earlier jobs of this run wrote."""
         self._noted: list[Entry] = []
+        self._protected = {row.site: row for row in self.earlier if isinstance(row, Protected)}
 
     def require_sites(self) -> None:
         if len(self.sites) < (needed := self.study.strategy.quorum or 1) and not self.study.browsers.alone:
@@ -57,11 +58,28 @@ class Session:
         """A site that has lost its model is sent a whole one, once, before that counts against it."""
         while True:
             answer = self.dispatcher.next_answer()
+            self._note_privacy(answer, round_number)
             out_of_sync = isinstance(answer.outcome, Trouble) and answer.outcome.code is Cause.OUT_OF_SYNC
             model = getattr(answer.task, "model", None)
             if not (out_of_sync and model and model.base is not None):
                 return answer
             self.dispatcher.ask(answer.site, task_for(answer.site), round_number)
+
+    def _note_privacy(self, answer: Answer, round_number: int) -> None:
+        """The site has spent this even if its reply is rejected."""
+        site, reply, privacy = answer.site, answer.outcome, self.study.privacy
+        spending = reply.spending if isinstance(reply, Trained) else None
+        if isinstance(reply, Protectable) and (stated := reply.protection):
+            row = Protected(site=site, unit=stated.unit, noised=stated.noised, smallest_cell=stated.smallest_cell)
+            if self._protected.get(site) != row:
+                self.note(row)
+            self._protected[site], spending = row, stated.spending
+        if spending and privacy.epsilon:
+            number = answer.task.round if isinstance(answer.task, Train) else round_number
+            unit = (site in self._protected and self._protected[site].unit) or privacy.unit
+            # Single precision may have rounded it up past the study's.
+            epsilon, noise = float(f"{spending.epsilon:.5g}"), spending.noise
+            self.note_once(Spent(round=number, site=site, unit=unit, epsilon=epsilon, delta=privacy.delta, noise=noise))
 
     def gather(self, sites: Iterable[str], task_for: Callable[[str], Task], round_number: int) -> Iterator[Answer]:
         """Ask the sites at once, and yield their answers as they come."""

@@ -16,7 +16,7 @@ from fedward.job import export_job, require_empty
 from fedward.ledger import LEDGER_FILE, MODEL_FILE, Score
 from fedward.server.byte_budget import ByteBudget
 from fedward.server.finished_models import MODELS_FOLDER, FinishedModel, common_signature
-from fedward.site.local_dataset import offer_of
+from fedward.site.local_dataset import names_patients, offer_of
 from fedward.site.registry import Entry, Registry, SimulatedShare
 from fedward.site.state import run_folder
 from fedward.storage import write_atomically
@@ -26,6 +26,10 @@ from fedward.study.signature import Signature, agree
 
 _PROBLEMS_SHOWN = 10
 _POLL_SECONDS = 0.01
+_NO_IDS = (
+    "The data has no patient ids, so the study runs with privacy.unit: sample. "
+    "Add ids, or register the data with `fedward data add --one-case-per-patient` if no patient has two cases."
+)
 
 
 @dataclass(frozen=True)
@@ -38,6 +42,8 @@ class Simulation:
     alone: dict[str, Score] | None
     """The sites' test scores in a run where each trained alone."""
     warnings: tuple[str, ...]
+    as_protected: Study
+    """With the privacy unit that the data allows."""
 
     @property
     def job(self) -> Path:
@@ -76,9 +82,10 @@ def prepare_simulation(
         _check_model(study, signature, len(training))
 
     sizes = {site: sum(case.part == "train" for case in cases) for site, cases in sites.items()}
-    simulation = Simulation(
-        study, out.absolute(), run or secrets.token_hex(6), sizes, alone, tuple(map(str, report.warnings))
-    )
+    no_ids = study.privacy.unit == "patient" and not names_patients(source, report.dataset.cases)
+    warnings = (*[_NO_IDS] * no_ids, *map(str, report.warnings))
+    protected = study.for_samples() if no_ids else study
+    simulation = Simulation(study, out.absolute(), run or secrets.token_hex(6), sizes, alone, warnings, protected)
     try:
         if resume:
             shutil.rmtree(simulation.job, ignore_errors=True)

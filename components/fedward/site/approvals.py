@@ -3,6 +3,7 @@
 import getpass
 import json
 from dataclasses import dataclass
+from typing import Any
 
 from fedward.errors import InputError
 from fedward.site.database import SiteDatabase
@@ -28,15 +29,38 @@ def note_study(database: SiteDatabase, study: Study) -> str:
 
 
 def decision_on(database: SiteDatabase, whole_hash: str) -> bool | None:
-    last = database.execute(
-        "SELECT approved FROM decisions WHERE hash = ? ORDER BY rowid DESC", [whole_hash]
-    ).fetchone()
+    last = _last_decision(database, whole_hash)
     return None if last is None else bool(last["approved"])
 
 
-def decide(database: SiteDatabase, whole_hash: str, approved: bool) -> None:
-    row = whole_hash, approved, getpass.getuser()
-    database.execute("INSERT INTO decisions (hash, approved, account) VALUES (?, ?, ?)", row)
+def decide(database: SiteDatabase, whole_hash: str, approved: bool, runs: int = 1) -> None:
+    row = whole_hash, approved, getpass.getuser(), runs
+    database.execute("INSERT INTO decisions (hash, approved, account, runs) VALUES (?, ?, ?, ?)", row)
+
+
+def runs_left(database: SiteDatabase, whole_hash: str) -> int | None:
+    """The new runs that the last decision still allows. None is any number."""
+    last = _last_decision(database, whole_hash)
+    if not (last and last["approved"]):
+        return 0
+    (used,) = database.execute("SELECT count(*) FROM runs WHERE decision = ?", [last["rowid"]]).fetchone()
+    return None if last["runs"] is None else last["runs"] - used
+
+
+def use_approval(database: SiteDatabase, whole_hash: str, run: str, only_ask: bool = False) -> bool:
+    """Whether an approval covers the run. One that has begun under an approval stays covered when it resumes."""
+    if database.execute("SELECT 1 FROM runs WHERE run = ? AND decision IS NOT NULL", [run]).fetchone():
+        return True
+    if (covered := runs_left(database, whole_hash) != 0) and not only_ask:
+        row = _last_decision(database, whole_hash)["rowid"], run
+        database.execute("UPDATE runs SET decision = ? WHERE run = ?", row)
+    return covered
+
+
+def _last_decision(database: SiteDatabase, whole_hash: str) -> Any:
+    return database.execute(
+        "SELECT rowid, * FROM decisions WHERE hash = ? ORDER BY rowid DESC", [whole_hash]
+    ).fetchone()
 
 
 def known_studies(database: SiteDatabase) -> list[KnownStudy]:

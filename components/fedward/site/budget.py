@@ -1,14 +1,16 @@
 """A dataset's privacy budget. Releases are stored as events, and ε is derived from them. None is ever removed."""
 
-from collections.abc import Collection, Iterable
+from collections import Counter
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 
 from fedward.causes import Cause
 from fedward.privacy.accounting import Steps, epsilon_of
-from fedward.privacy.plan import PrivacyPlan
 from fedward.site.database import SiteDatabase
 from fedward.site.policy import Policy, RefusalError
-from fedward.site.sent import run_totals
+from fedward.site.sent_log import run_totals
+
+UPDATE = "update"
 
 
 @dataclass(frozen=True)
@@ -16,17 +18,29 @@ class Release:
     run: str
     unit: str
     steps: Steps
-    sha256: str
+    id: str
+    kind: str
+    """`UPDATE`, or the name of a statistic."""
+
+
+def names_sharing(database: SiteDatabase, dataset: str) -> list[str]:
+    """The other datasets that have had an image in common with this one."""
+    rows = database.execute("SELECT other FROM shared_images WHERE dataset = ? AND other != dataset", [dataset])
+    return sorted(other for (other,) in rows)
 
 
 def releases_of(database: SiteDatabase, dataset: str) -> list[Release]:
-    rows = database.execute("SELECT spending.* FROM spending JOIN runs USING (run) WHERE dataset = ?", [dataset])
-    return [Release(r["run"], r["unit"], Steps(r["noise"], r["rate"], r["steps"]), r["sha256"]) for r in rows]
+    """Under its own name, or under any that shares an image with it."""
+    query = "SELECT spending.* FROM spending JOIN runs USING (run) WHERE dataset = ? ORDER BY spending.rowid"
+    rows = (row for name in (dataset, *names_sharing(database, dataset)) for row in database.execute(query, [name]))
+    return [
+        Release(r["run"], r["unit"], Steps(r["noise"], r["rate"], r["steps"]), r["release"], r["kind"]) for r in rows
+    ]
 
 
 def lifetime_epsilon(releases: Collection[Release], policy: Policy, *more: Steps) -> float:
-    """Over the releases whose unit meets the policy's. The others give no guarantee for that unit."""
-    return epsilon_of([*(one.steps for one in releases if one.unit in policy.units), *more], policy.max_delta)
+    """Whatever their units: a release that protected less must not count for less."""
+    return epsilon_of([*(one.steps for one in releases), *more], policy.max_delta)
 
 
 @dataclass(frozen=True)
@@ -45,6 +59,8 @@ class Balance:
     delta: float
     limit: float | None
     runs: list[RunSpending]
+    shared_with: list[str]
+    """The other datasets whose spending counts here too."""
 
 
 def balances(database: SiteDatabase, policy: Policy, registered: Iterable[str]) -> dict[str, Balance]:
@@ -55,11 +71,13 @@ def balances(database: SiteDatabase, policy: Policy, registered: Iterable[str]) 
         for run in (run for run in totals if run.dataset == dataset):
             if own := [release for release in releases if release.run == run.run]:
                 alone = epsilon_of((release.steps for release in own), policy.max_delta)
-                runs.append(RunSpending(run.run, run.name, own[0].unit, len(own), alone))
+                runs.append(RunSpending(run.run, run.name, own[0].unit, sum(one.kind == UPDATE for one in own), alone))
             elif run.updates:
                 runs.append(RunSpending(run.run, run.name, "none", run.updates, None))
         spent = lifetime_epsilon(releases, policy)
-        found[dataset] = Balance(spent, policy.max_delta, policy.max_lifetime_epsilon, runs)
+        found[dataset] = Balance(
+            spent, policy.max_delta, policy.max_lifetime_epsilon, runs, names_sharing(database, dataset)
+        )
     return found
 
 
@@ -71,31 +89,42 @@ class Account:
     policy: Policy
     dataset: str
     run: str
-    plan: PrivacyPlan
+    whole: Sequence[Steps]
+    """All that the run plans to release."""
 
-    def require_room(self) -> None:
-        """A run begins only if all of it fits. Once begun, it goes on for as long as its next release does."""
-        releases = releases_of(self.database, self.dataset)
-        others = [release for release in releases if release.run != self.run]
-        if (made := len(releases) - len(others)) >= self.plan.releases:
-            raise RefusalError(Cause.STUDY_SPENT, f"Run {self.run} has made all of its {made} releases.")
-        if (limit := self.policy.max_lifetime_epsilon) is None:
-            return
+    def kinds(self) -> Counter[str]:
+        """The run's releases so far."""
+        return Counter(kind for (kind,) in self.database.execute("SELECT kind FROM spending WHERE run = ?", [self.run]))
+
+    def require_whole(self) -> None:
+        self._require(self._with_whole())
+
+    def require_room(self, kind: str, steps: Steps, most: int) -> None:
+        """Once it has begun, a run goes on for as long as its next release fits."""
+        if (made := self.kinds()[kind]) >= most:
+            raise RefusalError(Cause.STUDY_SPENT, f"Run {self.run} has made all of its {made} releases ({kind}).")
         # The whole plan first: while no other run spends, that ε is already known.
-        needed = lifetime_epsilon(others, self.policy, self.plan.whole)
-        if needed > limit and made:
-            needed = lifetime_epsilon(releases, self.policy, self.plan.release)
-        if needed > limit:
+        if (limit := self.policy.max_lifetime_epsilon) and not (self.whole and self._with_whole() <= limit):
+            self._require(lifetime_epsilon(releases_of(self.database, self.dataset), self.policy, steps))
+
+    def charge(self, kind: str, release: str, unit: str, steps: Steps, most: int) -> None:
+        """`release` names one use of the data. To send its result again costs nothing."""
+        if not self.database.execute(
+            "SELECT 1 FROM spending WHERE run = ? AND release = ?", (self.run, release)
+        ).fetchone():
+            self.require_room(kind, steps, most)
+            self.database.execute(
+                "INSERT INTO spending (run, release, kind, unit, noise, rate, steps) VALUES (?, ?, ?, ?, ?, ?, ?)",
+                (self.run, release, kind, unit, *steps),
+            )
+
+    def _with_whole(self) -> float:
+        if not self.policy.max_lifetime_epsilon:
+            return 0.0
+        others = [one for one in releases_of(self.database, self.dataset) if one.run != self.run]
+        return lifetime_epsilon(others, self.policy, *self.whole)
+
+    def _require(self, needed: float) -> None:
+        if (limit := self.policy.max_lifetime_epsilon) and needed > limit:
             message = f"Run {self.run} would bring {self.dataset} to ε = {needed:.2f}, past its lifetime's {limit:g}."
             raise RefusalError(Cause.BUDGET_SPENT, message)
-
-    def charge(self, sha256: str) -> int:
-        """Returns how many releases the run has made. To send the same noised update again costs nothing."""
-        made = {release.sha256 for release in releases_of(self.database, self.dataset) if release.run == self.run}
-        if sha256 not in made:
-            self.require_room()
-            self.database.execute(
-                "INSERT INTO spending (run, sha256, unit, noise, rate, steps) VALUES (?, ?, ?, ?, ?, ?)",
-                (self.run, sha256, self.plan.privacy.unit, *self.plan.release),
-            )
-        return len(made | {sha256})

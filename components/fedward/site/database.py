@@ -9,7 +9,7 @@ from fedward.causes import Cause
 from fedward.site.policy import RefusalError
 
 DATABASE_FILE = "books.sqlite"
-DATABASE_FORMAT = 1
+DATABASE_FORMAT = 2
 _LOCK_SECONDS = 300
 
 _TIME = "time TEXT NOT NULL DEFAULT (strftime('%Y-%m-%dT%H:%M:%SZ'))"
@@ -22,6 +22,19 @@ _TABLES = (
     "sent (run TEXT NOT NULL, kind TEXT NOT NULL, bytes INTEGER NOT NULL, sha256 TEXT NOT NULL,"
     f" fields TEXT NOT NULL, {_TIME})",
 )
+_TO_FORMAT_2 = (
+    # An approval with no number of runs has no limit, as all had in format 1.
+    "ALTER TABLE decisions ADD runs INTEGER",
+    "ALTER TABLE runs ADD decision INTEGER",
+    "ALTER TABLE runs ADD scores TEXT",
+    "UPDATE runs SET scores = 'format 1' WHERE run IN (SELECT run FROM spending)",
+    "ALTER TABLE spending RENAME sha256 TO release",
+    "ALTER TABLE spending ADD kind TEXT NOT NULL DEFAULT 'update'",
+    "CREATE TABLE images (dataset TEXT NOT NULL, digest BLOB NOT NULL, PRIMARY KEY (digest, dataset)) WITHOUT ROWID",
+    "CREATE TABLE shared_images (dataset TEXT NOT NULL, other TEXT NOT NULL, PRIMARY KEY (dataset, other))",
+    "CREATE TABLE secrets (name TEXT PRIMARY KEY, value TEXT NOT NULL)",
+)
+_MIGRATIONS = (tuple(f"CREATE TABLE {table}" for table in _TABLES), _TO_FORMAT_2)
 
 SiteDatabase = sqlite3.Connection
 
@@ -48,10 +61,9 @@ def open_database(home: Path) -> Iterator[SiteDatabase]:
 
 def _prepare(database: SiteDatabase, path: Path) -> None:
     (found,) = database.execute("PRAGMA user_version").fetchone()
-    if not found:
-        for table in _TABLES:
-            database.execute(f"CREATE TABLE {table}")
-        database.execute(f"PRAGMA user_version = {DATABASE_FORMAT}")
-    elif found != DATABASE_FORMAT:
+    if found > DATABASE_FORMAT:
         message = f"{path} has format {found}, and this fedward reads format {DATABASE_FORMAT}. Upgrade fedward."
         raise RefusalError(Cause.POLICY_UNREADABLE, message)
+    for number, statements in enumerate(_MIGRATIONS[found:], start=found + 1):
+        for statement in (*statements, f"PRAGMA user_version = {number}"):
+            database.execute(statement)

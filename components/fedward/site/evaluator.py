@@ -3,20 +3,19 @@
 import json
 import shutil
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import safetensors.numpy
 
 from fedward.causes import Cause
 from fedward.data.cases import Case
-from fedward.data.discovery import find_cases
-from fedward.errors import InputError, PayloadError
+from fedward.errors import PayloadError
 from fedward.ledger import MODEL_FILE
-from fedward.messages import Appraise, Appraised, Evaluate, EvaluatedModel, Setup, Task, Train, encode_statistics
-from fedward.site.local_dataset import offer_of, own_cases
+from fedward.messages import Appraise, EvaluatedModel
+from fedward.site.gate import drafts
+from fedward.site.local_dataset import LocalDataset
 from fedward.site.policy import Policy, RefusalError
-from fedward.site.registry import Entry
 from fedward.site.state import run_folder
 from fedward.storage import load_arrays
 from fedward.study import Study
@@ -28,34 +27,27 @@ from fedward.training.labels import LabelWorkload
 from fedward.training.network import Network
 from fedward.training.personalisation import unit_features
 from fedward.training.sbelm import Sbelm
-from fedward.training.workload import Workload, releasable
+from fedward.training.workload import Workload
 from fedward.training.workloads import workload_of
 
 _CACHE_BYTES = 100_000_000
 """Each case is used once."""
 
 
-def refuse_training(study: Study, site: str, task: Task) -> None:
-    """The site agreed to the study, so it holds the server to what that says."""
-    appraises = bool(study.evaluation.runs) or study.evaluation.only_at(site)
-    if isinstance(task, Setup | Train | Evaluate) if appraises else isinstance(task, Appraise):
-        raise RefusalError(Cause.UNPROTECTED, f"The study gives this site no {type(task).__name__} task.")
-
-
 @dataclass(frozen=True)
 class Evaluator:
-    site: str
-    study: Study
-    entry: Entry
-    home: Path
+    dataset: LocalDataset
     policy: Policy
     checkpoint: Callable[[], None]
 
-    def answer(self, task: Appraise) -> Appraised:
+    @property
+    def study(self) -> Study:
+        return self.dataset.study
+
+    def answer(self, task: Appraise) -> drafts.ModelScores:
         study = bound_to(self.study, task.signature)
-        cases = self._cases(study, task.signature)
-        policy, patients = self.policy, len({case.patient for case in cases})
-        counted = policy.release_counts and patients >= policy.smallest_cell
+        # Read in the models' terms, so that a class which they do not know is a fault of the data.
+        cases = replace(self.dataset, study=study).parts["test"]
         try:
             if not task.models:
                 # A file that cannot be read should stop the run now, and not after the last round.
@@ -63,27 +55,10 @@ class Evaluator:
                 for case in cases:
                     self.checkpoint()
                     workload.samples[case]
-            if not (task.models and counted and policy.release_metrics and releasable(cases)):
-                return Appraised(len(cases) if counted else None, (None,) * len(task.models))
-            results = [self._results(study, task, model, cases) for model in task.models]
+            results = [self._results(study, task, model, cases) if cases else None for model in task.models]
         finally:
             shutil.rmtree(self._cache(task), ignore_errors=True)
-        workload, thresholds = self._workload(study, task), [model.thresholds for model in task.models]
-        workload.smallest_cell = policy.smallest_cell
-        contrasts = study.target.contrasts(results, thresholds, policy.smallest_cell) if len(results) > 1 else ()
-        return Appraised(
-            len(cases), tuple(encode_statistics(workload.release(one)) for one in results), tuple(contrasts)
-        )
-
-    def _cases(self, study: Study, signature: Signature) -> list[Case]:
-        dataset = find_cases(self.entry, study)
-        if dataset.problems:
-            raise InputError("\n".join(map(str, dataset.problems)))
-        every = study.evaluation.only_at(self.site)
-        cases = [case for case in own_cases(self.entry, study, dataset) if every or case.part == "test"]
-        if signature.per_patient and not offer_of(dataset, cases).per_patient:
-            raise InputError("The model scores patients, and here a patient has images of several classes.")
-        return cases
+        return drafts.ModelScores(task, cases, results)
 
     def _results(self, study: Study, task: Appraise, model: EvaluatedModel, cases: Sequence[Case]) -> Results:
         workload, network, machine = self._load(study, task, model)
@@ -97,12 +72,13 @@ class Evaluator:
         self.checkpoint()
         signature = task.signature._replace(channels=scored.channels)
         study = bound_to(self._designed_as(scored), signature)
-        personal = run_folder(self.home, scored.run) / MODEL_FILE
+        personal = run_folder(self.dataset.home, scored.run) / MODEL_FILE
         # Personalising is outside differential privacy, so a private study scores the shared model.
         own = scored.personalised and personal.exists() and not self.study.privacy.differential
         tensors = load_arrays(personal)[0] if own else None
         tensors = tensors or safetensors.numpy.load(scored.tensors)
         network, workload = Network(study, signature, at_site=True), self._workload(study, task, signature)
+        workload.strict = not self.study.privacy.differential
         shapes = {name: tensor.shape for name, tensor in network.tensors().items()}
         if any(name not in tensors or tensors[name].shape != shape for name, shape in shapes.items()):
             raise PayloadError("its tensors do not fit its network")
@@ -126,4 +102,4 @@ class Evaluator:
         return workload_of(study, signature or task.signature, _CACHE_BYTES, self._cache(task))
 
     def _cache(self, task: Appraise) -> Path:
-        return run_folder(self.home, task.run) / "cache"
+        return run_folder(self.dataset.home, task.run) / "cache"

@@ -10,15 +10,14 @@ import torch
 
 from fedward.causes import Cause
 from fedward.errors import InputError, PayloadError
-from fedward.messages import WITHHELD, Failed, Reply, Task, decode_message, encode_message
+from fedward.messages import WITHHELD, Failed, Reply, Task, Trained, decode_message, encode_message
 from fedward.privacy.secure_sum.signing import ProtocolError
-from fedward.site.database import open_database
-from fedward.site.guard import Guard
-from fedward.site.outbound import Outbound
-from fedward.site.participant import Participant, UnknownDatasetError
+from fedward.site.gate import drafts
+from fedward.site.gate.gate import Gate
+from fedward.site.local_dataset import UnknownDatasetError
+from fedward.site.participant import Participant
 from fedward.site.policy import RefusalError
 from fedward.site.secure_aggregation import Kit
-from fedward.site.sent import record_sent
 from fedward.site.state import SITE_LOG
 from fedward.study import Study
 from fedward.training.plugins import NotInstalledError
@@ -53,15 +52,17 @@ class TaskHandler:
         checkpoint: Callable[[], None] = lambda: None,
         kit: Kit = None,
     ) -> None:
-        self._home, self._study = home, study
-        self._join = lambda guard: Participant(site, guard, checkpoint, kit)
-        self._participant: Participant | None = None
-        self._guard: Guard | None = None
-        self._held: Outbound | None = None
+        self._home = home
+        self._gate_for = lambda run: Gate(site, study, run, home)
+        self._participant_for = lambda gate: Participant(gate, checkpoint, kit)
+        self._run: tuple[Gate, Participant] | None = None
+        self._task: Task | None = None
+        self._held: drafts.LocalUpdate | None = None
+        self._released: Reply | None = None
         self._answer = WITHHELD
 
     def answer(self, message: bytes) -> bytes:
-        self._held = self._guard = None
+        self._task = self._held = self._released = None
         return self._attempt(lambda: self._work(message))
 
     def screen(self, message: object) -> bytes:
@@ -70,8 +71,8 @@ class TaskHandler:
         def check() -> bytes:
             if message != self._answer:
                 raise RefusalError(Cause.UNPROTECTED, "The job changed a reply before the site's own filter.")
-            if self._guard:
-                self._guard.admit()
+            if self._task:
+                self._gate.admit(self._task)
             return self._answer
 
         return self._attempt(check)
@@ -79,31 +80,41 @@ class TaskHandler:
     def protect(self, message: object) -> bytes:
         def noise_and_pay() -> bytes:
             if self._held and message == WITHHELD:
-                self._held.protect()
+                self._released = self._released or self._gate.release(self._held)
             return self._answer
 
         return self._attempt(noise_and_pay)
 
     def compress(self, message: object) -> bytes:
         held, self._held = self._held, None
-        return self._attempt(lambda: self._send(held.release()) if held and message == WITHHELD else self._answer)
+
+        def encode() -> bytes:
+            if not (held and message == WITHHELD):
+                return self._answer
+            if self._gate.budget and not self._released:
+                raise RefusalError(Cause.UNPROTECTED, "The job has no PrivacyFilter before its CompressionFilter.")
+            released, self._released = self._released or self._gate.release(held), None
+            assert isinstance(released, Trained)
+            return self._gate.send(self._gate.compress(held, released))
+
+        return self._attempt(encode)
+
+    @property
+    def _gate(self) -> Gate:
+        assert self._run
+        return self._run[0]
 
     def _work(self, message: bytes) -> bytes:
         if not isinstance(task := decode_message(message), Task):
             raise PayloadError("it is not a task")
-        self._guard = Guard(self._home, self._study, task.run)
-        policy = self._guard.admit()
-        if self._participant is None or self._participant.run != task.run:
-            self._participant = self._join(self._guard)
-        if isinstance(reply := self._participant.answer(task, policy), Outbound):
-            self._held = reply
+        if not (self._run and self._gate.run == task.run):
+            self._run = (gate := self._gate_for(task.run)), self._participant_for(gate)
+        self._task, (gate, participant) = task, self._run
+        gate.admit(task)
+        if isinstance(draft := participant.answer(task), drafts.LocalUpdate):
+            self._held = draft
             return WITHHELD
-        return self._send(reply)
-
-    def _send(self, reply: Reply) -> bytes:
-        assert self._guard
-        with open_database(self._home) as database:
-            return record_sent(database, self._guard.run, reply)
+        return gate.send(gate.release(draft))
 
     def _attempt(self, stage: Callable[[], bytes]) -> bytes:
         try:
@@ -111,8 +122,10 @@ class TaskHandler:
         except Exception as error:
             failed = Failed(self._cause_of(error))
             with suppress(Exception):
-                self._send(failed)
-            self._held, self._guard, self._answer = None, None, encode_message(failed)
+                if self._task:
+                    self._gate.send(failed)
+            self._task = self._held = self._released = None
+            self._answer = encode_message(failed)
         return self._answer
 
     def _cause_of(self, error: Exception) -> Cause:

@@ -1,14 +1,12 @@
 """One round of local training, with the hooks of the study's methods around it."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
-from fedward.compression.codecs import uncompressed
-from fedward.compression.lossless import pack_exactly
 from fedward.data.cases import Case
-from fedward.messages import Train, Trained, encode_statistics
+from fedward.messages import Train
 from fedward.privacy.plan import PrivacyPlan
 from fedward.site.local_dataset import units_of
 from fedward.site.state import RunState
@@ -16,7 +14,7 @@ from fedward.site.uplink import look_ahead
 from fedward.strategies.method import Saved, SiteRound
 from fedward.training.objectives import Objective
 from fedward.training.trainer import Trainer, learning_rate
-from fedward.update import Weights
+from fedward.update import Update, Weights
 
 
 @dataclass(frozen=True)
@@ -24,14 +22,16 @@ class LocalRound:
     trainer: Trainer
     state: RunState
     training: Sequence[Case]
-    validation: Sequence[Case]
+    quality: Callable[[], float | None]
+    """The validation score of the model that the network holds, if the site may tell it."""
     plan: PrivacyPlan | None = None
 
-    def run(self, task: Train, shared: Weights, random: np.random.Generator) -> tuple[Trained, dict[str, Saved]]:
-        """The reply, not yet compressed, and what to remember. The network holds the shared model to begin with."""
+    def run(
+        self, task: Train, shared: Weights, random: np.random.Generator
+    ) -> tuple[Update, dict[str, float | None], dict[str, Saved]]:
+        """The update, its figures and the state to keep. The network holds the shared model to begin with."""
         network, workload = self.trainer.network, self.trainer.workload
         study, layout = workload.study, network.layout
-        received = workload.tally(network.module, self.validation)
         lr, methods = learning_rate(study.training, task.round), study.strategy.methods()
         site = SiteRound(layout, shared, task.model.version, task.weight, lr, self.state.recall, self._quality_of)
         for method in methods:
@@ -44,7 +44,7 @@ class LocalRound:
 
         trained = network.read(layout)
         delta = trained.parameters - start
-        # Until its noise is added, nothing may tell how the model came out: neither a score nor a failure.
+        # Until its noise is added, not even a failure may tell how the model came out.
         secret = study.privacy.unit == "site"
         if not (secret or (np.isfinite(loss or 0) and np.isfinite(delta).all())):
             raise FloatingPointError(f"training gave NaN or infinity in round {task.round}")
@@ -52,14 +52,7 @@ class LocalRound:
             site.state["local_layers"] = network.local.scatter(network.read(network.local)), {}
         for method in methods:
             method.after_training(site, trained, delta)
-        reply = Trained(
-            uncompressed(delta),
-            pack_exactly(trained.buffers),
-            loss if workload.may_score(self.training) else None,
-            encode_statistics(received),
-            None if secret else self._quality(),
-        )
-        return reply._replace(**site.reported), site.state
+        return Update(delta, trained.buffers), {"loss": loss, "quality": self.quality(), **site.reported}, site.state
 
     def _fit(self, repeats: int, lr: float, random: np.random.Generator, objective: Objective) -> float | None:
         """The training loss, which differential privacy does not cover."""
@@ -70,19 +63,11 @@ class LocalRound:
             if study.privacy.in_training:
                 from fedward.training.private import PrivateTraining  # Opacus takes seconds to import
 
-                PrivateTraining(self.trainer, self.plan, objective).fit(units_of(study, self.training), lr)
+                PrivateTraining(self.trainer, self.plan, objective).fit(units_of(self.plan.privacy, self.training), lr)
             else:
                 self.trainer.fit(self.training, study.training.local_epochs, lr, random, objective)
         return None
 
-    def _quality(self) -> float | None:
-        workload = self.trainer.workload
-        tally = workload.tally(self.trainer.network.module, self.validation)
-        if tally is None:
-            return None
-        target, metric = workload.study.target, workload.study.strategy.quality_metric
-        return target.quality(target.score(tally, workload.signature.outputs), metric)
-
     def _quality_of(self, model: Weights) -> float | None:
         self.trainer.network.write(self.trainer.network.layout, model)
-        return self._quality()
+        return self.quality()

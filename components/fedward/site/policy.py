@@ -31,7 +31,7 @@ class Policy(Section):
     models: list[Label] | None = None
     """The values of `model.name` that are allowed. Default: all."""
     require_unit: ProtectedUnit | None = None
-    """Require differential privacy, for this unit or one that covers more."""
+    """Require differential privacy, for this unit or one that covers more. Counts and scores then get noise too."""
     max_study_epsilon: Positive | None = None
     max_lifetime_epsilon: Positive | None = None
     """For each dataset, over all its studies."""
@@ -41,7 +41,7 @@ class Policy(Section):
     require_approval: bool = False
     """Take part only in studies that were approved with `fedward site approve`."""
     smallest_cell: Annotated[int, Field(ge=1, le=10_000)] = 1
-    """The fewest cases behind any count or score that leaves."""
+    """The fewest patients behind any count or score that leaves."""
     release_counts: bool = True
     release_metrics: bool = True
     """Scores show how many cases were scored, so none leaves without `release_counts` either."""
@@ -82,13 +82,8 @@ class Policy(Section):
         return UNITS[UNITS.index(self.require_unit or UNITS[0]) :]
 
     @property
-    def smallest_scored(self) -> int | None:
-        """The fewest cases behind a score that leaves. None: no score does."""
-        return self.smallest_cell if self.release_metrics and self.release_counts else None
-
-    def count(self, cases: int) -> int | None:
-        """As it may leave."""
-        return cases if self.release_counts and not 0 < cases < self.smallest_cell else None
+    def releases_scores(self) -> bool:
+        return self.release_metrics and self.release_counts
 
     def offers(self, dataset: str) -> bool:
         return self.datasets is None or dataset in self.datasets

@@ -18,5 +18,8 @@ class Evaluation(Section):
     def _list_a_single_name(cls, given: Any) -> Any:
         return [] if given is None else [given] if isinstance(given, str) and given != "all" else given
 
+    def trains_at(self, site: str) -> bool:
+        return not (self.runs or self.only_at(site))
+
     def only_at(self, site: str) -> bool:
         return self.sites == "all" or site in self.sites

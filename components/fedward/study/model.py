@@ -201,7 +201,7 @@ class Study(Section):
         except (TypeError, KeyError, ValueError):
             return given
         defaults: dict[str, dict[str, Any]] = {}
-        if privacy.in_training:
+        if privacy.needs_independent_holdout:
             defaults["holdout"] = {"method": "independent"}
         if privacy.secure_aggregation:
             defaults["compression"] = {"uplink": {"codec": "linear"}}
@@ -221,6 +221,10 @@ class Study(Section):
         if repeated := next((name for name in folded if folded.count(name) > 1), None):
             raise ValueError(f"{repeated!r} is listed twice")
         return names
+
+    def for_samples(self) -> Self:
+        """What `privacy.unit: patient` comes to where the data names no patients."""
+        return self.model_copy(update={"privacy": self.privacy.model_copy(update={"unit": "sample"})})
 
     @property
     def stated(self) -> tuple[str, ...]:

@@ -33,11 +33,15 @@ class Privacy(Section):
     """The greatest norm of one image's or patient's gradient, or of one site's update."""
     secure_aggregation: bool = False
     """Let the server see only the sum of the updates."""
+    scores: Literal["exact", "noised"] = "exact"
+    """`noised`: counts and held-out scores get noise too, out of `epsilon`, as at any site that requires privacy."""
 
     @model_validator(mode="after")
     def _refuse_half_a_guarantee(self) -> Self:
         if self.unit == "none" and self.epsilon:
             raise ValueError(f"epsilon ({self.epsilon:g}) protects nothing without a unit: {', '.join(UNITS)}")
+        if self.unit == "none" and self.scores == "noised":
+            raise ValueError("scores: noised spends part of epsilon, so it needs a unit and an epsilon")
         if self.unit != "none" and not self.epsilon:
             raise ValueError(f"unit: {self.unit} needs an epsilon, such as 8")
         return self
@@ -51,6 +55,11 @@ class Privacy(Section):
         """Scripts read this in `--json` output, so it keeps the word "masked" for secure aggregation."""
         noise = [f"{self.unit}, ε = {self.epsilon:g}, δ = {self.delta:g}"] if self.differential else []
         return "; ".join(noise + ["masked"] * self.secure_aggregation) or "none"
+
+    @property
+    def needs_independent_holdout(self) -> bool:
+        """Where one patient must not move another's part."""
+        return self.in_training or self.scores == "noised"
 
     @property
     def in_training(self) -> bool:

@@ -24,6 +24,12 @@ def privacy_cautions(study: Study) -> Iterator[str]:
 def privacy_conflicts(study: Study) -> Iterator[str]:
     if study.privacy.in_training:
         yield from _with_dp_sgd(study)
+    if study.privacy.needs_independent_holdout and study.holdout.method != "independent":
+        yield "holdout.method: under DP-SGD or noised scores it must be independent, so that no patient moves another"
+    if study.privacy.scores == "noised" and study.strategy.weights in ("quality", "size_quality", "fedce"):
+        yield f"strategy.weights: {study.strategy.weights} needs exact scores in every round; privacy.scores is noised"
+    if study.privacy.scores == "noised" and study.training.patience:
+        yield "training.patience: it needs an exact score in every round, and privacy.scores is noised"
     if study.privacy.unit == "site":
         yield from _with_noised_updates(study)
     if study.privacy.secure_aggregation:
@@ -39,8 +45,6 @@ def _with_dp_sgd(study: Study) -> Iterator[str]:
         yield "strategy.core_set: one case can change which others are kept, which DP-SGD cannot bound; set it to false"
     if study.training.class_weights == "balanced":
         yield "training.class_weights: 'balanced' counts private labels; under DP-SGD, state a weight for each class"
-    if study.holdout.method != "independent":
-        yield "holdout.method: under DP-SGD it must be independent, so that one patient cannot move another's part"
 
 
 def _with_noised_updates(study: Study) -> Iterator[str]:

@@ -18,7 +18,7 @@ from fedward.errors import InputError, RunError
 from fedward.flare.admin_session import deployment_errors, drop_session, quiet_session
 from fedward.flare.site_queries import ask_sites
 from fedward.messages import MAKE_WAY_COMMAND, ROWS_COMMAND
-from fedward.site.card import CARDS_COMMAND, Card
+from fedward.site.info import SITE_INFO_COMMAND, SiteInfo
 
 _CONNECT_SECONDS = 10
 _COMMAND_SECONDS = 15
@@ -82,14 +82,14 @@ class AdminSession:
         with self._connected() as session:
             return {site.name: site.last_connect_time for site in session.get_connected_client_list()}
 
-    def site_info(self) -> dict[str, Card]:
+    def site_info(self) -> dict[str, SiteInfo]:
         """What each site says about itself. A site that does not answer in time is left out."""
         with self._connected() as session:
-            answers = ask_sites(session, CARDS_COMMAND)
+            answers = ask_sites(session, SITE_INFO_COMMAND)
         info = {}
         for site, text in answers.items():
             with suppress(ValidationError):
-                info[site] = Card.model_validate_json(text)
+                info[site] = SiteInfo.model_validate_json(text)
         return info
 
     def submit(self, folder: Path, token: str) -> str:

@@ -3,6 +3,7 @@
 The admin service scores too, so a target imports torch only inside the methods that training calls.
 """
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, ClassVar, Literal, NamedTuple, Protocol
@@ -38,6 +39,9 @@ class Results(NamedTuple):
     """Logits or, for masks, the table of the case's own statistics."""
     truth: Array
     patients: Array
+
+    def only(self, chosen: Array) -> "Results":
+        return Results(*(field[chosen] for field in self))
 
 
 class Answer(NamedTuple):
@@ -113,12 +117,16 @@ class Target(ABC):
     def schema(self, outputs: int, final: bool) -> Schema:
         """What a site sends of the final model or, in every round, of the latest."""
 
+    def earlier_schemas(self, outputs: int, final: bool) -> list[Schema]:
+        """Those that stored runs have, the oldest first."""
+        return []
+
     @abstractmethod
     def statistics(self, results: Results, final: bool) -> Statistics: ...
 
     @abstractmethod
     def suppress(self, statistics: Statistics, results: Results, smallest_cell: int) -> None:
-        """In place: leave only sums over at least that many cases."""
+        """In place: leave only sums over at least that many patients. All the results together have as many."""
 
     def contrasts(self, models: Sequence[Results], thresholds: Sequence[Cuts], smallest_cell: int) -> list[Contrast]:
         """Paired tests of two models' final results on the same cases."""
@@ -129,6 +137,10 @@ class Target(ABC):
     @abstractmethod
     def count(self, statistics: Statistics) -> int:
         """The cases that were scored."""
+
+    def complete(self, estimate: Statistics) -> Statistics:
+        """From the statistics that were sent with noise, none of them negative, to what `score` takes."""
+        return estimate
 
     def is_consistent(self, statistics: Statistics) -> bool:
         """Whether a site's statistics agree with one another."""
@@ -145,6 +157,13 @@ class Target(ABC):
     def intervals(self, statistics: Statistics) -> dict[str, Estimate]:
         """The 95% intervals of the final model's scores, where they can be had."""
         return {}
+
+    def range_of(self, metric: str, statistics: Statistics) -> tuple[float, float]:
+        return (0.0, 1.0) if self.metrics[metric].proportion else (-math.inf, math.inf)
+
+    def chance(self, statistics: Statistics) -> float:
+        """The main metric of a model that has learned nothing."""
+        return 0.0
 
     def details(
         self, outputs: Sequence[str], by_site: Mapping[str, Statistics], thresholds: Thresholds
@@ -184,6 +203,10 @@ class LabelTarget(Target):
         columns = [f"prediction_{name}" for name in outputs] if len(values) > 1 else ["prediction"]
         summary = ", ".join(f"{value:.4g}" for value in values)
         return Answer(dict(zip(columns, values, strict=True)), summary, [int(logits.argmax())])
+
+    def scorable(self, truth: Array, patients: Array, smallest_cell: int) -> Array:
+        """Which cases may count in any figure. The others are left out of the site's counts too."""
+        return np.ones(len(truth), bool)
 
     def balanced_weights(self, truth: Array, outputs: int) -> Array:
         """For `training.class_weights: balanced`, if that is among `keys`."""

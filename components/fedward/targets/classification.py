@@ -8,8 +8,16 @@ from scipy.special import softmax
 
 from fedward.ledger import Contrast, Score
 from fedward.metrics.confusion import class_scores, confusion_matrix
-from fedward.metrics.disclosure import suppress_scores
-from fedward.metrics.histograms import count_scores, histogram_schema, histograms_of, mean_area
+from fedward.metrics.disclosure import distinct, merged_predictions, suppress_scores
+from fedward.metrics.histograms import (
+    FINAL_BINS,
+    FIRST_BINS,
+    count_scores,
+    histogram_schema,
+    histograms_of,
+    mean_area,
+    with_patients,
+)
 from fedward.metrics.intervals import Estimate, mean_of_independent, wilson
 from fedward.metrics.operating_points import Cuts, Thresholds, auc_interval, output_scores
 from fedward.metrics.paired import SCORE_METRICS, contrast_scores
@@ -20,8 +28,6 @@ from fedward.wording import Metric
 
 if TYPE_CHECKING:
     from torch import Tensor
-
-_BINS = 256
 
 
 class Classification(LabelTarget):
@@ -80,23 +86,35 @@ class Classification(LabelTarget):
         counts = np.bincount(truth, minlength=outputs)
         return len(truth) / np.count_nonzero(counts) / counts.clip(1)
 
-    def schema(self, outputs: int, final: bool) -> Schema:
-        histograms = histogram_schema(outputs, _BINS, positives=1) if final else ()
-        return Statistic("confusion", (outputs, outputs), rows=1), *histograms
+    def scorable(self, truth: Array, patients: Array, smallest_cell: int) -> Array:
+        return np.isin(truth, [one for one in np.unique(truth) if distinct(patients[truth == one]) >= smallest_cell])
+
+    def schema(self, outputs: int, final: bool, bins: int = FINAL_BINS) -> Schema:
+        histograms = histogram_schema(outputs, bins, positives=1) if final else ()
+        return Statistic("confusion", (outputs, outputs), rows=1, under_noise=True), *histograms
+
+    def earlier_schemas(self, outputs: int, final: bool) -> list[Schema]:
+        return [self.schema(outputs, final, FIRST_BINS)] if final else []
 
     def statistics(self, results: Results, final: bool) -> Statistics:
         logits, truth, patients = results
         classes = logits.shape[1]
-        scores = count_scores(log_odds(logits), np.eye(classes)[truth], patients, _BINS) if final else {}
+        scores = count_scores(log_odds(logits), np.eye(classes)[truth], patients, FINAL_BINS) if final else {}
         confusion = confusion_matrix(truth, self.predict(logits), classes)
         return Statistics.of(self.schema(classes, final), confusion=confusion, **scores)
 
     def suppress(self, statistics: Statistics, results: Results, smallest_cell: int) -> None:
-        confusion = statistics["confusion"]
-        confusion[confusion.sum(axis=1) < smallest_cell] = 0
-        if "positive_patients" in statistics:
-            confusion[statistics["positive_patients"] < smallest_cell] = 0
-        suppress_scores(statistics, smallest_cell)
+        if smallest_cell == 1:
+            return
+        logits, truth, patients = results
+        classes, predicted = logits.shape[1], self.predict(logits)
+        for one in np.unique(truth):
+            predicted[truth == one] = merged_predictions(
+                one, predicted[truth == one], patients[truth == one], smallest_cell
+            )
+        statistics["confusion"] = confusion_matrix(truth, predicted, classes)
+        if "positive_scores" in statistics:
+            suppress_scores(statistics, log_odds(logits), np.eye(classes)[truth], patients, smallest_cell)
 
     def contrasts(self, models: Sequence[Results], thresholds: Sequence[Cuts], smallest_cell: int) -> list[Contrast]:
         logits, truth, patients = models[0]
@@ -105,6 +123,12 @@ class Classification(LabelTarget):
 
     def count(self, statistics: Statistics) -> int:
         return int(statistics["confusion"].sum())
+
+    def complete(self, estimate: Statistics) -> Statistics:
+        return with_patients(estimate)
+
+    def chance(self, statistics: Statistics) -> float:
+        return 1 / max(int(np.count_nonzero(statistics["confusion"].sum(axis=1))), 2)
 
     def score(self, statistics: Statistics, outputs: Sequence[str]) -> Score:
         confusion, count = statistics["confusion"], self.count(statistics)
@@ -115,7 +139,7 @@ class Classification(LabelTarget):
 
     def intervals(self, statistics: Statistics) -> dict[str, Estimate]:
         recalls = [
-            wilson(float(row[place] / row.sum()), max(one.own_patients, 1))
+            wilson(float(row[place] / row.sum()), max(min(one.own_patients, row.sum()), 1))
             for place, (one, row) in enumerate(zip(histograms_of(statistics), statistics["confusion"], strict=True))
             if row.any()
         ]

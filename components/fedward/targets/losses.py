@@ -1,4 +1,8 @@
-"""The built-in losses. Each gives a value for each sample, so that no sample's gradient depends on another's."""
+"""The built-in losses. Each gives a value for each sample, so that no sample's gradient depends on another's.
+
+MONAI's DiceLoss and FocalLoss give the same values, which a test checks, but their gradients differ in the last bits,
+so a seeded study would no longer give its model. MONAI also takes seconds to import, at each site.
+"""
 
 import torch
 from torch import Tensor

@@ -9,7 +9,15 @@ from scipy.special import expit
 from fedward.ledger import Contrast, Score
 from fedward.metrics.diagnostics import Decisions, decide
 from fedward.metrics.disclosure import suppress_scores
-from fedward.metrics.histograms import Histograms, count_scores, histogram_schema, histograms_of, mean_area
+from fedward.metrics.histograms import (
+    FINAL_BINS,
+    Histograms,
+    count_scores,
+    histogram_schema,
+    histograms_of,
+    mean_area,
+    with_patients,
+)
 from fedward.metrics.intervals import Estimate
 from fedward.metrics.operating_points import Cuts, Thresholds, auc_interval, output_scores
 from fedward.metrics.paired import SCORE_METRICS, contrast_scores
@@ -24,8 +32,8 @@ if TYPE_CHECKING:
 SEPARATOR = "|"
 NO_FINDING = "No Finding"
 UNKNOWN = -1
-# A rare finding's scores lie close together, and a coarse bin would tie them. A round needs only to rank models.
-_FINAL_BINS, _ROUND_BINS = 4096, 256
+_ROUND_BINS = 512
+"""Enough to rank the rounds' models."""
 
 
 class MultiLabel(LabelTarget):
@@ -66,7 +74,7 @@ class MultiLabel(LabelTarget):
         """Where no finding is called, the saliency map is that of the likeliest."""
         probabilities = self.probabilities(logits)
         called = self.predict(logits) if threshold is None else probabilities >= threshold
-        label = self.label_of(outputs[place] for place in np.flatnonzero(called)) or NO_FINDING
+        label = self.label_of(outputs[int(place)] for place in np.flatnonzero(called)) or NO_FINDING
         ranked = np.argsort(-logits, kind="stable")[: max(called.sum(), 1)].tolist()
         listed = ", ".join(f"{outputs[place]}  {probabilities[place]:.3f}" for place in ranked)
         summary = listed if called.any() else f"{NO_FINDING} (the likeliest is {listed})"
@@ -87,15 +95,16 @@ class MultiLabel(LabelTarget):
         return (truth == 0).sum(axis=0).clip(1) / (truth == 1).sum(axis=0).clip(1)
 
     def schema(self, outputs: int, final: bool) -> Schema:
-        return Statistic("cases", (outputs,)), *histogram_schema(outputs, _FINAL_BINS if final else _ROUND_BINS)
+        return Statistic("cases", (outputs,)), *histogram_schema(outputs, FINAL_BINS if final else _ROUND_BINS)
 
     def statistics(self, results: Results, final: bool) -> Statistics:
         cases, outputs = results.truth.shape
-        scores = count_scores(*results, _FINAL_BINS if final else _ROUND_BINS)
+        scores = count_scores(*results, FINAL_BINS if final else _ROUND_BINS)
         return Statistics.of(self.schema(outputs, final), cases=np.full(outputs, cases), **scores)
 
     def suppress(self, statistics: Statistics, results: Results, smallest_cell: int) -> None:
-        suppress_scores(statistics, smallest_cell)
+        if smallest_cell > 1:
+            suppress_scores(statistics, *results, smallest_cell)
 
     def contrasts(self, models: Sequence[Results], thresholds: Sequence[Cuts], smallest_cell: int) -> list[Contrast]:
         scores = [model.values.astype(np.float64) for model in models]
@@ -103,6 +112,13 @@ class MultiLabel(LabelTarget):
 
     def count(self, statistics: Statistics) -> int:
         return int(statistics["cases"].max())
+
+    def complete(self, estimate: Statistics) -> Statistics:
+        known = estimate["positive_scores"].sum(axis=1) + estimate["negative_scores"].sum(axis=1)
+        return with_patients(estimate).extended(cases=np.full_like(known, np.median(known)))
+
+    def chance(self, statistics: Statistics) -> float:
+        return 0.5
 
     def score(self, statistics: Statistics, outputs: Sequence[str]) -> Score:
         """Means are over the findings that have both positive and negative cases."""

@@ -8,7 +8,7 @@ from fedward.errors import InputError
 from fedward.ledger import Score
 from fedward.metrics.confusion import mean_absolute_error, quadratic_kappa
 from fedward.metrics.intervals import Estimate
-from fedward.metrics.statistics import Statistics
+from fedward.metrics.statistics import Schema, Statistics
 from fedward.targets.base import Loss
 from fedward.targets.classification import Classification
 from fedward.update import Array
@@ -57,6 +57,15 @@ class Ordinal(Classification):
         score = super().score(statistics, outputs)
         graded = {name: estimate.value for name, estimate in _graded(statistics, score.count).items()}
         return score.model_copy(update={"metrics": {"kappa": None} | graded | score.metrics})
+
+    def earlier_schemas(self, outputs: int, final: bool) -> list[Schema]:
+        return []
+
+    def range_of(self, metric: str, statistics: Statistics) -> tuple[float, float]:
+        return {"kappa": (-1.0, 1.0), "mae": (0.0, len(statistics.table) - 1.0)}.get(metric, (0.0, 1.0))
+
+    def chance(self, statistics: Statistics) -> float:
+        return 0.0
 
     def intervals(self, statistics: Statistics) -> dict[str, Estimate]:
         patients = int((statistics["positive_patients"] + statistics["negative_patients"]).min())

@@ -6,14 +6,15 @@ from typing import TYPE_CHECKING, Any, ClassVar
 import numpy as np
 
 from fedward.ledger import Contrast, Score
-from fedward.metrics.disclosure import MIN_PATIENTS, microaggregated
-from fedward.metrics.intervals import Estimate, mean_of_dependent
+from fedward.metrics.disclosure import MIN_PATIENTS, distinct, microaggregated
+from fedward.metrics.intervals import Estimate, mean_of_dependent, wilson
 from fedward.metrics.operating_points import Cuts, Thresholds
 from fedward.metrics.paired import contrast_regions
 from fedward.metrics.segmentation import (
     LEAST_FOR_SPREAD,
-    case_histograms,
+    cases_in,
     flatten_spread,
+    histogram_names,
     means_of,
     region_schema,
     score_regions,
@@ -71,21 +72,23 @@ class Segmentation(Target):
         return total(_by_case(results, final))
 
     def suppress(self, statistics: Statistics, results: Results, smallest_cell: int) -> None:
-        scored = np.array([case["scored"] for case in _by_case(results, "hd95_sum" in statistics)], bool)
-        patients = np.array([len(np.unique(results.patients[cases])) for cases in scored.T])
-        # A region that one patient alone has would give that patient's score away.
-        statistics.table[(patients < MIN_PATIENTS) | (statistics["scored"] < smallest_cell)] = 0
-        flatten_spread(statistics, patients < LEAST_FOR_SPREAD)
-        for histograms in case_histograms(statistics):
-            histograms[patients < LEAST_FOR_SPREAD] = 0
-            histograms[:] = [microaggregated(one, smallest_cell) for one in histograms]
+        cases = _by_case(results, "hd95_sum" in statistics)
+        for region in range(len(statistics.table)):
+            rows = Statistics(region_schema(1, "hd95_sum" in statistics), statistics.table[region : region + 1])
+            own = [Statistics(rows.schema, case.table[region : region + 1]) for case in cases]
+            rows.table[:] = _released(own, results.patients, smallest_cell).table
 
     def contrasts(self, models: Sequence[Results], thresholds: Sequence[Cuts], smallest_cell: int) -> list[Contrast]:
         first, second = (_by_case(model, final=True) for model in models)
         return contrast_regions(first, second, models[0].patients, smallest_cell)
 
     def count(self, statistics: Statistics) -> int:
-        return int((statistics["scored"] + statistics["both_empty"]).max())
+        return cases_in(statistics)
+
+    def complete(self, estimate: Statistics) -> Statistics:
+        (dice,) = (one for one in estimate.schema if one.name == "dice_sum")
+        estimate["dice_sum"] = estimate["dice_sum"].clip(0, dice.most * estimate["scored"])
+        return estimate
 
     def is_consistent(self, statistics: Statistics) -> bool:
         return all(means.max() <= 1 for metric, means in means_of(statistics).items() if metric != "hd95")
@@ -94,7 +97,9 @@ class Segmentation(Target):
         return score_regions(statistics, outputs)
 
     def intervals(self, statistics: Statistics) -> dict[str, Estimate]:
-        means = [spreads["dice"].interval for spreads in spreads_of(statistics) if spreads]
+        dices = [spreads["dice"] for spreads in spreads_of(statistics) if spreads]
+        # Noised statistics show no spread, so take the greatest that a score from 0 to 1 can have.
+        means = [wilson(one.mean, one.cases) if statistics.draws else one.interval for one in dices]
         known = [mean for mean in means if mean]
         return {"dice": mean_of_dependent(known)} if known and len(known) == len(means) else {}
 
@@ -127,6 +132,28 @@ def label_map(logits: Array, mask_values: MaskValues) -> Array:
         mask[score > best] = value
         best = np.maximum(best, score)
     return mask
+
+
+def _released(cases: list[Statistics], patients: Array, smallest: int) -> Statistics:
+    """The sum of one region's statistics, in which no count stands for too few patients."""
+    scored, missed = (np.array([case[name][0] for case in cases], bool) for name in ("scored", "missed"))
+    # A region that one patient alone has would give that patient's score away.
+    if (behind := distinct(patients[scored])) < max(smallest, MIN_PATIENTS):
+        return Statistics(cases[0].schema)
+    if 0 < distinct(patients[~scored]) < smallest:
+        # Left out, these would show as the difference from the site's count. So they stand in as typical cases.
+        dice = np.array([case["dice_sum"][0] for case in cases])
+        typical = int(np.where(scored, np.abs(dice - dice[scored].mean()), np.inf).argmin())
+        chosen = np.where(scored, np.arange(len(cases)), typical)
+        cases, patients, scored, missed = [cases[n] for n in chosen], patients[chosen], scored[chosen], missed[chosen]
+    summed = Statistics(cases[0].schema) + total(cases)
+    if min(distinct(patients[missed]), distinct(patients[scored & ~missed])) < smallest:
+        summed["missed"] = summed["scored"] * (2 * summed["missed"] > summed["scored"])
+    flatten_spread(summed, np.array([behind < LEAST_FOR_SPREAD]))
+    for name in histogram_names(summed):
+        bins, size = np.array([case[name].argmax() for case in cases]), summed[name].shape[1]
+        summed[name] = microaggregated(bins[scored], patients[scored], size, smallest) * (behind >= LEAST_FOR_SPREAD)
+    return summed
 
 
 def _by_case(results: Results, final: bool) -> list[Statistics]:

@@ -13,7 +13,7 @@ from fedward.targets import LabelTarget, Results
 from fedward.training.augmentation import jitter, mirrored_axes
 from fedward.training.cache import Sample
 from fedward.training.workload import Workload
-from fedward.update import Array
+from fedward.update import Array, finite
 
 
 class LabelWorkload(Workload):
@@ -66,8 +66,7 @@ class LabelWorkload(Workload):
 
     def results(self, module: nn.Module, cases: Sequence[Case], final: bool = False) -> Results:
         logits = self.logits(module, cases, mixed=not final)
-        if not np.isfinite(logits).all():
-            raise FloatingPointError("the model's outputs are not finite")
+        logits = finite(logits, self.strict)
         if len(units := scored_units(self.signature, cases)) < len(cases):
             # The mean of a patient's probabilities, in logarithms so that none rounds to zero.
             logits = np.array([logsumexp(log_softmax(logits[unit], axis=1), axis=0) for unit in units])
@@ -85,7 +84,7 @@ class LabelWorkload(Workload):
 
 def scored_units(signature: Signature, cases: Sequence[Case]) -> list[list[int]]:
     """The places of each patient's cases where patients are scored, and otherwise each case's own."""
-    places: dict[str, list[int]] = {}
+    places: dict[object, list[int]] = {}
     for place, case in enumerate(cases):
-        places.setdefault(case.patient if signature.per_patient else case.id, []).append(place)
+        places.setdefault((case.patient, case.label) if signature.per_patient else case.id, []).append(place)
     return list(places.values())

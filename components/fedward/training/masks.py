@@ -35,7 +35,7 @@ class MaskWorkload(Workload):
         return Results(np.array(tables), np.empty((len(cases), 0)), np.array([case.patient for case in cases]))
 
     def _compare(self, module: nn.Module, sample: MaskedSample, final: bool) -> Array:
-        logits = window_logits(module, sample.image, self.study.shape, self.device, mixed=not final)
+        logits = window_logits(module, sample.image, self.study.shape, self.device, not final, self.strict)
         values = self.signature.mask_values
         if not final:
             # To rank the rounds, each region on the network's own grid is enough, and much quicker.

@@ -8,7 +8,6 @@ import torch
 from torch import Tensor, nn
 
 from fedward.data.cases import Case
-from fedward.metrics.statistics import Statistics
 from fedward.targets import Results
 from fedward.training.labels import LabelWorkload
 from fedward.training.layers import convolutions_of
@@ -22,23 +21,25 @@ _FINE_TUNING_RATE = 0.1
 
 def personalise(
     trainer: Trainer, training: Sequence[Case], parts: Sequence[Sequence[Case]], random: np.random.Generator
-) -> tuple[dict[str, Array], list[Statistics | None]]:
-    """The tensors of the site's model, and its final tally on each part."""
+) -> tuple[dict[str, Array], list[Results | None]]:
+    """The tensors of the site's model, and its final results on each part that has cases."""
     network, workload, study = trainer.network, trainer.workload, trainer.workload.study
     if study.strategy.fine_tune_epochs:
         trainer.fit(training, study.strategy.fine_tune_epochs, _FINE_TUNING_RATE * study.training.lr, random)
     if not (study.strategy.sbelm and isinstance(workload, LabelWorkload)):
-        return network.tensors(), [workload.tally(network.module, cases, final=True) for cases in parts]
+        return network.tensors(), [
+            workload.results(network.module, cases, final=True) if cases else None for cases in parts
+        ]
 
     features, labels = unit_features(workload, network.module, training)
     machine = Sbelm.fit(features, labels, len(workload.signature.outputs), study.strategy.sbelm_hidden, random)
     tensors = network.tensors() | machine.tensors()
 
-    def tally(cases: Sequence[Case]) -> Results:
+    def results(cases: Sequence[Case]) -> Results:
         features, _ = unit_features(workload, network.module, cases)
         return workload.results_of(machine.log_probabilities(features), cases)
 
-    return tensors, [workload.release(tally(cases)) if workload.may_score(cases) else None for cases in parts]
+    return tensors, [results(cases) if cases else None for cases in parts]
 
 
 def unit_features(workload: LabelWorkload, module: nn.Module, cases: Sequence[Case]) -> tuple[Array, Array]:

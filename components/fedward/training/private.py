@@ -106,7 +106,7 @@ class PrivateTraining:
         model, strategy = study.model, study.strategy
         known = not (model.name.startswith(PLUGIN_PREFIX) or study.training.loss.startswith(PLUGIN_PREFIX))
         plain = self._of_labelled_pictures and not (strategy.proximal or strategy.contrastive)
-        return known and plain and study.privacy.unit == "sample" and (model.head_only or model.name == "small_cnn")
+        return known and plain and self.plan.privacy.unit == "sample" and (model.head_only or model.name == "small_cnn")
 
     @property
     def _of_labelled_pictures(self) -> bool:

@@ -6,13 +6,15 @@ import torch
 from torch import Tensor, nn
 
 from fedward.training.device import Device
-from fedward.update import Array
+from fedward.update import Array, finite
 
 OVERLAP = 0.5
 
 
 @torch.no_grad()
-def window_logits(module: nn.Module, image: Array, patch: Sequence[int], device: Device, mixed: bool = True) -> Array:
+def window_logits(
+    module: nn.Module, image: Array, patch: Sequence[int], device: Device, mixed: bool = True, strict: bool = True
+) -> Array:
     """Regions first, by overlapping windows whose middles count most."""
     from monai.inferers import sliding_window_inference
 
@@ -25,6 +27,4 @@ def window_logits(module: nn.Module, image: Array, patch: Sequence[int], device:
         volume, patch, 1, window, overlap=OVERLAP, mode="gaussian", sw_device=device.name, device="cpu"
     )
     assert isinstance(logits, Tensor)
-    if not logits.isfinite().all():
-        raise FloatingPointError("the model's outputs are not finite")
-    return logits[0].numpy()
+    return finite(logits[0].numpy(), strict)

@@ -8,8 +8,6 @@ import numpy as np
 from torch import Tensor, nn
 
 from fedward.data.cases import Case
-from fedward.metrics.disclosure import MIN_PATIENTS
-from fedward.metrics.statistics import Statistics
 from fedward.modalities import modality_of
 from fedward.study import Study
 from fedward.study.signature import Signature
@@ -27,7 +25,8 @@ class Workload(ABC):
         self.device = Device.best(study.training.precision)
         self.samples = CaseCache(self._prepare, memory_bytes, cache_folder)
         self._loss = build_loss(study)
-        self.smallest_cell: int | None = 1
+        self.strict = not study.privacy.differential
+        """Whether outputs that are not finite are an error. A model could be made to overflow on one patient alone."""
 
     @abstractmethod
     def _prepare(self, case: Case) -> Sample: ...
@@ -44,18 +43,6 @@ class Workload(ABC):
         """One for each sample. `weights` has one for each output."""
         return self.study.target.sample_losses(self._loss, logits, truth, weights)
 
-    def tally(self, module: nn.Module, cases: Sequence[Case], final: bool = False) -> Statistics | None:
-        return self.release(self.results(module, cases, final), final) if self.may_score(cases) else None
-
-    def may_score(self, cases: Sequence[Case]) -> bool:
-        return self.smallest_cell is not None and releasable(cases, self.smallest_cell)
-
-    def release(self, results: Results, final: bool = True) -> Statistics | None:
-        target = self.study.target
-        statistics = target.statistics(results, final)
-        target.suppress(statistics, results, self.smallest_cell or 1)
-        return statistics if target.count(statistics) else None
-
     def output_weights(self, cases: Sequence[Case]) -> Tensor:
         stated = self.study.training.class_weights
         weights = [stated.get(name, 1.0) if isinstance(stated, dict) else 1.0 for name in self.signature.outputs]
@@ -69,7 +56,3 @@ class Workload(ABC):
         shuffled = [cases[place] for place in random.permutation(len(cases))]
         size = self.study.training.batch_size
         return (shuffled[start : start + size] for start in range(0, len(shuffled), size))
-
-
-def releasable(cases: Sequence[Case], smallest_cell: int = 1) -> bool:
-    return len({case.patient for case in cases}) >= max(MIN_PATIENTS, smallest_cell)

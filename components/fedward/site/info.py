@@ -10,11 +10,11 @@ from fedward.settings import Name
 from fedward.site.policy import Policy
 from fedward.site.registry import Registry
 
-CARDS_COMMAND = "fedward_cards"
+SITE_INFO_COMMAND = "fedward_cards"
 MOST_DATASETS = 1000
 
 
-class Card(BaseModel):
+class SiteInfo(BaseModel):
     datasets: Annotated[list[Name], Field(max_length=MOST_DATASETS)]
     certificate_expires: AwareDatetime
     version: Annotated[str, StringConstraints(pattern=r"^[\w.+!-]{1,40}$")]

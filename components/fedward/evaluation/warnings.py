@@ -1,0 +1,82 @@
+"""What a reader should know before trusting a run's figures."""
+
+from collections.abc import Iterator
+
+from fedward.evaluation.cohorts import cohorts_of
+from fedward.evaluation.ledger_view import LedgerView
+from fedward.ledger import Entered, Joined, Protected
+from fedward.study import Study
+
+
+def warnings_of(record: LedgerView) -> list[str]:
+    return [*_at_chance(record), *_protection(record), *_unscored(record)]
+
+
+def _at_chance(record: LedgerView) -> Iterator[str]:
+    study, models = record.study, len(record.entries(Entered)) or 1
+    metric = study.metrics[record.metric]
+    for model in range(models):
+        for part, cohort in cohorts_of(record, model).items():
+            interval, chance = cohort.intervals.get(record.metric), study.target.chance(cohort.statistics)
+            if part != "shared_test" and interval and interval.low <= chance + 1e-9:
+                name = f"Model {'AB'[model]}" if models > 1 else "The model"
+                where = " at the evaluation-only sites" if part == "external" else ""
+                yield (
+                    f"{name} is at chance{where}: the 95% interval of its score ({metric.name}, "
+                    f"{metric.text(interval.low)} to {metric.text(interval.high)}) reaches {metric.text(chance)}, "
+                    f"which needs no learning. {_remedy(study, interval.high - interval.low > 0.3, cohort.noised)}"
+                )
+
+
+def _remedy(study: Study, wide: bool, noised: bool) -> str:
+    if wide:
+        more = "Raise privacy.epsilon or holdout.test" if noised else "Raise holdout.test"
+        return f"The interval is too wide to tell. {more}, or add patients."
+    if study.evaluation.runs:
+        return "Check that these images are like those that it was trained on."
+    if study.privacy.unit == "site":
+        return "Noise for whole sites drowns the updates unless there are very many. Use privacy.unit: patient."
+    if study.privacy.differential:
+        return (
+            "Noise has likely drowned the updates. Use a small model or a pretrained one with model.head_only, large"
+            " batches and `optimizer: sgd` as in jobs/private, or raise privacy.epsilon."
+        )
+    return "Train for more rounds, try another training.lr, and check the labels with `fedward data check`."
+
+
+def _protection(record: LedgerView) -> Iterator[str]:
+    rows, wanted = record.protection().values(), record.study.privacy.unit
+    if sites := _named(row for row in rows if wanted == "patient" and row.unit == "sample"):
+        yield f"The data at {sites} has no patient ids, so privacy there covers each image and not each patient."
+    if sites := _named(row for row in rows if row.noised):
+        yield (
+            f"Counts and scores from {sites} carry noise, and their scores count each patient once. "
+            "The intervals allow for that."
+        )
+    if sites := _named(row for row in rows if row.smallest_cell > 1 and not row.noised):
+        yield (
+            f"Scores from {sites} are approximate: a policy there leaves out rare classes, "
+            "and merges cells of few patients with their neighbours."
+        )
+
+
+def _unscored(record: LedgerView) -> Iterator[str]:
+    holdout, browsers = record.study.holdout, record.study.browsers.sites
+    joined = {row.site: row for row in record.entries(Joined) if row.site not in browsers}
+    for part, share, loss in (
+        ("validation", holdout.validation, "had no say in which round was kept"),
+        ("test", holdout.test, "is not in the test score"),
+    ):
+        scored = {site for row in record.scored(part) for site in row.sites}
+        for site in (site for site in joined if share and record.finished and site not in scored):
+            few = getattr(joined[site], f"{part}_cases") == 0
+            why = (
+                "it has too few patients to hold some out"
+                if few
+                else "it has too few patients, withholds its scores, or dropped out"
+            )
+            yield f"Site {site} gave no {part} score, so it {loss}: {why}."
+
+
+def _named(rows: Iterator[Protected]) -> str:
+    return ", ".join(sorted(row.site for row in rows))

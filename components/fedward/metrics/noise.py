@@ -1,0 +1,50 @@
+"""Estimates from statistics that carry Gaussian noise, and intervals that allow for it. All is post-processing."""
+
+import math
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from fedward.metrics.intervals import Estimate
+from fedward.metrics.statistics import Statistics
+from fedward.update import Array
+
+_DRAWS = 200
+
+
+def without_negatives(statistics: Statistics) -> Statistics:
+    """The nearest counts that are not negative. Each row keeps its sum, which clipping alone would inflate."""
+    rows = {one.name: statistics[one.name].reshape(one.shape[0], -1) for one in statistics.schema}
+    return Statistics.of(statistics.schema, **{name: _projected(values) for name, values in rows.items()})
+
+
+def _projected(rows: Array) -> Array:
+    """Onto the simplex of each row's own sum (Duchi et al., 2008), in whole numbers."""
+    totals = rows.sum(axis=1, keepdims=True).clip(0)
+    excess = np.cumsum(np.sort(rows)[:, ::-1], axis=1) - totals
+    level = (excess / np.arange(1, rows.shape[1] + 1)).max(axis=1, keepdims=True)
+    return np.diff(np.rint(np.cumsum((rows - level).clip(0), axis=1)), axis=1, prepend=0)
+
+
+def noised_again(estimate: Statistics, noise: float) -> Iterator[Statistics]:
+    """A parametric bootstrap: what sites with exactly these statistics could have sent. Always the same draws."""
+    random = np.random.default_rng(0)
+    deviations = Statistics(estimate.schema, np.zeros(estimate.table.shape))
+    for one in estimate.schema:
+        deviations[one.name] = np.full(one.shape, noise * one.bound)
+    for _ in range(_DRAWS):
+        yield Statistics(estimate.schema, estimate.table + np.rint(random.normal(0, deviations.table)).astype(np.int64))
+
+
+def widened(estimate: Estimate, draws: Sequence[float | None], least: float = 0.0, most: float = 1.0) -> Estimate:
+    """The sampling interval, with the scatter and the bias that the noise gives the bootstrap's `draws`."""
+    errors = [draw - estimate.value for draw in draws if draw is not None]
+    if len(errors) < 0.95 * len(draws):
+        return Estimate(estimate.value, least, most)
+    if not errors:
+        return estimate
+    value, low, high = estimate
+    bias, scatter = float(np.mean(errors)), float(np.quantile(np.abs(errors), 0.975))
+    below = math.hypot(value - low, scatter) + max(bias, 0)
+    above = math.hypot(high - value, scatter) + max(-bias, 0)
+    return Estimate(value, max(value - below, least), min(value + above, most))

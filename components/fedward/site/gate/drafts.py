@@ -1,0 +1,81 @@
+"""A site's answers before the gate has seen them."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from fedward.data.cases import Case, Part
+from fedward.messages import Appraise, Evaluate, SecureSumReply
+from fedward.site.uplink import Uplink
+from fedward.strategies.method import Saved
+from fedward.study.signature import Signature
+from fedward.targets import Results
+from fedward.update import Update, Weights
+
+
+@dataclass(frozen=True)
+class Offer:
+    signature: Signature
+
+
+@dataclass(frozen=True)
+class Readiness:
+    signature: Signature
+    ready: bool
+    cases: Sequence[Case]
+    cases_with: Mapping[str, Sequence[Case]]
+    """Of each class, finding or region."""
+
+
+@dataclass(frozen=True)
+class Parts:
+    signature: Signature
+    cases: Mapping[Part, Sequence[Case]]
+    core: Sequence[Case]
+    """The training cases that the site really uses."""
+
+
+@dataclass(frozen=True)
+class FirstModelNeeded:
+    pass
+
+
+@dataclass(frozen=True)
+class LocalUpdate:
+    signature: Signature
+    received: Weights
+    update: Update | None
+    """None asks the gate to send again the one that it has already paid for."""
+    validation: Results | None
+    """Of the model that the site received."""
+    uplink: Uplink
+    figures: Mapping[str, float | None] = field(default_factory=dict)
+    """The reply's `loss`, `quality` and `error_without`."""
+    state: Mapping[str, Saved] = field(default_factory=dict)
+    """What the site keeps of the round. Training that was never paid for must leave no trace."""
+
+
+class HeldOut(NamedTuple):
+    scored: Results | None
+    tuning: Results | None = None
+    """Of validation cases, on which the server chooses the final model's thresholds."""
+
+
+@dataclass(frozen=True)
+class Scores:
+    task: Evaluate
+    signature: Signature
+    shared: HeldOut
+    personalised: HeldOut | None = None
+
+
+@dataclass(frozen=True)
+class ModelScores:
+    task: Appraise
+    cases: Sequence[Case]
+    results: Sequence[Results | None]
+    """For each model."""
+
+
+Draft = Offer | Readiness | Parts | FirstModelNeeded | LocalUpdate | Scores | ModelScores | SecureSumReply
+"""The steps of a secure sum hold keys and shares, and nothing of the data."""
