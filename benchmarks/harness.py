@@ -31,6 +31,10 @@ DATASETS = {
     "lgg": "lgg-3d",
     "lgg-slices": "lgg-slices-2d",
     "hippocampus": "Task04_Hippocampus",
+    "chest-xray": "nih-cxr14",
+    "retina": "retina",
+    "vessels": "vessel-3d",
+    "ultrasound": "busi-seg",
 }
 ADAPTIVE = ("compression.uplink.codec=adaptive", "compression.downlink.codec=adaptive")
 

@@ -1,10 +1,12 @@
-"""What differential privacy and masks cost."""
+"""What differential privacy and secure aggregation cost."""
+
+import subprocess
 
 import pandas
 
 from fedward.evaluation.record import RunRecord, saving
 from fedward.ledger import Spent
-from harness import ADAPTIVE, DATASETS, Bench, each, main, mean, score, table
+from harness import ADAPTIVE, DATASETS, FEDWARD, Bench, each, main, mean, score, table
 
 IID = "simulation.split=iid"
 DP_SGD = ("training.optimizer=sgd", "training.momentum=0", "training.batch_size=128", "training.lr=1.2")
@@ -28,6 +30,19 @@ def samples(bench: Bench) -> None:
     table(["ε", "Rounds", "Noise multiplier", "Ratio of bytes", "Balanced accuracy"], rows)
 
 
+def noised_scores(bench: Bench) -> None:
+    """What a site that requires privacy reports, against the same model's exact score on the same cases."""
+    rows = []
+    for seed in bench.seeds:
+        run = bench.run("blood", IID, RARITY, *_private("sample", 8, 40), "privacy.scores=noised", f"seed={seed}")
+        low, high = run.summary()["details"]["test"]["intervals"]["balanced_accuracy"]
+        if not (exact := run.folder / "exact").exists():
+            command = [FEDWARD, "evaluate", run.folder, "--data", bench.data / DATASETS["blood"], "--out", exact]
+            subprocess.run([*command, "--set=privacy.scores=exact"], check=True, capture_output=True, timeout=1800)
+        rows.append([seed, f"{score(run):.3f} ({low:.3f} to {high:.3f})", f"{score(RunRecord(exact)):.3f}"])
+    table(["Seed", "Reported balanced accuracy (95% CI)", "Exact"], rows)
+
+
 def patients(bench: Bench) -> None:
     """Four hospitals of 14 to 45 patients. The fifth has one, whom DP-SGD's holdout may draw."""
     images, data = bench.data / DATASETS["lgg-slices"], bench.results / "four-hospitals.csv"
@@ -44,15 +59,15 @@ def patients(bench: Bench) -> None:
     table(["ε", "AUC"], rows)
 
 
-def masks(bench: Bench) -> None:
+def secure_aggregation(bench: Bench) -> None:
     keys = ("privacy.secure_aggregation=true", "compression.uplink.codec=linear", "compression.downlink.codec=adaptive")
-    plain, masked = bench.over_seeds("blood"), bench.over_seeds("blood", *keys)
-    moved = [run.bytes_moved() for run in masked]
-    kept = mean(map(score, masked)) / mean(map(score, plain))
+    plain, secure = bench.over_seeds("blood"), bench.over_seeds("blood", *keys)
+    moved = [run.bytes_moved() for run in secure]
+    kept = mean(map(score, secure)) / mean(map(score, plain))
     ratios = each((one["up_uncompressed"] / one["up"] for one in moved), 1), each(map(saving, moved), 1)
     table(
-        ["Plain", "Masked", "Kept", "Uplink ratio", "Both ways"],
-        [[each(map(score, plain)), each(map(score, masked)), f"{kept:.1%}", *ratios]],
+        ["Plain", "Secure", "Kept", "Uplink ratio", "Both ways"],
+        [[each(map(score, plain)), each(map(score, secure)), f"{kept:.1%}", *ratios]],
     )
 
 
@@ -65,4 +80,4 @@ def _noise(run: RunRecord) -> str:
 
 
 if __name__ == "__main__":
-    main(__doc__, [samples, patients, masks])
+    main(__doc__, [samples, patients, noised_scores, secure_aggregation])

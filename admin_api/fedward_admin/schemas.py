@@ -74,6 +74,10 @@ class SiteFigures(Figures):
     """The mean over its updates, in model versions."""
     trouble: str | None
     """Why it last refused or failed, unless it has contributed since."""
+    privacy_unit: str | None = None
+    """What differential privacy really covers there: `sample` where a study for patients met data without ids."""
+    noised: bool = False
+    """Whether its counts and scores carry noise."""
 
 
 class Evenness(_Given):
@@ -109,6 +113,8 @@ class RunDetail(Run):
     sites: dict[str, SiteFigures]
     """For a site member, that site alone."""
     files: list[FileName]
+    warnings: list[str] = Field(default_factory=list)
+    """Those of summary.json, once the run has ended. A site member gets none that names another site."""
 
 
 class Validation(_Given):

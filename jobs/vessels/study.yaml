@@ -2,6 +2,6 @@
 name: vessels
 task: classification
 dataset: vessel-3d
-image: {dimensions: 3, size: 24}
-training: {rounds: 12, class_weights: balanced}
+image: {dimensions: 3, size: 16}
+training: {rounds: 30, class_weights: balanced}
 augment: {flip: true}

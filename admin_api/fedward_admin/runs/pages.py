@@ -68,11 +68,12 @@ def render_sections(service: Service, run: str, revision: int, role: Role, site:
     pooled = histories.pop(POOLED, History())
     charts = charts_of(study, detail.metric, pooled, {name: histories[name] for name in detail.sites})
     figures = render("run_figures", run=detail, study=study, charts=charts, pace=pooled.totals.pace, ledgers=LEDGERS)
+    stated = [protection for history in histories.values() if (protection := history.totals.protection)]
     terms = render(
         "run_terms",
         run=detail,
         text=study_text(study),
         caution=study.strategy.caution,
-        statement=privacy_statement(study),
+        statement=privacy_statement(study, () if role == "member" else stated),
     )
     return {"figures": Markup(figures), "terms": Markup(terms)}

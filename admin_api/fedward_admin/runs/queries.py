@@ -1,5 +1,7 @@
 """Reads runs, with only what the caller may see of them."""
 
+import json
+from fedward_admin.schemas import OPEN
 import re
 from functools import lru_cache
 
@@ -80,20 +82,30 @@ def _describe(settings: Settings, session: Session, caller: Caller, run: StoredR
     for site, stored in sorted(session.exec(query), key=lambda pair: natural_key(pair[0])):
         if caller.sees(site):
             totals, refusal = Totals.model_validate(stored), run.refusals.get(site)
+            stated = totals.protection
             derived = {
+                "privacy_unit": stated.unit if stated else None if totals.epsilon is None else run.study["privacy"]["unit"],
+                "noised": bool(stated and stated.noised),
                 "weight": totals.weight / (run.tally.get("weight") or 1),
                 "staleness": totals.staleness / totals.updates if totals.updates else None,
                 "trouble": f"refused the job: {refusal}" if refusal else totals.trouble,
             }
             sites[site] = SiteFigures.model_validate(dict(totals) | derived)
     files = downloads.available_files(settings, caller, run)
-    return RunDetail(**dict(outline(run, caller)), study=run.study, sites=sites, files=files)
+    warnings = [line for line in _warnings(settings, run) if not _names_another_site(line, run, caller)]
+    return RunDetail(**dict(outline(run, caller)), study=run.study, sites=sites, files=files, warnings=warnings)
+
+
+def _warnings(settings: Settings, run: StoredRun) -> list[str]:
+    summary = settings.run_folder(run.id) / "summary.json"
+    return json.loads(summary.read_bytes()).get("warnings", []) if run.status not in OPEN and summary.exists() else []
 
 
 def _detail(run: StoredRun, caller: Caller) -> str:
-    """Hides from a member any explanation that names another site."""
-    if caller.role == "member" and run.detail:
-        sites = {*run.invited, *run.study.get("browsers", {}).get("sites", ())} - {caller.site}
-        if sites & {word.rstrip(".") for word in re.findall(r"[\w.-]+", run.detail)}:
-            return "The reason concerns another site."
-    return run.detail
+    return "The reason concerns another site." if _names_another_site(run.detail, run, caller) else run.detail
+
+
+def _names_another_site(text: str, run: StoredRun, caller: Caller) -> bool:
+    """Only a site's member is kept from such text."""
+    sites = {*run.invited, *run.study.get("browsers", {}).get("sites", ())} - {caller.site}
+    return caller.role == "member" and bool(sites & {word.rstrip(".") for word in re.findall(r"[\w.-]+", text)})

@@ -53,6 +53,7 @@ class Totals(Figures):
     contribution: float | None = None
     trouble: str | None = None
     fairness: Evenness | None = None
+    protection: ledger.Protected | None = None
 
 
 class History(BaseModel):
@@ -95,6 +96,8 @@ class RunTotals:
                 self._committed(entry, row.time)
             case ledger.Joined():
                 self.sites[entry.site].totals.cases = entry.cases
+            case ledger.Protected():
+                self.sites[entry.site].totals.protection = entry
             case ledger.Resumed():
                 self.pooled.totals.committed = None
             case ledger.Spent():
