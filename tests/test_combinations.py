@@ -8,33 +8,44 @@ import numpy as np
 import pytest
 
 from fedward.ledger import Contribution, Spent
+from fedward.report.run_page import render_report
 from fedward.study.combinations import CODECS, PRIVACY, TASKS, keys_of, page, refusals
 from fedward.study.strategy import PRESETS
-from support.studies import PICTURES, VOLUMES
+from support.blocks import blocks_study, write_blocks
+
+KINDS = list(product(TASKS, (2, 3)))
 
 
 def sample(size=24):
-    combinations = list(product(TASKS, PRESETS, CODECS, PRIVACY))
+    """Each kind of study also meets DP-SGD with noised scores, and secure aggregation."""
+    combinations = list(product(KINDS, PRESETS, CODECS, PRIVACY))
     random.Random(0).shuffle(combinations)
-    unseen, chosen = {pair for one in combinations for pair in enumerate(one)}, []
-    for one in combinations:
-        if (unseen.intersection(enumerate(one)) or not unseen) and len(chosen) < size and not refusals(*one):
-            chosen.append(one)
-            unseen.difference_update(enumerate(one))
-    assert not unseen
-    return chosen
+
+    def traits(one):
+        kind, _, _, privacy = one
+        met = {"noised": PRIVACY[privacy].get("unit") == "patient", "summed": "secure_aggregation" in PRIVACY[privacy]}
+        return {*enumerate(one), *((kind, name) for name, does in met.items() if does)}
+
+    unseen, chosen = set().union(*map(traits, combinations)), []
+    for least in (4, 3, 2, 1):
+        for one in combinations:
+            if len(unseen & traits(one)) >= least and not refusals(one[0][0], *one[1:]):
+                chosen.append(one)
+                unseen -= traits(one)
+    assert not unseen and len(chosen) <= size
+    return [(*kind, *rest) for kind, *rest in chosen]
 
 
-@pytest.mark.parametrize(("task", "strategy", "codec", "privacy"), sample())
-def test_what_passes_validation_runs(loopback, shades, phantoms, task, strategy, codec, privacy):
-    data, document = (shades, PICTURES) if task == "classification" else (phantoms, VOLUMES)
-    keys = (
-        "training.rounds=2",
-        "simulation.split=iid",
-        "strategy.core_epochs=1",
-        "compression.downlink.codec=adaptive",
-    )
-    federation = loopback(*keys, data=data, document=document | keys_of(strategy, codec, privacy)).run()
+@pytest.mark.parametrize(("task", "dimensions", "strategy", "codec", "privacy"), sample())
+def test_what_passes_validation_runs(loopback, tmp_path, task, dimensions, strategy, codec, privacy):
+    keys = ["training.rounds=2", "training.batch_size=16", "simulation.split=iid", "strategy.core_epochs=1"]
+    keys.append("compression.downlink.codec=adaptive")
+    data = write_blocks(tmp_path / "data", task, dimensions, cases=24)
+    document = blocks_study(task, dimensions) | keys_of(strategy, codec, privacy)
+    federation = loopback(*keys, data=data, document=document)
+    if PRIVACY[privacy].get("unit") == "patient":
+        federation.write_policy("require_unit: patient", federation.sites[1:])
+    assert "Privacy" in render_report(federation.run().record())
     summary = federation.summary()
     assert (summary["status"], summary["rounds"], summary["troubles"]) == ("finished", 2, 0)
     assert federation.entries(Contribution) and all(np.isfinite(values).all() for values in federation.model().values())

@@ -3,8 +3,9 @@ import shutil
 
 from fastapi.testclient import TestClient
 
+from fedward.evaluation.record import RunRecord
 from fedward.job import export_job
-from fedward.report.run_page import render_report
+from fedward.report.run_page import write_views
 from fedward_admin.accounts import users
 from fedward_admin.app import create_app
 from fedward_admin.common.caller import CONSOLE, Caller
@@ -43,7 +44,7 @@ class Harness:
         """As if the service had supervised the run."""
         run = self.store(record.study)
         folder = shutil.copytree(record.folder, self.service.settings.run_folder(run.id))
-        (folder / "report.html").write_text(render_report(record))
+        write_views(RunRecord(folder))
         export_job(record.study, folder / "job")
         ingest(self.database, run, folder)
         with self.database.writing() as session:

@@ -91,7 +91,7 @@ def test_a_run_with_noised_scores_learns_and_says_what_it_did(loopback):
     keys = ("privacy={unit: sample, epsilon: 100, scores: noised}", "training.rounds=4", "training.batch_size=16")
     federation = loopback(*keys, "training.lr=0.1", "readiness=first").write_policy("smallest_cell: 2", ["c"]).run()
     summary, html = federation.summary(), render_report(federation.record())
-    assert summary["details"]["test"]["intervals"]["auc"][0] > 0.6
+    assert summary["details"]["test"]["intervals"]["balanced_accuracy"][0] > 0.5
     assert [row.round for row in federation.entries(Scored) if row.part == "validation"] == [2, 3, 4]
     assert all(site["noised"] and site["privacy_unit"] == "sample" for site in summary["sites"].values())
     assert any("from a, b, c carry noise" in warning for warning in summary["warnings"])

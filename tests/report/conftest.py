@@ -2,41 +2,10 @@
 
 import functools
 
-import numpy as np
 import pytest
-from PIL import Image
 
+from support.blocks import blocks_study, write_blocks
 from support.models import trained
-from support.synthetic_files import write_nifti
-
-LABELS = {
-    "classification": ["none", "left", "right", "both"],
-    "multilabel": ["No Finding", "left", "right", "left|right"],
-    "ordinal": ["0", "1", "1", "2"],
-}
-
-
-def write_blocks(folder, task, dimensions):
-    """Noise with a bright block on the left, a dark one on the right, both or neither."""
-    folder.mkdir()
-    random, rows = np.random.default_rng(0), [f"path,{'label' if task in LABELS else 'mask'},patient_id,site"]
-
-    def save(name, values):
-        if dimensions == 3:
-            write_nifti(folder / f"{name}.nii.gz", values)
-            return f"{name}.nii.gz"
-        Image.fromarray(values).save(folder / f"{name}.png")
-        return f"{name}.png"
-
-    for case in range(96 if task in LABELS else 36):
-        kind, left = case // 2 % 4, np.zeros((8,) * dimensions, np.uint8)
-        left[2:6, : 2 + case % 3] = 1
-        shades = 80.0 * (left * (kind % 2 or task not in LABELS) - left[:, ::-1] * (kind // 2))
-        image = save(f"SECRET-{case}", random.normal(125 + shades, 25).clip(0, 255).astype(np.uint8))
-        truth = LABELS[task][kind] if task in LABELS else save(f"SECRET-{case}_mask", left)
-        rows.append(f"{image},{truth},SECRET-{case},{'ab'[case % 2]}")
-    (folder / "cases.csv").write_text("\n".join(rows) + "\n")
-    return folder
 
 
 @pytest.fixture(scope="session")
@@ -44,18 +13,7 @@ def run_of(tmp_path_factory):
     @functools.cache
     def run(task, dimensions, *overrides):
         folder = tmp_path_factory.mktemp(task)
-        study = {
-            "name": f"{task}-{dimensions}d",
-            "task": task,
-            "dataset": "synthetic-blocks",
-            "image": {"size": 8, "dimensions": dimensions},
-            "model": {"name": "small_cnn"},
-            "training": {"rounds": 3, "batch_size": 4, "lr": 0.003, "precision": "float32"},
-            "holdout": {"validation": 0.2, "test": 0.3},
-            "simulation": {"split": "natural"},
-        }
-        if task not in LABELS:
-            study |= {"model": {"name": "unet", "channels": [4, 8]}, "regions": {"block": [1]}}
+        study = blocks_study(task, dimensions)
         return trained(folder, write_blocks(folder / "data", task, dimensions), *overrides, document=study).record()
 
     return run

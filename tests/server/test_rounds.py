@@ -26,7 +26,7 @@ def test_each_codec_learns_both_ways_with_batch_norm(loopback, codec):
     links = [f"compression.{way}={{codec: {codec}, {fraction}}}" for way in ("uplink", "downlink")]
     federation = loopback(*links, "model.norm=batch", "training.rounds=8", "training.lr=0.005").run()
     model, summary = federation.model(), federation.summary()
-    assert summary["test"]["auc"] > 0.9
+    assert summary["test"]["balanced_accuracy"] > 0.8
     assert (model["2.num_batches_tracked"].dtype, model["2.num_batches_tracked"].shape) == (np.int64, ())
     assert model["2.num_batches_tracked"] > 0
     assert all((values > 0).all() for name, values in model.items() if name.endswith("running_var"))

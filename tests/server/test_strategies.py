@@ -27,10 +27,16 @@ def fedavg_digests():
 def test_each_preset_learns_and_is_not_fedavg(loopback, fedavg_digests, name, links):
     keys = ("model.norm=batch", "training.lr=0.005", "training.rounds=6", *links)
     federation = loopback(f"strategy.name={name}", *keys).run()
-    assert all(site["test"]["auc"] > 0.85 for site in federation.summary()["sites"].values())
+    assert federation.summary()["test"]["balanced_accuracy"] > 0.8
     if links not in fedavg_digests:
         fedavg_digests[links] = loopback(*keys).run().digests()[-1]
     assert federation.digests()[-1] != fedavg_digests[links]
+
+
+def test_an_untrained_model_passes_none_of_these_tests(loopback):
+    """Its AUC can be high, since any filter tells shades apart. So the tests go by balanced accuracy."""
+    untrained = loopback("model.norm=batch", "training.lr=1e-12", "training.rounds=6").run()
+    assert untrained.summary()["test"]["balanced_accuracy"] < 0.7
 
 
 @pytest.mark.parametrize("network", ["unet", "segresnet"])
@@ -86,7 +92,7 @@ def test_robust_rules_bear_a_site_that_sends_minus_ten_times_its_update(loopback
         )
 
     robust = run(combine)
-    assert robust["test"]["auc"] > 0.9 > run("mean")["test"]["auc"]
+    assert robust["test"]["balanced_accuracy"] > 0.8 > run("mean")["test"]["balanced_accuracy"]
     assert min(robust["sites"], key=lambda site: robust["sites"][site]["contribution"]) == "c"
 
 

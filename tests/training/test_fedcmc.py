@@ -61,7 +61,7 @@ def test_fedcmc_prunes_scores_patients_and_keeps_the_personal_model_at_the_site(
     assert sum(site.cases - site.core_cases for site in federation.entries(Joined)) > 0
     test = next(scored for scored in federation.entries(Scored) if scored.part == "test")
     assert (federation.entries(Agreed)[0].per_patient, test.pooled.count) == (True, 18)
-    assert test.pooled.metrics["auc"] > 0.9
+    assert test.pooled.metrics["balanced_accuracy"] > 0.8
     assert "sbelm.weights" in load_arrays(federation.site_folder("a") / "model.safetensors")[0]
     assert "sbelm.weights" not in federation.model()
 

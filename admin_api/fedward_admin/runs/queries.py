@@ -1,7 +1,6 @@
 """Reads runs, with only what the caller may see of them."""
 
 import json
-from fedward_admin.schemas import OPEN
 import re
 from functools import lru_cache
 
@@ -17,7 +16,7 @@ from fedward_admin.common.errors import RequestError
 from fedward_admin.runs import downloads
 from fedward_admin.runs.tables import POOLED, RunSite, StoredRun
 from fedward_admin.runs.totals import Totals
-from fedward_admin.schemas import Figures, Page, Role, Run, RunDetail, SiteFigures, Status
+from fedward_admin.schemas import OPEN, Figures, Page, Role, Run, RunDetail, SiteFigures, Status
 from fedward_admin.settings import Settings
 
 _BY_ID = select(StoredRun).where(StoredRun.id == bindparam("id"))
@@ -84,7 +83,11 @@ def _describe(settings: Settings, session: Session, caller: Caller, run: StoredR
             totals, refusal = Totals.model_validate(stored), run.refusals.get(site)
             stated = totals.protection
             derived = {
-                "privacy_unit": stated.unit if stated else None if totals.epsilon is None else run.study["privacy"]["unit"],
+                "privacy_unit": stated.unit
+                if stated
+                else None
+                if totals.epsilon is None
+                else run.study["privacy"]["unit"],
                 "noised": bool(stated and stated.noised),
                 "weight": totals.weight / (run.tally.get("weight") or 1),
                 "staleness": totals.staleness / totals.updates if totals.updates else None,

@@ -122,7 +122,8 @@ def _browser_conflicts(study: Study) -> Iterator[str]:
             privacy.secure_aggregation
         ),
         f"a browser cannot meet privacy.unit: {privacy.unit}; it can meet site": privacy.unit in ("sample", "patient"),
-        "a browser tells its count of images exactly, so it cannot meet privacy.scores: noised": privacy.scores == "noised",
+        "a browser tells its count of images exactly, so it cannot meet privacy.scores: noised": privacy.scores
+        == "noised",
         "simulation.staleness has the sites take turns, which browsers do not": bool(study.simulation.staleness),
     }
     yield from (f"browsers.sites: {reason}" for reason, applies in refusals.items() if applies)

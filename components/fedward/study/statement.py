@@ -43,7 +43,9 @@ def privacy_statement(study: Study, sites: Collection[Protected] = ()) -> Statem
         guarantees.append("Secure aggregation: the server sees only the sum of more than half of the sites' updates.")
 
     noised = sorted(site.site for site in sites if site.noised)
-    everywhere = privacy.scores == "noised" or (noised and len(noised) == len(sites) and trains and not study.browsers.sites)
+    everywhere = privacy.scores == "noised" or (
+        noised and len(noised) == len(sites) and trains and not study.browsers.sites
+    )
     if privacy.differential and (everywhere or noised or not sites):
         where = (
             "" if everywhere else f" at {', '.join(noised)}" if noised else " at a site whose policy requires privacy"

@@ -1,0 +1,11 @@
+name: vessels
+task: classification
+dataset: vessel-3d
+image:
+  dimensions: 3
+  size: [16]
+training:
+  rounds: 30
+  class_weights: balanced
+augment:
+  flip: true
