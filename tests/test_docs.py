@@ -1,17 +1,22 @@
-"""The manual names every key, and its links lead somewhere."""
+"""The manual names every key, stays short, and its links lead somewhere."""
 
 import re
 from pathlib import Path
+from typing import get_args
 
 import pytest
 
 from fedward.site.policy import Policy
 from fedward.study import Study
 from fedward.study.browsers import Browsers
-from fedward.study.compression import Link
-from fedward.study.strategy import Strategy
+from fedward.study.compression import CodecName, Link
+from fedward.study.defaults import networks_for
+from fedward.study.strategy import PRESETS, Strategy
+from fedward.targets import TARGETS
 
 ROOT = Path(__file__).parents[1]
+MANUAL = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+MOST_WORDS = 19_500
 
 
 def unmentioned(keys, page):
@@ -20,21 +25,34 @@ def unmentioned(keys, page):
 
 
 def test_every_key_is_documented():
-    keys = []
+    pages = {"model": "models.md", "evaluation": "evidence.md"}
     for name, field in Study.model_fields.items():
         inner = getattr(field.annotation, "model_fields", None)
-        if name not in ("strategy", "compression"):
-            keys += [f"{name}.{key}" for key in inner] if inner else [name]
-    assert unmentioned(keys, "study.md") == []
+        if name not in ("strategy", "compression", "browsers"):
+            keys = [f"{name}.{key}" for key in inner] if inner else [name]
+            assert unmentioned(keys, pages.get(name, "study.md")) == []
     assert unmentioned(Strategy.model_fields, "strategies.md") == []
     assert unmentioned(Link.model_fields, "compression.md") == []
     assert unmentioned(Policy.model_fields, "privacy.md") == []
     assert unmentioned(Browsers.model_fields, "browser.md") == []
 
 
+def test_every_task_strategy_codec_and_network_is_documented():
+    assert unmentioned(TARGETS, "study.md") == []
+    assert unmentioned([score for target in TARGETS.values() for score in target.headline_metrics], "study.md") == []
+    assert unmentioned(PRESETS, "strategies.md") == []
+    assert unmentioned(get_args(CodecName), "compression.md") == []
+    networks = {name for target in TARGETS.values() for axes in (2, 3) for name in networks_for(target, axes)}
+    assert unmentioned(networks, "models.md") == []
+
+
+def test_the_manual_stays_short():
+    assert sum(len(page.read_text().split()) for page in MANUAL) < MOST_WORDS
+
+
 @pytest.mark.parametrize(
     "page",
-    [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")), *sorted(ROOT.glob("jobs/**/README.md"))],
+    [*MANUAL, *sorted(ROOT.glob("jobs/**/README.md"))],
     ids=lambda page: str(page.relative_to(ROOT)),
 )
 def test_links_lead_to_files_and_headings(page):
