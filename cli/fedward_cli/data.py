@@ -24,6 +24,12 @@ _WARNINGS_SHOWN = 10
 _PANEL = "How to read the data"
 
 Name = Annotated[str, typer.Argument(metavar="NAME", help="What studies call the dataset.")]
+Data = Annotated[
+    str | None, typer.Argument(metavar="DATA", help="A path, or a registered name. Default: the study's dataset.")
+]
+StudyOption = Annotated[
+    Path | None, typer.Option("--study", metavar="STUDY", help="Read classes, sequences and regions as it has them.")
+]
 Images = Annotated[
     Path | None,
     typer.Option(metavar="DIR", help="The folder that a manifest's file names start from.", rich_help_panel=_PANEL),
@@ -56,7 +62,7 @@ Rename = Annotated[
     list[str] | None,
     typer.Option(
         metavar="OLD=NEW",
-        help="Read a class, a sequence or a mask value as another. Repeatable.",
+        help="Read a class, a sequence, a structure or a mask value as another. Repeatable.",
         rich_help_panel=_PANEL,
     ),
 ]
@@ -116,13 +122,8 @@ def remove(name: Name) -> None:
 
 @app.command()
 def check(
-    data: Annotated[
-        str | None,
-        typer.Argument(metavar="DATA", help="A path, or a registered name. Default: the study's dataset."),
-    ] = None,
-    study_file: Annotated[
-        Path | None, typer.Option("--study", metavar="STUDY", help="Check classes, sequences and regions against it.")
-    ] = None,
+    data: Data = None,
+    study_file: StudyOption = None,
     overrides: Overrides = None,
     sheet: Annotated[Path | None, typer.Option(metavar="FILE.png", help="Write a contact sheet.")] = None,
     as_json: AsJson = False,
@@ -135,13 +136,10 @@ def check(
     """Read every file once, and list all problems. Exits with 2 if there are any."""
     from fedward.data.cases import FileError
     from fedward.data.checks.summary import summarise, summarise_refusal
-    from fedward.study import load_study
 
-    if overrides and not study_file:
-        raise InputError("--set changes a study. Name one with --study.")
     if sheet and (sheet.suffix.lower() != ".png" or _exists(sheet)):
         raise InputError(f"--sheet {sheet}: give the name of a .png file that does not exist yet.")
-    study = load_study(study_file, overrides or ()) if study_file else None
+    study = _study_of(study_file, overrides)
     entry = entry_of(stored_options(data, study), images, columns, patient_pattern, partition, rename)
     try:
         report = _check_with_progress(entry, study)
@@ -157,6 +155,53 @@ def check(
         _write_sheet(report, sheet)
     if report.problems:
         raise typer.Exit(2)
+
+
+@app.command()
+def export(
+    out: Annotated[Path, typer.Option(help="A new or empty folder.", show_default=False)],
+    data: Data = None,
+    study_file: StudyOption = None,
+    overrides: Overrides = None,
+    images: Images = None,
+    columns: Columns = None,
+    patient_pattern: PatientPattern = None,
+    partition: Partition = None,
+    rename: Rename = None,
+) -> None:
+    """Write each case as fedward reads it, to look at in a viewer. Exits with 2 if a case had to be left out."""
+    from rich.console import Console
+    from rich.progress import track
+
+    from fedward.data.discovery import find_cases
+    from fedward.data.export import CASES_FILE, export_cases
+
+    study = _study_of(study_file, overrides)
+    entry = entry_of(stored_options(data, study), images, columns, patient_pattern, partition, rename)
+    if (folder := entry.images or entry.path).is_dir() and out.resolve().is_relative_to(folder.resolve()):
+        raise InputError(f"--out {out}: it lies inside the data, and would be read as cases. Give another folder.")
+    dataset, console = find_cases(entry, study), Console(stderr=True)
+    count, problems = export_cases(
+        dataset,
+        out,
+        lambda cases: track(cases, "Writing", console=console, transient=True, disable=not console.is_terminal),
+    )
+    say(f"Wrote {counted(count, 'case')}, which {out / CASES_FILE} lists. They show patients: keep them at this site.")
+    if dataset.regions:
+        say_rows({f"Mask values of {name}": ", ".join(map(str, values)) for name, values in dataset.regions.items()})
+    problems = [*dataset.problems, *problems]
+    say_findings("warning", dataset.warnings, _WARNINGS_SHOWN, "`fedward data check --json` lists")
+    say_findings("problem", problems, len(problems))
+    if problems:
+        raise typer.Exit(2)
+
+
+def _study_of(study_file: Path | None, overrides: Sequence[str] | None) -> "Study | None":
+    from fedward.study import load_study
+
+    if overrides and not study_file:
+        raise InputError("--set changes a study. Name one with --study.")
+    return load_study(study_file, overrides or ()) if study_file else None
 
 
 def _check_with_progress(entry: "Entry", study: "Study | None") -> "Report":

@@ -29,6 +29,11 @@ Site = Annotated[
 ]
 
 
+class PredictionFormat(StrEnum):
+    nifti = "nifti"
+    dicom_seg = "dicom-seg"
+
+
 class ExportFormat(StrEnum):
     bundle = "bundle"
     onnx = "onnx"
@@ -47,6 +52,10 @@ def predict(
         float | None,
         typer.Option(metavar="P", help="Call a finding, or the second of two classes, from this probability up."),
     ] = None,
+    kind: Annotated[
+        PredictionFormat,
+        typer.Option("--format", help="A volume's mask. dicom-seg refers to the input's DICOM images."),
+    ] = PredictionFormat.nifti,
     images: Images = None,
     columns: Columns = None,
     patient_pattern: PatientPattern = None,
@@ -72,6 +81,7 @@ def predict(
             pictures=pictures,
             probabilities=probabilities,
             threshold=threshold,
+            dicom_seg=kind == PredictionFormat.dicom_seg,
             track=lambda cases: track(
                 cases, "Predicting", console=console, transient=True, disable=not console.is_terminal
             ),

@@ -10,7 +10,7 @@ import typer
 
 from fedward.errors import InputError, RunError
 from fedward_cli.options import AsJson, Overrides, Sites, StudyFile
-from fedward_cli.terminal import say, say_privacy, say_table
+from fedward_cli.terminal import say, say_json, say_privacy, say_table
 
 if TYPE_CHECKING:
     from fedward_admin.client import Client
@@ -57,7 +57,7 @@ def runs(
             return _conclude(client, client.run(run), wait, as_json)
         found = list(islice(client.runs(), limit))
     if as_json:
-        return print(Page(items=found, next=None).model_dump_json(indent=2))
+        return say_json(Page(items=found, next=None))
     rows = ([one.id, one.name, one.submitted_by, f"{one.submitted:%Y-%m-%d %H:%M}Z", _progress(one)] for one in found)
     return say_table(["Run", "Study", "By", "Submitted", "Status"], rows, "No study has been submitted.")
 
@@ -110,7 +110,7 @@ def _conclude(client: "Client", run: "RunDetail", wait: bool, as_json: bool, wan
             if (line := f"{_progress(run := latest)} {latest.detail}".strip()) != said:
                 say(said := line, err=True)
     if as_json:
-        print(run.model_dump_json(indent=2))
+        say_json(run)
     else:
         _say_run(run, client.url)
     if wait and run.status != wanted:

@@ -10,7 +10,7 @@ import typer
 
 from fedward.errors import InputError
 from fedward_cli.options import Overrides, StudyFile
-from fedward_cli.terminal import say, say_privacy
+from fedward_cli.terminal import say, say_json, say_privacy
 
 
 class TaskChoice(StrEnum):
@@ -63,7 +63,7 @@ def validate(
 
     study = load_study(study_file, overrides or ())
     if as_json:
-        return print(study.model_dump_json(indent=2))
+        return say_json(study)
     links = study.compression
     say(
         f"{study_file} is valid: {study.task} with {study.model.name}, {study.training.rounds} rounds of "

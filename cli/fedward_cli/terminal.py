@@ -6,6 +6,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from pydantic import BaseModel
+
     from fedward.study import Study
 
 
@@ -14,6 +16,11 @@ def say(text: str, *, err: bool = False) -> None:
     stream = sys.stderr if err else sys.stdout
     shown = "".join(letter if letter.isprintable() or letter == "\n" else ascii(letter)[1:-1] for letter in text)
     print(shown.encode(stream.encoding, "backslashreplace").decode(stream.encoding), file=stream)
+
+
+def say_json(model: "BaseModel") -> None:
+    """In ASCII, which every locale can print."""
+    print(json.dumps(model.model_dump(mode="json"), indent=2))
 
 
 def say_rows(rows: Mapping[str, str]) -> None:

@@ -1,5 +1,7 @@
 import json
 
+import nibabel
+import numpy as np
 import pytest
 from PIL import Image
 from typer.testing import CliRunner
@@ -8,7 +10,8 @@ from fedward.errors import InputError
 from fedward.study import load_study
 from fedward_cli.data import app
 from fedward_cli.studies import TaskChoice, init
-from support.synthetic_files import write_pictures
+from support import synthetic_scans
+from support.synthetic_files import noise, write_pictures
 
 
 def run(*arguments):
@@ -101,3 +104,32 @@ def test_every_starter_is_a_valid_study_of_its_kind(tmp_path, task, dimensions):
     init(tmp_path / "new.yaml", task, dimensions)
     study = load_study(tmp_path / "new.yaml")
     assert (study.task, study.dimensions) == (task, dimensions)
+
+
+def test_export_writes_pictures_as_they_were_read_and_replaces_nothing(tmp_path):
+    (tmp_path / "scans/m.csv").write_text("path,label,patient,split\np1-1,a,=1+1,val\np2-1,b,7,train\n")
+    assert run("export", "scans", "--study", "study.yaml", "--out", "out").exit_code == 0
+    assert (tmp_path / "out/cases.csv").read_text(encoding="utf-8-sig").splitlines() == [
+        "n,source,patient,split,label",
+        "1,a/p1-1.png,'=1+1,validation,a",
+        "2,b/p2-1.png,7,train,b",
+    ]
+    np.testing.assert_allclose(np.load(tmp_path / "out/2/image.npy") * 255, noise("b/p2-1.png", (8, 8, 1)), atol=1e-4)
+    assert (tmp_path / "out").stat().st_mode & 0o077 == 0
+    for out, cause in (("out", "not empty"), ("scans/out", "inside the data"), ("study.yaml", "Cannot write")):
+        assert cause in str(run("export", "scans", "--out", out).exception)
+
+
+def test_export_writes_volumes_in_place_and_goes_on_past_a_bad_case(tmp_path):
+    for name in "ab":
+        synthetic_scans.save_series(
+            synthetic_scans.slices_of(synthetic_scans.hounsfield(), patient=name), tmp_path / "ct" / name / "ct"
+        )
+        synthetic_scans.write_volume(tmp_path / "ct" / name / "seg.nii.gz", synthetic_scans.MASK)
+    (tmp_path / "ct/a/seg.nii.gz").write_bytes(b"")
+    result = run("export", "ct", "--out", "out")
+    assert (result.exit_code, "a/seg.nii.gz" in result.stdout) == (2, True)
+    for name, voxels in (("image", synthetic_scans.hounsfield()), ("mask", synthetic_scans.MASK)):
+        written = nibabel.load(tmp_path / f"out/1/{name}.nii.gz")
+        np.testing.assert_array_equal(written.get_fdata(), voxels)
+        np.testing.assert_allclose(written.affine, synthetic_scans.AFFINE, atol=1e-4)

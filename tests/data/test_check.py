@@ -86,15 +86,14 @@ def test_a_copied_scan_is_a_problem_and_a_copied_sequence_a_warning(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("copy", "serious"), [("train/a/2.tif", False), ("train/b/2.tif", True), ("test/a/2.tif", True)]
+    ("copy", "harm"), [("train/a/2.tif", "another encoding"), ("train/b/2.tif", "labels"), ("test/a/2.tif", "splits")]
 )
-def test_a_copy_in_another_format_is_serious_across_labels_or_splits(tmp_path, copy, serious):
+def test_a_copy_in_another_format_is_a_problem(tmp_path, copy, harm):
     write_pictures(tmp_path, "train/a/1.png", copy)
     with Image.open(tmp_path / "train/a/1.png") as image:
         image.save(tmp_path / copy)
-    report = check(tmp_path)
-    assert (len(report.problems), len(report.warnings)) == (serious, not serious)
-    assert "duplicate" in said(report.problems + report.warnings)
+    [problem] = check(tmp_path).problems
+    assert ("duplicate" in problem.message, harm in problem.message) == (True, True)
 
 
 def test_each_image_listed_five_times_can_be_trained_on(tmp_path):

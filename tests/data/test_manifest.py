@@ -62,6 +62,8 @@ SAVED_AS = {
     "title": "Image, label and site of each scan\nsep=;\n\n" + CLEAN.replace(",", ";"),
     "empty columns": "".join(f",{line},,\n" for line in CLEAN.splitlines()),
     "repeated header": CLEAN.replace("img/c", "path,label,patient_id,site\nimg/c"),
+    "a row of totals": CLEAN + "\nTotal,3,,\n",
+    "curly quotes": CLEAN.replace("no_tumour", "\u201cno_tumour\u201d"),
     "backslashes": CLEAN.replace("img/", ".\\img\\"),
     "another machine's paths": CLEAN.replace("img/", "D:\\scans\\img\\"),
     "no extension": CLEAN.replace(".png", ""),

@@ -6,7 +6,7 @@ import pydicom
 import pytest
 
 from fedward.data.checks.summary import summarise
-from fedward.data.formats.dicom import read_dicom_series
+from fedward.data.formats.dicom_series import read_dicom_series
 from fedward.data.formats.nifti import read_nifti
 from fedward.errors import InputError
 from support.synthetic_files import check, find, write_case

@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from fedward.data.cases import Case
-from fedward.data.formats.dicom import read_dicom_series
+from fedward.data.formats.dicom_series import read_dicom_series
 from fedward.data.formats.nifti import read_nifti
 from fedward.data.formats.volumes import read_volume
 from fedward.errors import InputError

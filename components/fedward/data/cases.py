@@ -2,13 +2,25 @@
 
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from fedward.errors import InputError
+from fedward.study.model import Window
 from fedward.targets import TARGETS, Target
 
 Part = Literal["train", "validation", "test"]
 PARTS: tuple[Part, ...] = ("train", "validation", "test")
+
+
+class Structure(NamedTuple):
+    """A named part of a case's mask: a segment, an ROI or a whole file."""
+
+    path: Path
+    name: str
+    value: int = 0
+    """What its voxels are in the mask."""
+    names_patient: bool = False
+    """The name holds the patient's name or id, or a UID, so it must not leave the site."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -32,6 +44,10 @@ class Case:
     """The array of an .npz file that holds the image."""
     renumber: tuple[tuple[int, int], ...] = ()
     """Mask values in the file, each with the value that it is read as."""
+    structures: tuple[Structure, ...] | None = None
+    """What the mask is drawn from. None where `mask` is one file of numbers."""
+    overlaps: tuple[tuple[int, int, int], ...] = ()
+    """Two mask values, and the value of a voxel that has both."""
     identified: bool = False
     """Whether `patient` is a person's id. A file's, a folder's or a lesion's name is not, and protects no patient."""
     known: frozenset[str] | None = None
@@ -94,6 +110,8 @@ class Dataset:
     """The study's. Without a study, the one that the data looks like."""
     dimensions: int = 2
     layout: str = ""
+    windows: tuple[Window, ...] = ()
+    """The study's."""
     assumes_binary: bool = False
     """Nothing names the regions, so the masks are taken to have just one."""
 

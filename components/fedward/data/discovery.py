@@ -10,12 +10,13 @@ from fedward.data.formats.tables import Table
 from fedward.data.formats.volumes import count_channels
 from fedward.data.labels import joins_findings, name_labels
 from fedward.data.layouts.columns import open_table
-from fedward.data.layouts.decathlon import read_decathlon
+from fedward.data.layouts.data_lists import read_data_list
 from fedward.data.layouts.folders import read_labelled, read_masked
 from fedward.data.layouts.grouping import with_partition, with_partition_beside, with_patients
 from fedward.data.layouts.manifest import is_manifest, read_manifest
 from fedward.data.layouts.medmnist import read_medmnist
 from fedward.data.names import some, usual_spellings
+from fedward.data.patients import with_stated_patients
 from fedward.data.regions import name_regions
 from fedward.data.source import Source
 from fedward.study import Study
@@ -35,7 +36,7 @@ def find_cases(source: Source, study: Study | None) -> Dataset:
         raise FileError(source.path, "holds no cases", _LAYOUTS)
     if study:
         _require_fit(dataset, source, study)
-        dataset = replace(dataset, task=study.target.name)
+        dataset = replace(dataset, task=study.target.name, windows=study.windows)
     elif any(map(joins_findings, {case.label for case in dataset.cases})):
         dataset = replace(dataset, task="multilabel")
     if source.patient_pattern:
@@ -44,6 +45,7 @@ def find_cases(source: Source, study: Study | None) -> Dataset:
         dataset = with_partition(dataset, open_table(source.partition, source), source)
     else:
         dataset = with_partition_beside(dataset, tables, source)
+    dataset = with_stated_patients(dataset, source.path)
     dataset = (name_regions if dataset.target.dense else name_labels)(dataset, source, study)
     if dataset.dimensions == 3 and not dataset.channels:
         dataset = replace(dataset, channels=tuple((study and study.image.channels) or _unnamed_channels(dataset)))
@@ -72,7 +74,7 @@ def _read_file(path: Path, source: Source, study: Study | None) -> Dataset:
     if suffix == ".npz":
         return read_medmnist(path, source, study)
     if suffix == ".json":
-        return read_decathlon(path, source, study)
+        return read_data_list(path, source, study)
     if suffix in (*TABLE_SUFFIXES, ".txt"):
         return read_manifest(open_table(path, source), source, study)
     if suffix in (".xls", ".ods", ".numbers"):

@@ -17,7 +17,8 @@ def colour_of(place: int) -> tuple[int, int, int]:
 
 
 def as_colours(picture: Array) -> Array:
-    """From (1 or 3, height, width), up to 1."""
+    """From (channels, height, width), up to 1. Unless there are three channels, the first is shown in grey."""
+    picture = picture if len(picture) == 3 else picture[:1]
     return np.broadcast_to(picture, (3, *picture.shape[1:])).transpose(1, 2, 0) * 255
 
 

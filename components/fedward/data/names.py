@@ -16,6 +16,7 @@ _PARTS: dict[str, Part] = {
     "test": "test",
     "testing": "test",
 }
+MASK_WORDS = r"masks?|labels?|segs?|segmentations?|annotations?|gt|ground[-_ ]?truths?"
 # BraTS 2023, and the Decathlon's brain task, to BraTS 2021.
 _SEQUENCES = {"t1n": "t1", "t1w": "t1", "t1c": "t1ce", "t1gd": "t1ce", "t2w": "t2", "t2f": "flair"}
 
@@ -37,6 +38,16 @@ def fold_sequence(name: str, rename: Mapping[str, str] | None = None) -> str:
 
 def is_sequence(name: str) -> bool:
     return fold_sequence(name) in _SEQUENCES.values()
+
+
+def is_mask_word(name: str) -> bool:
+    return bool(re.fullmatch(rf"{MASK_WORDS}|structures|rois", name, re.IGNORECASE))
+
+
+def structure_named(stem: str) -> str | None:
+    """The structure in a mask file's name, as in `mask_liver` and `liver_seg`."""
+    found = re.fullmatch(r"(?:mask|seg|label)[-_ ](.+)|(.+)[-_ ](?:mask|seg|label)", stem, re.IGNORECASE)
+    return found[1] or found[2] if found else None
 
 
 def is_no_finding(name: str) -> bool:

@@ -10,6 +10,7 @@ from typing import TypeVar
 import numpy as np
 
 from fedward.data.cases import Case, Part
+from fedward.data.copies import with_copies_joined
 from fedward.metrics.disclosure import MIN_PATIENTS
 from fedward.study.model import Holdout
 
@@ -35,7 +36,7 @@ def patients_by_class(cases: Sequence[Case], random: np.random.Generator) -> lis
 
 def assign_parts(cases: Sequence[Case], holdout: Holdout, seed: int) -> list[Case]:
     """Give each case a part. A split that came with the data is kept; a part that it lacks comes out of training."""
-    assigned = []
+    assigned, cases = [], with_copies_joined(cases)
     # A patient who was scanned at two sites is split with one of them, and has that part at both.
     home = {case.patient: case.site or "" for case in cases}
     for site, own in grouped(cases, lambda case: home[case.patient]).items():

@@ -14,12 +14,13 @@ from fedward.data.layouts.manifest import read_unlabelled_manifest
 from fedward.data.layouts.medmnist import read_unlabelled_medmnist
 from fedward.data.layouts.pairs import without_masks
 from fedward.data.names import natural_order, some
+from fedward.data.patients import with_stated_patients
 from fedward.data.source import Source
 from fedward.study import Study
 
 _TAKES = {
     2: "The model takes PNG, JPEG, TIFF, BMP, WebP or DICOM pictures, a manifest or an .npz file",
-    3: "The model takes NIfTI files, folders of DICOM slices, a manifest or an .npz file of volumes",
+    3: "The model takes NIfTI, NRRD or MetaImage files, DICOM series, a manifest or an .npz file of volumes",
 }
 
 
@@ -53,6 +54,7 @@ def find_unlabelled(source: Source, study: Study, marker: str) -> Dataset:
         raise FileError(path, "holds nothing to predict", _TAKES[study.dimensions])
     if source.patient_pattern:
         dataset = with_patients(dataset, source.patient_pattern)
+    dataset = with_stated_patients(dataset, path)
     return replace(dataset, task=study.target.name, dimensions=study.dimensions)
 
 

@@ -14,6 +14,7 @@ from fedward.inference.classifier import classifier_of
 from fedward.inference.description import NOTICE, describe_model, require_exportable
 from fedward.inference.trained import TrainedModel
 from fedward.study import Study
+from fedward.study.signature import count_inputs
 from fedward.training.monai_networks import monai_network
 
 _SCHEMA = "https://github.com/Project-MONAI/MONAI-extra-test-data/releases/download/0.8.1/meta_schema_20240725.json"
@@ -91,7 +92,7 @@ def _usage(study: Study) -> str:
 
 def _write_network(model: TrainedModel, folder: Path) -> dict[str, Any] | str:
     """Saves the weights, and returns the bundle's `network_def`."""
-    study, inputs = model.study, len(model.signature.channels)
+    study, inputs = model.study, count_inputs(model.study, model.signature)
     module = classifier_of(model) if model.sbelm else model.module
     torch.save(module.state_dict(), folder / "model.pt")
     # DP-SGD changes a network's layers, and an SBELM takes the place of its head.
@@ -108,6 +109,10 @@ def _write_network(model: TrainedModel, folder: Path) -> dict[str, Any] | str:
 
 def _metadata(model: TrainedModel) -> dict[str, Any]:
     study, signature = model.study, model.signature
+
+    inputs = signature.channels
+    if len(study.windows) > 1:
+        inputs = tuple(f"{name} at {one.level:g}/{one.width:g}" for name in inputs for one in study.windows)
 
     def tensor(kind: str, form: str, names: tuple[str, ...], shape: tuple[int, ...]) -> dict[str, Any]:
         return {
@@ -140,7 +145,7 @@ def _metadata(model: TrainedModel) -> dict[str, Any]:
         "copyright": f"Held by the sites of the study {study.name}",
         "intended_use": NOTICE,
         "network_data_format": {
-            "inputs": {"image": tensor("image", "magnitude", signature.channels, study.shape) | {"modality": "n/a"}},
+            "inputs": {"image": tensor("image", "magnitude", inputs, study.shape) | {"modality": "n/a"}},
             "outputs": {"pred": pred},
         },
         "fedward": describe_model(model),

@@ -60,10 +60,13 @@ def _read_picture(study: Study) -> Iterator[Step]:
 def _read_volume(study: Study) -> Iterator[Step]:
     """The steps of `Volumes.read` and `Volumes.fit`."""
     yield _step("LoadImaged", ensure_channel_first=True)
+    if ends := [(window.level - window.width / 2, window.width) for window in study.windows]:
+        yield _apply(f"lambda x: torch.cat([((c - low) / w).clamp(0, 1) for c in x.split(1) for low, w in {ends}])")
     yield _step("Orientationd", axcodes="RAS", labels=RAS_LABELS)
     if spacing := study.image.spacing:
         yield _step("Spacingd", pixdim=spacing, mode="bilinear", dtype="$torch.float32")
-    yield _apply(f"lambda image: torch.cat([({_SCALINGS[study.image.intensity]})(one) for one in image.split(1)])")
+    if not study.windows:
+        yield _apply(f"lambda image: torch.cat([({_SCALINGS[study.image.intensity]})(one) for one in image.split(1)])")
     if study.target.dense:
         return
     if spacing:

@@ -37,12 +37,16 @@ def describe_model(model: TrainedModel) -> dict[str, Any]:
         description["mask_values"] = [list(values) for values in signature.mask_values]
     if study.dimensions == 3:
         description |= {"orientation": "RAS", "spacing": study.image.spacing}
+    if study.windows:
+        description["window"] = [window.model_dump() for window in study.windows]
     return description
 
 
 def require_exportable(model: TrainedModel) -> None:
     """An exported model ends in the target's `activation`, so that must give what its `probabilities` gives."""
     target = model.study.target
+    if model.study.windows and model.study.dimensions == 2:
+        raise InputError("A model of pictures with image.window cannot be exported: exports take no DICOM pictures.")
     if target.dense:
         return
     logits = torch.linspace(-3, 3, 2 * len(model.signature.outputs)).reshape(2, -1)

@@ -17,6 +17,7 @@ from fedward.inference.output import PREDICTIONS_FILE, Cell, Output, not_finite
 from fedward.inference.overlays import saliency_picture
 from fedward.inference.trained import TrainedModel
 from fedward.study import Study
+from fedward.study.signature import count_inputs
 from fedward.targets.base import Answer
 from fedward.training.device import Device
 from fedward.update import Array
@@ -93,7 +94,7 @@ class LabelPredictor:
         # MONAI takes seconds to import, and only --pictures needs it.
         from fedward.inference.grad_cam import Saliency
 
-        study, channels = self._model.study, len(self._model.signature.channels)
+        study, channels = self._model.study, count_inputs(self._model.study, self._model.signature)
         example = self._device.images(np.random.default_rng(0).normal(size=(1, channels, *study.shape)))
         return Saliency(self._classifier, example, softmax=study.target.activation == "softmax")
 

@@ -12,6 +12,8 @@ from fedward.data.formats.grids import Grid
 from fedward.data.formats.nifti import write_nifti
 from fedward.modalities.base import Scan
 from fedward.study import Study
+from fedward.study.signature import Signature
+from fedward.targets.segmentation import regions_in
 from fedward.update import Array
 
 
@@ -64,5 +66,22 @@ class Nifti(MaskFormat):
         write_nifti(path, voxels, Grid(case.images[0], voxels, scan.affine))
 
 
-def mask_format_of(study: Study) -> MaskFormat:
+class DicomSeg(Nifti):
+    """A segment for each region, on the images of the case's first sequence. Probabilities stay in NIfTI."""
+
+    mask_suffix = ".dcm"
+
+    def __init__(self, study: Study, signature: Signature) -> None:
+        self._study, self._signature = study, signature
+
+    def write_mask(self, path: Path, mask: Array, case: Case, scan: Scan) -> None:
+        from fedward.data.formats.dicom_seg import write_dicom_seg
+
+        regions = zip(self._signature.outputs, regions_in(mask, self._signature.mask_values), strict=True)
+        write_dicom_seg(path, dict(regions), case.images[0], self._study.name)
+
+
+def mask_format_of(study: Study, signature: Signature, dicom_seg: bool) -> MaskFormat:
+    if dicom_seg:
+        return DicomSeg(study, signature)
     return Png() if study.dimensions == 2 else Nifti()

@@ -17,9 +17,11 @@ from fedward.update import Array
 
 
 class MaskPredictor:
-    def __init__(self, model: TrainedModel, output: Output, pictures: bool, probabilities: bool) -> None:
+    def __init__(
+        self, model: TrainedModel, output: Output, pictures: bool, probabilities: bool, dicom_seg: bool = False
+    ) -> None:
         self._model, self._output, self._pictures, self._probabilities = model, output, pictures, probabilities
-        self._format = mask_format_of(model.study)
+        self._format = mask_format_of(model.study, model.signature, dicom_seg)
         self._device = Device.best("float32")
         self._device.place(model.module)
 

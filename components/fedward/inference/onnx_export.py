@@ -15,6 +15,7 @@ from fedward.inference.onnx_graph import to_onnx
 from fedward.inference.trained import TrainedModel
 from fedward.modalities.pictures import LUMA, picture_statistics
 from fedward.study import Study
+from fedward.study.signature import count_inputs
 
 OUTPUT = "probabilities"
 # The lengths of the example input's free axes. The exporter takes two axes of one length for the same axis,
@@ -32,11 +33,12 @@ def onnx_model(model: TrainedModel) -> bytes:
         if study.target.dense:
             whole = _AtInputSize(whole)
         return to_onnx(nn.Sequential(whole, activation), (3, *_PICTURE_SIDES), [OUTPUT], _PICTURE_AXES, metadata)
-    channels, scaling = len(model.signature.channels), _Scaling(study.image.intensity, (2, 3, 4))
+    channels, patch = len(model.signature.channels), (count_inputs(study, model.signature), *study.shape)
+    scaling = _Windowing(study) if study.windows else _Scaling(study.image.intensity, (2, 3, 4))
     if not study.target.dense:
         whole = nn.Sequential(scaling, _VolumeSizing(study), _with_plain_pooling(classifier_of(model)), activation)
         return to_onnx(whole, (channels, *_VOLUME_SIDES), [OUTPUT], _VOLUME_AXES, metadata)
-    network = to_onnx(model.module, (channels, *study.shape), ["logits"])
+    network = to_onnx(model.module, patch, ["logits"])
     scaled = to_onnx(scaling, (channels, *_VOLUME_SIDES), ["scaled"], _VOLUME_AXES)
     # This import comes after `to_onnx`, which tells the user what to install if onnx is absent.
     from fedward.inference.onnx_windows import over_windows
@@ -127,6 +129,18 @@ class _PictureFitting(nn.Module):
             images = (images * self._luma[:, None, None]).sum(dim=1, keepdim=True)
         images = interpolate(images, self._shape, mode="bilinear", antialias=True)
         return self._scaling(images) if self._scaling else (images - self._mean) / self._deviation
+
+
+class _Windowing(nn.Module):
+    """`in_windows`, for a batch of volumes."""
+
+    def __init__(self, study: Study) -> None:
+        super().__init__()
+        self._ends = [(window.level - window.width / 2, window.width) for window in study.windows]
+
+    def forward(self, volumes: Tensor) -> Tensor:
+        channels = [(one - low) / width for one in volumes.split(1, dim=1) for low, width in self._ends]
+        return torch.cat(channels, dim=1).clamp(0, 1)
 
 
 class _Scaling(nn.Module):

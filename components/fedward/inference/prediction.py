@@ -32,6 +32,7 @@ def predict(
     pictures: bool = False,
     probabilities: bool = False,
     threshold: float | None = None,
+    dicom_seg: bool = False,
     track: Callable[[Sequence[Case]], Iterable[Case]] = iter,
 ) -> Outcome:
     target, outputs = model.study.target, len(model.signature.outputs)
@@ -39,11 +40,13 @@ def predict(
         raise InputError(
             "--threshold takes a probability between 0 and 1, and a classifier of two classes or of findings."
         )
+    if dicom_seg and not (target.dense and model.study.dimensions == 3):
+        raise InputError("--format dicom-seg takes a model that segments volumes.")
     dataset = find_unlabelled(source, model.study, PREDICTIONS_FILE)
     output = Output(out)
     output.problems += dataset.problems
     if target.dense:
-        MaskPredictor(model, output, pictures, probabilities).write(track(dataset.cases))
+        MaskPredictor(model, output, pictures, probabilities, dicom_seg).write(track(dataset.cases))
     else:
         LabelPredictor(model, output, pictures, threshold).write(track(dataset.cases))
     output.write_problems()

@@ -11,6 +11,7 @@ from fedward.data.cases import Case, FileError, Problem, file_of
 from fedward.errors import InputError
 from fedward.study import Study
 from fedward.study.signature import Signature
+from fedward.targets.segmentation import IGNORED
 from fedward.update import Array
 
 _FOREGROUND_POINTS = 2000
@@ -83,14 +84,14 @@ class Modality(ABC):
         scan = self.read(case)
         if scan.mask is None:
             raise FileError(file_of(case), "has no mask", "Add its mask, or remove the case")
-        declared = {0, *(value for values in self.signature.mask_values for value in values)}
+        declared = {0, IGNORED, *(value for values in self.signature.mask_values for value in values)}
         if undeclared := sorted(set(np.unique(scan.mask).tolist()) - declared):
             message = f"holds {undeclared}, which no region of the study declares"
             raise FileError(case.mask or scan.name, message, "Add the values to `regions`, or correct the mask")
         image, placement = self.fit(scan)
         file_mask = scan.mask.astype(np.min_scalar_type(int(scan.mask.max())))
         mask = self.fit_mask(scan.mask, scan).astype(file_mask.dtype)
-        labelled = np.argwhere(mask)
+        labelled = np.argwhere((mask != 0) & (mask != IGNORED))
         foreground = labelled[:: len(labelled) // _FOREGROUND_POINTS + 1].copy()
         return MaskedSample(image, mask, foreground, placement, file_mask, spacing_of(scan.affine))
 

@@ -20,7 +20,10 @@ _CENTRED = ([0.5], [0.5])
 
 class Pictures(Modality):
     def read(self, case: Case) -> Scan:
-        return Scan(file_of(case), read_picture(case), read_mask_picture(case) if case.mask else None, np.eye(3))
+        picture = read_picture(case, self.study.windows)
+        return Scan(
+            file_of(case), picture, read_mask_picture(case, picture.shape[1:]) if case.mask else None, np.eye(3)
+        )
 
     def fit(self, scan: Scan) -> Fitted:
         image = fit_picture(scan.image, self.study).astype(np.float16)
@@ -35,13 +38,13 @@ class Pictures(Modality):
 
 
 def fit_picture(picture: Array, study: Study) -> Array:
-    if study.image.colour == "grey" and len(picture) == 3:
+    if study.image.colour == "grey" and len(picture) == 3 and not study.windows:
         picture = np.tensordot(LUMA, picture, axes=1)[None]
     if picture.shape[1:] != study.shape:
         picture = interpolate(torch.tensor(picture)[None], study.shape, mode="bilinear", antialias=True)[0].numpy()
-    if study.image.colour == "rgb":
+    if study.image.colour == "rgb" and len(study.windows) < 2:
         picture = np.broadcast_to(picture, (3, *study.shape))
-    if study.image.intensity != "range":
+    if study.image.intensity != "range" and not study.windows:
         return scale_intensity(picture, study.image.intensity)
     mean, deviation = np.array(picture_statistics(study), np.float32)[..., None, None]
     return (picture - mean) / deviation
@@ -49,4 +52,6 @@ def fit_picture(picture: Array, study: Study) -> Array:
 
 def picture_statistics(study: Study) -> tuple[list[float], list[float]]:
     """The mean and the deviation by which `range` scales: one of each, or one for each channel."""
-    return _CENTRED if study.model.name in ("vit_b16", "mobilenet_v2") else _IMAGENET[study.image.colour]
+    if study.model.name in ("vit_b16", "mobilenet_v2"):
+        return _CENTRED
+    return _IMAGENET["grey" if len(study.windows) > 1 else study.image.colour]

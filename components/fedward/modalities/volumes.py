@@ -12,6 +12,7 @@ from scipy.ndimage import affine_transform
 
 from fedward.data.cases import Case, FileError, file_of
 from fedward.data.formats.volumes import read_case
+from fedward.data.formats.windows import in_windows
 from fedward.modalities.base import CaseError, Fitted, Modality, Scan, scale_intensity, spacing_of
 from fedward.update import Array
 
@@ -29,10 +30,11 @@ class Volumes(Modality):
 
     def fit(self, scan: Scan) -> Fitted:
         self._require_usable(scan)
-        channels = []
-        for channel in scan.image:
+        channels, windows = [], self.study.windows
+        for channel in in_windows(scan.image, windows) if windows else scan.image:
             placed = self._on_grid(channel, scan.affine, "bilinear")
-            placed.array = scale_intensity(placed.numpy(), self.study.image.intensity)
+            if not windows:
+                placed.array = scale_intensity(placed.numpy(), self.study.image.intensity)
             if not self.study.target.dense:
                 placed = self._to_size(placed)
             channels.append(placed.numpy().astype(np.float16))

@@ -13,6 +13,7 @@ from fedward.data.cases import Case
 from fedward.errors import PayloadError
 from fedward.ledger import MODEL_FILE
 from fedward.messages import Appraise, EvaluatedModel
+from fedward.settings import PLUGIN_PREFIX
 from fedward.site.gate import drafts
 from fedward.site.local_dataset import LocalDataset
 from fedward.site.policy import Policy, RefusalError
@@ -20,7 +21,6 @@ from fedward.site.state import run_folder
 from fedward.storage import load_arrays
 from fedward.study import Study
 from fedward.study.loading import parse_study
-from fedward.study.model import PLUGIN_PREFIX
 from fedward.study.signature import Signature, bound_to
 from fedward.targets import Results
 from fedward.training.labels import LabelWorkload

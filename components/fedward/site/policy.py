@@ -7,7 +7,7 @@ from pydantic import Field, ValidationError, model_validator
 
 from fedward.causes import Cause
 from fedward.errors import InputError
-from fedward.settings import Label, Name, Positive, Section
+from fedward.settings import Choice, Name, Positive, Section
 from fedward.study import Study
 from fedward.study.loading import explain, invalid
 from fedward.study.privacy import UNITS, Delta, ProtectedUnit
@@ -28,7 +28,7 @@ class Policy(Section):
     format: Annotated[int, Field(ge=1, le=1)] = 1
     datasets: list[Name] | None = None
     """Those that studies may use. Default: all that are registered."""
-    models: list[Label] | None = None
+    models: list[Choice] | None = None
     """The values of `model.name` that are allowed. Default: all."""
     require_unit: ProtectedUnit | None = None
     """Require differential privacy, for this unit or one that covers more. Counts and scores then get noise too."""

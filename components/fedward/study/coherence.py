@@ -2,8 +2,9 @@
 
 from collections.abc import Iterator
 
+from fedward.settings import PLUGIN_PREFIX
 from fedward.study.defaults import networks_for
-from fedward.study.model import PLUGIN_PREFIX, Study
+from fedward.study.model import Study
 from fedward.study.privacy_rules import privacy_conflicts
 from fedward.study.strategy import PRESETS
 
@@ -82,6 +83,8 @@ def _model_conflicts(study: Study) -> Iterator[str]:
             yield f"model.channels: got {channels}; segresnet doubles them at each level, as in [8, 16, 32, 64]"
     if model.name in _BATCH_NORM_NETWORKS and min(study.shape) < 28:
         yield f"image.size: got {study.image.size}; {model.name} takes 28 or more"
+    if model.name == "vit_b16" and len(study.windows) not in (0, 1, 3):
+        yield f"image.window: got {len(study.windows)} windows; vit_b16 takes one or three"
     if model.name == "vit_b16" and (study.shape != (224, 224) or study.image.colour != "rgb"):
         yield f"image: got size {study.image.size} in {study.image.colour}; vit_b16 takes 224 in rgb"
 
@@ -115,6 +118,7 @@ def _browser_conflicts(study: Study) -> Iterator[str]:
         "no one waits in step with a browser, so the strategy must be fedbuff or fedasync": (
             strategy.schedule != "buffer"
         ),
+        "a browser cannot read DICOM, which image.window needs": bool(study.windows),
         "a browser trains the last layer alone, so model.head_only must be true": not study.model.head_only,
         "a browser offers the study's own classes, so `classes` must list them": not study.classes,
         "a browser cannot run a plugin's model or loss": ":" in study.model.name + study.training.loss,

@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, ByteSize, Field, model_validator
 
-from fedward.settings import Section, Share
+from fedward.settings import Section, Share, fold_choice
 
 CodecName = Literal[
     "none", "adaptive", "fp16", "qsgd", "terngrad", "signsgd", "topk", "randk", "hybrid", "wsocomp", "linear"
@@ -68,7 +68,7 @@ class Link(Section):
         if not isinstance(given, dict) or not isinstance(given.get("codec"), str):
             return given
         stated = {key: value for key, value in given.items() if value is not None}
-        defaults = dict(_ALL_DEFAULTS.get(given["codec"], {}))
+        defaults = dict(_ALL_DEFAULTS.get(fold_choice(given["codec"]), {}))
         if "budget" in stated:
             defaults.pop("ratio", None)
         return given | defaults | stated

@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, JsonValue, PrivateAttr, field_validator, model_validator
 
-from fedward.settings import BelowOne, Count, Label, Name, NonNegative, Positive, Section
+from fedward.settings import BelowOne, Choice, Count, Label, Name, NonNegative, Positive, Section, fold_choice
 from fedward.study.browsers import Browsers
 from fedward.study.compression import Compression
 from fedward.study.defaults import default_dimensions, task_defaults
@@ -16,8 +16,8 @@ from fedward.targets import TARGETS, Target
 from fedward.wording import Metric
 
 MAX_CLASSES = 256
+MAX_REGIONS = 64
 MAX_SIMULATED_SITES = 100
-PLUGIN_PREFIX = "plugin:"
 
 
 def _as_list(value: Any) -> Any:
@@ -44,6 +44,38 @@ MaskValues = Annotated[
 ]
 
 
+class Window(Section):
+    """A range of Hounsfield units that is spread from 0 to 1."""
+
+    level: float
+    width: Positive
+
+
+WindowName = Literal["lung", "soft_tissue", "bone", "brain"]
+WINDOWS: dict[WindowName, Window] = {
+    "lung": Window(level=-600, width=1500),
+    "soft_tissue": Window(level=40, width=400),
+    "bone": Window(level=400, width=1800),
+    "brain": Window(level=40, width=80),
+}
+
+
+def _as_window(value: Any) -> Any:
+    if not isinstance(value, str):
+        return value
+    if (name := fold_choice(value)) not in WINDOWS:
+        raise ValueError(f"got {value!r:.80}; give {', '.join(WINDOWS)} or, say, {{level: 40, width: 400}}")
+    return WINDOWS[name]
+
+
+OneWindow = Annotated[Window, BeforeValidator(_as_window, json_schema_input_type=Window | WindowName)]
+Windows = Annotated[
+    list[OneWindow],
+    Field(min_length=1, max_length=8),
+    BeforeValidator(_as_list, json_schema_input_type=OneWindow | list[OneWindow]),
+]
+
+
 class Image(Section):
     dimensions: Annotated[int, Field(ge=2, le=3)] | None = None
     """2 for pictures, 3 for volumes. Default: 3 for segmentation, and 2 for the other tasks."""
@@ -57,10 +89,12 @@ class Image(Section):
     """Volumes: resample to this voxel size in mm, along R, A and S. With a label, crop or pad and do not resize."""
     intensity: Literal["range", "minmax", "zscore"] = "range"
     """Scale by the file's range (default for pictures), or by each image's extremes or mean and deviation."""
+    window: Windows | None = None
+    """CT: a level and width, or lung, soft_tissue, bone or brain, in place of `intensity`. A list gives channels."""
 
 
 class Model(Section):
-    name: Label = "resnet18"
+    name: Choice = "resnet18"
     """A built-in network, or plugin:NAME. Default: unet for segmentation; else resnet18, or small_cnn for volumes."""
     channels: Annotated[list[Annotated[int, Field(ge=2, le=2048)]], Field(min_length=2, max_length=7)] | None = None
     """unet, segresnet: feature maps at each level."""
@@ -87,7 +121,7 @@ class Training(Section):
     weight_decay: NonNegative = 0.0
     schedule: Literal["cosine", "constant"] = "cosine"
     """How the learning rate moves over the rounds."""
-    loss: Label = "cross_entropy"
+    loss: Choice = "cross_entropy"
     """cross_entropy or focal; ordinal: ce_rps too, its default; dice_ce, dice or dice_focal; or plugin:NAME."""
     focal_gamma: NonNegative = 2.0
     class_weights: Literal["none", "balanced"] | dict[Label, Positive] = "none"
@@ -160,7 +194,7 @@ class Study(Section):
     """Shown in the report."""
     classes: Annotated[list[Label], Field(min_length=1, max_length=MAX_CLASSES)] | None = None
     """The classes, findings or grades, in order. Default: all that the sites' data has."""
-    regions: Annotated[dict[Label, MaskValues], Field(min_length=1, max_length=64)] | None = None
+    regions: Annotated[dict[Label, MaskValues], Field(min_length=1, max_length=MAX_REGIONS)] | None = None
     """Segmentation: the mask values of each region; regions may overlap. Default: the labels of dataset.json."""
     readiness: Literal["none", "first", "only"] = "none"
     """Have every site check its data and give its counts, before training or instead of it."""
@@ -185,7 +219,7 @@ class Study(Section):
             return given
         # A heading whose keys are all commented out reads as null.
         filled = {key: value for key, value in given.items() if value is not None or key not in cls.model_fields}
-        if not (target := TARGETS.get(given["task"])):
+        if not (target := TARGETS.get(fold_choice(given["task"]))):
             return filled
         try:
             dimensions = Image.model_validate({"dimensions": filled["image"]["dimensions"]}).dimensions
@@ -210,9 +244,9 @@ class Study(Section):
     @field_validator("task")
     @classmethod
     def _refuse_unknown_task(cls, task: str) -> str:
-        if task not in TARGETS:
+        if fold_choice(task) not in TARGETS:
             raise ValueError(f"got {task!r:.80}; it should be one of {', '.join(TARGETS)}")
-        return task
+        return fold_choice(task)
 
     @field_validator("classes", "regions")
     @classmethod
@@ -247,6 +281,10 @@ class Study(Section):
             key: metric._replace(name=f"{metric.name} ({unit})") if metric.distance else metric
             for key, metric in self.target.metrics.items()
         }
+
+    @property
+    def windows(self) -> tuple[Window, ...]:
+        return tuple(self.image.window or ())
 
     @property
     def shape(self) -> tuple[int, ...]:

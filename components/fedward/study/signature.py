@@ -33,6 +33,11 @@ def agree(study: Study, offers: Mapping[str, Signature]) -> Signature:
     return Signature(_channels(study, offers), outputs, mask_values, _per_patient(study, offers))
 
 
+def count_inputs(study: Study, signature: Signature) -> int:
+    """The network's input channels: each of the image's, in each window."""
+    return len(signature.channels) * max(1, len(study.windows))
+
+
 def bound_to(study: Study, signature: Signature) -> Study:
     """The study with the model's inputs and outputs stated, so that data which does not fit them is refused."""
     regions = {name: list(values) for name, values in zip(signature.outputs, signature.mask_values, strict=False)}
@@ -49,7 +54,7 @@ def assumed_signature(study: Study) -> Signature:
 
 def _channels(study: Study, offers: Mapping[str, Signature]) -> tuple[str, ...]:
     if study.dimensions == 2:
-        return ("R", "G", "B") if study.image.colour == "rgb" else ("grey",)
+        return ("R", "G", "B") if study.image.colour == "rgb" and len(study.windows) < 2 else ("grey",)
     if len(distinct := {offer.channels for offer in offers.values()}) > 1:
         raise InputError("The sites differ in their sequences. State `image.channels` in the study.")
     return distinct.pop()

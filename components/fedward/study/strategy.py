@@ -5,6 +5,7 @@ from typing import Any, Literal
 
 from pydantic import SerializerFunctionWrapHandler, model_serializer, model_validator
 
+from fedward.settings import fold_choice
 from fedward.strategies.fedbuff import BufferSettings
 from fedward.strategies.fedce import FedCe, FedCeSettings
 from fedward.strategies.fedcmc import FedCmc, FedCmcSettings
@@ -77,7 +78,8 @@ class Strategy(
     @classmethod
     def _fill_preset(cls, given: Any) -> Any:
         if isinstance(given, dict) and isinstance(given.get("name"), str):
-            return PRESETS.get(given["name"], {}) | given
+            name: Any = fold_choice(given["name"])
+            return PRESETS.get(name, {}) | given
         return given
 
     @model_serializer(mode="wrap")

@@ -3,6 +3,7 @@
 YAML's own guesses would turn the class `no` into false and the id `007` into 7.
 """
 
+import re
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -13,6 +14,9 @@ from fedward.errors import InputError
 
 MAX_BYTES = 256_000
 MAX_DEPTH = 12
+# Word processors and chat programs curl the quotation marks that a person types.
+_IN_CURLY_QUOTES = re.compile(r"[\u201c\u201d\u201e\u2018\u201a]([^\u201c\u201d]*)[\u201c\u201d\u2018\u2019]")
+_OPEN_CURLY_QUOTE = re.compile(r"[\u201c\u201e][^\u201c\u201d]*")
 _NULLS = ("", "~", "null", "Null", "NULL")
 
 
@@ -55,7 +59,13 @@ def _value(event: Any, events: Iterator[Any], source: str, depth: int) -> Any:
     if isinstance(event, yaml.AliasEvent):
         raise InputError(f"{where}: write the value out instead of the alias *{event.anchor}")
     if isinstance(event, yaml.ScalarEvent):
-        return None if event.style is None and event.value in _NULLS else event.value
+        if event.style is not None:
+            return event.value
+        if quoted := _IN_CURLY_QUOTES.fullmatch(event.value):
+            return quoted[1]
+        if _OPEN_CURLY_QUOTE.fullmatch(event.value):
+            raise InputError(f'{where}: {event.value:.80} has a curly quotation mark that is not closed. Type " marks.')
+        return None if event.value in _NULLS else event.value
     items = []
     while not isinstance(inner := next(events), yaml.CollectionEndEvent):
         items.append((inner.start_mark.line + 1, _value(inner, events, source, depth + 1)))

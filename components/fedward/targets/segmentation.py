@@ -30,6 +30,10 @@ if TYPE_CHECKING:
 
 MaskValues = Sequence[Sequence[int]]
 """For each region."""
+IGNORED = 65_536
+"""The mask value of a voxel that nobody labelled. It counts in neither loss nor score, and no file can hold it."""
+# A logit at which the loss and its gradient vanish for a voxel outside the region.
+_CERTAINLY_NOT = -30.0
 
 
 class Segmentation(Target):
@@ -63,7 +67,8 @@ class Segmentation(Target):
         return dice_and_voxels
 
     def sample_losses(self, loss: Loss, logits: "Tensor", truth: "Tensor", weights: "Tensor") -> "Tensor":
-        return loss(logits, truth) @ weights / weights.sum()
+        """The truth is negative where a voxel is ignored."""
+        return loss(logits.masked_fill(truth < 0, _CERTAINLY_NOT), truth.clamp_min(0)) @ weights / weights.sum()
 
     def schema(self, outputs: int, final: bool) -> Schema:
         return region_schema(outputs, final)

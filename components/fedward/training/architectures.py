@@ -5,8 +5,8 @@ from pathlib import Path
 from torch import Tensor, nn
 
 from fedward.errors import InputError
+from fedward.settings import PLUGIN_PREFIX
 from fedward.study import Study
-from fedward.study.model import PLUGIN_PREFIX
 from fedward.training.monai_networks import monai_network
 from fedward.training.plugins import NotInstalledError, load_plugin
 from fedward.training.pretrained import load_backbone, require_loaded

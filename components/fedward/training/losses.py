@@ -3,8 +3,8 @@
 from torch import Tensor
 from torch.nn import functional
 
+from fedward.settings import PLUGIN_PREFIX
 from fedward.study import Study
-from fedward.study.model import PLUGIN_PREFIX
 from fedward.targets.base import Loss
 from fedward.targets.losses import over_space, soft_dice
 from fedward.training.plugins import load_plugin

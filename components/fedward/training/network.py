@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from fedward.errors import InputError
 from fedward.study import Study
-from fedward.study.signature import Signature
+from fedward.study.signature import Signature, count_inputs
 from fedward.training.architectures import build_module
 from fedward.training.layers import NORMS, drop_batch_statistics, head_of
 from fedward.training.pretrained import locate_weights
@@ -31,7 +31,9 @@ class Network:
             pretrained = None
         with torch.random.fork_rng(devices=[]):
             torch.manual_seed(study.seed)
-            self.module = build_module(study, len(signature.channels), len(signature.outputs), pretrained).float()
+            self.module = build_module(
+                study, count_inputs(study, signature), len(signature.outputs), pretrained
+            ).float()
 
         private = study.privacy.differential
         if private and not self._head_only:

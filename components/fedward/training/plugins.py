@@ -5,7 +5,7 @@ from importlib.metadata import entry_points
 from typing import Any, Literal
 
 from fedward.errors import InputError
-from fedward.study.model import PLUGIN_PREFIX
+from fedward.settings import PLUGIN_PREFIX
 
 
 class NotInstalledError(InputError):

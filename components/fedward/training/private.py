@@ -16,7 +16,7 @@ from torch import Tensor, nn
 from fedward.data.cases import Case
 from fedward.privacy.noise import poisson_sample, with_noise
 from fedward.privacy.plan import PrivacyPlan
-from fedward.study.model import PLUGIN_PREFIX
+from fedward.settings import PLUGIN_PREFIX
 from fedward.training.layers import head_of
 from fedward.training.objectives import Objective
 from fedward.training.trainer import Trainer, fresh_optimizer

@@ -13,8 +13,10 @@ from fedward.data.cases import Case, Dataset
 from fedward.data.drawing import BACKGROUND, as_colours, colour_of, fitted, printable, shortened, windowed
 from fedward.data.formats.pictures import read_mask_picture, read_picture
 from fedward.data.formats.volumes import read_case
+from fedward.data.formats.windows import in_windows
 from fedward.errors import InputError
 from fedward.storage import write_atomically
+from fedward.targets.segmentation import IGNORED
 from fedward.update import Array
 
 _SIDE, _GAP, _LINE, _COLUMNS, _TILES = 160, 8, 15, 8, 48
@@ -76,7 +78,7 @@ def _caption(case: Case) -> str:
 def _picture_tiles(case: Case, dataset: Dataset, shown: int, values: set[int]) -> list[Tile]:
     """The picture, and again under any mask."""
     try:
-        pixels = as_colours(read_picture(case))
+        pixels = as_colours(read_picture(case, dataset.windows[:1]))
         marks = read_mask_picture(case, pixels.shape[:2]) if case.mask else None
     except InputError:
         return [_faulty(case)] * shown
@@ -103,9 +105,9 @@ def _volume_tiles(case: Case, dataset: Dataset, shown: int, values: set[int]) ->
     level = grid.shape[order[2]] // 2
     if mask is not None and mask.any():
         level = int(np.count_nonzero(mask, axis=(0, 1)).argmax())
-    greys = [
-        windowed(orientations.apply_orientation(one, turn)[::-1, ::-1, level].T) for one in image[:_MOST_SEQUENCES]
-    ]
+    planes = [orientations.apply_orientation(one, turn)[::-1, ::-1, level].T for one in image[:_MOST_SEQUENCES]]
+    window = dataset.windows[:1]
+    greys = [as_colours(in_windows(plane[None], window)) if window else windowed(plane) for plane in planes]
     names = [name if case.mask or len(image) > 1 else "" for name in dataset.channels]
     tiles = [
         (fitted(grey, _SIDE, width, height), ": ".join(filter(None, [_caption(case), name])), case.id)
@@ -120,7 +122,7 @@ def _volume_tiles(case: Case, dataset: Dataset, shown: int, values: set[int]) ->
 def _overlaid(pixels: Array, marks: Array, values: set[int]) -> Array:
     """Adds the mask values that it draws to `values`, for the legend."""
     overlay = pixels.copy()
-    for value in np.unique(marks[marks > 0]).tolist():
+    for value in np.unique(marks[(marks > 0) & (marks != IGNORED)]).tolist():
         overlay[marks == value] = 0.45 * overlay[marks == value] + 0.55 * np.array(colour_of(value - 1))
         values.add(value)
     return overlay

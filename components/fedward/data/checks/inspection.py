@@ -13,6 +13,7 @@ from fedward.data.cases import Case, Dataset, FileError, Problem
 from fedward.data.formats.pictures import read_mask_picture, read_pixels
 from fedward.data.formats.volumes import read_case
 from fedward.data.names import some
+from fedward.targets.segmentation import IGNORED
 
 # What BraTS 2021 and BraTS 2023 call enhancing tumour.
 _BRATS_RENUMBERING = {4: 3, 3: 4}
@@ -39,7 +40,7 @@ def inspect_picture(case: Case, dataset: Dataset) -> Inspection:
     if not case.images:
         return Inspection()
     try:
-        pixels = read_pixels(case)
+        pixels = read_pixels(case, in_units=bool(dataset.windows))
     except FileError as error:
         return Inspection((error.problem,))
     depth = f"{8 * pixels.itemsize}-bit" if pixels.dtype.kind == "u" else pixels.dtype.name
@@ -60,7 +61,8 @@ def inspect_picture(case: Case, dataset: Dataset) -> Inspection:
 def inspect_volumes(case: Case, dataset: Dataset, *, whole: bool) -> Inspection:
     """`whole` is false for a case that is already known to lack a file."""
     reading = read_case(case)
-    problems, warnings = list(reading.problems), []
+    problems = list(reading.problems)
+    warnings = [warning for grid in (*reading.images, reading.mask) if grid for warning in grid.warnings]
     values: tuple[int, ...] = ()
     if reading.mask:
         values = _values_in(reading.mask.voxels)
@@ -98,7 +100,7 @@ def inspect_volumes(case: Case, dataset: Dataset, *, whole: bool) -> Inspection:
 
 def _values_in(mask: NDArray[Any]) -> tuple[int, ...]:
     flat = mask.ravel(order="K")
-    return tuple(np.unique(flat[flat != 0]).tolist())
+    return tuple(value for value in np.unique(flat[flat != 0]).tolist() if value != IGNORED)
 
 
 def _digest(values: NDArray[Any]) -> bytes:

@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 
 from fedward.data.cases import Case, Problem, file_of
+from fedward.data.copies import with_copies_joined
 from fedward.data.names import fold, some
 
 
@@ -19,7 +20,11 @@ def judge_copies(copies: Sequence[Case], dimensions: int) -> tuple[Problem, bool
         harm, serious = f", in different splits ({some(parts)})", True
     elif len(patients) > 1:
         # Two patients can share a slice that shows next to nothing, but not a whole scan.
-        harm, serious = ", and a split could put one copy in training and one in test", dimensions == 3
+        is_seen = len({case.patient for case in with_copies_joined(copies)}) == 1
+        if is_seen or parts not in ([], ["train"]):
+            harm, serious = ", so they are kept in one part of a split", dimensions == 3
+        else:
+            harm, serious = " in another encoding, so a split could put one copy in training and one in test", True
     else:
         harm, serious = ", of the same patient", False
     others = some(list(dict.fromkeys(map(_image_of, copies[1:]))), 4)

@@ -1,137 +1,211 @@
-"""DICOM: one file as a picture, or a folder of slices as a volume."""
+"""A DICOM file's header, its frames' values and places, and one file as a picture.
+
+pydicom and its decoders do the parsing. No value from a header goes into a message, apart from the names of structures.
+"""
 
 import warnings
-from collections.abc import Sequence
-from itertools import islice
+from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 import pydicom
 from numpy.typing import NDArray
-from pydicom.pixels import apply_color_lut, apply_modality_lut
+from pydicom import uid
+from pydicom.filereader import read_partial
+from pydicom.pixels import apply_color_lut, apply_modality_lut, apply_voi, iter_pixels, pixel_array
 
 from fedward.data.cases import FileError
-from fedward.data.formats.files import entries, is_dicom, reading
-from fedward.data.formats.grids import Grid, require_voxels_within_limit
+from fedward.data.formats.files import reading, require_file, starts_as_dicom
 from fedward.data.limits import require_pixels_within_limit
 
-_LPS_TO_RAS = np.diag([-1.0, -1.0, 1.0, 1.0])
-_GEOMETRY = ("ImagePositionPatient", "ImageOrientationPatient", "PixelSpacing", "Rows", "Columns")
-_CONVERT = "Convert the series to NIfTI"
-_DECODE = "Export it again, uncompressed, or remove it"
-# As a share of the gap between slices. One missing slice moves its neighbours by a third of a gap or more.
-_POSITION_TOLERANCE = 0.1
+DECODE = "Export it again, uncompressed, or remove it"
+
+Kind = Literal["slice", "frames", "structures", "other"]
+
+_AIR = -1024
+_STRUCTURES = ("SEG", "RTSTRUCT")
+_NO_IMAGES = ("RTDOSE", "RTPLAN", "RTRECORD", "SR", "PR", "KO", "REG", "DOC")
+_NUMBER_OF_FRAMES, _PATIENT_ID = 0x0028_0008, 0x0010_0020
+# pydicom would try GDCM first. These are as fast or faster, and raise where GDCM can end the process.
+_DECODERS = {
+    **dict.fromkeys((uid.JPEGBaseline8Bit, uid.JPEG2000, uid.JPEG2000Lossless), "pillow"),
+    **dict.fromkeys((uid.JPEGLSLossless, uid.JPEGLSNearLossless), "pyjpegls"),
+    uid.RLELossless: "pydicom",
+}
+# The functional group in which an enhanced file keeps each attribute.
+_GROUPS = {
+    "ImagePositionPatient": "PlanePositionSequence",
+    "ImageOrientationPatient": "PlaneOrientationSequence",
+    "PixelSpacing": "PixelMeasuresSequence",
+    "RescaleSlope": "PixelValueTransformationSequence",
+    "RescaleIntercept": "PixelValueTransformationSequence",
+    "WindowCenter": "FrameVOILUTSequence",
+    "WindowWidth": "FrameVOILUTSequence",
+    "VOILUTFunction": "FrameVOILUTSequence",
+    "ReferencedSegmentNumber": "SegmentIdentificationSequence",
+}
+GEOMETRY = ("ImagePositionPatient", "ImageOrientationPatient", "PixelSpacing")
 
 # pydicom's warnings quote header values, which can name a patient.
 warnings.filterwarnings("ignore", module="pydicom")
 
 
-def read_dicom_picture(path: Path) -> NDArray[Any]:
-    """Grey as a viewer shows it, from 0 to 1: rescaled, in its window or else between its extremes, and white high."""
-    with reading(path, "DICOM", _DECODE):
-        file = pydicom.dcmread(path, defer_size="1 MB")
-        pixels = _stored_pixels(path, file)
-        if file.PhotometricInterpretation == "PALETTE COLOR":
-            return apply_color_lut(pixels, file)
-        if pixels.ndim == 3:
-            return pixels / np.float32(2**file.BitsStored - 1)
-        values = apply_modality_lut(pixels, file).astype(np.float64)
-        low, high = _window(file) or (values.min(), values.max())
-        grey = np.clip((values - low) / (high - low or 1), 0, 1).astype(np.float32)
-        return 1 - grey if file.PhotometricInterpretation == "MONOCHROME1" else grey
+class Plane(NamedTuple):
+    """Where a frame lies, in LPS millimetres."""
+
+    origin: NDArray[np.float64]
+    steps: NDArray[np.float64]
+    """(2, 3): from one column to the next, and from one row to the next."""
+
+    @property
+    def normal(self) -> NDArray[np.float64]:
+        normal = np.cross(*self.steps)
+        return normal / np.linalg.norm(normal)
 
 
-def read_dicom_series(folder: Path) -> Grid:
-    """Rescaled values, with slices in the order of their positions, whatever their names and numbers."""
-    if not folder.is_dir():
-        raise FileError(folder, "is one DICOM file, not a volume", "Give the folder of its series, or a NIfTI file")
-    headers = {path: _slice_header(path) for path in map(Path, entries(folder)) if is_dicom(path)}
-    with reading(folder, "a DICOM series", _CONVERT):
-        first = _require_one_series(folder, list(headers.values()))
-        shape = (first.Columns, first.Rows, len(headers))
-        require_voxels_within_limit(folder, shape)
-        along_row, along_column = np.array(first.ImageOrientationPatient, float).reshape(2, 3)
-        normal = np.cross(along_row, along_column)
-        position = {path: np.array(header.ImagePositionPatient, float) for path, header in headers.items()}
-        paths = sorted(position, key=lambda path: position[path] @ normal)
-        between_rows, between_columns = map(float, first.PixelSpacing)
-        step = _even_step(folder, paths, np.array([position[path] for path in paths]))
-        affine = np.eye(4)
-        affine[:3] = np.column_stack(
-            [along_row * between_columns, along_column * between_rows, step, position[paths[0]]]
-        )
-        voxels = np.empty((*shape, 1), np.float32, order="F")
-    for place, path in enumerate(paths):
-        with reading(path, "DICOM", _DECODE):
-            file = pydicom.dcmread(path)
-            voxels[:, :, place, 0] = apply_modality_lut(_stored_pixels(path, file), file).T
-    if first.get("PhotometricInterpretation") == "MONOCHROME1":
-        np.subtract(voxels.min() + voxels.max(), voxels, out=voxels)
-    return Grid(folder, voxels, _LPS_TO_RAS @ affine)
+def open_dicom(path: Path) -> pydicom.Dataset:
+    """The header. Pixel data is read when it is first used."""
+    require_file(path)
+    with reading(path, "DICOM"):
+        _require_dicom(path)
+        file = pydicom.dcmread(path, defer_size="16 KB", force=True)
+        if not file.file_meta.get("TransferSyntaxUID"):
+            implicit, little = file.original_encoding
+            explicit = uid.ExplicitVRLittleEndian if little else uid.ExplicitVRBigEndian
+            file.file_meta.TransferSyntaxUID = uid.ImplicitVRLittleEndian if implicit else explicit
+        return file
 
 
-def is_series(folder: Path) -> bool:
-    """Whether the folder's first two DICOM files are slices of one volume."""
+def kind_of(path: Path) -> Kind:
+    """From the start of the header. A file that cannot be read counts as a slice, which the check then reports."""
     try:
-        paths = list(islice(filter(is_dicom, map(Path, entries(folder))), 2))
-        _require_one_series(folder, [_slice_header(path) for path in paths])
+        with reading(path, "DICOM"):
+            return kind_in(_peek(path, _NUMBER_OF_FRAMES))
     except FileError:
-        return False
-    return True
+        return "slice"
 
 
-def _stored_pixels(path: Path, file: pydicom.Dataset) -> NDArray[Any]:
+def kind_in(file: pydicom.Dataset) -> Kind:
+    if file.get("Modality") in _STRUCTURES:
+        return "structures"
+    if file.get("Modality") in _NO_IMAGES:
+        return "other"
+    return "frames" if count_frames(file) > 1 else "slice"
+
+
+def patient_id_of(path: Path) -> str:
+    """Empty where the file has none, or cannot be read."""
+    try:
+        with reading(path, "DICOM"):
+            return str(_peek(path, _PATIENT_ID).get("PatientID") or "").strip()
+    except FileError:
+        return ""
+
+
+def count_frames(file: pydicom.Dataset) -> int:
+    return int(file.get("NumberOfFrames") or 1)
+
+
+def frame_value(file: pydicom.Dataset, frame: int, keyword: str) -> Any:
+    """The frame's own value, or else the one that all frames share, or None."""
+    own, shared = file.get("PerFrameFunctionalGroupsSequence"), file.get("SharedFunctionalGroupsSequence")
+    for groups in (own[frame] if own else None, shared[0] if shared else None):
+        if groups and (group := groups.get(_GROUPS[keyword])) and group[0].get(keyword) is not None:
+            return group[0].get(keyword)
+    # All frames cannot share one position.
+    return None if keyword == "ImagePositionPatient" and count_frames(file) > 1 else file.get(keyword)
+
+
+def plane_of(path: Path, file: pydicom.Dataset, frame: int) -> Plane:
+    values = [frame_value(file, frame, keyword) for keyword in GEOMETRY]
+    if absent := [keyword for keyword, value in zip(GEOMETRY, values, strict=True) if not value]:
+        remedy = "Remove it if it is no part of the scan. Otherwise export the scan again, or convert it to NIfTI"
+        raise FileError(path, f"has no {', '.join(absent)}, so it cannot be placed in a volume", remedy)
+    position, orientation, spacing = (np.array(value, float) for value in values)
+    return Plane(position, orientation.reshape(2, 3) * spacing[::-1, None])
+
+
+def stored_frames(path: Path, file: pydicom.Dataset, frames: Sequence[int] | None = None) -> Iterator[NDArray[Any]]:
+    """Decoded one at a time. Colour comes as RGB."""
     if "Rows" not in file:
         raise FileError(path, "is a DICOM file without an image", "Remove it")
     require_pixels_within_limit(path, file.Columns, file.Rows)
-    if (frames := int(file.get("NumberOfFrames") or 1)) > 1:
-        raise FileError(path, f"has {frames} frames", "Export one frame as a picture, or all as a NIfTI volume")
-    return file.pixel_array
+    decoder = _DECODERS.get(file.file_meta.TransferSyntaxUID, "")
+    if count_frames(file) == 1:
+        yield pixel_array(file, decoding_plugin=decoder)
+    elif file.BitsAllocated == 1 and file.Rows * file.Columns % 8:
+        # Such frames do not start on a byte, and pydicom finds them only all together.
+        whole = pixel_array(file, decoding_plugin=decoder)
+        yield from whole if frames is None else whole[list(frames)]
+    else:
+        yield from iter_pixels(file, indices=frames, decoding_plugin=decoder)
 
 
-def _window(file: pydicom.Dataset) -> tuple[float, float] | None:
-    """The ends of the first window, as the standard's linear function has them."""
-    if file.get("WindowCenter") is None or file.get("WindowWidth") is None:
+def rescaled(file: pydicom.Dataset, frame: int, stored: NDArray[Any]) -> NDArray[Any]:
+    """In the modality's units, such as Hounsfield's."""
+    if file.get("ModalityLUTSequence"):
+        return apply_modality_lut(stored, file)
+    slope, intercept = (frame_value(file, frame, keyword) for keyword in ("RescaleSlope", "RescaleIntercept"))
+    return stored * float(slope or 1) + float(intercept or 0)
+
+
+def padding_in(file: pydicom.Dataset, stored: NDArray[Any]) -> NDArray[np.bool_] | None:
+    """The pixels that lie outside the field of view."""
+    ends = [file.get(keyword) for keyword in ("PixelPaddingValue", "PixelPaddingRangeLimit")]
+    if ends[0] is None:
         return None
-    centre, width = (float(np.ravel(value)[0]) for value in (file.WindowCenter, file.WindowWidth))
-    return (centre - width / 2, centre + width / 2 - 1) if width > 1 else None
+    # Scanners write the value as signed or unsigned whatever the pixels are.
+    numbers = [int.from_bytes(end, "little") if isinstance(end, bytes) else end for end in ends if end is not None]
+    low, high = np.sort(np.array(numbers).astype(stored.dtype))[[0, -1]]
+    return (stored >= low) & (stored <= high)
 
 
-def _slice_header(path: Path) -> pydicom.Dataset:
-    with reading(path, "DICOM"):
-        header = pydicom.dcmread(path, specific_tags=[*_GEOMETRY, "SeriesInstanceUID", "PhotometricInterpretation"])
-        if absent := [tag for tag in _GEOMETRY if not header.get(tag)]:
-            remedy = f"Remove it if it is no slice of the series. Otherwise: {_CONVERT.lower()}"
-            raise FileError(path, f"has no {', '.join(absent)}, so it cannot be placed in a volume", remedy)
-        return header
+def read_dicom_picture(path: Path, *, as_viewed: bool = True) -> NDArray[Any]:
+    """Grey as a viewer shows it, from 0 to 1 with white high; or else in the modality's units. Padding is black."""
+    file = open_dicom(path)
+    with reading(path, "DICOM", DECODE):
+        if kind_in(file) == "structures":
+            raise FileError(path, "holds segments or contours, and no picture", "Use it as a volume's mask")
+        if (frames := count_frames(file)) > 1:
+            raise FileError(path, f"has {frames} frames", "Export one frame, or set `image.dimensions: 3` in the study")
+        stored = next(stored_frames(path, file))
+        if file.PhotometricInterpretation == "PALETTE COLOR":
+            return apply_color_lut(stored, file)
+        if stored.ndim == 3:
+            return stored / np.float32(2**file.BitsStored - 1)
+        values, padding = rescaled(file, 0, stored).astype(np.float64), padding_in(file, stored)
+        inside = values if padding is None or padding.all() else values[~padding]
+        if as_viewed:
+            grey = np.clip(_viewed(file, values, inside), 0, 1).astype(np.float32)
+            values = 1 - grey if file.PhotometricInterpretation == "MONOCHROME1" else grey
+        if padding is not None:
+            values[padding] = 0 if as_viewed else min(_AIR, inside.min())
+        return values
 
 
-def _require_one_series(folder: Path, headers: Sequence[pydicom.Dataset]) -> pydicom.Dataset:
-    if len(headers) < 2:
-        raise FileError(folder, "holds fewer than two DICOM slices", "Give the folder that directly holds the series")
-    if (series := len({header.get("SeriesInstanceUID") for header in headers})) > 1:
-        raise FileError(folder, f"holds {series} DICOM series", "Give each series a folder of its own")
-    for tag in _GEOMETRY[1:]:
-        values = np.array([header.get(tag) for header in headers], float)
-        if not np.allclose(values, values[0], rtol=0, atol=1e-3):
-            raise FileError(folder, f"has slices that differ in {tag}", "Remove any localiser or stray slice")
-    return headers[0]
+def _viewed(file: pydicom.Dataset, values: NDArray[np.float64], inside: NDArray[np.float64]) -> NDArray[Any]:
+    """Through the file's first lookup table, or else its first window, or else between its extremes."""
+    if tables := file.get("VOILUTSequence"):
+        return apply_voi(np.rint(values).astype(np.int64), file) / (2 ** tables[0].LUTDescriptor[2] - 1)
+    window = [frame_value(file, 0, keyword) for keyword in ("WindowCenter", "WindowWidth")]
+    if all(value is not None for value in window):
+        centre, width = (float(np.ravel(value)[0]) for value in window)
+        function = frame_value(file, 0, "VOILUTFunction")
+        if function == "SIGMOID" and width > 0:
+            return (1 + np.tanh(2 * (values - centre) / width)) / 2
+        if (span := width if function == "LINEAR_EXACT" else width - 1) > 0:
+            return (values - (centre - width / 2)) / span
+    return (values - inside.min()) / (np.ptp(inside) or 1)
 
 
-def _even_step(folder: Path, paths: Sequence[Path], positions: NDArray[np.float64]) -> NDArray[np.float64]:
-    """The vector from one slice to the next, which a tilted gantry turns away from the slices' normal."""
-    gaps = np.linalg.norm(np.diff(positions, axis=0), axis=1)
-    usual = np.median(gaps)
-    if gaps.min() <= _POSITION_TOLERANCE * usual:
-        place = int(gaps.argmin())
-        message = f"has {paths[place].name} and {paths[place + 1].name} at one position"
-        raise FileError(folder, message, "Remove the copy, or give each time point or echo a folder of its own")
-    step = (positions[-1] - positions[0]) / len(gaps)
-    even = positions[0] + np.arange(len(positions))[:, None] * step
-    if np.linalg.norm(positions - even, axis=1).max() > _POSITION_TOLERANCE * usual:
-        place = int(np.abs(gaps - usual).argmax())
-        between = f"{paths[place].name} and {paths[place + 1].name}"
-        message = f"has uneven slices: {between} are {gaps[place]:.3g} mm apart, and most are {usual:.3g} mm"
-        raise FileError(folder, message, "Restore the missing slices, or resample the series to NIfTI")
-    return step
+def _peek(path: Path, last_tag: int) -> pydicom.Dataset:
+    require_file(path)
+    _require_dicom(path)
+    with path.open("rb") as stream:
+        return read_partial(stream, lambda tag, *_: tag > last_tag, force=True)
+
+
+def _require_dicom(path: Path) -> None:
+    if not starts_as_dicom(path):
+        raise FileError(path, "cannot be read: it is empty, damaged or not DICOM", "Export it again, or remove it")

@@ -11,8 +11,11 @@ from fedward.data.limits import MAX_FILES
 PICTURE_SUFFIXES = (".png", ".jpg", ".jpeg", ".tif", ".tiff", ".bmp", ".webp")
 DICOM_SUFFIXES = (".dcm", ".dicom", ".ima")
 NIFTI_SUFFIXES = (".nii.gz", ".nii")
+VOLUME_SUFFIXES = (*NIFTI_SUFFIXES, ".nrrd", ".nhdr", ".mha", ".mhd")
 TABLE_SUFFIXES = (".csv", ".tsv", ".xlsx")
 _NOTE_SUFFIXES = (*TABLE_SUFFIXES, ".txt", ".md", ".pdf", ".json", ".xml", ".html", ".yaml", ".yml", ".docx", ".log")
+# A .mhd or .nhdr header keeps its voxels in one of these.
+_VOXEL_SUFFIXES = (".raw", ".zraw", ".raw.gz")
 _SYSTEM_NAMES = ("thumbs.db", "desktop.ini", "__macosx", "@eadir", "$recycle.bin", "lost+found", "dicomdir", "icon\r")
 
 
@@ -49,23 +52,32 @@ def _is_folder(entry: os.DirEntry[str]) -> bool:
 
 
 def _is_note(name: str) -> bool:
-    return name.lower().endswith(_NOTE_SUFFIXES) or name.lower() in ("readme", "license", "licence")
+    return name.lower().endswith(_NOTE_SUFFIXES + _VOXEL_SUFFIXES) or name.lower() in ("readme", "license", "licence")
 
 
 def is_nifti(name: str) -> bool:
     return name.lower().endswith(NIFTI_SUFFIXES)
 
 
+def is_volume_file(name: str) -> bool:
+    return name.lower().endswith(VOLUME_SUFFIXES)
+
+
 def is_dicom(path: Path) -> bool:
     """Scanners often give their files no extension, so those are told by their first bytes."""
     name = path.name.lower()
-    if name.endswith(DICOM_SUFFIXES + PICTURE_SUFFIXES + NIFTI_SUFFIXES):
+    if name.endswith(DICOM_SUFFIXES + PICTURE_SUFFIXES + VOLUME_SUFFIXES):
         return name.endswith(DICOM_SUFFIXES)
     with reading(path, "a file"):
-        if not path.is_file():
-            return False
-        with path.open("rb") as file:
-            return file.read(132)[128:] == b"DICM"
+        return path.is_file() and starts_as_dicom(path)
+
+
+def starts_as_dicom(path: Path) -> bool:
+    """With the standard's preamble or, as old archives have it, with a first element of group 2 or 8."""
+    with path.open("rb") as file:
+        start = file.read(132)
+    is_element = start[:2] in (b"\2\0", b"\10\0") and start[3:4] == b"\0"
+    return start[128:] == b"DICM" or (is_element and (start[4:6].isupper() or start[5:8] == bytes(3)))
 
 
 def is_picture(path: Path) -> bool:
@@ -79,7 +91,7 @@ def has_image_suffix(name: str) -> bool:
 def without_suffix(name: str) -> str:
     """Remove an image's extension, and no other part of a name that has dots in it."""
     lower = name.lower()
-    suffix = next((s for s in PICTURE_SUFFIXES + DICOM_SUFFIXES + NIFTI_SUFFIXES if lower.endswith(s)), "")
+    suffix = next((s for s in PICTURE_SUFFIXES + DICOM_SUFFIXES + VOLUME_SUFFIXES if lower.endswith(s)), "")
     return name[: len(name) - len(suffix)]
 
 

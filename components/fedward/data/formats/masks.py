@@ -31,7 +31,7 @@ def mask_values(path: Path, stored: NDArray[Any], case: Case) -> NDArray[np.inte
     if high == WHITE and np.count_nonzero(stored) == np.count_nonzero(stored == WHITE):
         renumber.setdefault(WHITE, 1)
     changes = {old: new for old, new in renumber.items() if old != new}
-    mask = stored.astype(np.uint8 if max([high, *changes.values()]) < 256 else np.int32)
+    mask: NDArray[Any] = stored.astype(np.uint8 if max([high, *changes.values()]) < 256 else np.int32)
     for old, new in changes.items():
         mask[stored == old] = new
     return mask

@@ -9,9 +9,9 @@ import nibabel
 import numpy as np
 from numpy.typing import NDArray
 
-from fedward.data.cases import FileError
+from fedward.data.cases import FileError, Problem
 from fedward.data.formats.files import is_nifti, reading, require_file
-from fedward.data.formats.grids import Grid, by, require_voxels_within_limit
+from fedward.data.formats.grids import Grid, by, farthest_apart, require_voxels_within_limit
 
 # By the code in the header's low three bits: metres and micrometres. Files that state no unit use millimetres.
 _MILLIMETRES = {1: 1000.0, 3: 0.001}
@@ -40,7 +40,7 @@ def read_nifti(path: Path) -> Grid:
             stream.read(1)
         affine = np.array(image.affine, dtype=np.float64)
         affine[:3] *= _MILLIMETRES.get(int(image.header["xyzt_units"]) % 8, 1.0)
-        return Grid(path, voxels.reshape(shape, order="A"), affine)
+        return Grid(path, voxels.reshape(shape, order="A"), affine, _doubt_transforms(path, image.header, shape[:3]))
 
 
 def write_nifti(path: Path, voxels: NDArray[Any], grid: Grid) -> None:
@@ -56,6 +56,25 @@ def write_nifti(path: Path, voxels: NDArray[Any], grid: Grid) -> None:
         for field in _GEOMETRY:
             image.header[field] = original.header[field]
     nibabel.save(image, path)
+
+
+def _doubt_transforms(path: Path, header: Any, shape: tuple[int, ...]) -> tuple[Problem, ...]:
+    """A header can place its voxels twice. nibabel goes by the sform, and some tools by the qform."""
+    if not (header["qform_code"] and header["sform_code"]):
+        return ()
+    sform = header.get_sform()
+    try:
+        # A qform cannot hold a shear, so compare with what it would hold of the sform.
+        (nearest := type(header)()).set_qform(sform)
+        distance = farthest_apart(header.get_qform(), nearest.get_qform(), shape)
+        is_mirrored = np.linalg.det(header.get_qform()) * np.linalg.det(sform) < 0
+    except (ValueError, nibabel.spatialimages.HeaderDataError):
+        return ()  # The qform is no transform at all, so only the sform can be meant.
+    if distance <= np.linalg.norm(sform[:3, :3], axis=0).min() / 2:
+        return ()
+    how = "mirror each other, so left and right may be swapped" if is_mirrored else f"are up to {distance:.3g} mm apart"
+    message = f"has a qform and an sform that {how}; the sform is used"
+    return (Problem(str(path), message, "Check it in a viewer, and save it again with the right one as both"),)
 
 
 def _open(path: Path) -> Any:

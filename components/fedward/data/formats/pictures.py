@@ -2,7 +2,7 @@
 
 import os
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -12,10 +12,12 @@ from PIL import Image, ImageFile, ImageOps
 
 from fedward.data.cases import Case, FileError, file_of
 from fedward.data.formats.archives import read_rows
-from fedward.data.formats.files import is_dicom, is_nifti, reading, require_file
+from fedward.data.formats.files import is_dicom, is_volume_file, reading, require_file
 from fedward.data.formats.grids import by
 from fedward.data.formats.masks import WHITE, mask_values
+from fedward.data.formats.windows import in_windows
 from fedward.data.limits import MAX_PIXELS, require_pixels_within_limit
+from fedward.study.model import Window
 
 _FORMATS = ("PNG", "JPEG", "TIFF", "BMP", "WEBP")
 _TIFF_BITS, _TIFF_PHOTOMETRIC, _TIFF_PLANES = 258, 262, 284
@@ -26,15 +28,19 @@ _OTHER_BYTE = {"B": "L", "L": "B", "N": "B" if np.little_endian else "L"}
 warnings.filterwarnings("ignore", module="PIL")
 
 
-def read_picture(case: Case) -> NDArray[np.float32]:
-    """(1 or 3, height, width), from 0 for black to 1 for the brightest value that the file can hold."""
-    return to_unit_range(read_pixels(case))
+def read_picture(case: Case, windows: Sequence[Window] = ()) -> NDArray[np.float32]:
+    """(1 or 3, height, width), from 0 for black to 1 for the brightest value that the file can hold.
+
+    With `windows`, there is a channel for each, and a DICOM file's own window is not used.
+    """
+    pixels = read_pixels(case, in_units=bool(windows))
+    return in_windows(pixels, windows) if windows else to_unit_range(pixels)
 
 
-def read_pixels(case: Case) -> NDArray[Any]:
-    """(1 or 3, height, width), in the file's own type of number."""
+def read_pixels(case: Case, *, in_units: bool = False) -> NDArray[Any]:
+    """(1 or 3, height, width), in the file's own type of number. `in_units` asks for Hounsfield units."""
     path = case.images[0]
-    pixels = read_rows(path, case.array, case.index[0]) if case.array else _read_file(path)
+    pixels = read_rows(path, case.array, case.index[0]) if case.array else _read_file(path, in_units)
     if pixels.ndim == 2:
         pixels = pixels[None]
     elif pixels.shape[2] <= 4:
@@ -43,6 +49,9 @@ def read_pixels(case: Case) -> NDArray[Any]:
         raise FileError(file_of(case), "has no pixels", "Export it again, or remove it")
     if pixels.dtype.kind == "f" and not np.isfinite(pixels).all():
         raise FileError(file_of(case), "has pixels that are NaN or infinite", "Replace them, or remove it")
+    if in_units and (len(pixels) > 1 or pixels.dtype.kind not in "if"):
+        message = "holds no Hounsfield units, which image.window needs"
+        raise FileError(file_of(case), message, "Give the CT's DICOM file, or remove image.window from the study")
     return pixels[: 3 if len(pixels) >= 3 else 1]
 
 
@@ -69,14 +78,14 @@ def to_unit_range(pixels: NDArray[Any]) -> NDArray[np.float32]:
     return ((pixels.astype(np.float64) - low) / (high - low or 1)).astype(np.float32, order="C")
 
 
-def _read_file(path: Path) -> NDArray[Any]:
-    if is_nifti(path.name) or os.path.isdir(path):  # noqa: PTH112 (Path.is_dir raises where it may not look)
+def _read_file(path: Path, in_units: bool) -> NDArray[Any]:
+    if is_volume_file(path.name) or os.path.isdir(path):  # noqa: PTH112 (Path.is_dir raises where it may not look)
         raise FileError(path, "is a volume or a folder, among 2D pictures", "List single pictures")
     require_file(path)
     if is_dicom(path):
         from fedward.data.formats.dicom import read_dicom_picture
 
-        return read_dicom_picture(path)
+        return read_dicom_picture(path, as_viewed=not in_units)
     return _open(path, _decode)
 
 

@@ -9,13 +9,14 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from fedward.data.cases import FileError
-from fedward.data.formats.files import reading, require_file
+from fedward.data.formats.files import has_image_suffix, reading, require_file
 from fedward.data.limits import MAX_CASES, MAX_CELLS, MAX_COLUMNS, MAX_TABLE_BYTES
 from fedward.data.names import fold_heading, some
 
 Cells = list[list[str]]
 _SEPARATORS = ",;\t|"
 _HEADER_WITHIN = 30
+_TOTAL = re.compile(r"(grand )?(totals?|sum|summe|gesamt|totale|totaal)( \w+)?:?( [\d.,]+)?", re.IGNORECASE)
 _DIVIDE = "Keep only the rows and columns that the dataset needs"
 _SAVE_AS_UTF8 = "Save it as 'CSV UTF-8' or as .xlsx"
 
@@ -60,7 +61,14 @@ def read_table(path: Path, known: Collection[str]) -> Table:
     headings = cells[start] if cells else []
     # Tables that were joined end to end repeat their header.
     rows = {n: row for n, row in enumerate(cells[start + 1 :], start + 2) if any(row) and row != headings}
+    if rows and _is_total(rows[last := max(rows)]):
+        del rows[last]
     return Table(path, headings, rows)
+
+
+def _is_total(row: Sequence[str]) -> bool:
+    first, *rest = filter(None, row)
+    return bool(_TOTAL.fullmatch(first)) and not any(map(has_image_suffix, rest))
 
 
 def _find_header(cells: Cells, known: Collection[str]) -> tuple[tuple[int, int], int]:
@@ -153,7 +161,7 @@ def _only_table(path: Path, scores: Mapping[str, int]) -> str:
 
 
 def _tidy(cells: list[list[object]]) -> Cells:
-    return [[str(cell).strip().strip("\u200b\ufeff") for cell in row] for row in cells]
+    return [[str(cell).strip().strip("\u200b\ufeff\u201c\u201d\u201e") for cell in row] for row in cells]
 
 
 def _refuse_above(path: Path, count: int, limit: int, unit: str) -> None:

@@ -1,6 +1,6 @@
 """A case of volumes: its sequences and any mask, on one grid."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -8,11 +8,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from fedward.data.cases import Case, FileError, Problem, file_of
+from fedward.data.cases import Case, FileError, Problem, Structure, file_of
 from fedward.data.formats.archives import read_headers, read_rows
-from fedward.data.formats.files import is_dicom, is_nifti
+from fedward.data.formats.files import is_dicom, is_nifti, is_volume_file
 from fedward.data.formats.grids import Grid, require_voxels_within_limit
 from fedward.data.formats.masks import mask_values
+from fedward.data.names import some
 from fedward.errors import InputError
 
 
@@ -66,18 +67,34 @@ def read_case(case: Case) -> Reading:
     for path in case.images:
         if grid := read(path, _as_image):
             images.append(grid)
-    mask = read(case.mask, _as_mask) if case.mask else None
+    mask = None
+    if case.mask and case.structures is None:
+        mask = read(case.mask, _as_mask)
+    elif case.mask and images:
+        try:
+            mask = _drawn(case, case.mask, images[0])
+        except FileError as error:
+            problems.append(error.problem)
     return Reading(images, mask, problems)
 
 
 def count_channels(case: Case) -> int:
-    """Of the case's first file, from its header alone."""
-    from fedward.data.formats.nifti import nifti_channels
-
-    path = case.images[0]
+    """From the headers alone."""
     if case.array:
-        return (*read_headers(path)[case.array].shape, 1)[4]
-    return nifti_channels(path) if is_nifti(path.name) else 1
+        return (*read_headers(case.images[0])[case.array].shape, 1)[4]
+    return sum(map(_channels_of, case.images))
+
+
+def _channels_of(path: Path) -> int:
+    if is_nifti(path.name):
+        from fedward.data.formats.nifti import nifti_channels
+
+        return nifti_channels(path)
+    if is_volume_file(path.name):
+        from fedward.data.formats.itk import itk_channels
+
+        return itk_channels(path)
+    return 1
 
 
 def _read_row(case: Case) -> Grid:
@@ -91,11 +108,17 @@ def _read_grid(path: Path) -> Grid:
         from fedward.data.formats.nifti import read_nifti
 
         return read_nifti(path)
+    if is_volume_file(path.name):
+        from fedward.data.formats.itk import read_itk
+
+        return read_itk(path)
     if path.is_dir() or is_dicom(path):
-        from fedward.data.formats.dicom import read_dicom_series
+        from fedward.data.formats.dicom_series import read_dicom_series
 
         return read_dicom_series(path)
-    raise FileError(path, "is not a volume", "Give a NIfTI file, or a folder that holds one DICOM series")
+    raise FileError(
+        path, "is not a volume", "Give a NIfTI, NRRD or MetaImage file, or a folder that holds one DICOM series"
+    )
 
 
 def _as_image(grid: Grid, case: Case) -> Grid:
@@ -113,6 +136,44 @@ def _as_image(grid: Grid, case: Case) -> Grid:
             remedy = "Replace them, usually with 0, or remove the case"
             raise FileError(grid.path, f"has NaN or infinite values in {bad:,} of its voxels", remedy)
     return replace(grid, voxels=voxels)
+
+
+def _drawn(case: Case, path: Path, image: Grid) -> Grid:
+    """One mask of all the case's structures. Where no value stands for two that overlap, the smaller one shows."""
+    both = {(old, new): value for old, new, value in case.overlaps}
+    largest = max([0, *both.values(), *(one.value for one in case.structures or ())])
+    mask = np.zeros(image.shape, np.min_scalar_type(largest), order="F")
+    sizes, names, hidden = {0: mask.size + 1}, dict[int, str](), set[str]()
+    for structure, inside in _structures(case, image):
+        new, size, values = structure.value, int(np.count_nonzero(inside)), mask[inside]
+        before = values.copy()
+        for old in np.unique(before).tolist():
+            value = both.get((old, new)) or (new if size < sizes[old] else old)
+            if old and (old, new) not in both:
+                hidden.add(f"{names[old]} and {structure.name}")
+            values[before == old] = value
+            sizes[value] = min(sizes.get(value, size), size if value != old else sizes[old])
+            names.setdefault(value, structure.name)
+        mask[inside] = values
+    message = f"has structures that overlap ({some(sorted(hidden), 3)}), where only the smaller one counts"
+    remedy = "To count both, give the overlap a value in both regions, as in `regions: {liver: [1, 2], tumour: [2]}`"
+    return Grid(path, mask[..., None], image.affine, (Problem(str(path), message, remedy),) if hidden else ())
+
+
+def _structures(case: Case, image: Grid) -> Iterator[tuple[Structure, NDArray[np.bool_]]]:
+    for path in dict.fromkeys(one.path for one in case.structures or ()):
+        own = {one.name: one for one in case.structures or () if one.path == path}
+        if is_volume_file(path.name):
+            voxels = _as_mask(_read_grid(path), replace(case, renumber=())).laid_on(image).voxels[..., 0]
+            inside = voxels != 0
+            if np.count_nonzero(voxels == voxels.max()) < np.count_nonzero(inside):
+                remedy = "Save each structure as 0 and 1, or name this file `seg` if it holds them all"
+                raise FileError(path, "is one structure's mask, and has several values", remedy)
+            yield next(iter(own.values())), inside
+        else:
+            from fedward.data.formats.dicom_structures import draw_structures
+
+            yield from ((own[name], inside) for name, inside in draw_structures(path, own, image))
 
 
 def _as_mask(grid: Grid, case: Case) -> Grid:

@@ -9,6 +9,7 @@ from fedward.data.cases import Case, Dataset, FileError, Problem
 from fedward.data.formats.files import is_picture
 from fedward.data.layouts.loose_volumes import read_loose_volumes, usual_sequences
 from fedward.data.names import fold, part_named, some
+from fedward.data.patients import patients_of_sessions
 from fedward.data.source import Source
 from fedward.study import Study
 
@@ -24,7 +25,13 @@ def read_class_folders_of_volumes(source: Source, files: Sequence[str], study: S
     """A case is a volume's file, a folder of DICOM slices, or several of those that are named for their sequences."""
     channels = (study and study.image.channels) or usual_sequences(source, files)
     dataset = read_loose_volumes(source, files, channels or ["image"])
-    return _labelled_by_folder(source.path, replace(dataset, channels=tuple(channels), dimensions=3), study)
+    dataset = _labelled_by_folder(source.path, replace(dataset, channels=tuple(channels), dimensions=3), study)
+    # Below its class, a case can be PATIENT/SESSION.
+    below = {case.id: case.id.split("/", 2 if case.part else 1)[-1] for case in dataset.cases}
+    patients = patients_of_sessions(below.values())
+    return replace(
+        dataset, cases=tuple(replace(c, patient=patients.get(below[c.id], c.patient)) for c in dataset.cases)
+    )
 
 
 def _labelled_by_folder(root: Path, dataset: Dataset, study: Study | None) -> Dataset:

@@ -1,15 +1,16 @@
 """Which layout a folder without a manifest has. The study decides between those that fit."""
 
 import posixpath
+import re
 from collections.abc import Sequence
 from pathlib import Path
 
 from fedward.data.cases import Dataset, FileError
-from fedward.data.formats.files import is_dicom, is_nifti, is_picture
+from fedward.data.formats.files import PICTURE_SUFFIXES, is_dicom, is_volume_file
 from fedward.data.layouts.case_folders import read_case_folders
 from fedward.data.layouts.class_folders import read_class_folders, read_class_folders_of_volumes
 from fedward.data.layouts.pairs import pair_up, read_pairs
-from fedward.data.names import some
+from fedward.data.names import MASK_WORDS, some
 from fedward.data.source import Source
 from fedward.study import Study
 
@@ -17,11 +18,14 @@ from fedward.study import Study
 def read_masked(source: Source, files: Sequence[str], study: Study | None) -> Dataset | None:
     """The folder's images with their masks, if it has masks."""
     root = source.path
-    volumes = list(filter(is_nifti, files))
-    pictures = [file for file in files if is_picture(root / file)] if _may_be_pictures(volumes, study) else []
-    if (pairing := pair_up(pictures)).found:
+    volumes = list(filter(is_volume_file, files))
+    pictures = [file for file in files if _is_picture(root, file)] if _may_be_pictures(volumes, study) else []
+    pairing = pair_up(pictures if _mentions_masks(files) else ())
+    # A mask in DICOM is a DICOM-SEG, which belongs to a volume.
+    if pairing.found and not any(is_dicom(root / own[0]) for own in pairing.masks.values()):
         return read_pairs(root, pairing, 2)
-    if not volumes or (pictures and study and not study.target.dense):
+    has_pictures_only = all(file.lower().endswith(PICTURE_SUFFIXES) for file in files)
+    if has_pictures_only or (pictures and study and not study.target.dense):
         return None
     if dataset := read_case_folders(source, files, study):
         # Cases that are sorted into class folders, such as HGG/CASE and LGG/CASE, have a label as well as a mask.
@@ -33,14 +37,14 @@ def read_masked(source: Source, files: Sequence[str], study: Study | None) -> Da
 def read_labelled(source: Source, files: Sequence[str], study: Study | None) -> Dataset:
     """The folder as class folders, of pictures or of volumes."""
     root = source.path
-    volumes = list(filter(is_nifti, files))
+    volumes = list(filter(is_volume_file, files))
     if study.dimensions == 3 if study else volumes or _holds_series(root, files):
         dataset = read_class_folders_of_volumes(source, files, study)
         # Where each folder has one volume, the folders are cases that lack their masks.
         has_classes = len({case.label for case in dataset.cases}) < len(dataset.cases)
         if has_classes or (study and not study.target.dense and (dataset.cases or dataset.problems)):
             return dataset
-    pictures = [root / file for file in files if is_picture(root / file)]
+    pictures = [file for file in files if _is_picture(root, file)]
     if volumes and not (pictures and study and study.dimensions == 2):
         if study and study.dimensions == 2 and (dataset := read_class_folders_of_volumes(source, files, None)).cases:
             return dataset
@@ -49,10 +53,19 @@ def read_labelled(source: Source, files: Sequence[str], study: Study | None) -> 
         raise FileError(root, message, remedy)
     dataset = read_class_folders(root, files, study)
     if pictures and not dataset.cases:
-        kind = "DICOM files" if is_dicom(pictures[0]) else "pictures"
+        kind = "DICOM files" if is_dicom(root / pictures[0]) else "pictures"
         remedy = "Sort them into a folder for each class, or list them in a manifest with a label or a mask"
         raise FileError(root, f"holds {len(pictures):,} {kind}, but no labels or masks", remedy)
     return dataset
+
+
+def _is_picture(root: Path, file: str) -> bool:
+    """Making a path for each of many files takes longer than all the rest."""
+    return file.lower().endswith(PICTURE_SUFFIXES) or is_dicom(root / file)
+
+
+def _mentions_masks(files: Sequence[str]) -> bool:
+    return bool(re.search(MASK_WORDS, "\n".join(files).casefold()))
 
 
 def _may_be_pictures(volumes: Sequence[str], study: Study | None) -> bool:
@@ -60,10 +73,10 @@ def _may_be_pictures(volumes: Sequence[str], study: Study | None) -> bool:
 
 
 def _holds_series(root: Path, files: Sequence[str]) -> bool:
-    """Whether the first folder inside a class's folder holds the slices of a DICOM volume."""
-    inner = next((file for file in files if file.count("/") > 1), None)
+    """Whether the first class holds DICOM volumes: enhanced files, or folders of slices."""
+    inner = next((file for file in files if "/" in file), None)
     if not inner or not is_dicom(root / inner):
         return False
-    from fedward.data.formats.dicom import is_series
+    from fedward.data.formats.dicom_series import is_series, is_volume
 
-    return is_series(root / posixpath.dirname(inner))
+    return is_volume(root / inner) or (inner.count("/") > 1 and is_series(root / posixpath.dirname(inner)))

@@ -7,14 +7,15 @@ from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
 from fedward.data.cases import Case, Dataset, Problem
-from fedward.data.formats.files import is_dicom, is_nifti, without_suffix
+from fedward.data.formats.files import is_dicom, is_volume_file, without_suffix
 from fedward.data.layouts.case_folders import MASK_NAMES
-from fedward.data.layouts.decathlon import declared_channels
+from fedward.data.layouts.data_lists import declared_channels
 from fedward.data.layouts.pairs import without_mask_folders
-from fedward.data.names import fold_sequence, is_sequence, natural_order, some
+from fedward.data.names import fold_sequence, is_mask_word, is_sequence, natural_order, some
 from fedward.data.source import Source
 
 _MASK_FOLDERS = ("labelsTr", "labelsTs")
+_MOST_CHANNELS = 16
 _IMAGE_FOLDERS = ("imagesTr", "imagesTs")
 
 
@@ -24,13 +25,18 @@ def read_loose_volumes(source: Source, files: Sequence[str], channels: Sequence[
     # A model of one channel with no usual name, such as `image`, takes any sequence.
     choosy = len(wanted) > 1 or is_sequence(wanted[0])
 
+    volumes = _without_structures(without_mask_folders(_volumes(root, files)))
+    numbered = _numbered_channels(source, volumes, channels)
+
     def known(ending: str) -> str | None:
         sequence = fold_sequence(ending, source.rename)
+        if ending in numbered:
+            return numbered[ending]
         return sequence if sequence in (*wanted, *MASK_NAMES) or (choosy and is_sequence(sequence)) else None
 
     named: dict[str, dict[str, list[Path]]] = defaultdict(lambda: defaultdict(list))
     others = []
-    for volume in without_mask_folders(_volumes(root, files)):
+    for volume in volumes:
         if parts := _split(volume, known):
             named[parts[0]][parts[1]].append(root / volume)
         else:
@@ -70,12 +76,34 @@ def usual_sequences(source: Source, files: Sequence[str]) -> list[str]:
 
 def channels_in(volume: Path, source: Source, channels: Sequence[str]) -> tuple[int, ...]:
     """A Decathlon file has its dataset's channels. Any other is taken to have the model's, in order."""
+    description, several = _description_of(volume), len(channels) > 1 or any(map(is_sequence, channels))
+    return declared_channels(description, source, channels) if several and description else ()
+
+
+def _description_of(volume: Path) -> Path | None:
     folder = volume.absolute().parent
-    description = folder.with_name("dataset.json") if folder.name in _IMAGE_FOLDERS else None
-    several = len(channels) > 1 or any(map(is_sequence, channels))
-    if several and description and description.is_file():
-        return declared_channels(description, source, channels)
-    return ()
+    path = folder.with_name("dataset.json") if folder.name in _IMAGE_FOLDERS else None
+    return path if path and path.is_file() else None
+
+
+def _numbered_channels(source: Source, volumes: Sequence[str], channels: Sequence[str]) -> dict[str, str]:
+    """The sequence that each of nnU-Net's endings, from `_0000` on, stands for."""
+    second = next((volume for volume in volumes if without_suffix(volume).endswith("_0001")), None)
+    if not second or not any(without_suffix(volume).endswith("_0000") for volume in volumes):
+        return {}
+    description = _description_of(source.path / second)
+    places = declared_channels(description, source, channels) if description else ()
+    if not places and len(channels) == 1:
+        return {}
+    taken = dict(zip(places or range(len(channels)), map(fold_sequence, channels), strict=True))
+    return {f"{number:04}": taken.get(number, f"channel_{number}") for number in range(_MOST_CHANNELS)}
+
+
+def _without_structures(volumes: Sequence[str]) -> list[str]:
+    """Passes over a folder such as CASE/segmentations that lies beside its image."""
+    homes = {posixpath.dirname(volume) for volume in volumes}
+    masks = {home for home in homes if is_mask_word(posixpath.basename(home)) and posixpath.dirname(home) in homes}
+    return [volume for volume in volumes if posixpath.dirname(volume) not in masks]
 
 
 def _case(name: str, images: tuple[Path, ...], index: tuple[int, ...] = ()) -> Case:
@@ -83,16 +111,22 @@ def _case(name: str, images: tuple[Path, ...], index: tuple[int, ...] = ()) -> C
 
 
 def _volumes(root: Path, files: Sequence[str]) -> list[str]:
-    """NIfTI files, and folders of DICOM slices."""
-    volumes = set()
+    """Volumes' files, enhanced DICOM files, and folders of DICOM slices."""
+    volumes, series = set(), set()
     for file in files:
         folder = posixpath.dirname(file)
-        if is_nifti(file):
+        if is_volume_file(file):
             if posixpath.basename(folder) not in _MASK_FOLDERS:
                 volumes.add(file)
-        elif folder not in volumes and is_dicom(root / file):
-            volumes.add(folder)
-    return natural_order(volumes)
+        elif folder not in series and is_dicom(root / file):
+            from fedward.data.formats.dicom import kind_of
+
+            if (kind := kind_of(root / file)) == "slice":
+                series.add(folder)
+            elif kind == "frames":
+                volumes.add(file)
+    # A lone slice beside an enhanced file is its localiser.
+    return natural_order(volumes | series - {posixpath.dirname(file) for file in volumes if not is_volume_file(file)})
 
 
 def _split(volume: str, known: Callable[[str], str | None]) -> tuple[str, str] | None:

@@ -3,9 +3,10 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from pathlib import Path
 
 from fedward.data.cases import Case, Dataset, FileError, Problem
-from fedward.data.formats.files import has_image_suffix, is_nifti
+from fedward.data.formats.files import has_image_suffix, is_dicom, is_volume_file
 from fedward.data.formats.tables import Table
 from fedward.data.layouts.columns import cell, find_columns, grouping, names_patients
 from fedward.data.layouts.label_columns import Labels, RowLabel, find_labels, has_labels
@@ -20,13 +21,15 @@ def is_manifest(table: Table, source: Source) -> bool:
     columns = find_columns(table, {role: h for role, h in source.columns.items() if fold_heading(h) in headings})
     if _mask_column(table, columns) is not None:
         return True
-    has_images = "path" in columns or any(any(map(is_nifti, table.values(c))) for c in range(len(table.headings)))
+    has_images = "path" in columns or any(any(map(is_volume_file, table.values(c))) for c in range(len(table.headings)))
     return has_images and has_labels(table, columns)
 
 
 def read_manifest(table: Table, source: Source, study: Study | None) -> Dataset:
     columns = find_columns(table, source.columns)
     mask = _mask_column(table, columns)
+    if mask is None and study and study.target.dense:
+        mask = columns.get("mask")
     if mask is not None and study and not study.target.dense:
         others = {role: column for role, column in columns.items() if role != "label" or column != mask}
         unused, mask = mask, None if has_labels(table, others) else mask
@@ -87,7 +90,15 @@ def _dimensions(cases: Sequence[Case], study: Study | None) -> int:
     images = [case.images[0] for case in cases[:9] if case.images]
     if not images:
         return study.dimensions if study else 3
-    return 3 if 2 * sum(is_nifti(path.name) or path.is_dir() for path in images) > len(images) else 2
+    return 3 if 2 * sum(map(_is_volume, images)) > len(images) else 2
+
+
+def _is_volume(path: Path) -> bool:
+    if not is_dicom(path):
+        return is_volume_file(path.name) or path.is_dir()
+    from fedward.data.formats.dicom_series import is_volume
+
+    return is_volume(path)
 
 
 def _swallowed_rows(table: Table) -> Iterator[Problem]:
@@ -163,7 +174,7 @@ def _channel_columns(table: Table, source: Source, study: Study | None, mask: in
     found = {
         name: others[name]
         for name in natural_order(others)
-        if others[name] != mask and (is_sequence(name) or any(map(is_nifti, table.values(others[name]))))
+        if others[name] != mask and (is_sequence(name) or any(map(is_volume_file, table.values(others[name]))))
     }
     path = find_columns(table, source.columns).get("path")
     if "path" in source.columns or list(found.values()) in ([], [path]):

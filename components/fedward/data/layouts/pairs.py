@@ -9,13 +9,12 @@ from typing import NamedTuple
 
 from fedward.data.cases import Case, Dataset, Problem
 from fedward.data.formats.files import without_suffix
-from fedward.data.names import part_named, some
+from fedward.data.names import MASK_WORDS, part_named, some
 
-_MASK_WORDS = r"masks?|labels?|segs?|segmentations?|annotations?|gt|ground[-_ ]?truths?"
 _IMAGE_WORDS = r"images?|imgs?"
 # As in masks, train_masks, masks_train and labelsTr.
-_FOLDER = rf"(?:(.*)[-_ ])?(?:({_MASK_WORDS})|{_IMAGE_WORDS})(?:[-_ ](.*)|(tr|ts))?"
-_MASK_ENDING = rf"(.+?)[-_. ](?:{_MASK_WORDS})(?:[-_ ]\d)?"
+_FOLDER = rf"(?:(.*)[-_ ])?(?:({MASK_WORDS})|{_IMAGE_WORDS})(?:[-_ ](.*)|(tr|ts))?"
+_MASK_ENDING = rf"(.+?)[-_. ](?:{MASK_WORDS})(?:[-_ ]\d)?"
 _IMAGE_ENDING = rf"(.+?)[-_. ](?:{_IMAGE_WORDS})"
 
 

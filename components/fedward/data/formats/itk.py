@@ -1,0 +1,46 @@
+"""NRRD and MetaImage files, which SimpleITK reads."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import SimpleITK
+
+from fedward.data.cases import FileError
+from fedward.data.formats.files import reading, require_file
+from fedward.data.formats.grids import LPS_TO_RAS, Grid, by, require_voxels_within_limit
+
+_KIND = "NRRD or MetaImage"
+
+
+def itk_channels(path: Path) -> int:
+    with reading(path, _KIND):
+        reader = _open(path)
+        return reader.GetNumberOfComponents() * (*reader.GetSize(), 1)[3]
+
+
+def read_itk(path: Path) -> Grid:
+    with reading(path, _KIND):
+        image = _open(path).Execute()
+        voxels, dimensions = SimpleITK.GetArrayFromImage(image), image.GetDimension()
+        if voxels.dtype.kind not in "uif":
+            raise FileError(path, "holds complex numbers", "Save it with one real number for each voxel")
+        # SimpleITK gives the axes in reverse, and any components last.
+        voxels = voxels.transpose(*reversed(range(dimensions)), *range(dimensions, voxels.ndim))
+        affine = np.eye(4)
+        affine[:3, :3] = (np.reshape(image.GetDirection(), (dimensions, -1)) * image.GetSpacing())[:3, :3]
+        affine[:3, 3] = image.GetOrigin()[:3]
+        return Grid(path, voxels if voxels.ndim == 4 else voxels[..., None], LPS_TO_RAS @ affine)
+
+
+def _open(path: Path) -> Any:
+    require_file(path)
+    reader = SimpleITK.ImageFileReader()
+    reader.SetImageIO("NrrdImageIO" if path.suffix.lower() in (".nrrd", ".nhdr") else "MetaImageIO")
+    reader.SetFileName(str(path))
+    reader.ReadImageInformation()
+    shape = (*reader.GetSize(), *([count] if (count := reader.GetNumberOfComponents()) > 1 else []))
+    require_voxels_within_limit(path, shape)
+    if reader.GetDimension() < 3 or len(shape) > 4:
+        raise FileError(path, f"has the shape {by(shape)}", "Save it as a 3D volume, or 4D with channels last")
+    return reader

@@ -1,0 +1,103 @@
+"""Which cases are one patient's, where no table says so."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from fedward.data.cases import Case, Dataset, FileError, Problem
+from fedward.data.formats.files import PICTURE_SUFFIXES, entries, has_image_suffix, is_dicom
+from fedward.data.names import fold, fold_heading, part_named
+
+_BIDS_SUBJECT = re.compile(r"(?:^|/)(sub-[A-Za-z0-9]+)(?:[_/.]|$)")
+_SESSION = re.compile(
+    r"(ses|session|visit|v|tp|t|time|timepoint|study|scan|exam|day|week|month|year|fu|followup)\d+[a-z]?"
+    r"|(baseline|bl|followup|fu|pre|post|preop|postop|screening)\d*"
+    r"|(ses)?(19|20)\d\d[01]\d[0-3]\d.*|[0-3]\d[0-3]\d(19|20)\d\d.*"
+)
+_PATIENT = re.compile(r"(case|patient|pat|pt|p|subject|subj|sub|brats[a-z]*|fets)\d.*")
+_GROUP = re.compile(r"(site|cent(er|re)|hospital|institution|scanner|fold|batch|part|group|grade|class|dataset).*")
+# What anonymisers write in place of an id.
+_PLACEHOLDER = re.compile(r"0*|x+|anon(ymous|ymi[sz]ed)?|unknown|none|null|na|noid|removed|patient(id)?|id")
+
+
+def patients_of_sessions(folders: Iterable[str]) -> dict[str, str]:
+    """The patient of each case's folder, where those are PATIENT/SESSION. Empty where they are not."""
+    steps = {folder: [name for name in folder.split("/") if not part_named(name)] for folder in folders}
+    nested = {folder: names[-2:] for folder, names in steps.items() if len(names) > 1}
+    sessions = defaultdict(set)
+    for parent, name in nested.values():
+        sessions[parent].add(fold_heading(name))
+    names = [name for own in sessions.values() for name in own]
+    if not nested or any(map(_PATIENT.fullmatch, names)) or any(_GROUP.fullmatch(fold(name)) for name in sessions):
+        return {}
+    # Patients are many and have few sessions each. Sites and classes are few and have many patients.
+    are_many = len(sessions) >= max(2, *map(len, sessions.values()))
+    are_numbered = all(re.search(r"\d", parent) for parent in sessions)
+    repeat = len(set(names)) < len(names)
+    are_named = 2 * sum(bool(_SESSION.fullmatch(name)) for name in names) > len(names)
+    if (are_many and (repeat or are_numbered or are_named)) or (are_named and (repeat or are_numbered)):
+        return {folder: parent for folder, (parent, _) in nested.items()}
+    return {}
+
+
+def with_stated_patients(dataset: Dataset, root: Path) -> Dataset:
+    """Join the cases that a BIDS name or DICOM's PatientID gives to one patient."""
+    cases = [_with_subject(case) for case in dataset.cases]
+    ids = {case.id: stated for case in cases if not case.identified and (stated := _header_id(case))}
+    warnings = []
+    if len(set(ids.values())) == 1 and len({case.patient for case in cases if case.id in ids}) > 1:
+        message = "has the same PatientID in every DICOM file, as anonymising can leave it, so it is not used"
+        warnings.append(Problem(str(root), message, "Name the patients in a manifest, or with `--patient-pattern`"))
+        ids = {}
+    # A case with a mask keeps its folder's name for the patient, and with it its place in a split.
+    cases = [
+        replace(
+            case, patient=ids[case.id] if case.patient == case.id and not case.mask else case.patient, identified=True
+        )
+        if case.id in ids
+        else case
+        for case in cases
+    ]
+    groups = defaultdict(list)
+    for case in (case for case in cases if case.id in ids):
+        groups[ids[case.id]].append(case)
+    return replace(dataset, cases=tuple(joined(cases, groups.values())), warnings=(*dataset.warnings, *warnings))
+
+
+def joined(cases: Sequence[Case], groups: Iterable[Sequence[Case]]) -> list[Case]:
+    """The cases, with the patients of each group made one, under the first of their ids."""
+    parents: dict[str, str] = {}
+    for group in groups:
+        first, *others = sorted({_root(case.patient, parents) for case in group})
+        parents |= dict.fromkeys(others, first)
+    return [replace(case, patient=_root(case.patient, parents)) if case.patient in parents else case for case in cases]
+
+
+def _with_subject(case: Case) -> Case:
+    found = None if case.identified else _BIDS_SUBJECT.search(case.id)
+    return replace(case, patient=found[1], identified=True) if found else case
+
+
+def _root(patient: str, parents: Mapping[str, str]) -> str:
+    while patient in parents:
+        patient = parents[patient]
+    return patient
+
+
+def _header_id(case: Case) -> str:
+    if case.array or not case.images or case.images[0].name.lower().endswith(PICTURE_SUFFIXES):
+        return ""
+    try:
+        image = case.images[0]
+        is_folder = not has_image_suffix(image.name) and image.is_dir()
+        path = next(filter(is_dicom, map(Path, entries(image)) if is_folder else [image]), None)
+    except FileError:
+        return ""  # The check reports it.
+    if path is None:
+        return ""
+    from fedward.data.formats.dicom import patient_id_of
+
+    stated = patient_id_of(path)
+    return "" if _PLACEHOLDER.fullmatch(fold_heading(stated)) else stated
