@@ -16,7 +16,7 @@ JOBS = Path(__file__).parents[1] / "jobs"
 
 
 def contents(folder):
-    return {file.relative_to(folder): file.read_text() for file in folder.rglob("*.json")}
+    return {file.relative_to(folder): file.read_text() for file in folder.rglob("*.*")}
 
 
 @pytest.mark.parametrize("study_file", sorted(JOBS.glob("*/study.yaml")), ids=lambda file: file.parent.name)
