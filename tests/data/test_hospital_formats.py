@@ -1,6 +1,7 @@
 """DICOM as scanners and planning systems write it, NRRD and MetaImage: each voxel's value and place."""
 
 import highdicom
+import imagecodecs
 import nibabel
 import numpy as np
 import pydicom
@@ -22,7 +23,7 @@ from fedward.data.formats.volumes import read_volume
 from fedward.errors import InputError
 from fedward.targets.segmentation import regions_in
 from support import synthetic_scans as scans
-from support.synthetic_files import check, find, said, study_of, write_dicom, write_nifti
+from support.synthetic_files import check, find, noise, said, study_of, write_dicom, write_nifti
 from support.synthetic_scans import AFFINE, MASK, STRUCTURES, save, save_series, slices_of
 
 HU = scans.hounsfield()
@@ -63,9 +64,27 @@ def test_a_compressed_series(masked, syntax):
     assert_reads(masked.parent)
     file = pydicom.dcmread(path)
     frame = next(pydicom.encaps.generate_frames(file.PixelData))
-    file.PixelData = pydicom.encaps.encapsulate([frame[:30]])
+    file.PixelData = pydicom.encaps.encapsulate([frame[: len(frame) // 4 * 2]])
     file.save_as(path)
     assert f"{path}: cannot be read" in said(check(masked.parent).problems)
+
+
+@pytest.mark.parametrize("syntax", [uid.JPEGLosslessSV1, uid.JPEGLSLossless])
+def test_a_compressed_colour_picture(tmp_path, syntax):
+    scans.compress(path := write_dicom(tmp_path / "a.dcm", pixels := noise(0, (32, 30, 3)) // 8, "RGB", 8), syntax)
+    np.testing.assert_allclose(read_picture(Case("c", "p", (path,))) * 255, pixels.transpose(2, 0, 1), atol=1e-4)
+
+
+@pytest.mark.parametrize("lossless", [True, False])
+def test_twelve_bits_in_jpeg(tmp_path, lossless):
+    """The lossless file is signed, so its negative values must get their sign back."""
+    values = (np.arange(256).reshape(16, 16) * 8 - 1000 * lossless).astype(np.int16 if lossless else np.uint16)
+    file = pydicom.dcmread(write_dicom(tmp_path / "a.dcm", values, bits=12))
+    frame = imagecodecs.jpeg8_encode(values.view(np.uint16) & 0xFFF, 100, lossless=lossless, bitspersample=12)
+    file.PixelData = pydicom.encaps.encapsulate([frame])
+    file.file_meta.TransferSyntaxUID = uid.JPEGLosslessSV1 if lossless else uid.JPEGExtended12Bit
+    path = save(file, tmp_path / "b.dcm")
+    np.testing.assert_allclose(next(stored_frames(path, open_dicom(path))), values, atol=0 if lossless else 2)
 
 
 @pytest.mark.parametrize("implicit", [True, False])
@@ -316,8 +335,10 @@ def test_real_compressed_and_multiframe_files_agree_with_pydicom(real_data):
     assert len(paths) == 11
     for path in paths:
         ours = np.squeeze(list(stored_frames(path, open_dicom(path))))
+        file = pydicom.dcmread(path)
+        theirs = pydicom.pixels.pixel_array(file, decoding_plugin="gdcm" if "jpeg" in path.name.lower() else "")
         # Decoders of lossy JPEG 2000 may round differently.
-        np.testing.assert_allclose(ours, pydicom.dcmread(path).pixel_array, atol="J2KI" in path.name, err_msg=path.name)
+        np.testing.assert_allclose(ours, theirs, atol="J2KI" in path.name, err_msg=path.name)
     with pytest.raises(InputError, match="no ImagePositionPatient"):
         read_dicom_series(paths[-1])
 

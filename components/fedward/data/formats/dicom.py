@@ -13,9 +13,10 @@ import pydicom
 from numpy.typing import NDArray
 from pydicom import uid
 from pydicom.filereader import read_partial
-from pydicom.pixels import apply_color_lut, apply_modality_lut, apply_voi, iter_pixels, pixel_array
+from pydicom.pixels import apply_color_lut, apply_modality_lut, apply_voi, get_decoder, iter_pixels, pixel_array
 
 from fedward.data.cases import FileError
+from fedward.data.formats import dicom_codecs
 from fedward.data.formats.files import reading, require_file, starts_as_dicom
 from fedward.data.limits import require_pixels_within_limit
 
@@ -27,10 +28,10 @@ _AIR = -1024
 _STRUCTURES = ("SEG", "RTSTRUCT")
 _NO_IMAGES = ("RTDOSE", "RTPLAN", "RTRECORD", "SR", "PR", "KO", "REG", "DOC")
 _NUMBER_OF_FRAMES, _PATIENT_ID = 0x0028_0008, 0x0010_0020
-# pydicom would try GDCM first. These are as fast or faster, and raise where GDCM can end the process.
+# Named, so that every site gets the same values whatever else it has installed.
 _DECODERS = {
     **dict.fromkeys((uid.JPEGBaseline8Bit, uid.JPEG2000, uid.JPEG2000Lossless), "pillow"),
-    **dict.fromkeys((uid.JPEGLSLossless, uid.JPEGLSNearLossless), "pyjpegls"),
+    **dict.fromkeys(dicom_codecs.DECODER_DEPENDENCIES, "fedward"),
     uid.RLELossless: "pydicom",
 }
 # The functional group in which an enhanced file keeps each attribute.
@@ -49,6 +50,8 @@ GEOMETRY = ("ImagePositionPatient", "ImageOrientationPatient", "PixelSpacing")
 
 # pydicom's warnings quote header values, which can name a patient.
 warnings.filterwarnings("ignore", module="pydicom")
+for _syntax in dicom_codecs.DECODER_DEPENDENCIES:
+    get_decoder(_syntax).add_plugin("fedward", (dicom_codecs.__name__, "decode_frame"))
 
 
 class Plane(NamedTuple):
@@ -142,12 +145,16 @@ def stored_frames(path: Path, file: pydicom.Dataset, frames: Sequence[int] | Non
         yield from iter_pixels(file, indices=frames, decoding_plugin=decoder)
 
 
-def rescaled(file: pydicom.Dataset, frame: int, stored: NDArray[Any]) -> NDArray[Any]:
+def rescaled(file: pydicom.Dataset, frame: int, stored: NDArray[Any], out: NDArray[Any]) -> NDArray[Any]:
     """In the modality's units, such as Hounsfield's."""
     if file.get("ModalityLUTSequence"):
-        return apply_modality_lut(stored, file)
+        return np.add(apply_modality_lut(stored, file), 0, out=out)
     slope, intercept = (frame_value(file, frame, keyword) for keyword in ("RescaleSlope", "RescaleIntercept"))
-    return stored * float(slope or 1) + float(intercept or 0)
+    slope, intercept = float(slope or 1), float(intercept or 0)
+    # Single precision is quicker, and exact for a usual CT.
+    if slope == 1 and intercept.is_integer() and stored.itemsize <= 2:
+        return np.add(stored, np.float32(intercept), out=out)
+    return np.add(stored * slope, intercept, out=out)
 
 
 def padding_in(file: pydicom.Dataset, stored: NDArray[Any]) -> NDArray[np.bool_] | None:
@@ -158,7 +165,7 @@ def padding_in(file: pydicom.Dataset, stored: NDArray[Any]) -> NDArray[np.bool_]
     # Scanners write the value as signed or unsigned whatever the pixels are.
     numbers = [int.from_bytes(end, "little") if isinstance(end, bytes) else end for end in ends if end is not None]
     low, high = np.sort(np.array(numbers).astype(stored.dtype))[[0, -1]]
-    return (stored >= low) & (stored <= high)
+    return stored == low if low == high else (stored >= low) & (stored <= high)
 
 
 def read_dicom_picture(path: Path, *, as_viewed: bool = True) -> NDArray[Any]:
@@ -174,7 +181,7 @@ def read_dicom_picture(path: Path, *, as_viewed: bool = True) -> NDArray[Any]:
             return apply_color_lut(stored, file)
         if stored.ndim == 3:
             return stored / np.float32(2**file.BitsStored - 1)
-        values, padding = rescaled(file, 0, stored).astype(np.float64), padding_in(file, stored)
+        values, padding = rescaled(file, 0, stored, np.empty(stored.shape)), padding_in(file, stored)
         inside = values if padding is None or padding.all() else values[~padding]
         if as_viewed:
             grey = np.clip(_viewed(file, values, inside), 0, 1).astype(np.float32)

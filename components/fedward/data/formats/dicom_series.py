@@ -60,12 +60,11 @@ def read_dicom_series(path: Path) -> Grid:
             for number, stored in zip(own, dicom.stored_frames(source, file, list(own)), strict=True):
                 if stored.ndim != 2:
                     raise FileError(source, "is in colour, and a volume's slices are grey", "Remove it")
-                plane = voxels[:, :, own[number], 0].T
-                plane[:] = dicom.rescaled(file, number, stored)
+                plane = dicom.rescaled(file, number, stored, voxels[:, :, own[number], 0].T)
                 padding = dicom.padding_in(file, stored)
                 # Zero is the usual background of MR and PET, and no outlier.
-                if padding is not None and plane[padding].any():
-                    plane[padding] = np.inf
+                if padding is not None and padding.any() and plane.flat[padding.argmax()]:
+                    np.copyto(plane, np.inf, where=padding)
                     padded.append(own[number])
             del file.PixelData
         return padded
@@ -75,7 +74,7 @@ def read_dicom_series(path: Path) -> Grid:
     least = np.nan_to_num(voxels.min(), posinf=0) if padded else 0
     for place in padded:
         plane = voxels[:, :, place, 0]
-        plane[plane == np.inf] = least
+        np.copyto(plane, least, where=plane == np.inf)
     if first.get("PhotometricInterpretation") == "MONOCHROME1":
         np.subtract(voxels.min() + voxels.max(), voxels, out=voxels)
     message = f"left out, as a localiser or no slice of the series: {some(series.left_out, 3)}"

@@ -132,7 +132,8 @@ def _as_image(grid: Grid, case: Case) -> Grid:
     if voxels.dtype.kind == "f":
         with np.errstate(over="ignore"):
             voxels = voxels.astype(np.float32, copy=False)
-        if bad := voxels.size - np.count_nonzero(np.isfinite(voxels)):
+        if not np.isfinite([voxels.min(), voxels.max()]).all():
+            bad = np.count_nonzero(~np.isfinite(voxels))
             remedy = "Replace them, usually with 0, or remove the case"
             raise FileError(grid.path, f"has NaN or infinite values in {bad:,} of its voxels", remedy)
     return replace(grid, voxels=voxels)
