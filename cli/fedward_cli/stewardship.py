@@ -1,6 +1,7 @@
 """What a hospital's data steward does at the site: read the policy, decide on studies, and see what was spent."""
 
 import json
+from contextlib import suppress
 from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -23,6 +24,8 @@ def policy(
     overrides: Overrides = None,
 ) -> None:
     """Check this site's policy, and print it with every default."""
+    from fedward.site.gate.admission import as_protected
+    from fedward.site.local_dataset import LocalDataset, UnknownDatasetError
     from fedward.site.policy import POLICY_FILE, Policy
     from fedward.site.registry import home_of
     from fedward.study import load_study
@@ -30,6 +33,8 @@ def policy(
     path, terms = home_of() / POLICY_FILE, Policy.read(home_of())
     if study_file:
         terms.require(study := load_study(study_file, overrides or ()))
+        with suppress(UnknownDatasetError):
+            as_protected(LocalDataset(home_of(), "", study), terms)
         approval = ", once it is approved" if terms.require_approval else ""
         return say(f"The policy allows {study.name}{approval}.")
     say(f"# {path}" if path.exists() else f"# There is no {path}, so any study may run.")

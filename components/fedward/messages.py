@@ -184,7 +184,7 @@ class Trained(NamedTuple):
     loss: float | None
     """None where it would be one patient's, or is withheld."""
     validation: Coded
-    """The tally of the model that the site received."""
+    """The statistics of the model that the site received."""
     quality: Unit | None
     """The validation score of the model that it trained."""
     error_without: Unit | None = None

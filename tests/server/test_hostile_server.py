@@ -103,7 +103,7 @@ def test_the_terms_hold_every_field_that_a_site_does_not_check_itself():
 def test_sites_that_were_deployed_another_study_open_no_sum(loopback):
     federation, still = loopback(*SECURE), loopback(*SECURE, "training.lr=1e-30").study
     for site in "ab":
-        federation.desks[site] = TaskHandler(site, still, federation.folder / site, kit=SIMULATED)
+        federation.handlers[site] = TaskHandler(site, still, federation.folder / site, kit=SIMULATED)
     assert "signature does not fit" in refusal_of(federation, hostile(federation, lambda site, task: task))
 
 
@@ -138,12 +138,12 @@ def test_sites_that_were_given_other_frozen_or_local_tensors_open_no_sum(loopbac
         if site == "a" and type(task) is Setup:
             setups.append(dead := with_dead_layers(federation.study, task))
             if when != "unfinished":
-                federation.desks[site].answer(encode_message(task._replace(digest=b"")))
+                federation.handlers[site].answer(encode_message(task._replace(digest=b"")))
                 if when == "instead":
                     return dead
-                federation.desks[site].answer(encode_message(dead))
+                federation.handlers[site].answer(encode_message(dead))
         if site == "a" and type(task) is Identify and when == "unfinished":
-            federation.desks[site].answer(encode_message(setups[0]._replace(digest=b"")))
+            federation.handlers[site].answer(encode_message(setups[0]._replace(digest=b"")))
         return task
 
     heard = hostile(federation, change)

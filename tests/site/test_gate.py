@@ -253,6 +253,7 @@ def test_an_approval_covers_so_many_runs_with_their_resumes(tmp_path, few, monke
     [
         ((), lambda job: job.ask(Survey(RUN, SIGNATURE))),
         ((), appraise),
+        (("evaluation.sites=hospital", "classes=[dark, light, middle, rare]"), appraise),
         (("readiness=only",), lambda job: job.set_up()),
         (("readiness=only", "evaluation.sites=hospital"), appraise),
         (("evaluation.sites=hospital",), lambda job: job.describe()),

@@ -23,8 +23,8 @@ LIFETIME = "require_unit: patient\nmax_lifetime_epsilon: 5\n"
 
 
 def releases(federation, site):
-    with open_database(federation.folder / site) as books:
-        return [one for one in releases_of(books, "shades") if one.kind == "update"]
+    with open_database(federation.folder / site) as database:
+        return [one for one in releases_of(database, "shades") if one.kind == "update"]
 
 
 def steward(federation, site, monkeypatch):
@@ -92,8 +92,8 @@ def test_a_site_that_cannot_record_its_spending_sends_nothing(loopback):
 
     def damage(site, task, reply):
         if task == "setup":
-            with open_database(federation.folder / site) as books:
-                books.execute("CREATE TRIGGER full BEFORE INSERT ON spending BEGIN SELECT RAISE(FAIL, 'full'); END")
+            with open_database(federation.folder / site) as database:
+                database.execute("CREATE TRIGGER full BEFORE INSERT ON spending BEGIN SELECT RAISE(FAIL, 'full'); END")
         return tap(heard)(site, task, reply)
 
     federation = loopback(PRIVATE, tamper=damage)

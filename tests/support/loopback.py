@@ -44,7 +44,7 @@ class Loopback:
         for site in self.sites:
             entry = Entry(path=data, share=SimulatedShare(**split, site=site, seed=study.seed))
             Registry(datasets={study.dataset: entry}).write(folder / site)
-        self.desks, self.tasks, self.late = {}, {}, set()
+        self.handlers, self.tasks, self.late = {}, {}, set()
 
     def run(self):
         schedule = train_with_buffer if self.study.strategy.schedule == "buffer" else train_in_rounds
@@ -62,11 +62,11 @@ class Loopback:
         while waiting := [site for site in self.tasks if site not in self.late]:
             site = self.pick(waiting) if callable(self.pick) else waiting[self.pick]
             task, message = self.tasks[site]
-            if self.restart or site not in self.desks:
-                self.desks[site] = TaskHandler(site, self.study, self.folder / site, kit=SIMULATED)
-            reply = self.desks[site].answer(message)
+            if self.restart or site not in self.handlers:
+                self.handlers[site] = TaskHandler(site, self.study, self.folder / site, kit=SIMULATED)
+            reply = self.handlers[site].answer(message)
             for stage in self.stages:
-                reply = getattr(self.desks[site], stage)(reply)
+                reply = getattr(self.handlers[site], stage)(reply)
             if self.tamper and (reply := self.tamper(site, task, reply)) is None:
                 self.late.add(site)
                 continue

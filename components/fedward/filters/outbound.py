@@ -1,6 +1,7 @@
 """The outbound filters, in the order in which FLARE runs them.
 
-None is a `DXOFilter`, which lets through what it does not know. Each builds a new message from what the desk returns.
+None is a `DXOFilter`, which lets through what it does not know.
+Each builds a new message from what the task handler returns.
 """
 
 from collections.abc import Callable
@@ -13,7 +14,7 @@ from nvflare.apis.shareable import Shareable
 from fedward.messages import HANDLER_KEY, MESSAGE_KEY, WITHHELD
 
 
-class _DeskFilter(Filter):
+class _StageFilter(Filter):
     stage: ClassVar[str]
 
     def process(self, shareable: Shareable, fl_ctx: FLContext) -> Shareable:
@@ -22,19 +23,19 @@ class _DeskFilter(Filter):
         return Shareable({MESSAGE_KEY: stage(shareable.get(MESSAGE_KEY)) if stage else WITHHELD})
 
 
-class PolicyFilter(_DeskFilter):
+class PolicyFilter(_StageFilter):
     """The site's own, set in its kit and not in the job: it passes only what fedward made under the site's policy."""
 
     stage = "screen"
 
 
-class PrivacyFilter(_DeskFilter):
+class PrivacyFilter(_StageFilter):
     """Clips and noises an update where the unit is the site, and charges each private update to the site's budget."""
 
     stage = "protect"
 
 
-class CompressionFilter(_DeskFilter):
+class CompressionFilter(_StageFilter):
     """Encodes an update with the study's uplink codec, and masks it under secure aggregation."""
 
     stage = "compress"

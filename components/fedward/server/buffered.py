@@ -50,7 +50,7 @@ class _Buffered:
         self._buffered_in = 0
         """The round of the buffer's newest update."""
         self._last: dict[str, Received] = {}
-        self._tallies: dict[str, Statistics] = {}
+        self._validation: dict[str, Statistics] = {}
         self._failures: Counter[str] = Counter()
         self._bases: dict[str, Snapshot] = {}
         """The model that each busy site started from."""
@@ -208,7 +208,7 @@ class _Buffered:
         self._session.sites.remove(trouble.site)
         self._session.tolerate(trouble, len(self._session.sites), self._per_round)
 
-    def _take(self, update: Received, tally: Statistics | None, base: Snapshot, cases: int = 0) -> None:
+    def _take(self, update: Received, statistics: Statistics | None, base: Snapshot, cases: int = 0) -> None:
         """`cases` comes with a browser's update."""
         site, self._buffered_in = update.site, self._round
         self._coordinator.contributions.accept(update)
@@ -216,8 +216,8 @@ class _Buffered:
             self._browsers.count(update, cases)
         self._failures[site] = 0
         self._last[site] = update
-        if tally is not None:
-            self._tallies[site] = tally
+        if statistics is not None:
+            self._validation[site] = statistics
         self._buffer.append((update, base if self._study.strategy.mixing else None))
         self._step_if_full()
 
@@ -230,7 +230,7 @@ class _Buffered:
         """Only with an empty buffer, which no checkpoint holds."""
         while self._progress.round < rounds and not self._coordinator.stopped_early:
             # Each site's latest score, so the curve pools slightly different versions and selects none.
-            self._coordinator.validated(self._progress.round, self._tallies, None)
+            self._coordinator.validated(self._progress.round, self._validation, None)
             self._coordinator.commit()
             if self._browsers:
                 self._browsers.settle()

@@ -84,12 +84,14 @@ class Coordinator:
         for part in parts:
             self.session.note(self.contributions.count(part, round_number, self.model.latest.version, length))
 
-    def validated(self, round_number: int, tallies: Mapping[str, Statistics | None], model: Snapshot | None) -> None:
+    def validated(self, round_number: int, by_site: Mapping[str, Statistics | None], model: Snapshot | None) -> None:
         """Note how the model after that round scored. If all sites scored one `model`, it may become the best."""
-        if not (released := {site: tally for site, tally in sorted(tallies.items()) if tally is not None}):
+        if not (
+            released := {site: statistics for site, statistics in sorted(by_site.items()) if statistics is not None}
+        ):
             return
         pooled = self.scoring.pool(released)
-        sites = {site: self.scoring.score(tally) for site, tally in released.items()}
+        sites = {site: self.scoring.score(statistics) for site, statistics in released.items()}
         self.session.note(Scored(round=round_number, part="validation", pooled=pooled, sites=sites))
         if model:
             self.selection.consider(round_number, model, self.scoring.main(pooled), pooled.noise or 0)

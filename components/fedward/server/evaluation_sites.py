@@ -62,7 +62,7 @@ class EvaluationSites:
         """`rounds` has the round of each model, and `now` is this run's last."""
         session, study = self._session, self._session.study
         scoring = Scoring(study.target, signature.outputs)
-        tallies: defaultdict[tuple[int, ScoredPart], dict[str, Statistics]] = defaultdict(dict)
+        scored: defaultdict[tuple[int, ScoredPart], dict[str, Statistics]] = defaultdict(dict)
         contrasts = {}
         for site, reply in self._ask(lambda site: Appraise(session.run, signature, models_for(site)), now):
             try:
@@ -72,11 +72,11 @@ class EvaluationSites:
                 continue
             if study.evaluation.runs:
                 session.note_once(Appraising(site=site, cases=reply.cases))
-            for model, tally in own.items():
-                tallies[model, "external" if study.evaluation.only_at(site) else "test"][site] = tally
+            for model, statistics in own.items():
+                scored[model, "external" if study.evaluation.only_at(site) else "test"][site] = statistics
             if reply.contrasts:
                 contrasts[site] = list(reply.contrasts)
-        rows = [final_rows(scoring, own, part, rounds[model], model) for (model, part), own in sorted(tallies.items())]
+        rows = [final_rows(scoring, own, part, rounds[model], model) for (model, part), own in sorted(scored.items())]
         return [row for own in rows for row in own] + ([Paired(sites=contrasts)] if contrasts else [])
 
     def _ask(self, task_for: Callable[[str], Appraise], now: int) -> Iterator[tuple[str, Appraised]]:
@@ -101,15 +101,17 @@ class EvaluationSites:
 
 
 def final_rows(
-    scoring: Scoring, tallies: Mapping[str, Statistics], part: ScoredPart, round_number: int, model: int = 0
+    scoring: Scoring, scored: Mapping[str, Statistics], part: ScoredPart, round_number: int, model: int = 0
 ) -> list[Entry]:
-    if not tallies:
+    if not scored:
         return []
-    tallied = Tallied(part=part, model=model, sites={site: for_ledger(tally) for site, tally in tallies.items()})
+    tallied = Tallied(
+        part=part, model=model, sites={site: for_ledger(statistics) for site, statistics in scored.items()}
+    )
     if part == "validation":
         return [tallied]
-    sites = {site: scoring.score(tally) for site, tally in tallies.items()}
-    return [Scored(round=round_number, part=part, pooled=scoring.pool(tallies), sites=sites, model=model), tallied]
+    sites = {site: scoring.score(statistics) for site, statistics in scored.items()}
+    return [Scored(round=round_number, part=part, pooled=scoring.pool(scored), sites=sites, model=model), tallied]
 
 
 def evaluate_finished(session: Session, evaluators: EvaluationSites) -> None:
@@ -150,12 +152,12 @@ def _checked(reply: Appraised, scoring: Scoring, models: int) -> dict[int, Stati
         raise PayloadError("it scores other models than it was sent")
     if not (distinct and all(_possible(contrast, scoring, cases) for contrast in reply.contrasts)):
         raise PayloadError("its paired tests are impossible")
-    tallies = {}
+    scored = {}
     for model, coded in enumerate(reply.tallies):
-        if (tally := decode_statistics(coded, scoring.layouts(final=True))) is not None:
-            scoring.validate(tally, cases)
-            tallies[model] = tally
-    return tallies
+        if (statistics := decode_statistics(coded, scoring.layouts(final=True))) is not None:
+            scoring.validate(statistics, cases)
+            scored[model] = statistics
+    return scored
 
 
 def _possible(contrast: Contrast, scoring: Scoring, cases: int) -> bool:

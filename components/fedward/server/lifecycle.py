@@ -95,24 +95,24 @@ def _conclude(coordinator: Coordinator, enrolment: Enrolment, evaluators: Evalua
     notes = {"study": study.model_dump(mode="json"), "signature": signature._asdict(), "round": best_round}
     save_arrays(session.folder / MODEL_FILE, tensors, notes)
 
-    tallies = _evaluate(coordinator, best, final=True)
-    rows = [row for part, own in tallies.items() for row in final_rows(scoring, own, part, best_round)]
+    scored = _evaluate(coordinator, best, final=True)
+    rows = [row for part, own in scored.items() for row in final_rows(scoring, own, part, best_round)]
     if evaluators.sites:
         whole = safetensors.numpy.save(load_arrays(session.folder / MODEL_FILE)[0])
         sent = EvaluatedModel(session.run, study.model_dump_json(), signature.channels, whole, personalised=False)
         rows += evaluators.evaluate(signature, lambda site: (sent,), [best_round], progress.round)
-    scores = {site: scoring.score(tally) for site, tally in tallies["test"].items()}
+    scores = {site: scoring.score(statistics) for site, statistics in scored["test"].items()}
     fairness = assess_fairness(study.target.fairness_metric, scores, coordinator.contributions.scores())
     ending = Ended(status="finished", selected_round=best_round, stopped_early=coordinator.stopped_early)
     session.record(*rows, fairness, ending)
 
 
 def _evaluate(coordinator: Coordinator, model: Snapshot, final: bool) -> dict[ScoredPart, dict[str, Statistics]]:
-    """Each part's tallies, by site. Unless `final`, `test` holds those of the validation cases, and is alone."""
+    """Each part's statistics, by site. Unless `final`, `test` holds those of the validation cases, and is alone."""
     session, now = coordinator.session, coordinator.progress.round
     task_for = partial(coordinator.evaluate_task, model=model, final=final)
     by_site = session.collect(session.sites, task_for, coordinator.replies.read_scores, now)
     return {
-        part: {site: tally for site, own in by_site.items() if (tally := own[part]) is not None}
+        part: {site: statistics for site, own in by_site.items() if (statistics := own[part]) is not None}
         for part in _PARTS_OF_A_REPLY
     }

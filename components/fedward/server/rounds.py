@@ -32,5 +32,5 @@ def _collect(coordinator: Coordinator, round_number: int) -> dict[str, Received]
     task_for = partial(coordinator.train_task, ticket=round_number, round_number=round_number)
     replies = session.collect(sites, task_for, coordinator.replies.read_update, round_number)
     # The sites scored the model that they received, which is last round's.
-    coordinator.validated(round_number - 1, {site: tally for site, (_, tally) in replies.items()}, model)
+    coordinator.validated(round_number - 1, {site: statistics for site, (_, statistics) in replies.items()}, model)
     return {site: update for site, (update, _) in replies.items()}

@@ -59,7 +59,7 @@ def _run_round(coordinator: Coordinator, secure_sum: SecureSum, number: int, set
     except PayloadError as error:
         raise RunError(f"The sum of round {number} is unusable, by an unknown site's fault: {error}.") from None
 
-    coordinator.validated(number - 1, {site: tally for site, (_, tally) in replies.items()}, model)
+    coordinator.validated(number - 1, {site: statistics for site, (_, statistics) in replies.items()}, model)
     for report in reports.values():
         coordinator.contributions.accept(report)
     whole = sum(weights[site] for site in reports)

@@ -48,7 +48,7 @@ class LocalDataset:
     def trains(self) -> bool:
         return self.study.evaluation.trains_at(self.site)
 
-    @property
+    @cached_property
     def names_patients(self) -> bool:
         return names_patients(self.entry, self.found.cases)
 

@@ -14,6 +14,7 @@ from fedward.site.local_dataset import LocalDataset
 from fedward.site.policy import Policy, RefusalError
 from fedward.site.state import run_folder
 from fedward.study import Study
+from fedward.study.signature import Signature, bound_to
 
 
 class Scores(StrEnum):
@@ -63,6 +64,20 @@ def admit(home: Path, site: str, study: Study, run: str, task: Task) -> Terms:
     return Terms(policy, began_with, Scores.NOISED in (began_with, wanted) and not exempt)
 
 
+def as_protected(dataset: LocalDataset, policy: Policy) -> Study:
+    """The study with the unit that the site's data allows. Raises `RefusalError` if the policy wants more."""
+    study = dataset.study
+    if study.privacy.unit != "patient" or dataset.names_patients:
+        return study
+    if "sample" not in policy.units:
+        message = (
+            f"The policy requires privacy for each patient, and {study.dataset} lacks patient ids. "
+            "Add them, or register it with `fedward data add --one-case-per-patient`."
+        )
+        raise RefusalError(Cause.PATIENT_IDS_REQUIRED, message)
+    return study.for_samples()
+
+
 def dataset_of(home: Path, site: str, study: Study, run: str) -> LocalDataset:
     """Split as that run splits it. Models of earlier runs are scored on the cases that those runs held out."""
     earlier = [one for one in study.evaluation.runs if _took_part(home, one)]
@@ -98,10 +113,17 @@ def _require_part_of(study: Study, site: str, task: Task) -> None:
             foreseen = study.readiness != "none"
         case Appraise():
             foreseen = goes_on and not trains and len(task.models) <= (len(study.evaluation.runs) or 1)
-        case Setup(signature=signature):
-            stated = tuple(study.classes or study.regions or signature.outputs)
-            foreseen = goes_on and trains and signature.outputs == stated
+            foreseen &= bool(study.evaluation.runs) or _has_stated_outputs(study, task.signature)
+        case Setup():
+            foreseen = goes_on and trains and _has_stated_outputs(study, task.signature)
         case _:
             foreseen = goes_on and trains
     if study.browsers.alone or not foreseen:
         raise RefusalError(Cause.UNPROTECTED, f"The study gives this site no such {type(task).__name__} task.")
+
+
+def _has_stated_outputs(study: Study, signature: Signature) -> bool:
+    """With fewer, the site would fail exactly where some patient has one of the rest."""
+    bound = bound_to(study, signature)
+    regions = [{name: set(values) for name, values in (one.regions or {}).items()} for one in (study, bound)]
+    return study.classes in (None, bound.classes) and regions[0] in ({}, regions[1])

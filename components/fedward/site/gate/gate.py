@@ -25,7 +25,7 @@ from fedward.messages import (
 from fedward.privacy.plan import LAST_VALIDATION, TEST, name_of_test, validation_rounds
 from fedward.site.database import open_database
 from fedward.site.gate import drafts
-from fedward.site.gate.admission import admit, dataset_of
+from fedward.site.gate.admission import admit, as_protected, dataset_of
 from fedward.site.gate.exact import ExactRules
 from fedward.site.gate.noised import NoisedRules
 from fedward.site.gate.run_budget import RunBudget
@@ -45,12 +45,7 @@ class Gate:
 
     def admit(self, task: Task) -> None:
         self.terms = admit(self.home, self.site, self.study, self.run, task)
-        if self.terms.policy.require_unit and self._as_protected.privacy.unit not in self.terms.policy.units:
-            message = (
-                f"The policy requires privacy for each patient, and {self.study.dataset} does not name every case's."
-                " Add patient ids, or register it with `fedward data add --one-case-per-patient`."
-            )
-            raise RefusalError(Cause.PATIENT_IDS_REQUIRED, message)
+        self._as_protected = as_protected(self.dataset, self.terms.policy)
 
     @cached_property
     def dataset(self) -> LocalDataset:
@@ -109,12 +104,6 @@ class Gate:
     def send(self, reply: Reply) -> bytes:
         with open_database(self.home) as database:
             return record_sent(database, self.run, reply)
-
-    @cached_property
-    def _as_protected(self) -> Study:
-        """The study with the unit that this site's data allows."""
-        wants_patients = self.study.privacy.unit == "patient"
-        return self.study.for_samples() if wants_patients and not self.dataset.names_patients else self.study
 
     @property
     def _rules(self) -> ExactRules | NoisedRules:
