@@ -47,8 +47,8 @@ def test_todays_sites_answer_the_releases_tasks_as_its_sites_did(conversation):
         if released[1] == today[1] == TRAINED:
             # The last bits of an update and of the buffers depend on the processor.
             del released[2:4], today[2:4]
-        if federation.study.task == "segmentation" and task[1] == EVALUATE and plain(task)[6]:
-            # The final scores are now those of the mask that `fedward predict` writes; see test_run_folders.py.
+        if task[1] == EVALUATE and plain(task)[6]:
+            # Final histograms are now finer, and masks are those that `fedward predict` writes; see test_run_folders.py.
             del released[2:], today[2:]
         if name == "describe":
             # The release told every study whether each patient has one class.

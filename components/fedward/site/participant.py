@@ -113,7 +113,7 @@ class Participant:
         for case in (case for cases in parts.values() for case in cases):
             self._checkpoint()
             workload.samples[case]
-        if budget and not budget.has_update():
+        if budget and not budget.has_trained:
             budget.require_room()
         self._hold(0, others=None)
         self._secure.note_setup(task, workload.signature, first_model)
@@ -128,7 +128,7 @@ class Participant:
         started = time.monotonic()
         received = self._results(self._parts["validation"] if gate.wants_validation(task) else [])
         draft = drafts.LocalUpdate(trainer.workload.signature, shared, None, received, uplink)
-        if gate.budget and gate.budget.has_update(task):
+        if gate.budget and gate.budget.has_update(task, shared):
             return draft
         if gate.budget:
             gate.budget.require_room()

@@ -128,7 +128,7 @@ class Gate:
     def _update(self, draft: drafts.LocalUpdate) -> Trained:
         task, rules, figures = draft.uplink.task, self._rules, draft.figures
         if self.budget:
-            reply, figures = self.budget.release_update(task, draft.update), {**figures, "loss": None}
+            reply, figures = self.budget.release_update(task, draft.received, draft.update), {**figures, "loss": None}
         else:
             assert draft.update
             buffers = draft.update.buffers

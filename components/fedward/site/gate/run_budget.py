@@ -30,7 +30,7 @@ from fedward.site.policy import Policy, RefusalError
 from fedward.site.state import run_folder
 from fedward.storage import load_arrays, save_arrays
 from fedward.study import Study
-from fedward.update import Array, Update
+from fedward.update import Array, Update, Weights
 
 
 class RunBudget:
@@ -99,18 +99,22 @@ class RunBudget:
                 account.require_whole()
             account.require_room(UPDATE, plan.release, plan.releases)
 
-    def has_update(self, task: Train | None = None) -> bool:
-        """Whether the site has made an update for this very task or, without one, any."""
-        path = self._last_update
-        return path.exists() and (task is None or load_arrays(path)[1]["task"] == _name_of(task))
+    @property
+    def has_trained(self) -> bool:
+        return self._last_update.exists()
 
-    def release_update(self, task: Train, update: Update | None) -> Trained:
+    def has_update(self, task: Train, model: Weights) -> bool:
+        """For this very task. A server could find two models with one short digest, so the whole hash counts."""
+        notes, whole = load_arrays(self._last_update)[1] if self.has_trained else {}, model.sha256().hex()
+        return notes.get("task") == _name_of(task) and notes.get("model", whole) == whole
+
+    def release_update(self, task: Train, model: Weights, update: Update | None) -> Trained:
         """Each use of the data gets an id of its own, since two can give the same payload."""
         if update is not None:
             delta, privacy = update.delta, self._study.privacy
             delta = delta if privacy.in_training else with_noise(clipped(delta, privacy.clip), self.plan.deviation)
             message = encode_message(Trained(uncompressed(delta), pack_exactly(update.buffers), None, None, None))
-            notes = {"task": _name_of(task), "id": secrets.token_hex(16)}
+            notes = {"task": _name_of(task), "model": model.sha256().hex(), "id": secrets.token_hex(16)}
             save_arrays(self._last_update, {"reply": np.frombuffer(message, np.uint8)}, notes)
         arrays, notes = load_arrays(self._last_update)
         stored, plan = decode_message(arrays["reply"].tobytes()), self.plan
