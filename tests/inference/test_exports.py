@@ -48,6 +48,7 @@ def test_the_command_writes_an_onnx_file_that_takes_pictures_of_any_size(classif
 
 def test_onnx_holds_a_sites_sbelm(personalised, pictures, tmp_path):
     model = load_model(personalised.site_folder("a") / "model.safetensors")
+    assert model.sbelm.shortcut.any()
     assert_onnx_labels_alike(onnx_model(model), model, pictures, tmp_path / "out")
 
 
@@ -96,7 +97,8 @@ def test_bundles_give_the_same_outputs_in_plain_monai(
     for name, model in classifiers.items():
         theirs = np.loadtxt(tmp_path / name / "eval" / "predictions.csv", delimiter=",", usecols=(1, 2, 3))
         ours = probabilities_in(predict(model, Source(path=pictures), tmp_path / f"out-{name}").table)
-        assert theirs == approx(np.array(ours), abs=1e-4)
+        # `predict` rounds a prepared picture to half precision, and a bundle does not.
+        assert theirs == approx(np.array(ours), abs=5e-4)
     predict(server_model(segmented), Source(path=tmp_path / "case"), tmp_path / "out", probabilities=True)
     ours = nibabel.load(tmp_path / "out" / "probabilities" / "case.nii.gz")
     [theirs] = map(nibabel.load, (tmp_path / "volumes" / "eval").rglob("*.nii.gz"))

@@ -1,6 +1,8 @@
 import shutil
+from dataclasses import replace
 
 import numpy as np
+import pytest
 from PIL import Image
 from pytest import approx
 from sklearn.linear_model import LogisticRegression
@@ -9,6 +11,9 @@ from fedward.data.cases import Case
 from fedward.ledger import Agreed, Joined, Scored
 from fedward.storage import load_arrays
 from fedward.strategies.fedcmc import prune
+from fedward.targets import Results
+from fedward.targets.classification import Classification
+from fedward.training.personalisation import beats, personalise
 from fedward.training.sbelm import Sbelm, posterior, sparse_logistic
 
 
@@ -50,9 +55,64 @@ def test_irrelevant_weights_are_pruned():
 def test_sbelm_separates_classes_and_bears_one_that_is_absent():
     random = np.random.default_rng(0)
     labels = random.integers(3, size=300)
-    features = 3 * np.eye(10)[labels] + random.normal(size=(300, 10))
+    # The last four features are the logits of a network that knows nothing.
+    features = 3 * np.eye(14)[labels] + random.normal(size=(300, 14))
     machine = Sbelm.fit(features[:200], labels[:200], 4, 50, random)
     assert np.mean(machine.log_probabilities(features[200:]).argmax(axis=1) == labels[200:]) > 0.85
+
+
+@pytest.mark.parametrize("classes", [2, 3])
+def test_sbelm_follows_the_networks_logits_where_the_maps_say_nothing(classes):
+    random = np.random.default_rng(0)
+    labels = random.integers(classes, size=400)
+    logits = 3 * np.eye(classes)[labels] + random.normal(size=(400, classes))
+    features = np.column_stack([random.normal(size=(400, 40)), logits])
+    machine = Sbelm.fit(features[:200], labels[:200], classes, 10, random)
+    assert np.mean(machine.log_probabilities(features[200:]).argmax(axis=1) == labels[200:]) > 0.9
+
+
+@pytest.mark.parametrize(
+    ("log_odds", "truth", "better"),
+    [
+        ([-2, 1, -1, 2], [0, 0, 1, 1], False),  # the same
+        ([-2, -1, 1, 2], [0, 0, 1, 1], True),
+        ([-3, 0.2, -0.2, 3], [0, 0, 1, 1], True),  # the same order, with a lower loss
+        ([5, 6, 7, 8], [0, 0, 1, 1], False),  # a better order, but sure of the wrong class
+        ([-9, 0.2, -0.1, 0.1], [0, 0, 1, 1], False),  # a lower loss, but a worse order
+        ([5, 6, 7, 8], [1, 1, 1, 1], False),
+    ],
+)
+def test_a_model_must_lower_the_loss_and_keep_the_auc(log_odds, truth, better):
+    new, old = (
+        Results(np.column_stack([np.zeros(4), odds]), np.array(truth), np.arange(4))
+        for odds in (log_odds, [-2, 1, -1, 2])
+    )
+    assert beats(Classification(), new, old) == better
+
+
+def test_a_site_keeps_the_shared_model_where_its_own_do_worse_on_validation(loopback, monkeypatch):
+    """Both of the site's own models learn each class as the next one."""
+    federation = loopback("strategy={fine_tune_epochs: 3, sbelm: true}")
+
+    def mislabel_then_personalise(trainer, training, *others):
+        classes = trainer.workload.signature.outputs
+        wrong = [replace(case, label=classes[classes.index(case.label) - 1]) for case in training]
+        return personalise(trainer, wrong, *others)
+
+    monkeypatch.setattr("fedward.site.participant.personalise", mislabel_then_personalise)
+    assert_sites_hold_the_shared_model(federation.run())
+    assert federation.summary()["test"]["auc"] > 0.9
+
+
+def test_a_site_without_validation_cases_keeps_the_shared_model(loopback):
+    assert_sites_hold_the_shared_model(
+        loopback("strategy={fine_tune_epochs: 1, sbelm: true}", "holdout.validation=0", "training.rounds=1").run()
+    )
+
+
+def assert_sites_hold_the_shared_model(federation):
+    for site in federation.sites:
+        np.testing.assert_equal(load_arrays(federation.site_folder(site) / "model.safetensors")[0], federation.model())
 
 
 def test_fedcmc_prunes_scores_patients_and_keeps_the_personal_model_at_the_site(loopback):

@@ -7,6 +7,7 @@ import pytest
 import torch
 from pytest import approx
 
+from fedward.ledger import Committed, Trouble
 from fedward.strategies.method import LocalTerms
 from fedward.study.model import Training
 from fedward.study.signature import Signature
@@ -57,6 +58,36 @@ def test_dice_and_focal_are_monais(tmp_path):
     )
     ours = losses.build_loss(study_of(tmp_path, "training.loss=dice_focal", document=VOLUMES))(logits, masks)
     assert ours.mean().item() == approx(DiceFocalLoss(sigmoid=True, smooth_nr=1, smooth_dr=1)(logits, masks).item())
+
+
+@pytest.mark.parametrize("name", ["unet", "segresnet"])
+def test_only_the_structure_loss_starts_from_the_background(tmp_path, name):
+    images = torch.randn(1, 3, 16, 16, 16, generator=torch.manual_seed(0))
+    plain, structured = (
+        Network(study_of(tmp_path, f"model.name={name}", f"strategy.name={preset}", document=VOLUMES), SIGNATURE)
+        for preset in ("fedavg", "fsf3a")
+    )
+    assert structured.module(images).sigmoid().median() < 0.05 < 0.3 < plain.module(images).sigmoid().median()
+
+
+def test_a_run_that_began_with_another_first_model_resumes_from_a_delta(loopback, phantoms, tmp_path, monkeypatch):
+    """Release 0.1.0 left the head's bias as it was drawn. After one round, sites hold only that first model."""
+
+    def federation(folder, **options):
+        keys = ("strategy.name=fsf3a", "compression.downlink.codec=adaptive", "training.select=last")
+        return loopback(*keys, data=phantoms, document=VOLUMES, folder=tmp_path / folder, **options)
+
+    def crash(site, task, reply):
+        if stopped.entries(Committed):
+            raise KeyboardInterrupt
+        return reply
+
+    with monkeypatch.context() as released:
+        released.setattr("fedward.training.network._BACKGROUND_LOGIT", 0.0)
+        with pytest.raises(KeyboardInterrupt):
+            (stopped := federation("stopped", tamper=crash)).run()
+    resumed = federation("stopped").run()
+    assert len(resumed.digests()) == 2 and not resumed.entries(Trouble)
 
 
 def test_model_contrastive():

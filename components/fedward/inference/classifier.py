@@ -51,21 +51,27 @@ class _SbelmClassifier(Classifier):
     scale: Tensor
     projection: Tensor
     weights: Tensor
+    shortcut: Tensor
+    without_own: Tensor
 
     def __init__(self, module: nn.Module, machine: Sbelm) -> None:
         super().__init__(module)
         for name, array in asdict(machine).items():
             self.register_buffer(name, torch.tensor(array, dtype=torch.float32))
+        # Added to the logits, row k leaves class k out of a sum of exponentials.
+        self.register_buffer("without_own", -1e9 * torch.eye(len(machine.shortcut)))
 
     def features(self, images: Tensor) -> Tensor:
         layers, means = convolutions_of(self.network), {}
         with forward_hooks(layers, lambda layer, _, maps: means.update({layer: maps.flatten(2).mean(dim=2)})):
-            self.network(images)
-        return torch.cat([means[layer] for layer in layers if layer in means], dim=1)
+            logits = self.network(images)
+        return torch.cat([*(means[layer] for layer in layers if layer in means), logits], dim=1)
 
     def logits(self, features: Tensor) -> Tensor:
-        hidden = torch.tanh((features - self.mean) / self.scale @ self.projection[:-1] + self.projection[-1])
-        return logsigmoid(hidden @ self.weights[:-1] + self.weights[-1])
+        maps, logits = features[..., : self.mean.shape[0]], features[..., self.mean.shape[0] :]
+        hidden = torch.tanh((maps - self.mean) / self.scale @ self.projection[:-1] + self.projection[-1])
+        log_odds = logits - (logits.unsqueeze(-2) + self.without_own).logsumexp(dim=-1)
+        return logsigmoid(hidden @ self.weights[:-1] + self.weights[-1] + log_odds * self.shortcut)
 
     def to_average(self, features: Tensor) -> Tensor:
         return features

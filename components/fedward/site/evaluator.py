@@ -23,9 +23,8 @@ from fedward.study import Study
 from fedward.study.loading import parse_study
 from fedward.study.signature import Signature, bound_to
 from fedward.targets import Results
-from fedward.training.labels import LabelWorkload
 from fedward.training.network import Network
-from fedward.training.personalisation import unit_features
+from fedward.training.personalisation import final_results
 from fedward.training.sbelm import Sbelm
 from fedward.training.workload import Workload
 from fedward.training.workloads import workload_of
@@ -62,10 +61,7 @@ class Evaluator:
 
     def _results(self, study: Study, task: Appraise, model: EvaluatedModel, cases: Sequence[Case]) -> Results:
         workload, network, machine = self._load(study, task, model)
-        if machine and isinstance(workload, LabelWorkload):
-            features, _ = unit_features(workload, network.module, cases)
-            return workload.results_of(machine.log_probabilities(features), cases)
-        return workload.results(network.module, cases, final=True)
+        return final_results(workload, network.module, machine, cases)
 
     def _load(self, study: Study, task: Appraise, scored: EvaluatedModel) -> tuple[Workload, Network, Sbelm | None]:
         """The model as this site personalised it, if it did, and otherwise as it was sent."""

@@ -150,7 +150,7 @@ class Participant:
         shared, personalised = drafts.HeldOut(*(self._results(cases, final=True) for cases in scored)), None
         tensors = trainer.network.tensors()
         if self.study.strategy.personalised:
-            tensors, results = personalise(trainer, self._training, scored, self._random(0))
+            tensors, results = personalise(trainer, self._training, parts["validation"], scored, self._random(0))
             personalised = drafts.HeldOut(*results)
         notes = {"study": self.study.model_dump(mode="json"), "signature": signature._asdict()}
         save_arrays(self.folder / MODEL_FILE, tensors, notes)

@@ -38,7 +38,7 @@ class FedCmcSettings(WeightingSettings):
     core_epochs: Count = 5
     """core_set: epochs of training in each pass."""
     sbelm: bool = False
-    """Classification: each site fits a sparse Bayesian classifier on its model's convolutional features."""
+    """Classification: each site fits a sparse Bayesian classifier, and keeps it if it does better on validation."""
     sbelm_hidden: Annotated[int, Field(ge=2, le=2000)] = 50
     """sbelm: random hidden units before pruning."""
     per_patient: bool | None = None

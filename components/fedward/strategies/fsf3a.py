@@ -1,6 +1,7 @@
 """FSF3A, reconstructed from its paper: adaptive weights (ASWA), and a loss for structure and contrast (CLSL).
 
-CLSL's contrastive term is MOON's. Its boundary term is among the losses of `training`.
+CLSL's contrastive term is MOON's. Its boundary term is among the losses of `training`, and
+`training.network` starts the head at the background for it.
 """
 
 from collections.abc import Mapping

@@ -17,6 +17,9 @@ from fedward.update import Array, Layout, TensorSpec, Weights
 MAX_MODEL_BYTES = 500_000_000
 """A model travels inside one message, of which the server holds several copies."""
 
+_BACKGROUND_LOGIT = -4.0
+"""A probability of 2%. From 50% everywhere, Dice without cross-entropy learns a small region very slowly."""
+
 
 class Network:
     def __init__(self, study: Study, signature: Signature, at_site: bool = False) -> None:
@@ -39,6 +42,8 @@ class Network:
         if private and not self._head_only:
             drop_batch_statistics(self.module)
         _, head = head_of(self.module)
+        if study.strategy.structure and not study.model.pretrained and isinstance(head.bias, Tensor):
+            nn.init.constant_(head.bias, _BACKGROUND_LOGIT)
         if self._head_only:
             self.module.requires_grad_(False)
             head.requires_grad_(True)

@@ -2,6 +2,9 @@
 
 A fixed random hidden layer feeds, for each class against the rest, a logistic regression with
 one prior precision for each weight. Weights whose precision grows without bound are pruned.
+
+The regression also sees the network's own log-odds, since the mean of a map forgets what was in one small place.
+A row of `features` holds the means of the maps, and then the network's logits.
 """
 
 from dataclasses import dataclass
@@ -9,6 +12,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import expit, log_expit
 
+from fedward.targets.classification import log_odds
 from fedward.update import Array
 
 _PREFIX = "sbelm."
@@ -25,24 +29,30 @@ class Sbelm:
     """(features + 1, hidden): the last row is the hidden units' bias."""
     weights: Array
     """(hidden + 1, classes): the last row is the classes' bias."""
+    shortcut: Array
+    """(classes,): the weight of the network's log-odds of each class."""
 
     @classmethod
     def fit(cls, features: Array, labels: Array, classes: int, hidden: int, random: np.random.Generator) -> "Sbelm":
-        features = features.astype(np.float64)
-        projection = random.normal(0, features.shape[1] ** -0.5, (features.shape[1] + 1, hidden))
-        machine = cls(features.mean(axis=0), features.std(axis=0) + 1e-6, projection, np.zeros((hidden + 1, classes)))
-        design = machine._hidden(features)
+        maps = features[:, :-classes].astype(np.float64)
+        projection = random.normal(0, maps.shape[1] ** -0.5, (maps.shape[1] + 1, hidden))
+        weights, shortcut = np.zeros((hidden + 1, classes)), np.zeros(classes)
+        machine = cls(maps.mean(axis=0), maps.std(axis=0) + 1e-6, projection, weights, shortcut)
+        units, odds = machine._inputs(features)
+        for own in range(classes == 2, classes):
+            fitted = sparse_logistic(np.column_stack([units, odds[:, own]]), labels == own)
+            weights[:, own], shortcut[own] = fitted[:-1], fitted[-1]
         if classes == 2:
-            machine.weights[:] = sparse_logistic(design, labels == 1)[:, None] * [-1, 1]
-        else:
-            machine.weights[:] = np.transpose([sparse_logistic(design, labels == own) for own in range(classes)])
+            # The first class is the mirror image of the second.
+            weights[:, 0], shortcut[0] = -weights[:, 1], shortcut[1]
         return machine
 
     @classmethod
     def take_from(cls, tensors: dict[str, Array]) -> "Sbelm | None":
         """Leaves the network's own tensors."""
         own = {name.removeprefix(_PREFIX): tensors.pop(name) for name in list(tensors) if name.startswith(_PREFIX)}
-        return cls(**own) if own else None
+        # Release 0.1.0 stored no shortcut.
+        return cls(**{"shortcut": np.zeros(own["weights"].shape[1]), **own}) if own else None
 
     def tensors(self) -> dict[str, Array]:
         """As they are stored beside a network's."""
@@ -50,11 +60,14 @@ class Sbelm:
 
     def log_probabilities(self, features: Array) -> Array:
         """Of each class against the rest; they are not normalised across classes."""
-        return log_expit(self._hidden(features) @ self.weights)
+        units, odds = self._inputs(features)
+        return log_expit(units @ self.weights + odds * self.shortcut)
 
-    def _hidden(self, features: Array) -> Array:
-        activations = np.tanh((features - self.mean) / self.scale @ self.projection[:-1] + self.projection[-1])
-        return np.column_stack([activations, np.ones(len(features))])
+    def _inputs(self, features: Array) -> tuple[Array, Array]:
+        """The hidden units with a constant one, and the network's log-odds."""
+        maps, logits = np.hsplit(features, [len(self.mean)])
+        activations = np.tanh((maps - self.mean) / self.scale @ self.projection[:-1] + self.projection[-1])
+        return np.column_stack([activations, np.ones(len(features))]), log_odds(logits)
 
 
 def sparse_logistic(design: Array, targets: Array) -> Array:
