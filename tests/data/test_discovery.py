@@ -6,7 +6,6 @@ import numpy as np
 import pytest
 
 from fedward.data.formats.pictures import read_picture
-from fedward.data.formats.volumes import read_volume
 from fedward.errors import InputError
 from support.synthetic_files import (
     BRATS_2023,
@@ -16,6 +15,7 @@ from support.synthetic_files import (
     find,
     mask_of,
     noise,
+    read_volume,
     said,
     segmentation,
     write_case,

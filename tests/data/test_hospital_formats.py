@@ -19,11 +19,10 @@ from fedward.data.formats.dicom_series import read_dicom_series
 from fedward.data.formats.dicom_structures import draw_structures
 from fedward.data.formats.grids import Grid
 from fedward.data.formats.pictures import read_picture
-from fedward.data.formats.volumes import read_volume
 from fedward.errors import InputError
 from fedward.targets.segmentation import regions_in
 from support import synthetic_scans as scans
-from support.synthetic_files import check, find, noise, said, study_of, write_dicom, write_nifti
+from support.synthetic_files import check, find, noise, read_volume, said, study_of, write_dicom, write_nifti
 from support.synthetic_scans import AFFINE, MASK, STRUCTURES, save, save_series, slices_of
 
 HU = scans.hounsfield()
@@ -210,7 +209,9 @@ def test_dicom_masks_lie_on_a_converted_image_in_a_manifest(tmp_path, kind):
     assert_reads(tmp_path, BY_NAME, image.get_fdata(), turned, image.affine)
 
 
-@pytest.mark.parametrize("names", ["segmentations/{}.nii.gz", "masks/{}.nrrd", "mask_{}.nii.gz", "case1_{}_seg.mha"])
+@pytest.mark.parametrize(
+    "names", ["segmentations/{}.nii.gz", "masks/case1_{}.nrrd", "mask_{}.nii.gz", "case1_{}_seg.mha"]
+)
 def test_a_file_for_each_structure(case, names):
     scans.write_volume(case / "ct.nii.gz", HU)
     for name, inside in STRUCTURES.items():

@@ -6,8 +6,10 @@ import shutil
 import numpy as np
 import pytest
 import torch
+from PIL import Image
 
-from fedward.data.formats.volumes import read_case, read_volume
+from fedward.data.formats.pictures import read_mask_picture
+from fedward.data.formats.volumes import read_case
 from fedward.data.source import Source
 from fedward.data.splits import assign_parts
 from fedward.data.unlabelled import find_unlabelled
@@ -20,8 +22,18 @@ from fedward.study.signature import agree
 from fedward.targets.segmentation import IGNORED
 from fedward.training.masks import MaskWorkload
 from fedward.training.network import Network
-from support.synthetic_files import check, find, noise, said, study_of, write_dicom, write_nifti, write_pictures
-from support.synthetic_scans import AFFINE, MASK, hounsfield, save_series, slices_of, write_volume
+from support.synthetic_files import (
+    check,
+    find,
+    noise,
+    read_volume,
+    said,
+    study_of,
+    write_dicom,
+    write_nifti,
+    write_pictures,
+)
+from support.synthetic_scans import AFFINE, MASK, enhanced, hounsfield, save, save_series, slices_of, write_volume
 
 SEGMENTATION = study_of("segmentation")
 LABELS = {"0": "background", "1": "Liver", "2": "Lesion"}
@@ -71,6 +83,31 @@ def test_a_file_for_each_channel(tmp_path, description):
             np.testing.assert_array_equal(read_case(cases[0]).image(), [sign * hounsfield(0) for sign in signs])
     (tmp_path / "imagesTr/b_0001.nii.gz").unlink()
     assert "b_0001.nii.gz' is missing" in said(find(tmp_path).problems)
+
+
+def test_nnunet_pictures_and_a_data_list_of_classes(tmp_path):
+    write_pictures(tmp_path, "imagesTr/a_0000.png")
+    (tmp_path / "labelsTr").mkdir()
+    Image.fromarray(marks := noise(0, (8, 8)) % 3).save(tmp_path / "labelsTr/a.png")
+    description = DESCRIPTIONS["nnU-Net v2"] | {"channel_names": dict(enumerate("RGB")), "file_ending": ".png"}
+    (tmp_path / "dataset.json").write_text(json.dumps(description))
+    report = check(tmp_path, study_of("segmentation", 2))
+    assert (report.problems, report.dataset.regions) == ((), {"Liver": [1], "Lesion": [2]})
+    np.testing.assert_array_equal(read_mask_picture(*report.dataset.cases), marks)
+    listed = {"labels": LABELS, "training": [{"image": "imagesTr/a_0000.png", "label": 2}]}
+    (tmp_path / "dataset.json").write_text(json.dumps(listed))
+    assert [case.label for case in find(tmp_path).cases] == ["Lesion"]
+
+
+@pytest.mark.parametrize("study", [None, study_of("classification", 3)])
+def test_enhanced_files_in_class_folders_or_a_manifest(tmp_path, study):
+    for seed, name in enumerate(["x/a", "x/b", "y/c"]):
+        save(enhanced(slices_of(hounsfield(seed), patient="ABA"[seed])), tmp_path / name)
+    for _ in range(2):
+        dataset = find(tmp_path, study)
+        assert (patients(dataset), [case.label for case in dataset.cases]) == (list("ABA"), list("xxy"))
+        np.testing.assert_array_equal(read_case(dataset.cases[2]).image(), [hounsfield(2)])
+        (tmp_path / "m.csv").write_text("path,label\nx/a,x\nx/b,x\ny/c,y\n")
 
 
 def test_a_validation_list_is_kept(tmp_path):
@@ -163,6 +200,10 @@ def test_a_brain_mask_is_never_taken_for_the_label(tmp_path):
     dataset = find(tmp_path)
     np.testing.assert_array_equal(read_volume(*dataset.cases).mask, MASK)
     assert (dataset.channels, "b: the mask (seg) is missing" in said(dataset.problems)) == (("ct",), True)
+
+
+def test_a_sequence_may_share_a_regions_name(tmp_path):
+    assert find(write_cases(tmp_path, "a"), study_of("segmentation", regions={"ct": [1, 2]})).channels == ("ct",)
 
 
 def test_a_volume_mask_of_0_and_255_is_binary(tmp_path):

@@ -105,6 +105,10 @@ def test_a_column_for_each_finding(table, study):
     assert [case.known for case in dataset.cases] == [{"Edema", "Mass"}, {"Edema"}, {"Mass"}]
 
 
+def test_the_order_of_the_columns_does_not_change_the_outputs(table):
+    assert table("path,Mass,Edema\na,1,1\nb,0,0\n").classes == ("Edema", "Mass")
+
+
 def test_a_site_may_lack_a_findings_column(table, tmp_path):
     study = study_of("multilabel", classes=["Hernia", "mass"])
     dataset = table(COLUMNS, study)

@@ -9,9 +9,8 @@ from hypothesis import strategies as st
 from fedward.data.cases import Case
 from fedward.data.formats.dicom_series import read_dicom_series
 from fedward.data.formats.nifti import read_nifti
-from fedward.data.formats.volumes import read_volume
 from fedward.errors import InputError
-from support.synthetic_files import SHAPE, mask_of, noise, write_dicom, write_nifti, write_series
+from support.synthetic_files import SHAPE, mask_of, noise, read_volume, write_dicom, write_nifti, write_series
 
 AFFINE = np.array([[0, -2, 0, 10], [1, 0, 0.3, 20], [0, 0, 3, -5], [0, 0, 0, 1]])
 

@@ -1,6 +1,7 @@
 """Small synthetic files in each format that a site may hold."""
 
 import zlib
+from types import SimpleNamespace
 
 import nibabel
 import numpy as np
@@ -10,7 +11,9 @@ from pydicom.uid import ExplicitVRLittleEndian, MRImageStorage
 
 from fedward.data.checks.check import check_dataset
 from fedward.data.discovery import find_cases
+from fedward.data.formats.volumes import read_case
 from fedward.data.source import Source
+from fedward.errors import InputError
 from fedward.study import parse_study
 
 SHAPE = (6, 5, 4)
@@ -39,6 +42,13 @@ def find(path, study=None, **options):
 
 def check(path, study=None, **options):
     return check_dataset(Source(path=path, **options), study)
+
+
+def read_volume(case):
+    reading = read_case(case)
+    if reading.problems:
+        raise InputError(said(reading.problems))
+    return SimpleNamespace(image=reading.image(), mask=reading.mask.voxels[..., 0], affine=reading.images[0].affine)
 
 
 def said(findings):

@@ -2,6 +2,7 @@
 
 import difflib
 import re
+import unicodedata
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
@@ -87,7 +88,8 @@ def _refuse_findings(dataset: Dataset, names: Mapping[str, str], listed: Sequenc
 def _name_findings(dataset: Dataset, source: Source, listed: Sequence[str]) -> Dataset:
     target, wanted = dataset.target, set(map(fold, listed))
     written = [target.names_in(case.label or "") if case.findings is None else case.findings for case in dataset.cases]
-    names = {name: renamed(name, source.rename) for own in (dataset.classes, *written) for name in own}
+    distinct = {name for own in (dataset.classes, *written) for name in own}
+    names = {name: unicodedata.normalize("NFC", renamed(name, source.rename)) for name in distinct}
     names = {old: new for old, new in names.items() if fold(new) in wanted or not is_no_finding(new)}
     classes = _outputs(dataset, source, listed, [names[name] for own in written for name in own if name in names])
     if joined := next(filter(joins_findings, classes), None):

@@ -1,5 +1,6 @@
 """Masks that name their structures: DICOM-SEG, RTSTRUCT, and one file for each structure."""
 
+import re
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
@@ -26,7 +27,9 @@ def structures_in(mask: Path) -> tuple[Structure, ...] | None:
         return None
     files = list(map(Path, entries(mask))) if mask.is_dir() else [mask]
     if volumes := [file for file in files if is_volume_file(file.name)]:
-        return tuple(structure_file(file, without_suffix(file.name)) for file in volumes)
+        # The files may repeat the case's name, as in CASE/masks/CASE_liver.nii.gz or masks/CASE/CASE_liver.nii.gz.
+        case = re.compile(rf"^({re.escape(mask.parent.name)}|{re.escape(mask.name)})[-_. ]+(?=.)")
+        return tuple(structure_file(file, case.sub("", without_suffix(file.name))) for file in volumes)
     from fedward.data.formats.dicom import kind_of
     from fedward.data.formats.dicom_structures import list_structures
 

@@ -3,7 +3,6 @@
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,17 +13,6 @@ from fedward.data.formats.files import is_dicom, is_nifti, is_volume_file
 from fedward.data.formats.grids import Grid, require_voxels_within_limit
 from fedward.data.formats.masks import mask_values
 from fedward.data.names import some
-from fedward.errors import InputError
-
-
-@dataclass(frozen=True)
-class Volume:
-    image: NDArray[np.float32]
-    """(channels, X, Y, Z)."""
-    mask: NDArray[np.integer[Any]]
-    """(X, Y, Z)."""
-    affine: NDArray[np.float64]
-    """From voxel indices to RAS+ millimetres. The axes are those of the first sequence's file."""
 
 
 @dataclass(frozen=True)
@@ -32,22 +20,14 @@ class Reading:
     """As much of a case as could be read, and what is wrong with the rest."""
 
     images: list[Grid]
+    """All lie on the grid of the first sequence's file, as the mask does."""
     mask: Grid | None
     problems: list[Problem]
-
-    def volume(self) -> Volume:
-        if self.problems or not self.mask:
-            raise InputError("\n".join(map(str, self.problems)) or "A case without a mask cannot be segmented")
-        return Volume(self.image(), np.ascontiguousarray(self.mask.voxels[..., 0]), self.images[0].affine)
 
     def image(self) -> NDArray[np.float32]:
         """(channels, X, Y, Z), of a reading that has no problem."""
         channels = [grid.voxels[..., channel] for grid in self.images for channel in range(grid.voxels.shape[3])]
         return np.stack(channels, out=np.empty((len(channels), *self.images[0].shape), np.float32), casting="unsafe")
-
-
-def read_volume(case: Case) -> Volume:
-    return read_case(case).volume()
 
 
 def read_case(case: Case) -> Reading:
@@ -146,7 +126,9 @@ def _drawn(case: Case, path: Path, image: Grid) -> Grid:
     mask = np.zeros(image.shape, np.min_scalar_type(largest), order="F")
     sizes, names, hidden = {0: mask.size + 1}, dict[int, str](), set[str]()
     for structure, inside in _structures(case, image):
-        new, size, values = structure.value, int(np.count_nonzero(inside)), mask[inside]
+        # Transposed, NumPy goes through the voxels in the order in which they lie in memory.
+        new, values = structure.value, mask.T[inside.T]
+        size = len(values)
         before = values.copy()
         for old in np.unique(before).tolist():
             value = both.get((old, new)) or (new if size < sizes[old] else old)
@@ -155,7 +137,7 @@ def _drawn(case: Case, path: Path, image: Grid) -> Grid:
             values[before == old] = value
             sizes[value] = min(sizes.get(value, size), size if value != old else sizes[old])
             names.setdefault(value, structure.name)
-        mask[inside] = values
+        mask.T[inside.T] = values
     message = f"has structures that overlap ({some(sorted(hidden), 3)}), where only the smaller one counts"
     remedy = "To count both, give the overlap a value in both regions, as in `regions: {liver: [1, 2], tumour: [2]}`"
     return Grid(path, mask[..., None], image.affine, (Problem(str(path), message, remedy),) if hidden else ())

@@ -122,7 +122,8 @@ def _sorted(
     root: Path, volumes: Volumes, contents: Contents, mask_names: Collection[str], source: Source, study: Study | None
 ) -> _Folder:
     wanted = set(map(fold_sequence, (study and study.image.channels) or ()))
-    regions = set(map(fold, (study and study.regions) or ()))
+    # Beside a mask of numbers, a file that is named as a region is an image all the same.
+    regions = set(map(fold, (study and study.regions) or ())) if volumes.keys().isdisjoint(mask_names) else set()
     folder = _Folder({}, [], [], [root / path for path in contents.structures])
     for name, paths in volumes.items():
         if name in mask_names:

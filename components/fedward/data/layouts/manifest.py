@@ -61,7 +61,7 @@ def read_manifest(table: Table, source: Source, study: Study | None) -> Dataset:
         raise FileError(table.path, message, "Put the table beside the images, or give their folder with `--images`")
     return Dataset(
         tuple(rows.cases),
-        classes=labels.findings if labels else (),
+        classes=tuple(natural_order(labels.findings)) if labels else (),
         channels=tuple(channels),
         problems=tuple(rows.problems),
         warnings=tuple(_swallowed_rows(table)),
@@ -117,6 +117,7 @@ class _Rows:
         self.rejected: list[Case] = []
         self.problems: list[Problem] = []
         self.names: list[str] = []
+        self._identified = names_patients(table, columns)
         self._seen: Counter[str] = Counter()
         self._width = max(column for column, heading in enumerate(table.headings) if heading) + 1
 
@@ -140,8 +141,16 @@ class _Rows:
             return
         paths = tuple(root / file for file in files)
         mask_path = root / mask_file if mask_file else None
-        case = Case(name, patient or name, paths, mask=mask_path, site=site, part=part, **label._asdict())
-        case = replace(case, identified=names_patients(self.table, self.columns))
+        case = Case(
+            name,
+            patient or name,
+            paths,
+            mask=mask_path,
+            site=site,
+            part=part,
+            identified=self._identified,
+            **label._asdict(),
+        )
         self._seen[name] += 1
         if self._seen[name] > 1:
             case = replace(case, id=f"{name}#{self._seen[name]}")
@@ -160,7 +169,7 @@ def _mask_column(table: Table, columns: dict[Role, int]) -> int | None:
     if "label" not in columns:
         return columns.get("mask")
     candidates = (columns[role] for role in ("mask", "label") if role in columns)
-    return next((column for column in candidates if any(map(has_image_suffix, table.values(column)))), None)
+    return next((column for column in candidates if any(map(has_image_suffix, set(table.values(column))))), None)
 
 
 def _channel_columns(table: Table, source: Source, study: Study | None, mask: int | None) -> dict[str, int]:
