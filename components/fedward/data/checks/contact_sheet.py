@@ -26,7 +26,7 @@ Tile = tuple[Image.Image, str, str]
 
 
 def write_contact_sheet(dataset: Dataset, path: Path) -> None:
-    """Labelled cases are drawn from every class. A volume shows its middle axial slice, or that with most mask."""
+    """Labelled cases are drawn from every class. A volume shows its middle axial slice, or that with most regions."""
     values: set[int] = set()
     dense = dataset.target.dense
     shown = max(1, min(len(dataset.channels), _MOST_SEQUENCES)) + dense
@@ -104,7 +104,8 @@ def _volume_tiles(case: Case, dataset: Dataset, shown: int, values: set[int]) ->
     width, height, _ = (grid.spacing * grid.shape)[order := np.argsort(turn[:, 0])]
     level = grid.shape[order[2]] // 2
     if mask is not None and mask.any():
-        level = int(np.count_nonzero(mask, axis=(0, 1)).argmax())
+        marks = [plane[plane != 0] for plane in np.moveaxis(mask, 2, 0)]
+        level = max(range(len(marks)), key=lambda level: (len(np.unique(marks[level])), len(marks[level])))
     planes = [orientations.apply_orientation(one, turn)[::-1, ::-1, level].T for one in image[:_MOST_SEQUENCES]]
     window = dataset.windows[:1]
     greys = [as_colours(in_windows(plane[None], window)) if window else windowed(plane) for plane in planes]

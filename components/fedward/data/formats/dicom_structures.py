@@ -119,9 +119,13 @@ def _draw_contours(
             raise FileError(path, "has contours that lie outside the image", _OTHER_SERIES)
         polygons[level].append(polygon)
     for level, own in polygons.items():
+        corners = np.concatenate(own)
+        low = np.floor(corners.min(axis=0)).clip(0).astype(int)
+        high = np.ceil(corners.max(axis=0)).astype(int) + 1
+        box = slices[level, low[0] : high[0], low[1] : high[1]]
         # Some tools draw through the centres of the outermost voxels, so a centre on the line counts as inside.
-        for shift in product((-_EDGE, _EDGE), repeat=2):
-            slices[level] |= _filled([polygon + shift for polygon in own], slices.shape[1:])
+        shifts = product((-_EDGE, _EDGE), repeat=2)
+        box |= np.any([_filled([polygon - low + shift for polygon in own], box.shape) for shift in shifts], axis=0)
 
 
 def _filled(polygons: list[NDArray[np.float64]], shape: tuple[int, ...]) -> NDArray[Any]:
