@@ -2,38 +2,24 @@
 
 import json
 import random
+import statistics
+from collections.abc import Sequence
 from pathlib import Path
 
 import pandas
 
 from fedward.data.source import Source
 from fedward.evaluation.record import RunRecord
-from fedward.ledger import Committed, Joined
+from fedward.ledger import Committed, Joined, Scored, ScoredPart
 from fedward.simulation.preparation import prepare_simulation
 from fedward.simulation.running import run_simulation
 from fedward.simulation.simulator import start_simulator
 from fedward.study import load_study
 from harness import DATASETS, Bench, each, main, mean, needs_running, overlap, score, table
 
-FEDCMC = {
-    "FedAvg": (),
-    "FedProx": ("strategy.name=fedprox",),
-    "MOON": ("strategy.name=moon",),
-    "FedCMC": ("strategy.name=fedcmc",),
-    "FedCMC without SBELM": ("strategy.name=fedcmc", "strategy.sbelm=false"),
-    "FedCMC without fair weights": ("strategy.name=fedcmc", "strategy.weights=uniform"),
-    "FedCMC without them and the core set": (
-        "strategy.name=fedcmc",
-        "strategy.weights=uniform",
-        "strategy.core_set=false",
-    ),
-}
-FSF3A = {
-    "FedAvg": (),
-    "ASWA alone": ("strategy.weights=aswa",),
-    "CLSL alone": ("strategy.name=fsf3a", "strategy.weights=cases"),
-    "Both": ("strategy.name=fsf3a",),
-}
+SITES = ("CS", "DU", "FG", "HT")
+"""The fifth hospital of the LGG studies has one patient, and no test set."""
+AUC_HEADINGS = ("AUC", *SITES, "Mean", "Spread")
 ATTACK = """
 from nvflare.apis.filter import Filter
 from fedward.compression.codecs import UNCOMPRESSED, decompress, uncompressed
@@ -73,21 +59,27 @@ def waiting(bench: Bench) -> None:
 
 
 def fedcmc(bench: Bench) -> None:
-    sites, rows, summaries = ("CS", "DU", "FG", "HT"), [], {}
-    for name, overrides in {"Each site alone": ("strategy.name=local",), **FEDCMC}.items():
-        runs = []
-        for seed in bench.seeds:
-            alone = bench.folder("lgg-slices", ["strategy.name=local", f"seed={seed}"]) if name in FEDCMC else None
-            runs.append(bench.run("lgg-slices", *overrides, f"seed={seed}", baseline=alone))
-        summaries[name] = [run.summary() for run in runs]
-        areas = [mean(one["sites"][site]["test"]["auc"] for one in summaries[name]) for site in sites]
-        spread = mean(one["fairness"]["spread"] for one in summaries[name])
-        rows.append([name, *(f"{value:.3f}" for value in (*areas, mean(areas), spread))])
-    table(["AUC", *sites, "Mean", "Spread"], rows)
-    own = [[one["sites"][site] for one in summaries["FedCMC"]] for site in sites]
+    plain, runs = bench.over_seeds("lgg-slices"), bench.over_seeds("lgg-slices", "strategy.name=fedcmc")
+    table(
+        AUC_HEADINGS,
+        [
+            ["FedAvg", *_site_aucs(plain)],
+            ["FedCMC", *_site_aucs(runs)],
+            ["FedCMC's shared model", *_site_aucs(runs, "shared_test")],
+        ],
+    )
+    own = [[run.summary()["sites"][site] for run in runs] for site in SITES]
     shares = [f"{mean(one['core_cases'] / one['cases'] for one in site):.0%}" for site in own]
     weights = [f"{mean(one['weight'] for one in site):.2f}" for site in own]
-    table(["FedCMC", *sites], [["Core set", *shares], ["Weight", *weights]])
+    table(["FedCMC", *SITES], [["Core set", *shares], ["Weight", *weights]])
+
+
+def baselines(bench: Bench) -> None:
+    """Those of the FedCMC paper, and each site alone."""
+    names = ("local", "fedavg", "fedprox", "moon")
+    table(
+        AUC_HEADINGS, ([name, *_site_aucs(bench.over_seeds("lgg-slices", f"strategy.name={name}"))] for name in names)
+    )
 
 
 def cheating(bench: Bench) -> None:
@@ -132,8 +124,20 @@ def attack(bench: Bench) -> None:
 
 
 def fsf3a(bench: Bench) -> None:
-    rows = ([name, *overlap(bench.over_seeds("lgg", *overrides))] for name, overrides in FSF3A.items())
-    table(["Strategy", "Dice", "HD95 (mm)"], rows)
+    rows = []
+    for name, overrides in {"FedAvg": (), "FSF3A": ("strategy.name=fsf3a",)}.items():
+        runs = bench.over_seeds("lgg", *overrides)
+        by_site = (mean(run.summary()["sites"][site]["test"]["dice"] for run in runs) for site in SITES)
+        rows.append([name, *overlap(runs), *(f"{dice:.3f}" for dice in by_site)])
+    table(["Strategy", "Dice", "HD95 (mm)", *SITES], rows)
+
+
+def _site_aucs(runs: Sequence[RunRecord], part: ScoredPart = "test") -> list[str]:
+    """Each site's AUC as a mean over the runs; then the mean and the standard deviation across sites."""
+    scored = [row.entry for run in runs for row in run.rows if isinstance(row.entry, Scored) and row.entry.part == part]
+    aucs = [[one.sites[site].metrics["auc"] for site in SITES] for one in scored]
+    by_site = (f"{mean(site):.3f}" for site in zip(*aucs, strict=True))
+    return [*by_site, each(map(mean, aucs)), f"{mean(map(statistics.stdev, aucs)):.3f}"]
 
 
 def _training_seconds(run: RunRecord) -> float:
@@ -158,4 +162,4 @@ def _attacked(bench: Bench, *overrides: str) -> RunRecord:
 
 
 if __name__ == "__main__":
-    main(__doc__, [fedbuff, waiting, fedcmc, cheating, attack, fsf3a])
+    main(__doc__, [fedbuff, waiting, fedcmc, baselines, cheating, attack, fsf3a])

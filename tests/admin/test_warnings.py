@@ -2,7 +2,10 @@
 
 import pytest
 
-from admin.rig import sign_in
+from admin.rig import PASSWORD, sign_in
+from fedward_admin.accounts import users
+from fedward_admin.common.caller import CONSOLE
+from fedward_admin.schemas import UserChange
 from support.models import trained
 from support.studies import write_shades
 
@@ -18,6 +21,7 @@ def test_the_page_and_the_api_give_the_real_unit_and_the_warnings(harness, tmp_p
     assert {site["privacy_unit"] for site in shown["sites"].values()} == {"sample"}
     assert ["at chance" in line for line in shown["warnings"]] == [True, False]
     assert harness.client("member").get(f"/runs/{run}").json()["warnings"] == shown["warnings"][:1]
+    users.change_user(harness.database, CONSOLE, "lead", UserChange(password=PASSWORD))
     sign_in(browser := harness.client(prefix=""), "lead")
     page = browser.get(f"/runs/{run}").text
     assert "at chance" in page and "for each sample" in page and "for each patient" not in page

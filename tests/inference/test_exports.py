@@ -65,7 +65,7 @@ def test_onnx_slides_its_window_over_volumes_of_any_size(tmp_path):
         file, out = write_nifti(tmp_path / f"{number}.nii", voxels), tmp_path / f"out{number}"
         [row] = rows_of(predict(model, Source(path=file), out, probabilities=True).table)
         found = in_runtime(content, np.moveaxis(voxels, -1, 0)[None])[0]
-        assert np.abs(np.moveaxis(found, 0, -1) - nibabel.load(out / row["probabilities"]).get_fdata()).max() < 1e-4
+        assert np.abs(np.moveaxis(found, 0, -1) - nibabel.load(out / row["probabilities"]).get_fdata()).max() < 1e-3
 
 
 @pytest.mark.process

@@ -56,7 +56,9 @@ def test_the_ledger_counts_the_bytes_that_flare_says_a_site_sent(poc, unbroken):
 
 
 def test_it_keeps_to_its_folder_and_to_loopback(poc, unbroken, user_home):
-    assert list(user_home.iterdir()) == []
+    # The lead's own command drew the report, and matplotlib keeps its list of fonts there.
+    assert [path for path in user_home.glob("*/*") if path.name != "matplotlib"] == []
+    assert {path.name for path in user_home.iterdir()} <= {".cache", ".config"}
     processes = [*(node.parent() for node in poc.nodes.values()), PocService(poc.folder / "service").process()]
     links = [link for process in processes for link in process.net_connections("tcp")]
     assert {link.laddr.ip for link in links if link.status == psutil.CONN_LISTEN} == {"127.0.0.1"}

@@ -22,7 +22,7 @@ POLICY = "require_unit: patient\nmax_lifetime_epsilon: 9\n"
 
 def test_a_job_edited_to_lack_the_privacy_filter_gets_nothing(poc, tmp_path):
     home, run = poc.nodes["site-1"].home, "e" * 12
-    (home / "policy.yaml").write_text(POLICY)
+    (home / "policy.yaml").write_text("require_unit: sample")
     export_job(tiny_study(privacy=PRIVACY), tmp_path / "job", run=run, sites=["site-1"])
     config = json.loads((path := tmp_path / "job/app/config/config_fed_client.json").read_text())
     assert "Privacy" in config["task_result_filters"][0]["filters"].pop(0)["path"]
@@ -50,7 +50,7 @@ def test_an_approved_masked_study_spends_a_budget_that_outlasts_a_restart(poc, s
     (steward.home / "policy.yaml").write_text(POLICY + "require_approval: true\nrequire_secure_aggregation: true")
     links = {"uplink": {"codec": "linear"}, "downlink": {"codec": "adaptive"}}
     study = tiny_study(2, dataset="marked", privacy=PRIVACY | {"secure_aggregation": True}, compression=links)
-    succeed("site", "approve", write_study(study, tmp_path / "study.yaml"), home=steward.home)
+    succeed("site", "approve", write_study(study, tmp_path / "study.yaml"), "--runs", 2, home=steward.home)
 
     supervisor.begin(study, tmp_path / "first")
     sites = finish(supervisor, tmp_path / "first").summary()["sites"]

@@ -109,7 +109,7 @@ def test_a_run_keeps_the_contract_and_counts_the_bytes_that_flare_counts(tmp_pat
     keys = ("compression.uplink.codec=topk", "description='{job_id} stays {text}'")
     done, out = fedward(*arguments(tmp_path, two_sites, *keys)), tmp_path / "out put"
     assert done.returncode == 0, done.stderr
-    assert "round 2/3" in done.stderr
+    assert "round 3/3" in done.stderr
     assert "All sites" in done.stdout
     summary = json.loads((out / "summary.json").read_text())
     assert (summary["status"], summary["rounds"], set(summary["sites"])) == ("finished", 3, {"a", "b"})

@@ -30,7 +30,7 @@ _NO_IMAGES = ("RTDOSE", "RTPLAN", "RTRECORD", "SR", "PR", "KO", "REG", "DOC")
 _NUMBER_OF_FRAMES, _PATIENT_ID = 0x0028_0008, 0x0010_0020
 # Named, so that every site gets the same values whatever else it has installed.
 _DECODERS = {
-    **dict.fromkeys((uid.JPEGBaseline8Bit, uid.JPEG2000, uid.JPEG2000Lossless), "pillow"),
+    uid.JPEGBaseline8Bit: "pillow",
     **dict.fromkeys(dicom_codecs.DECODER_DEPENDENCIES, "fedward"),
     uid.RLELossless: "pydicom",
 }

@@ -1,7 +1,7 @@
-"""A decoder plugin for pydicom that hands lossless JPEG, 12-bit JPEG and JPEG-LS to imagecodecs.
+"""A decoder plugin for pydicom that hands lossless JPEG, 12-bit JPEG, JPEG-LS and JPEG 2000 to imagecodecs.
 
 pydicom's own choices are pylibjpeg-libjpeg, which is under the GPL, and GDCM. On a CT slice GDCM takes three times
-as long, holds the interpreter's lock, and has no 12-bit JPEG.
+as long, holds the interpreter's lock, and has no 12-bit JPEG. Pillow holds the lock for JPEG 2000.
 """
 
 from typing import Any
@@ -11,7 +11,8 @@ from pydicom import uid
 
 JPEG = (uid.JPEGExtended12Bit, uid.JPEGLossless, uid.JPEGLosslessSV1)
 JPEG_LS = (uid.JPEGLSLossless, uid.JPEGLSNearLossless)
-DECODER_DEPENDENCIES = dict.fromkeys((*JPEG, *JPEG_LS), ("imagecodecs",))
+JPEG_2000 = (uid.JPEG2000, uid.JPEG2000Lossless)
+DECODER_DEPENDENCIES = dict.fromkeys((*JPEG, *JPEG_LS, *JPEG_2000), ("imagecodecs",))
 _END_OF_IMAGE = b"\xff\xd9"
 
 
@@ -28,6 +29,8 @@ def decode_frame(frame: bytes, runner: Any) -> bytearray:
     shape = (runner.rows, runner.columns, runner.samples_per_pixel)
     if runner.transfer_syntax in JPEG_LS:
         pixels = imagecodecs.jpegls_decode(frame)
+    elif runner.transfer_syntax in JPEG_2000:
+        pixels = imagecodecs.jpeg2k_decode(frame)
     else:
         # pydicom converts colours itself, by what the DICOM header says.
         space = "RGB" if runner.samples_per_pixel == 3 else None
