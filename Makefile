@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: setup demo test test-quick test-faults lint jobs
+.PHONY: setup demo test test-quick test-faults test-gpu lint jobs
 
 setup: .venv/.installed
 
@@ -16,9 +16,13 @@ demo: setup
 test: setup
 	$(BIN)/pytest --numprocesses 2 --dist loadfile
 
-# The tests that start no process.
+# The tests that start no process, without the sweeps over every strategy, codec and task.
 test-quick: setup
-	$(BIN)/pytest --numprocesses 2 --dist loadfile -m "not process and not faults"
+	$(BIN)/pytest --numprocesses 2 --dist loadfile -m "not (process or slow or faults or gpu)"
+
+# The CUDA path against the CPU's. It needs a CUDA build of torch in .venv.
+test-gpu: setup
+	$(BIN)/pytest -m gpu
 
 # Kills real servers and sites, and cuts their network. The network tests need root, and iproute2.
 test-faults: setup

@@ -12,7 +12,7 @@ Role = Literal["admin", "lead", "member", "auditor"]
 Status = Literal["waiting", "running", "finished", "failed", "aborted"]
 OPEN: tuple[Status, ...] = ("waiting", "running")
 LedgerName = Literal["communication", "contributions", "fairness", "privacy", "troubles"]
-FileName = Literal["model.safetensors", "report.html", "summary.json", "ledger.jsonl", "job.zip"]
+FileName = Literal["model.safetensors", "report.html", "summary.json", "ledger.jsonl", "job.zip", "plan.yaml"]
 
 USER_NAME = r"^[A-Za-z0-9][A-Za-z0-9_.@+-]{0,99}$"
 UserName = Annotated[str, StringConstraints(pattern=USER_NAME, to_lower=True, strip_whitespace=True)]
@@ -102,6 +102,7 @@ class Run(Figures):
     ended: datetime | None
     rounds: int
     planned_rounds: int
+    """Zero until a recipe has made its plan."""
     jobs: int
     """FLARE jobs so far. Each after the first resumed the run."""
     metric: str

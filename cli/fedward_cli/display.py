@@ -12,12 +12,13 @@ from fedward.causes import Cause
 from fedward.evaluation.paired import paired_tests
 from fedward.evaluation.record import RunRecord, saving
 from fedward.evaluation.warnings import warnings_of
-from fedward.ledger import Committed, Entered, Joined, Readiness, Score, Trouble
+from fedward.ledger import Committed, Entered, Joined, Planned, Readiness, Score, Trouble, UnusableGpu
+from fedward.machine import UNUSABLE_GPU
 from fedward.simulation.preparation import Simulation
 from fedward.study import Study
 from fedward.wording import byte_size, duration, epsilon, figure, withheld
 from fedward_cli.tables import paired_table, plain_console, plain_table
-from fedward_cli.terminal import say_privacy
+from fedward_cli.terminal import plan_in_words, say_privacy
 
 _WARNINGS_SHOWN = 3
 
@@ -62,6 +63,14 @@ class RunDisplay:
             outcome = "declined" if isinstance(trouble.code, Cause) and trouble.code.is_refusal else trouble.outcome
             when = f"round {trouble.round}" if trouble.round else "at the start"
             self._console.print(f"{trouble.site}, {when}: {outcome}: {trouble.cause}", soft_wrap=True)
+        for planned in (row.entry for row in fresh if isinstance(row.entry, Planned)):
+            self._rounds = record.study.training.rounds
+            self._progress.update(self._task, total=self._rounds)
+            self._console.print(
+                f"Plan: {plan_in_words(record.study, planned.minutes, planned.megabytes)}", soft_wrap=True
+            )
+        for row in (row.entry for row in fresh if isinstance(row.entry, UnusableGpu)):
+            self._console.print(f"Warning: {row.site} trains on its CPU: {UNUSABLE_GPU}", soft_wrap=True)
         if any(isinstance(row.entry, Committed | Joined) for row in fresh):
             self._show(self._describe(record), record.rounds)
 

@@ -7,7 +7,7 @@ import typer
 
 from fedward.errors import InputError
 from fedward_cli.options import Overrides, StudyFile
-from fedward_cli.terminal import say, say_privacy, say_table
+from fedward_cli.terminal import plan_in_words, say, say_privacy, say_table
 
 if TYPE_CHECKING:
     from fedward.study import Study
@@ -27,8 +27,9 @@ def plan(
         typer.Option(min=1, max=10**7, help="A site's training images or patients, for its noise. Repeatable."),
     ] = None,
     overrides: Overrides = None,
+    data: Annotated[str | None, typer.Option(help="With `recipe: auto`: show the plan for this data.")] = None,
 ) -> None:
-    """Show a study's noise and ε, estimate its bytes and transfer time under each codec, and recommend one."""
+    """Show a study's plan, its noise and ε, and its bytes and transfer time under each codec, and recommend one."""
     from rich import box
     from rich.table import Column, Table
 
@@ -40,7 +41,12 @@ def plan(
     study = load_study(study_file, overrides or ())
     allowed = None if budget is None else _bytes_in("--budget", budget)
     speed = _bytes_in("--bandwidth", bandwidth.strip().removesuffix("/s").replace("bps", "bit"))
-    found = plan_study(study, sites or (1 if study.simulation.split == "pooled" else study.simulation.sites))
+    simulated = 1 if study.simulation.split == "pooled" else study.simulation.sites
+    if study.open_keys:
+        study, simulated = _say_recipe(study, data)
+    elif data:
+        raise InputError("--data is for a study that leaves keys to `recipe: auto`.")
+    found = plan_study(study, sites or simulated)
 
     headings = ("All sites", "Ratio", f"Time at {bandwidth}", *(["Fits"] if allowed else []))
     table = Table("Codec, both ways", *(Column(heading, justify="right") for heading in headings), box=box.SIMPLE_HEAD)
@@ -55,7 +61,7 @@ def plan(
         f"{study.name}: {found.layout.size:,} parameters travel ({byte_size(found.layout.nbytes)}), "
         f"for {study.training.rounds} rounds at {found.sites} sites. Time is one site's, on its own link."
     )
-    if not (study.classes or (study.regions and study.image.channels)):
+    if not (study.classes or (study.regions and (study.image.channels or study.dimensions == 2))):
         console.print(
             "The study leaves its outputs to the data, so the fewest are assumed. List them for an exact size."
         )
@@ -76,6 +82,24 @@ def plan(
     if best.total < rows["adaptive"]:
         console.print("That is tighter than adaptive's default. Simulate the study to see what it costs in accuracy.")
     return None
+
+
+def _say_recipe(study: "Study", data: str | None) -> tuple["Study", int]:
+    """The planned study, with the data's outputs, and the sites that train."""
+    from fedward.simulation.preview import preview_plan
+    from fedward.site.registry import Entry
+    from fedward.study.signature import bound_to
+    from fedward.study.written import plan_text
+    from fedward_cli.data import stored_options
+
+    made, signature, sites = preview_plan(study, Entry(**stored_options(data, study)))
+    for line in plan_text(study, made.study, made.reasons).splitlines():
+        say(line)
+    say(f"\nOn this machine: {plan_in_words(made.study, made.needs.minutes, made.needs.megabytes)}")
+    if study.privacy.differential:
+        say("The fingerprint is noised, so a run's plan may differ.")
+    say("")
+    return bound_to(made.study, signature), sites
 
 
 def _say_noise(study: "Study", sizes: Sequence[int]) -> None:

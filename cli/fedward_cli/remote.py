@@ -121,7 +121,7 @@ def _progress(run: "Run") -> str:
     from fedward.targets import TARGETS
     from fedward.wording import byte_size
 
-    parts = ["aborting" if run.aborting else run.status, f"round {run.rounds}/{run.planned_rounds}"]
+    parts = ["aborting" if run.aborting else run.status, f"round {run.rounds}/{run.planned_rounds or '?'}"]
     if (score := run.test[run.metric] if run.test else run.validation) is not None:
         metric = TARGETS[run.task].metrics[run.metric]
         parts.append(f"{metric.name} {metric.text(score)} ({'test' if run.test else 'validation'})")

@@ -32,7 +32,7 @@ def starter(task: str, dimensions: int | None) -> str:
 
     target = TARGETS[task]
     text = jinja2.Template(template("study.yaml.jinja"), trim_blocks=True, keep_trailing_newline=True)
-    return text.render(target=target, volumes=(dimensions or default_dimensions(target)) == 3)
+    return text.render(target=target, dimensions=dimensions, volumes=(dimensions or default_dimensions(target)) == 3)
 
 
 def init(
@@ -40,7 +40,7 @@ def init(
     task: Annotated[TaskChoice, typer.Option(help="What the study is for.")] = TaskChoice.classification,
     dimensions: Annotated[
         int | None,
-        typer.Option(min=2, max=3, help="2 for pictures, 3 for volumes. Default: 3 for segmentation, and else 2."),
+        typer.Option(min=2, max=3, help="2 for pictures, 3 for volumes. Default: 2, or the data's for segmentation."),
     ] = None,
 ) -> None:
     """Write a commented study file to start from."""
@@ -65,8 +65,13 @@ def validate(
     if as_json:
         return say_json(study)
     links = study.compression
+    how = (
+        "planned by its recipe, with"
+        if study.open_keys
+        else f"with {study.model.name}, {study.training.rounds} rounds of"
+    )
     say(
-        f"{study_file} is valid: {study.task} with {study.model.name}, {study.training.rounds} rounds of "
+        f"{study_file} is valid: {study.task} {how} "
         f"{study.strategy.label}, uplink {links.uplink.codec}, downlink {links.downlink.codec}."
     )
     say_privacy(study)

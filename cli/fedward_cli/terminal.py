@@ -60,3 +60,12 @@ def print_json(**fields: Any) -> None:
 
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def plan_in_words(study: "Study", minutes: float, megabytes: int) -> str:
+    size, training = "×".join(map(str, study.shape)), study.training
+    steps = f" of {training.local_steps} steps" if training.local_steps else ""
+    return (
+        f"{study.model.name} on {size}, {training.rounds} rounds{steps}. "
+        f"Estimated: {minutes:g} minutes of training, and at most {megabytes / 1000:.1f} GB at a site."
+    )

@@ -63,6 +63,33 @@ class Agreed(_Entry):
     per_patient: bool
 
 
+class Planned(_Entry):
+    """What `recipe: auto` made of the study. The run goes on by this, also under a release with other rules."""
+
+    kind: Literal["planned"] = "planned"
+    study: dict[str, Any]
+    reasons: dict[str, str]
+    """For each dotted key that the recipe chose."""
+    minutes: float
+    """Estimated, of training at the slowest site."""
+    megabytes: int
+    """Estimated, of a site's memory."""
+    gpu_megabytes: int
+    task: str
+    """The `Plan` message in hexadecimal, for the sites of a resumed run."""
+
+
+class UnusableGpu(_Entry):
+    kind: Literal["unusable_gpu"] = "unusable_gpu"
+    site: str
+
+
+class ComponentsChosen(_Entry):
+    kind: Literal["components_chosen"] = "components_chosen"
+    gains: dict[str, float]
+    """The regions that keep only their largest component, and how much that raised their validation Dice."""
+
+
 class SiteReadiness(_Entry):
     """None stands for a count that the site withheld as too small."""
 
@@ -299,6 +326,9 @@ Entry = (
     Started
     | Resumed
     | Readiness
+    | Planned
+    | UnusableGpu
+    | ComponentsChosen
     | Agreed
     | Joined
     | Protected

@@ -15,6 +15,8 @@ from fedward.compression.entropy import Integers, decode_integers, encode_intege
 from fedward.compression.wire import pack, require, unpack
 from fedward.errors import PayloadError
 from fedward.ledger import Contrast
+from fedward.machine import Machine
+from fedward.metrics.fingerprint import Fingerprint
 from fedward.metrics.statistics import Schema, Statistics, table_shape
 from fedward.privacy.secure_sum.protocol import Advert
 from fedward.settings import RunId
@@ -74,6 +76,37 @@ class Survey(NamedTuple):
     signature: Signature
 
 
+class Measure(NamedTuple):
+    """Asks for the fingerprint of the training cases."""
+
+    run: RunId
+    signature: Signature
+    members: tuple[Annotated[int, Field(ge=0, le=1)], ...] = ()
+    """Under secure aggregation: one for each place in the cohort that is in the sum."""
+
+
+class Measured(NamedTuple):
+    machine: Machine
+    statistics: Coded | bytes
+    """Bytes where they go into a secure sum."""
+    noise: Annotated[float, Field(ge=0)]
+    protection: Protection | None = None
+
+
+class Plan(NamedTuple):
+    """All that the recipe's rules take. Each site applies them itself, so the server cannot dictate a study."""
+
+    run: RunId
+    signature: Signature
+    fingerprint: Fingerprint
+    machines: Annotated[tuple[Machine, ...], Field(min_length=1, max_length=10_000)]
+    """Of the sites that train."""
+
+
+class Adopted(NamedTuple):
+    study_hash: str
+
+
 class Setup(NamedTuple):
     run: RunId
     signature: Signature
@@ -117,6 +150,8 @@ class Evaluate(NamedTuple):
     accepted: Natural
     final: bool
     """Score the test cases, and not the validation cases."""
+    largest_component: tuple[Natural, ...] = ()
+    """The regions that keep only that, where the study leaves the choice to validation."""
 
 
 class EvaluatedModel(NamedTuple):
@@ -176,6 +211,7 @@ class Ready(NamedTuple):
     counts: Counts | None
     """None asks for the first model."""
     protection: Protection | None = None
+    unusable_gpu: bool = False
 
 
 class Trained(NamedTuple):
@@ -260,9 +296,9 @@ class Failed(NamedTuple):
 
 SecureSumTask = Identify | Advertise | Share | Confirm | Unmask
 SecureSumReply = Identified | Advertised | Shared | Confirmed | Unmasked
-Protectable = Surveyed | Ready | Evaluated | Appraised
-Task = Describe | Survey | Setup | Train | Evaluate | Appraise | SecureSumTask
-Reply = Described | Surveyed | Ready | Trained | Evaluated | Appraised | SecureSumReply | Failed
+Protectable = Surveyed | Measured | Ready | Evaluated | Appraised
+Task = Describe | Survey | Measure | Plan | Setup | Train | Evaluate | Appraise | SecureSumTask
+Reply = Described | Surveyed | Measured | Adopted | Ready | Trained | Evaluated | Appraised | SecureSumReply | Failed
 
 # A message's place here is its number on the wire: add to the end.
 _KINDS: tuple[type[Task | Reply], ...] = (
@@ -289,10 +325,20 @@ _KINDS: tuple[type[Task | Reply], ...] = (
     Confirmed,
     Unmask,
     Unmasked,
+    Measure,
+    Measured,
+    Plan,
+    Adopted,
 )
+_FIRST_FIELDS = {Surveyed: 4, Ready: 1, Evaluate: 5, Evaluated: 3, Appraised: 3}
+"""Later fields are left off while they say nothing. Bytes set the pace of `adaptive`, and so change a seeded run."""
+FINGERPRINT_TICKET = 0
+"""Names the secure sum of the fingerprints. Each round's sum has the round's number."""
 REPLIES: dict[type[Task], type[Reply]] = {
     Describe: Described,
     Survey: Surveyed,
+    Measure: Measured,
+    Plan: Adopted,
     Setup: Ready,
     Train: Trained,
     Evaluate: Evaluated,
@@ -327,9 +373,14 @@ def terms_of(study_hash: str, setup: str, task: Train, model: Weights) -> bytes:
     return hashlib.sha256(pack((study_hash, setup, common))).digest()
 
 
+def terms_of_fingerprint(study_hash: str, task: Measure) -> bytes:
+    return hashlib.sha256(pack((study_hash, task))).digest()
+
+
 def encode_message(message: Task | Reply) -> bytes:
-    # Bytes set the pace of `adaptive`, so a reply with nothing to say of its protection keeps its first length.
-    stated = message[:-1] if isinstance(message, Protectable) and not message.protection else message
+    stated: tuple[object, ...] = message
+    while len(stated) > _FIRST_FIELDS.get(type(message), len(stated)) and not stated[-1]:
+        stated = stated[:-1]
     header, fields = bytes([WIRE_FORMAT, _KINDS.index(type(message))]), pack(stated)
     return b"".join([header, fields, zlib.crc32(fields, zlib.crc32(header)).to_bytes(4, "little")])
 

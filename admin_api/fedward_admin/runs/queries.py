@@ -69,7 +69,7 @@ def outline(run: StoredRun, caller: Caller) -> Run:
         detail=_detail(run, caller),
         aborting=run.wanted == "abort",
         rounds=totals.round,
-        planned_rounds=run.study["training"]["rounds"],
+        planned_rounds=totals.planned_rounds or run.study["training"].get("rounds", 0),
         jobs=len(run.jobs),
         metric=TARGETS[run.study["task"]].main_metric,
     )

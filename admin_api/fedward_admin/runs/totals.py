@@ -44,6 +44,8 @@ class Curve(BaseModel):
 
 class Totals(Figures):
     round: int = 0
+    planned_rounds: int | None = None
+    """Where a recipe chose them."""
     committed: datetime | None = None
     pace: float | None = None
     """Seconds a round has lately taken."""
@@ -94,6 +96,8 @@ class RunTotals:
                 self._scored(entry)
             case ledger.Committed():
                 self._committed(entry, row.time)
+            case ledger.Planned():
+                self.pooled.totals.planned_rounds = entry.study["training"]["rounds"]
             case ledger.Joined():
                 self.sites[entry.site].totals.cases = entry.cases
             case ledger.Protected():

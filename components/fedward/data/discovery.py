@@ -34,6 +34,8 @@ def find_cases(source: Source, study: Study | None) -> Dataset:
     )
     if not (dataset.cases or dataset.problems):
         raise FileError(source.path, "holds no cases", _LAYOUTS)
+    if study and "image.dimensions" in study.open_keys:
+        return find_cases(source, study.in_dimensions(dataset.dimensions))
     if study:
         _require_fit(dataset, source, study)
         dataset = replace(dataset, task=study.target.name, windows=study.windows)

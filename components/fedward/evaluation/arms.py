@@ -70,7 +70,7 @@ def arms_of_sweep(folder: Path) -> tuple[list[str], list[Arm]]:
 def arms_of(runs: Sequence[RunRecord]) -> tuple[list[str], list[Arm]]:
     """The axes are the fewest keys that tell the studies apart, so a codec's or a preset's own keys are left out."""
     studies = [
-        dict(_flat(run.study.model_dump(mode="json", exclude={"seed", "description", "name"})))
+        dict(_flat(run.submitted.model_dump(mode="json", exclude={"seed", "description", "name"})))
         | {"name": run.study.name, "strategy.name": run.study.strategy.label}
         for run in runs
     ]

@@ -15,6 +15,7 @@ from fedward.ledger import (
     Ended,
     Entered,
     Ledger,
+    Planned,
     Protected,
     Resumed,
     Row,
@@ -36,6 +37,7 @@ class LedgerView:
     def __init__(self, folder: Path) -> None:
         self.folder, self.ledger = folder, Ledger(folder / LEDGER_FILE)
         self.rows: list[Row] = []
+        self._planned: Study | None = None
         self.refresh()
 
     def refresh(self) -> None:
@@ -58,8 +60,15 @@ class LedgerView:
         return self.started.run
 
     @cached_property
-    def study(self) -> Study:
+    def submitted(self) -> Study:
         return with_stated(Study.model_validate(self.started.study), self.started.stated)
+
+    @property
+    def study(self) -> Study:
+        """As it ran: the plan, once a recipe has made one."""
+        if not self._planned and self.submitted.open_keys and (planned := self.last(Planned)):
+            self._planned = Study.model_validate(planned.study)
+        return self._planned or self.submitted
 
     @property
     def ending(self) -> Ended | None:
@@ -73,8 +82,8 @@ class LedgerView:
 
     def first_difference(self, study: Study) -> str | None:
         """The first key in which another study differs."""
-        own = self.study
-        return next((key for key in Study.model_fields if getattr(own, key) != getattr(study, key)), None)
+        own, other = self.submitted.model_dump(), study.model_dump()
+        return next((key for key in Study.model_fields if own.get(key) != other.get(key)), None)
 
     @property
     def metric(self) -> str:

@@ -7,7 +7,7 @@ from fedward.evaluation.fairness import correlate
 from fedward.evaluation.ledger_view import LedgerView
 from fedward.evaluation.paired import paired_tests
 from fedward.evaluation.warnings import warnings_of
-from fedward.ledger import Appraising, Entered, Fairness, Joined, Readiness, Trouble
+from fedward.ledger import Appraising, ComponentsChosen, Entered, Fairness, Joined, Planned, Readiness, Trouble
 
 SUMMARY_FORMAT = 1
 
@@ -31,6 +31,10 @@ class RunRecord(LedgerView):
             "troubles": len(self.entries(Trouble)),
             "warnings": warnings_of(self),
         }
+        if planned := self.last(Planned):
+            summary["plan"] = planned.model_dump(include={"minutes", "megabytes", "gpu_megabytes"})
+        if chosen := self.last(ComponentsChosen):
+            summary["largest_component"] = list(chosen.gains)
         if readiness := self.last(Readiness):
             summary["readiness"] = readiness.model_dump(exclude={"kind"})
         if entered := self.entries(Entered):

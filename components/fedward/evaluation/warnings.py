@@ -4,12 +4,13 @@ from collections.abc import Iterator
 
 from fedward.evaluation.cohorts import cohorts_of
 from fedward.evaluation.ledger_view import LedgerView
-from fedward.ledger import Entered, Joined, Protected
+from fedward.ledger import Entered, Joined, Protected, UnusableGpu
+from fedward.machine import UNUSABLE_GPU
 from fedward.study import Study
 
 
 def warnings_of(record: LedgerView) -> list[str]:
-    return [*_at_chance(record), *_protection(record), *_unscored(record)]
+    return [*_at_chance(record), *_protection(record), *_unscored(record), *_unusable_gpus(record)]
 
 
 def _at_chance(record: LedgerView) -> Iterator[str]:
@@ -76,6 +77,11 @@ def _unscored(record: LedgerView) -> Iterator[str]:
                 else "it has too few patients, withholds its scores, or dropped out"
             )
             yield f"Site {site} gave no {part} score, so it {loss}: {why}."
+
+
+def _unusable_gpus(record: LedgerView) -> Iterator[str]:
+    for row in record.entries(UnusableGpu):
+        yield f"Site {row.site} trains on its CPU: {UNUSABLE_GPU}"
 
 
 def _named(rows: Iterator[Protected]) -> str:

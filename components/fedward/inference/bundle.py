@@ -16,6 +16,7 @@ from fedward.inference.trained import TrainedModel
 from fedward.study import Study
 from fedward.study.signature import count_inputs
 from fedward.training.monai_networks import monai_network
+from fedward.training.windows import as_predicting
 
 _SCHEMA = "https://github.com/Project-MONAI/MONAI-extra-test-data/releases/download/0.8.1/meta_schema_20240725.json"
 _README = """# {name}
@@ -25,7 +26,7 @@ A model for the task `{task}` in {dimensions}D, trained across sites with fedwar
 `configs/metadata.json` names its input channels and its outputs, in order. From this folder:
 
 ```sh
-pip install 'monai[fire,nibabel,pillow]'
+pip install 'monai[fire,nibabel,pillow,scipy]'
 python -m monai.bundle run --config_file configs/inference.json --datalist '{example}'
 ```
 
@@ -93,10 +94,10 @@ def _usage(study: Study) -> str:
 def _write_network(model: TrainedModel, folder: Path) -> dict[str, Any] | str:
     """Saves the weights, and returns the bundle's `network_def`."""
     study, inputs = model.study, count_inputs(model.study, model.signature)
-    module = classifier_of(model) if model.sbelm else model.module
+    module = classifier_of(model) if model.sbelm else as_predicting(model.module, study)
     torch.save(module.state_dict(), folder / "model.pt")
-    # DP-SGD changes a network's layers, and an SBELM takes the place of its head.
-    if not (model.sbelm or study.privacy.in_training):
+    # DP changes a network's layers, an SBELM takes the place of its head, and slices and mirroring wrap it.
+    if not (model.sbelm or study.privacy.differential or 1 in study.shape or study.prediction.mirror):
         if definition := monai_network(study.model, inputs, len(model.signature.outputs), study.dimensions):
             return {"_target_": f"monai.networks.nets.{definition[0]}", **definition[1]}
         if study.model.name == "small_cnn":

@@ -7,10 +7,10 @@ import numpy as np
 
 from fedward.inference.trained import TrainedModel
 from fedward.modalities.pictures import LUMA, picture_statistics
-from fedward.modalities.volumes import RAS_LABELS
+from fedward.modalities.volumes import RAS_LABELS, monai_spacing
 from fedward.study import Study
 from fedward.targets.segmentation import MaskValues
-from fedward.training.windows import OVERLAP
+from fedward.training.windows import OVERLAP, single_part_regions
 
 # MONAI's own transforms differ: they blur before they shrink, and leave a z-scored image's zeros at zero.
 _SCALINGS = {
@@ -35,8 +35,12 @@ def bundle_steps(model: TrainedModel) -> dict[str, Any]:
     else:
         postprocessing = _write_mask_volume()
         inferer = {"_target_": "SlidingWindowInferer", "roi_size": study.shape, "overlap": OVERLAP, "mode": "gaussian"}
+    imports = ["$import numpy", "$from PIL import ImageOps"] if pictures else []
+    if regions := single_part_regions(study, model.signature):
+        imports.append("$from scipy import ndimage")
+        postprocessing = [_keep_largest(regions, study.dimensions), *postprocessing]
     return {
-        "imports": ["$import numpy", "$from PIL import ImageOps"] if pictures else [],
+        "imports": imports,
         "preprocessing": _compose(_read_picture(study) if pictures else _read_volume(study)),
         "inferer": inferer,
         "postprocessing": _compose(postprocessing),
@@ -63,7 +67,7 @@ def _read_volume(study: Study) -> Iterator[Step]:
     if ends := [(window.level - window.width / 2, window.width) for window in study.windows]:
         yield _apply(f"lambda x: torch.cat([((c - low) / w).clamp(0, 1) for c in x.split(1) for low, w in {ends}])")
     yield _step("Orientationd", axcodes="RAS", labels=RAS_LABELS)
-    if spacing := study.image.spacing:
+    if spacing := monai_spacing(study):
         yield _step("Spacingd", pixdim=spacing, mode="bilinear", dtype="$torch.float32")
     if not study.windows:
         yield _apply(f"lambda image: torch.cat([({_SCALINGS[study.image.intensity]})(one) for one in image.split(1)])")
@@ -73,6 +77,19 @@ def _read_volume(study: Study) -> Iterator[Step]:
         yield _step("ResizeWithPadOrCropd", spatial_size=study.shape, mode="edge")
     else:
         yield _step("Resized", spatial_size=study.shape, mode="trilinear", anti_aliasing=True)
+
+
+def _keep_largest(regions: Sequence[int], dimensions: int) -> Step:
+    """`keep_largest_components`. MONAI's transform takes masks, and these logits have yet to be resampled."""
+    parts = f"torch.tensor(ndimage.label(one.numpy() > 0, torch.ones({(3,) * dimensions}).numpy())[0])"
+    dropped = "lambda parts: (parts > 0) & (parts != 1 + parts.flatten().bincount(minlength=2)[1:].argmax())"
+    signs = f"1 - 2 * (({dropped})({parts}) & (place in {list(regions)}))"
+    return _step(
+        "Lambdad",
+        "pred",
+        func=f"$lambda x: x * torch.stack([{signs} for place, one in enumerate(x)])",
+        track_meta=False,
+    )
 
 
 def _write_row(study: Study) -> list[Step]:

@@ -35,6 +35,7 @@ def describe_model(model: TrainedModel) -> dict[str, Any]:
     }
     if study.target.dense:
         description["mask_values"] = [list(values) for values in signature.mask_values]
+        description["prediction"] = study.prediction.model_dump()
     if study.dimensions == 3:
         description |= {"orientation": "RAS", "spacing": study.image.spacing}
     if study.windows:

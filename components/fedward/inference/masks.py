@@ -12,7 +12,7 @@ from fedward.inference.trained import TrainedModel
 from fedward.modalities.base import Scan
 from fedward.targets.segmentation import label_map, regions_in
 from fedward.training.device import Device
-from fedward.training.windows import window_logits
+from fedward.training.windows import finished_logits
 from fedward.update import Array
 
 
@@ -60,7 +60,7 @@ class MaskPredictor:
         modality = self._model.modality
         image, placement = modality.fit(scan)
         try:
-            logits = window_logits(self._model.module, image, self._model.study.shape, self._device)
+            logits = finished_logits(self._model.module, image, self._model.study, self._model.signature, self._device)
         except FloatingPointError:
             raise not_finite(scan.name) from None
         return modality.restore(logits, placement, scan.image.shape[1:])

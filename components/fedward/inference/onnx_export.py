@@ -16,6 +16,7 @@ from fedward.inference.trained import TrainedModel
 from fedward.modalities.pictures import LUMA, picture_statistics
 from fedward.study import Study
 from fedward.study.signature import count_inputs
+from fedward.training.windows import as_predicting, single_part_regions
 
 OUTPUT = "probabilities"
 # The lengths of the example input's free axes. The exporter takes two axes of one length for the same axis,
@@ -29,21 +30,37 @@ def onnx_model(model: TrainedModel) -> bytes:
     study, metadata = model.study, {"fedward": json.dumps(describe_model(model))}
     activation = activation_of(study.target)
     if study.dimensions == 2:
-        whole: nn.Module = nn.Sequential(_PictureFitting(study), classifier_of(model))
+        whole: nn.Module = nn.Sequential(_PictureFitting(study), as_predicting(classifier_of(model), study))
         if study.target.dense:
             whole = _AtInputSize(whole)
-        return to_onnx(nn.Sequential(whole, activation), (3, *_PICTURE_SIDES), [OUTPUT], _PICTURE_AXES, metadata)
+        content = to_onnx(nn.Sequential(whole, activation), (3, *_PICTURE_SIDES), [OUTPUT], _PICTURE_AXES, metadata)
+        return _with_largest_components(content, model, before="Resize")
     channels, patch = len(model.signature.channels), (count_inputs(study, model.signature), *study.shape)
     scaling = _Windowing(study) if study.windows else _Scaling(study.image.intensity, (2, 3, 4))
     if not study.target.dense:
         whole = nn.Sequential(scaling, _VolumeSizing(study), _with_plain_pooling(classifier_of(model)), activation)
         return to_onnx(whole, (channels, *_VOLUME_SIDES), [OUTPUT], _VOLUME_AXES, metadata)
-    network = to_onnx(model.module, patch, ["logits"])
+    network = to_onnx(as_predicting(model.module, study), patch, ["logits"])
     scaled = to_onnx(scaling, (channels, *_VOLUME_SIDES), ["scaled"], _VOLUME_AXES)
     # This import comes after `to_onnx`, which tells the user what to install if onnx is absent.
     from fedward.inference.onnx_windows import over_windows
 
-    return over_windows(scaled, network, (channels, *study.shape), len(model.signature.outputs), metadata)
+    content = over_windows(scaled, network, (channels, *study.shape), len(model.signature.outputs), metadata)
+    return _with_largest_components(content, model, before="Sigmoid")
+
+
+def _with_largest_components(content: bytes, model: TrainedModel, before: str) -> bytes:
+    """They are found on the network's grid, in the logits that the graph's last operator of that type takes."""
+    if not (regions := single_part_regions(model.study, model.signature)):
+        return content
+    import onnx
+
+    from fedward.inference.onnx_components import insert_largest_components
+
+    whole, chosen = onnx.load_from_string(content), [place in regions for place in range(len(model.signature.outputs))]
+    logits = [node for node in whole.graph.node if node.op_type == before][-1].input[0]
+    insert_largest_components(whole.graph, logits, chosen, model.study.dimensions)
+    return whole.SerializeToString()
 
 
 class _AtInputSize(nn.Module):

@@ -64,7 +64,7 @@ def over_windows(
 ) -> bytes:
     """`scaling` gives `scaled` for a volume, and `network` gives `logits` for a window of `shape`."""
     channels, *patch = shape
-    stride = np.array([int(side * (1 - OVERLAP)) for side in patch])
+    stride = np.array([max(int(side * (1 - OVERLAP)), 1) for side in patch])
     constants = {
         "one": [1],
         "two": [2],

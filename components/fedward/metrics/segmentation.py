@@ -30,7 +30,7 @@ _SHARE = _Metric(1e-4, 1e-5, 1, np.linspace(0, 1, _BINS + 1))
 # Distances get bins that widen with them: 0.07 at first, and 7% of the distance later.
 _DISTANCE = _Metric(1e-2, 1e-1, 100_000, np.sinh(np.linspace(0, np.arcsinh(600), _BINS + 1)))
 _OVERLAPS = dict.fromkeys(("dice", "iou", "precision", "sensitivity"), _SHARE)
-_METRICS = _OVERLAPS | {"hd95": _DISTANCE}
+_METRICS = _OVERLAPS | {"hd95": _DISTANCE, "nsd": _SHARE}
 
 
 def region_schema(regions: int, final: bool) -> Schema:
@@ -69,7 +69,7 @@ def flatten_spread(statistics: Statistics, regions: Array) -> None:
             statistics[f"{name}_squares"][regions] = squares[regions]
 
 
-def compare_masks(predicted: Array, true: Array, spacing: Array | None) -> Statistics:
+def compare_masks(predicted: Array, true: Array, spacing: Array | None, tolerance: float = 2.0) -> Statistics:
     """One case's statistics from boolean masks, regions first. With a spacing they are the final model's."""
     final = spacing is not None
     statistics = Statistics(region_schema(len(true), final))
@@ -84,7 +84,7 @@ def compare_masks(predicted: Array, true: Array, spacing: Array | None) -> Stati
             "iou": shared / (found_size + real_size - shared),
             "precision": shared / max(found_size, 1),
             "sensitivity": shared / max(real_size, 1),
-            **({} if spacing is None else {"hd95": min(hd95(found, real, spacing), _DISTANCE.greatest)}),
+            **({} if spacing is None else surface_scores(found, real, spacing, tolerance)),
         }
         for name, value in values.items():
             statistics[f"{name}_sum"][region] = np.rint(value / _METRICS[name].unit)
@@ -94,15 +94,23 @@ def compare_masks(predicted: Array, true: Array, spacing: Array | None) -> Stati
     return statistics
 
 
-def hd95(found: Array, real: Array, spacing: Array) -> float:
-    """Where one mask is empty it is the image's diagonal, so that a miss is the worst result and not a gap."""
-    if not (found.any() and real.any()):
-        return float(np.linalg.norm(np.array(real.shape) * spacing))
-    import torch
-    from monai.metrics import compute_hausdorff_distance
+def surface_scores(found: Array, real: Array, spacing: Array, tolerance: float) -> dict[str, float]:
+    """Where one mask is empty HD95 is the image's diagonal, so that a miss is the worst result and not a gap.
 
-    first, second = (torch.tensor(mask)[None, None] for mask in (found, real))
-    return float(compute_hausdorff_distance(first, second, True, percentile=95, spacing=spacing.tolist()))
+    Surface Dice is the share of both masks' edge voxels that lie within the tolerance of the other's edge.
+    """
+    if not (found.any() and real.any()):
+        return {"hd95": min(float(np.linalg.norm(np.array(real.shape) * spacing)), _DISTANCE.greatest), "nsd": 0.0}
+    import torch
+    from monai.metrics.utils import get_edge_surface_distance
+
+    _, distances, _ = get_edge_surface_distance(
+        torch.tensor(found), torch.tensor(real), spacing=spacing.tolist(), symmetric=True
+    )
+    hd95 = max(float(np.percentile(one.numpy(), 95)) for one in distances)
+    # A spacing of 1 mm is often stored as 1.0000001.
+    near = torch.cat(distances) <= tolerance * (1 + 1e-5)
+    return {"hd95": min(hd95, _DISTANCE.greatest), "nsd": float(near.double().mean())}
 
 
 def cases_in(statistics: Statistics) -> int:

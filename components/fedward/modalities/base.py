@@ -57,6 +57,8 @@ class MaskedSample(NamedTuple):
     placement: Array
     file_mask: Array
     file_spacing: Array
+    undrawn: Array
+    """For each region, whether the mask lacks it and the study takes that for undrawn."""
 
 
 @dataclass(frozen=True)
@@ -77,6 +79,10 @@ class Modality(ABC):
     def restore(self, maps: Array, placement: Array, shape: Sequence[int]) -> Array:
         """Logits, channels first, on the file's grid. Resampled masks would have jagged edges on a finer one."""
 
+    def upright(self, scan: Scan) -> Scan:
+        """With its axes in the order and direction of the network's, and not resampled."""
+        return scan
+
     def prepare(self, case: Case) -> Array:
         return self.fit(self.read(case)).image
 
@@ -84,8 +90,9 @@ class Modality(ABC):
         scan = self.read(case)
         if scan.mask is None:
             raise FileError(file_of(case), "has no mask", "Add its mask, or remove the case")
+        present = set(np.unique(scan.mask).tolist())
         declared = {0, IGNORED, *(value for values in self.signature.mask_values for value in values)}
-        if undeclared := sorted(set(np.unique(scan.mask).tolist()) - declared):
+        if undeclared := sorted(present - declared):
             message = f"holds {undeclared}, which no region of the study declares"
             raise FileError(case.mask or scan.name, message, "Add the values to `regions`, or correct the mask")
         image, placement = self.fit(scan)
@@ -93,7 +100,12 @@ class Modality(ABC):
         mask = self.fit_mask(scan.mask, scan).astype(file_mask.dtype)
         labelled = np.argwhere((mask != 0) & (mask != IGNORED))
         foreground = labelled[:: len(labelled) // _FOREGROUND_POINTS + 1].copy()
-        return MaskedSample(image, mask, foreground, placement, file_mask, spacing_of(scan.affine))
+        optional = self.study.regions_may_be_missing
+        undrawn = [
+            present.isdisjoint(values) and (name in optional if isinstance(optional, list) else optional)
+            for name, values in zip(self.signature.outputs, self.signature.mask_values, strict=True)
+        ]
+        return MaskedSample(image, mask, foreground, placement, file_mask, spacing_of(scan.affine), np.array(undrawn))
 
 
 def spacing_of(affine: Array) -> Array:

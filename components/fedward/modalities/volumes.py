@@ -8,12 +8,14 @@ from typing import Any
 
 import numpy as np
 import torch
+from nibabel.orientations import apply_orientation, inv_ornt_aff, io_orientation
 from scipy.ndimage import affine_transform
 
 from fedward.data.cases import Case, FileError, file_of
 from fedward.data.formats.volumes import read_case
 from fedward.data.formats.windows import in_windows
 from fedward.modalities.base import CaseError, Fitted, Modality, Scan, scale_intensity, spacing_of
+from fedward.study import Study
 from fedward.update import Array
 
 MAX_RESAMPLED_VOXELS = 512**3
@@ -27,6 +29,12 @@ class Volumes(Modality):
             raise CaseError(reading.problems)
         mask = np.ascontiguousarray(reading.mask.voxels[..., 0]) if reading.mask else None
         return Scan(file_of(case), reading.image(), mask, reading.images[0].affine)
+
+    def upright(self, scan: Scan) -> Scan:
+        turn = io_orientation(scan.affine)
+        image = np.moveaxis(apply_orientation(np.moveaxis(scan.image, 0, -1), turn), -1, 0)
+        mask = None if scan.mask is None else apply_orientation(scan.mask, turn)
+        return Scan(scan.name, image, mask, scan.affine @ inv_ornt_aff(turn, scan.image.shape[1:]))
 
     def fit(self, scan: Scan) -> Fitted:
         self._require_usable(scan)
@@ -54,8 +62,9 @@ class Volumes(Modality):
             message = f"has {found} channel{'s' * (found > 1)}, and the model takes {', '.join(wanted)}"
             remedy = "Give the case's folder, with a file for each sequence, or one file with just those in that order"
             raise FileError(scan.name, message, remedy)
-        sides = np.array(scan.image.shape[1:]) * spacing_of(scan.affine)
-        if spacing and np.prod(sides) / np.prod(spacing) > MAX_RESAMPLED_VOXELS:
+        own = spacing_of(self.upright(scan).affine)
+        growth = np.prod([before / after for before, after in zip(own, spacing or (), strict=False) if after])
+        if spacing and scan.image[0].size * growth > MAX_RESAMPLED_VOXELS:
             message = f"would have more than {MAX_RESAMPLED_VOXELS:,} voxels at the study's image.spacing"
             raise FileError(scan.name, message, "Crop it, or check the spacing in its header")
 
@@ -64,7 +73,7 @@ class Volumes(Modality):
         from monai.transforms import Orientation, Spacing
 
         tensor: Any = MetaTensor(np.array(channel[None], np.float32), affine=torch.tensor(affine))
-        tensor, spacing = Orientation("RAS", labels=RAS_LABELS)(tensor), self.study.image.spacing
+        tensor, spacing = Orientation("RAS", labels=RAS_LABELS)(tensor), monai_spacing(self.study)
         return Spacing(spacing, mode=mode, dtype=np.float32)(tensor) if spacing else tensor
 
     def _to_size(self, tensor: Any) -> Any:
@@ -77,3 +86,8 @@ class Volumes(Modality):
         if self.study.image.spacing:
             return ResizeWithPadOrCrop(shape, mode="edge")(tensor)
         return Resize(shape, mode="trilinear", anti_aliasing=True)(tensor)
+
+
+def monai_spacing(study: Study) -> list[float]:
+    """MONAI keeps an axis whose spacing is negative."""
+    return [mm or -1.0 for mm in study.image.spacing or ()]

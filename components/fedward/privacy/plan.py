@@ -9,9 +9,10 @@ from fedward.study import Study
 from fedward.study.privacy import Privacy
 
 COUNTS, READINESS, TEST, LAST_VALIDATION = "counts", "readiness", "test", "validation"
+FINGERPRINT = "fingerprint"
 
 # Shares of the square of Gaussian DP's μ, which is what adds up over releases. Training gets the rest.
-_SHARES = {COUNTS: 0.01, READINESS: 0.02, LAST_VALIDATION: 0.04, TEST: 0.15}
+_SHARES = {COUNTS: 0.01, READINESS: 0.02, FINGERPRINT: 0.1, LAST_VALIDATION: 0.04, TEST: 0.15}
 _VALIDATED_AFTER = (0.5, 0.75)
 """Shares of the rounds. A score in every round would drown in its noise."""
 
@@ -57,7 +58,7 @@ def plan_privacy(study: Study, units: float = 1, statistics: Mapping[str, float]
     privacy, training, statistics = study.privacy, study.training, statistics or {}
     assert privacy.epsilon
     per_epoch = math.ceil(units / training.batch_size) if privacy.in_training else 1
-    steps = per_epoch * training.local_epochs if privacy.in_training else 1
+    steps = (training.local_steps or per_epoch * training.local_epochs) if privacy.in_training else 1
     others = as_steps(statistics.values())
     noise = calibrate(privacy.epsilon, privacy.delta, 1 / per_epoch, steps * training.rounds, others)
     return PrivacyPlan(privacy, Steps(noise, 1 / per_epoch, steps), training.rounds, units / per_epoch, statistics)
@@ -70,6 +71,9 @@ def plan_statistics(study: Study, noised: bool, trains: bool = True) -> dict[str
     shares = {COUNTS: _SHARES[COUNTS]} if noised or (privacy.in_training and trains) else {}
     if noised and study.readiness != "none":
         shares[READINESS] = _SHARES[READINESS]
+    # The model depends on its plan, so an exact fingerprint would void the guarantee even where scores are exact.
+    if study.recipe == "auto" and privacy.in_training and trains and study.readiness != "only":
+        shares[FINGERPRINT] = _SHARES[FINGERPRINT]
     if noised and trains:
         names = [*validation_rounds(study), LAST_VALIDATION] if study.training.select == "best" else []
         shares |= {name: _SHARES[LAST_VALIDATION] / len(names) for name in names} | {TEST: _SHARES[TEST]}

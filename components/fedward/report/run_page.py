@@ -5,20 +5,39 @@ import json
 from fedward.evaluation.cohorts import cohorts_of
 from fedward.evaluation.paired import paired_tests
 from fedward.evaluation.record import RunRecord
-from fedward.ledger import Agreed, Appraising, Entered, Fairness, Readiness, Transfer, Trouble
+from fedward.ledger import (
+    Agreed,
+    Appraising,
+    ComponentsChosen,
+    Entered,
+    Fairness,
+    Planned,
+    Readiness,
+    Transfer,
+    Trouble,
+)
 from fedward.report import figures
 from fedward.report.rendering import render
 from fedward.study.loading import WRITTEN_STUDY_FILE, study_hash
 from fedward.study.statement import privacy_statement
-from fedward.study.written import study_text
+from fedward.study.written import plan_text, study_text
+
+PLAN_FILE = "plan.yaml"
 
 
 def write_views(record: RunRecord) -> None:
     (record.folder / "summary.json").write_text(json.dumps(record.summary(), indent=2) + "\n")
     # Someone may have edited this one, or put their own there.
     if not (written := record.folder / WRITTEN_STUDY_FILE).exists():
-        written.write_text(study_text(record.study), encoding="utf-8")
+        written.write_text(study_text(record.submitted), encoding="utf-8")
+    if plan := plan_of(record):
+        (record.folder / PLAN_FILE).write_text(plan, encoding="utf-8")
     (record.folder / "report.html").write_text(render_report(record), encoding="utf-8")
+
+
+def plan_of(record: RunRecord) -> str | None:
+    planned = record.last(Planned)
+    return plan_text(record.submitted, record.study, planned.reasons) if planned else None
 
 
 def render_report(record: RunRecord) -> str:
@@ -28,8 +47,10 @@ def render_report(record: RunRecord) -> str:
         "report",
         study,
         record=record,
-        study_text=study_text(study),
-        study_hash=study_hash(study),
+        study_text=study_text(record.submitted),
+        study_hash=study_hash(record.submitted),
+        plan_text=plan_of(record),
+        components=record.last(ComponentsChosen),
         summary=summary,
         # A ledger that does not say how its sites protected the run has only the words that the run began with.
         statement=privacy_statement(study, protection.values())

@@ -55,7 +55,8 @@ class _Buffered:
         self._bases: dict[str, Snapshot] = {}
         """The model that each busy site started from."""
         sizes = {site: size for site in self._session.sites if (size := coordinator.progress.counts[site].core_cases)}
-        self._repeats = even_repeats(sizes) if self._study.strategy.even_work else {}
+        uneven = self._study.strategy.even_work and not self._study.training.local_steps
+        self._repeats = even_repeats(sizes) if uneven else {}
         simulated = self._study.simulation.staleness
         kept = 1 + min(self._study.strategy.max_staleness, math.ceil(4 * simulated))
         self._recent = deque([coordinator.model.latest], maxlen=kept)

@@ -53,9 +53,9 @@ class Coordinator:
         accepted, weight = self.progress.accepted.get(site, 0), self.progress.shares.get(site, 0.0)
         return Train(self.session.run, transfer, best, accepted, ticket, round_number, self.model.allowance, weight)
 
-    def evaluate_task(self, site: str, model: Snapshot, final: bool) -> Evaluate:
+    def evaluate_task(self, site: str, model: Snapshot, final: bool, largest: tuple[int, ...] = ()) -> Evaluate:
         transfer, best = self.model.transfer(site, model), self.selection.best.version
-        return Evaluate(self.session.run, transfer, best, self.progress.accepted.get(site, 0), final)
+        return Evaluate(self.session.run, transfer, best, self.progress.accepted.get(site, 0), final, largest)
 
     def step(
         self,

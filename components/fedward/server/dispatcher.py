@@ -16,6 +16,8 @@ from fedward.messages import (
     SECURE_SUM_TASKS,
     Evaluate,
     Failed,
+    Measure,
+    Plan,
     Reply,
     Setup,
     Task,
@@ -154,8 +156,9 @@ class Dispatcher:
 
     def _add(self, transfer: Transfer) -> None:
         self.transfers.append(transfer)
-        if transfer.task in SECURE_SUM_TASKS:
+        if transfer.task in (*SECURE_SUM_TASKS, task_name(Measure), task_name(Plan)):
             # Keys and shares do not shrink with the model, and would leave a small one no bytes at all.
+            # A plan that is run as a study has no planning to pay for, and must give the same model.
             return
         up, down = self.totals
         up.add(transfer.up, transfer.up_payload, transfer.task == task_name(Train))

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from fedward.compression.lossless import pack_exactly
 from fedward.errors import RunError
-from fedward.ledger import Agreed, Joined, Trouble
+from fedward.ledger import Agreed, Joined, Trouble, UnusableGpu
 from fedward.messages import Counts, Describe, Described, Ready, Reply, Setup, Task
 from fedward.server.session import Session
 from fedward.study.signature import Signature, agree
@@ -20,7 +20,7 @@ class Enrolment:
 
 
 def settle(session: Session) -> Signature:
-    described = _ask(session, session.sites, lambda site: Describe(session.run))
+    described = ask_all(session, session.sites, lambda site: Describe(session.run))
     return agree(
         session.study, {site: reply.offer for site, reply in described.items() if isinstance(reply, Described)}
     )
@@ -31,10 +31,10 @@ def enrol(session: Session, signature: Signature) -> Enrolment:
     network = Network(study, signature)
     first = network.read(network.whole)
     setup = Setup(run, signature, first.digest())
-    replies = _ask(session, session.sites, lambda site: setup)
+    replies = ask_all(session, session.sites, lambda site: setup)
     if lacking := [site for site, reply in replies.items() if isinstance(reply, Ready) and not reply.counts]:
         whole = setup._replace(first_model=pack_exactly(first.buffers))
-        replies |= _ask(session, lacking, lambda site: whole)
+        replies |= ask_all(session, lacking, lambda site: whole)
 
     session.note_once(
         Agreed(outputs=list(signature.outputs), parameters=network.layout.size, per_patient=signature.per_patient)
@@ -46,12 +46,14 @@ def enrol(session: Session, signature: Signature) -> Enrolment:
         cases, core = reply.counts.cases, reply.counts.core_cases
         counts[site] = reply.counts._replace(core_cases=cases and core and min(core, cases))
         session.note_once(Joined(site=site, **counts[site]._asdict()))
+        if reply.unusable_gpu:
+            session.note_once(UnusableGpu(site=site))
         session.dispatcher.held[site] = {0}
     session.dispatcher.layout = network.layout
     return Enrolment(signature, network, counts)
 
 
-def _ask(session: Session, sites: Iterable[str], task_for: Callable[[str], Task]) -> dict[str, Reply]:
+def ask_all(session: Session, sites: Iterable[str], task_for: Callable[[str], Task]) -> dict[str, Reply]:
     """A site that cannot be set up is left out of the run, where the quorum allows."""
     # Ask every site, because a site shows a study to its steward only once it has been asked.
     outcomes = dict(sorted((answer.site, answer.outcome) for answer in session.gather(list(sites), task_for, 0)))

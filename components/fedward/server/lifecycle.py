@@ -1,6 +1,6 @@
 """A run from its first ledger row to its last."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import partial
 from importlib.metadata import version
 from pathlib import Path
@@ -10,18 +10,21 @@ import safetensors.numpy
 from fedward.compression.downlink import Snapshot
 from fedward.errors import InputError, RunError
 from fedward.evaluation.fairness import assess_fairness
-from fedward.ledger import MODEL_FILE, Ended, Resumed, ScoredPart, Started
+from fedward.ledger import MODEL_FILE, ComponentsChosen, Ended, Resumed, ScoredPart, Started
 from fedward.messages import EvaluatedModel
-from fedward.metrics.statistics import Statistics
+from fedward.metrics.segmentation import means_of
+from fedward.metrics.statistics import Statistics, total
 from fedward.server.checkpoint import Checkpoint
 from fedward.server.coordinator import Coordinator
 from fedward.server.dispatcher import Transport
 from fedward.server.enrolment import Enrolment, enrol, settle
 from fedward.server.evaluation_sites import EvaluationSites, evaluate_finished, final_rows
+from fedward.server.planning import adopt_plan
 from fedward.server.readiness import survey
 from fedward.server.session import Session
 from fedward.storage import load_arrays, save_arrays
 from fedward.study import Study
+from fedward.study.signature import with_largest_components
 from fedward.study.statement import privacy_statement
 
 Schedule = Callable[[Coordinator], None]
@@ -76,6 +79,8 @@ def _train(session: Session, evaluators: EvaluationSites, checkpoint: Checkpoint
         evaluators = EvaluationSites(session)
     if study.readiness == "only":
         return session.record(Ended(status="finished"))
+    if study.open_keys:
+        signature = adopt_plan(session, signature)
     evaluators.check_data(signature)
     enrolment = enrol(session, signature)
     session.record()
@@ -88,14 +93,16 @@ def _train(session: Session, evaluators: EvaluationSites, checkpoint: Checkpoint
 def _conclude(coordinator: Coordinator, enrolment: Enrolment, evaluators: EvaluationSites) -> None:
     session, study, scoring = coordinator.session, coordinator.study, coordinator.scoring
     progress, signature, last = coordinator.progress, enrolment.signature, coordinator.model.latest
-    coordinator.validated(progress.round, _evaluate(coordinator, last, final=False)["test"], last)
+    coordinator.validated(progress.round, validation := _evaluate(coordinator, last, final=False)["test"], last)
     best, best_round = coordinator.selection.choose(last)
+    largest = _choose_components(coordinator, validation) if study.prediction.largest_component == "validated" else ()
+    study = with_largest_components(study, signature, largest)
 
     tensors = enrolment.network.tensors() | coordinator.model.layout.scatter(best.weights)
     notes = {"study": study.model_dump(mode="json"), "signature": signature._asdict(), "round": best_round}
     save_arrays(session.folder / MODEL_FILE, tensors, notes)
 
-    scored = _evaluate(coordinator, best, final=True)
+    scored = _evaluate(coordinator, best, True, largest)
     rows = [row for part, own in scored.items() for row in final_rows(scoring, own, part, best_round)]
     if evaluators.sites:
         whole = safetensors.numpy.save(load_arrays(session.folder / MODEL_FILE)[0])
@@ -107,10 +114,24 @@ def _conclude(coordinator: Coordinator, enrolment: Enrolment, evaluators: Evalua
     session.record(*rows, fairness, ending)
 
 
-def _evaluate(coordinator: Coordinator, model: Snapshot, final: bool) -> dict[ScoredPart, dict[str, Statistics]]:
+def _choose_components(coordinator: Coordinator, validation: Mapping[str, Statistics]) -> tuple[int, ...]:
+    """The regions for which the last model scores better with only their largest component. Noise cannot tell."""
+    names, gains = coordinator.scoring.outputs, {}
+    if exact := [site for site, statistics in validation.items() if not statistics.noise]:
+        again = _evaluate(coordinator, coordinator.model.latest, False, tuple(range(len(names))))["test"]
+        if sites := [site for site in exact if site in again and not again[site].noise]:
+            before, after = (means_of(total(one[site] for site in sites))["dice"] for one in (validation, again))
+            gains = {name: float(gain) for name, gain in zip(names, after - before, strict=True) if gain > 0}
+    coordinator.session.note(ComponentsChosen(gains=gains))
+    return tuple(map(names.index, gains))
+
+
+def _evaluate(
+    coordinator: Coordinator, model: Snapshot, final: bool, largest: tuple[int, ...] = ()
+) -> dict[ScoredPart, dict[str, Statistics]]:
     """Each part's statistics, by site. Unless `final`, `test` holds those of the validation cases, and is alone."""
     session, now = coordinator.session, coordinator.progress.round
-    task_for = partial(coordinator.evaluate_task, model=model, final=final)
+    task_for = partial(coordinator.evaluate_task, model=model, final=final, largest=largest)
     by_site = session.collect(session.sites, task_for, coordinator.replies.read_scores, now)
     return {
         part: {site: statistics for site, own in by_site.items() if (statistics := own[part]) is not None}

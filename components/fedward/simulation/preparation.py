@@ -22,7 +22,8 @@ from fedward.site.state import run_folder
 from fedward.storage import write_atomically
 from fedward.study import Study
 from fedward.study.model import Split
-from fedward.study.signature import Signature, agree
+from fedward.study.recipe import provisional
+from fedward.study.signature import Signature, agree, for_images_of
 
 _PROBLEMS_SHOWN = 10
 _POLL_SECONDS = 0.01
@@ -79,7 +80,8 @@ def prepare_simulation(
     else:
         training = {site: cases for site, cases in sites.items() if not study.evaluation.only_at(site)}
         signature = agree(study, {site: offer_of(report.dataset, cases) for site, cases in training.items()})
-        _check_model(study, signature, len(training))
+        design = provisional(study.in_dimensions(report.dataset.dimensions))
+        _check_model(design, for_images_of(design, signature), len(training))
 
     sizes = {site: sum(case.part == "train" for case in cases) for site, cases in sites.items()}
     no_ids = study.privacy.unit == "patient" and not names_patients(source, report.dataset.cases)

@@ -19,7 +19,7 @@ def evaluation_study(runs: Sequence[RunRecord], overrides: Iterable[str] = ()) -
         ("training", {"batch_size", "precision"}),
         ("strategy", {"quorum", "deadline"}),
         ("simulation", {"split", "sites", "alpha"}),
-        ("evaluation", {"sites"}),
+        ("evaluation", {"sites", "nsd_tolerance"}),
     ):
         document[section] = getattr(first, section).model_dump(mode="json", include=keys)
     document["name"] = f"{first.name[:53]}-evaluation"

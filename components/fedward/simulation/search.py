@@ -90,7 +90,7 @@ def write_search(out: Path, trials: Sequence[Trial]) -> Trial:
     if not (scored := [trial for trial in trials if trial.outcome == "finished" and trial.score is not None]):
         raise RunError("No trial finished with a validation score.")
     best = max(scored, key=lambda trial: trial.score or 0)
-    (out / BEST_STUDY).write_text(study_text(RunRecord(out / best.folder).study), encoding="utf-8")
+    (out / BEST_STUDY).write_text(study_text(RunRecord(out / best.folder).submitted), encoding="utf-8")
     return best
 
 

@@ -16,6 +16,7 @@ import psutil
 from fedward.machine import ALLOCATOR_TUNING, THREADS_VARIABLE, share_of_cores
 from fedward.site.registry import HOME_VARIABLE
 from fedward.site.state import run_folder
+from fedward.study.recipe import provisional
 
 if TYPE_CHECKING:
     from fedward.simulation.preparation import Simulation
@@ -98,7 +99,8 @@ class Simulator:
 
 def _niceness(simulation: "Simulation") -> dict[str, int]:
     """Shares the cores by the sites' sizes. On equal shares the largest would end each round alone, on one core."""
-    if simulation.study.strategy.schedule != "rounds":
+    study = provisional(simulation.study)
+    if study.strategy.schedule != "rounds" or study.training.local_steps:
         return dict.fromkeys(simulation.sites, 0)
     most = max(simulation.sites.values())
     smaller = {site: min(most / max(cases, 1), _LEAST_SHARE) for site, cases in simulation.sites.items()}

@@ -21,6 +21,7 @@ from fedward.site.state import run_folder
 from fedward.storage import load_arrays
 from fedward.study import Study
 from fedward.study.loading import parse_study
+from fedward.study.recipe import provisional
 from fedward.study.signature import Signature, bound_to
 from fedward.targets import Results
 from fedward.training.network import Network
@@ -41,7 +42,7 @@ class Evaluator:
 
     @property
     def study(self) -> Study:
-        return self.dataset.study
+        return self.dataset.study.in_dimensions(self.dataset.found.dimensions)
 
     def answer(self, task: Appraise) -> drafts.ModelScores:
         study = bound_to(self.study, task.signature)
@@ -89,8 +90,10 @@ class Evaluator:
         # A plugin is code, so only the one that the site's policy saw is loaded.
         if model.name.startswith(PLUGIN_PREFIX) and (model.name, model.options) != (ours.name, ours.options):
             raise RefusalError(Cause.MODEL_FORBIDDEN, f"A model is the {model.name}, which the study does not name.")
-        self.policy.require(self.study.model_copy(update={"model": model}))
-        return design.model_copy(update={"model": model, "training": self.study.training})
+        self.policy.require(provisional(self.study).model_copy(update={"model": model}))
+        return design.model_copy(
+            update={"model": model, "training": self.study.training, "evaluation": self.study.evaluation}
+        )
 
     def _workload(self, study: Study, task: Appraise, signature: Signature | None = None) -> Workload:
         # Two models may prepare a case differently.

@@ -48,6 +48,14 @@ class LocalDataset:
     def trains(self) -> bool:
         return self.study.evaluation.trains_at(self.site)
 
+    @property
+    def sites_on_machine(self) -> int:
+        """Simulated sites share one."""
+        share, cases = self.entry.share, self.found.cases
+        return (
+            len(partition(assign_parts(cases, self.study.holdout, self.study.seed), share, share.seed)) if share else 1
+        )
+
     @cached_property
     def names_patients(self) -> bool:
         return names_patients(self.entry, self.found.cases)

@@ -57,15 +57,16 @@ class LocalRound:
     def _fit(self, repeats: int, lr: float, random: np.random.Generator, objective: Objective) -> float | None:
         """The training loss, which differential privacy does not cover."""
         study = self.trainer.workload.study
+        epochs, steps = study.training.local_epochs, study.training.local_steps
         if not self.plan:
-            return self.trainer.fit(self.training, repeats * study.training.local_epochs, lr, random, objective)
+            return self.trainer.fit(self.training, repeats * epochs, lr, random, objective, steps)
         with self.trainer.network.buffers_fixed():
             if study.privacy.in_training:
                 from fedward.training.private import PrivateTraining  # Opacus takes seconds to import
 
                 PrivateTraining(self.trainer, self.plan, objective).fit(units_of(self.plan.privacy, self.training), lr)
             else:
-                self.trainer.fit(self.training, study.training.local_epochs, lr, random, objective)
+                self.trainer.fit(self.training, epochs, lr, random, objective, steps)
         return None
 
     def _quality_of(self, model: Weights) -> float | None:

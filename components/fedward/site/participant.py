@@ -18,6 +18,8 @@ from fedward.messages import (
     Appraise,
     Describe,
     Evaluate,
+    Measure,
+    Plan,
     Setup,
     Survey,
     Task,
@@ -25,6 +27,7 @@ from fedward.messages import (
 )
 from fedward.site.case_selection import select_cases
 from fedward.site.evaluator import Evaluator
+from fedward.site.fingerprint import measure_cases
 from fedward.site.gate import drafts
 from fedward.site.gate.gate import Gate
 from fedward.site.local_dataset import offer_of, refuse_problems
@@ -34,8 +37,10 @@ from fedward.site.secure_aggregation import Kit, SecureAggregation
 from fedward.site.state import RunState, run_folder
 from fedward.site.uplink import Uplink
 from fedward.storage import load_arrays, save_arrays
-from fedward.study.signature import read_signature
+from fedward.study import Study, study_hash
+from fedward.study.signature import read_signature, with_largest_components
 from fedward.targets import Results
+from fedward.training.device import has_unusable_gpu, this_machine
 from fedward.training.network import Network
 from fedward.training.personalisation import personalise
 from fedward.training.trainer import Trainer
@@ -45,11 +50,14 @@ from fedward.update import Weights
 
 class Participant:
     def __init__(self, gate: Gate, checkpoint: Callable[[], None], kit: Kit) -> None:
-        self.site, self.study = gate.site, gate.study
-        self.folder = run_folder(gate.home, gate.run)
+        self.site, self.folder = gate.site, run_folder(gate.home, gate.run)
         self._state = RunState(self.folder)
         self._gate, self._checkpoint = gate, checkpoint
-        self._secure = SecureAggregation(self.site, self.study, kit, self._state)
+        self._secure = SecureAggregation(self.site, lambda: gate.study, kit, self._state)
+
+    @property
+    def study(self) -> Study:
+        return self._gate.study
 
     def answer(self, task: Task) -> drafts.Draft:
         dataset, task = self._gate.dataset, self._secure.admit(task)
@@ -65,6 +73,10 @@ class Participant:
                 report = check_dataset(dataset.entry, self.study)
                 cases = dataset.own_cases(report.dataset)
                 return drafts.Readiness(task.signature, not report.problems, cases, report.cases_with)
+            case Measure():
+                return self._measure(task)
+            case Plan():
+                return drafts.PlanAdopted(study_hash(self.study))
             case Setup():
                 return self._set_up(task)
             case Train():
@@ -94,6 +106,17 @@ class Participant:
     def _training(self) -> list[Case]:
         return select_cases(self._trainer, self._parts["train"], self.folder, self._random(0))
 
+    def _measure(self, task: Measure) -> drafts.Measurements:
+        dataset, hide, cases = self._gate.dataset, self._secure.hiding(task), self._parts["train"]
+        return drafts.Measurements(
+            dataset.found.dimensions,
+            len(task.signature.outputs),
+            measure_cases(self.study, task.signature, dataset.found, cases, self._checkpoint),
+            np.array([case.patient for case in cases]),
+            this_machine(Registry.read(self._gate.home).cache_megabytes, dataset.sites_on_machine),
+            hide,
+        )
+
     def _set_up(self, task: Setup) -> drafts.Parts | drafts.FirstModelNeeded:
         if budget := self._gate.budget:
             budget.begin()
@@ -118,7 +141,7 @@ class Participant:
         self._hold(0, others=None)
         self._secure.note_setup(task, workload.signature, first_model)
         # Under the unit `site` the size of a core set is one more thing that the noise does not cover.
-        return drafts.Parts(workload.signature, parts, parts["train"] if budget else self._training)
+        return drafts.Parts(workload.signature, parts, parts["train"] if budget else self._training, has_unusable_gpu())
 
     def _train(self, task: Train) -> drafts.LocalUpdate:
         shared, gate, trainer = self._take_model(task), self._gate, self._trainer
@@ -126,7 +149,7 @@ class Participant:
         if self.study.privacy.secure_aggregation:
             self._secure.prepare(task, shared)
         started = time.monotonic()
-        received = self._results(self._parts["validation"] if gate.wants_validation(task) else [])
+        received = _results(trainer, self._parts["validation"] if gate.wants_validation(task) else [])
         draft = drafts.LocalUpdate(trainer.workload.signature, shared, None, received, uplink)
         if gate.budget and gate.budget.has_update(task, shared):
             return draft
@@ -143,28 +166,26 @@ class Participant:
 
     def _evaluate(self, task: Evaluate) -> drafts.Scores:
         self._take_model(task)
-        trainer, parts, signature = self._trainer, self._parts, self._trainer.workload.signature
+        parts, signature = self._parts, self._trainer.workload.signature
+        study = with_largest_components(self.study, signature, task.largest_component)
+        trainer = replace(self._trainer, workload=self._trainer.workload.predicting_as(study))
         if not task.final:
-            return drafts.Scores(task, signature, drafts.HeldOut(self._results(parts["validation"])))
+            return drafts.Scores(task, signature, drafts.HeldOut(_results(trainer, parts["validation"])))
         scored = (parts["test"], [] if self.study.target.dense else parts["validation"])
-        shared, personalised = drafts.HeldOut(*(self._results(cases, final=True) for cases in scored)), None
+        shared, personalised = drafts.HeldOut(*(_results(trainer, cases, final=True) for cases in scored)), None
         tensors = trainer.network.tensors()
         if self.study.strategy.personalised:
             tensors, results = personalise(trainer, self._training, parts["validation"], scored, self._random(0))
             personalised = drafts.HeldOut(*results)
-        notes = {"study": self.study.model_dump(mode="json"), "signature": signature._asdict()}
+        notes = {"study": study.model_dump(mode="json"), "signature": signature._asdict()}
         save_arrays(self.folder / MODEL_FILE, tensors, notes)
         shutil.rmtree(self.folder / "cache", ignore_errors=True)
         self.__dict__.pop("_trainer")
         return drafts.Scores(task, signature, shared, personalised)
 
-    def _results(self, cases: Sequence[Case], final: bool = False) -> Results | None:
-        """Of the model that the network holds."""
-        return self._trainer.workload.results(self._trainer.network.module, cases, final) if cases else None
-
     def _quality(self) -> float | None:
         cases = self._parts["validation"] if self._gate.wants_quality else []
-        return self._gate.quality(self._results(cases), self._trainer.workload.signature)
+        return self._gate.quality(_results(self._trainer, cases), self._trainer.workload.signature)
 
     def _take_model(self, task: Train | Evaluate) -> Weights:
         """Put the task's model version into the network, with the site's own layers as they were at that version."""
@@ -188,3 +209,8 @@ class Participant:
 
     def _random(self, ticket: int) -> np.random.Generator:
         return np.random.default_rng([self.study.seed, zlib.crc32(self.site.encode()), ticket])
+
+
+def _results(trainer: Trainer, cases: Sequence[Case], final: bool = False) -> Results | None:
+    """Of the model that the network holds."""
+    return trainer.workload.results(trainer.network.module, cases, final) if cases else None

@@ -11,6 +11,7 @@ from fedward.settings import Choice, Name, Positive, Section
 from fedward.study import Study
 from fedward.study.loading import explain, invalid
 from fedward.study.privacy import UNITS, Delta, ProtectedUnit
+from fedward.study.recipe import provisional
 from fedward.study.yaml_text import read_yaml
 
 POLICY_FILE = "policy.yaml"
@@ -92,8 +93,8 @@ class Policy(Section):
         privacy = study.privacy
         if not self.offers(study.dataset):
             raise RefusalError(Cause.DATASET_FORBIDDEN, f"The policy's datasets do not include {study.dataset}.")
-        if self.models is not None and study.model.name not in self.models:
-            raise RefusalError(Cause.MODEL_FORBIDDEN, f"The policy's models do not include {study.model.name}.")
+        if self.models is not None and (name := provisional(study).model.name) not in self.models:
+            raise RefusalError(Cause.MODEL_FORBIDDEN, f"The policy's models do not include {name}.")
         if self.require_unit and privacy.unit not in self.units:
             message = f"The study's privacy.unit is {privacy.unit}, and the policy requires {' or '.join(self.units)}."
             raise RefusalError(Cause.PRIVACY_REQUIRED, message)

@@ -4,6 +4,7 @@ A sum hides one update only among others that were made in the same way. So all 
 in the terms that the sites sign (`messages.terms_of`), or checked here, or decided by the site itself.
 """
 
+from collections.abc import Callable
 from functools import cached_property
 from pathlib import Path
 from typing import Final, Literal
@@ -12,8 +13,10 @@ from pydantic import BaseModel
 
 from fedward.compression.linear import Grid, whole_weight
 from fedward.messages import (
+    FINGERPRINT_TICKET,
     Confirm,
     Evaluate,
+    Measure,
     SecureSumReply,
     SecureSumTask,
     Setup,
@@ -22,6 +25,7 @@ from fedward.messages import (
     Unmask,
     setup_hash,
     terms_of,
+    terms_of_fingerprint,
 )
 from fedward.privacy.secure_sum.residues import Residues
 from fedward.privacy.secure_sum.signing import ProtocolError, Signer, require
@@ -30,7 +34,7 @@ from fedward.site.state import RunState
 from fedward.storage import load_arrays, save_arrays
 from fedward.study import Study, study_hash
 from fedward.study.signature import Signature
-from fedward.update import Layout, Update, Vector, Weights
+from fedward.update import Array, Layout, Update, Vector, Weights
 
 SIMULATED: Final = "simulated"
 Kit = Path | Literal["simulated"] | None
@@ -53,11 +57,16 @@ class _History(BaseModel):
 
 
 class SecureAggregation:
-    def __init__(self, site: str, study: Study, kit: Kit, state: RunState) -> None:
-        self._site, self._study, self._kit, self._state = site, study, kit, state
+    def __init__(self, site: str, study: Callable[[], Study], kit: Kit, state: RunState) -> None:
+        """`study` gives the plan, once there is one."""
+        self._site, self._current_study, self._kit, self._state = site, study, kit, state
         self._file = state.folder / "sums.safetensors"
         self._round, self._terms = 0, b""
         self._summed: list[str] = []
+
+    @property
+    def _study(self) -> Study:
+        return self._current_study()
 
     @cached_property
     def sum(self) -> SecureSumSite:
@@ -100,6 +109,15 @@ class SecureAggregation:
         if task.round == history.opened:
             require(history.terms in ("", terms.hex()), f"round {task.round} was summed under other terms")
         self._round, self._terms = task.round, terms
+
+    def hiding(self, task: Measure) -> Callable[[Array], bytes] | None:
+        """What puts the fingerprint into its sum. Call it before measuring, as `prepare` is called before training."""
+        if not self._study.privacy.secure_aggregation:
+            return None
+        self.sum.place(FINGERPRINT_TICKET, task.members)
+        terms = terms_of_fingerprint(study_hash(self._study), task)
+        self._round, self._terms = FINGERPRINT_TICKET, terms
+        return lambda counts: self.sum.contribute(FINGERPRINT_TICKET, Residues.of_counts(counts), task.members, terms)
 
     def encode(self, task: Train, update: Update, layout: Layout) -> tuple[bytes, Vector]:
         """The payload, and the part of the update that it carries."""

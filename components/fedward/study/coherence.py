@@ -3,14 +3,21 @@
 from collections.abc import Iterator
 
 from fedward.settings import PLUGIN_PREFIX
-from fedward.study.defaults import networks_for
-from fedward.study.model import Study
+from fedward.study.defaults import DEFAULT_CHANNELS, networks_for
+from fedward.study.model import Prediction, Study, holder_of
 from fedward.study.privacy_rules import privacy_conflicts
 from fedward.study.strategy import PRESETS
 
-DEFAULT_CHANNELS = {"unet": [16, 32, 64, 128, 256], "segresnet": [8, 16, 32, 64]}
 _TARGET_METHODS = ("core_set", "focal", "sbelm", "per_patient", "structure")
 """The keys of `strategy` that only some targets take."""
+_FOR_MASKS = (
+    "recipe",
+    "regions_may_be_missing",
+    "model.priors",
+    "evaluation.nsd_tolerance",
+    *(f"augment.{key}" for key in ("rotation", "scale", "noise", "blur", "gamma")),
+    *(f"prediction.{key}" for key in Prediction.model_fields),
+)
 _BATCH_NORM_NETWORKS = ("resnet18", "resnet50", "efficientnet_b0", "mobilenet_v2")
 
 
@@ -18,6 +25,8 @@ def conflicts(study: Study) -> Iterator[str]:
     yield from _task_conflicts(study)
     yield from _image_conflicts(study)
     yield from _model_conflicts(study)
+    yield from _segmentation_conflicts(study)
+    yield from _training_conflicts(study)
     yield from _browser_conflicts(study)
     yield from _strategy_conflicts(study)
     yield from privacy_conflicts(study)
@@ -59,6 +68,8 @@ def _image_conflicts(study: Study) -> Iterator[str]:
     image, dimensions = study.image, study.dimensions
     if len(study.shape) != dimensions:
         yield f"image.size: got {image.size}; with image.dimensions: {dimensions} it takes one number or {dimensions}"
+    if study.shape.count(1) > (dimensions == 3 and study.target.dense):
+        yield f"image.size: got {image.size}; only a patch of a volume may have a side of 1, and only one"
     if dimensions == 3 and image.intensity == "range":
         yield "image.intensity: 'range' is for pictures; volumes take minmax or zscore"
     for key in ("channels", "spacing") if dimensions == 2 else ():
@@ -69,15 +80,19 @@ def _image_conflicts(study: Study) -> Iterator[str]:
 def _model_conflicts(study: Study) -> Iterator[str]:
     model = study.model
     if model.channels and model.name not in DEFAULT_CHANNELS:
-        yield f"model.channels: {model.channels} applies to unet and segresnet, not to {model.name}"
+        yield f"model.channels: {model.channels} applies to {', '.join(DEFAULT_CHANNELS)}, not to {model.name}"
     if model.norm and model.name not in ("small_cnn", *DEFAULT_CHANNELS):
-        yield f"model.norm: {model.norm!r} applies to small_cnn, unet and segresnet, not to {model.name}"
+        yield f"model.norm: {model.norm!r} applies to small_cnn, {', '.join(DEFAULT_CHANNELS)}, not to {model.name}"
     if model.options and not model.name.startswith(PLUGIN_PREFIX):
         yield f"model.options: only a plugin takes options, and {model.name} is built in"
-    if model.name in DEFAULT_CHANNELS:
+    if model.deep_supervision and model.name != "dynunet":
+        yield f"model.deep_supervision: it applies to dynunet, not to {model.name}"
+    if model.name == "dynunet" and model.channels and len(model.channels) < 3:
+        yield f"model.channels: got {model.channels}; dynunet takes three levels or more"
+    if model.name in ("unet", "segresnet"):
         channels = model.channels or DEFAULT_CHANNELS[model.name]
         stride = 2 ** (len(channels) - 1)
-        if any(side % stride for side in study.shape) or max(study.shape) == stride:
+        if any(side % stride for side in study.shape if side > 1) or max(study.shape) == stride:
             yield f"image.size: got {study.image.size}; this {model.name} takes multiples of {stride}, above {stride}"
         if model.name == "segresnet" and channels != [channels[0] * 2**level for level in range(len(channels))]:
             yield f"model.channels: got {channels}; segresnet doubles them at each level, as in [8, 16, 32, 64]"
@@ -87,6 +102,30 @@ def _model_conflicts(study: Study) -> Iterator[str]:
         yield f"image.window: got {len(study.windows)} windows; vit_b16 takes one or three"
     if model.name == "vit_b16" and (study.shape != (224, 224) or study.image.colour != "rgb"):
         yield f"image: got size {study.image.size} in {study.image.colour}; vit_b16 takes 224 in rgb"
+
+
+def _segmentation_conflicts(study: Study) -> Iterator[str]:
+    if not study.target.dense:
+        stated = study.model_dump(exclude_defaults=True)
+        for key in _FOR_MASKS:
+            holder, name = holder_of(stated, key)
+            yield from [f"{key}: it applies to segmentation, not to {study.task}"] * (name in holder)
+        return
+    for key, axes in (("augment.flip", study.augment.flip), ("prediction.mirror", study.prediction.mirror)):
+        if study.dimensions == 2 and isinstance(axes, list) and "z" in axes:
+            yield f"{key}: got {axes}; pictures have x and y"
+    if not set(study.axes(study.prediction.mirror)) <= set(study.flipped):
+        yield "prediction.mirror: augment.flip must have each of its axes, or the model has never seen such an image"
+    if study.prediction.largest_component == "validated" and not study.holdout.validation:
+        yield "prediction.largest_component: 'validated' needs validation cases, and holdout.validation is 0"
+
+
+def _training_conflicts(study: Study) -> Iterator[str]:
+    training = study.training
+    if training.local_steps and training.local_epochs != 1:
+        yield "training.local_steps: it takes the place of training.local_epochs; state one of them"
+    if training.minutes and study.recipe != "auto":
+        yield "training.minutes: only `recipe: auto` goes by it; without that, state training.rounds"
 
 
 def _strategy_conflicts(study: Study) -> Iterator[str]:
@@ -118,6 +157,9 @@ def _browser_conflicts(study: Study) -> Iterator[str]:
         "no one waits in step with a browser, so the strategy must be fedbuff or fedasync": (
             strategy.schedule != "buffer"
         ),
+        "a browser trains by epochs and mirrors both axes or none, so leave out local_steps and a list of flips": (
+            bool(study.training.local_steps) or isinstance(study.augment.flip, list)
+        ),
         "a browser cannot read DICOM, which image.window needs": bool(study.windows),
         "a browser trains the last layer alone, so model.head_only must be true": not study.model.head_only,
         "a browser offers the study's own classes, so `classes` must list them": not study.classes,
@@ -146,8 +188,8 @@ def _evaluation_conflicts(study: Study) -> Iterator[str]:
         yield "evaluation.sites: with 'all' no site would train; it is for `fedward evaluate`"
     if len(set(evaluation.runs)) < len(evaluation.runs):
         yield "evaluation.runs: both are the same run"
-    if evaluation.runs and (study.browsers.sites or study.readiness != "none"):
-        yield "evaluation.runs: it scores finished models, and so takes neither browsers nor readiness"
+    if evaluation.runs and (study.browsers.sites or study.readiness != "none" or study.recipe != "none"):
+        yield "evaluation.runs: it scores finished models, and so takes neither browsers nor readiness, nor a recipe"
     if set(study.browsers.sites) & set(evaluation.sites) or (study.browsers.alone and evaluation.sites):
         yield "evaluation.sites: they must be FLARE sites, in a study that FLARE sites take part in"
     if evaluation.sites and study.strategy.keep_local != "none":

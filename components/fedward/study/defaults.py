@@ -4,6 +4,8 @@ from typing import Any, NamedTuple
 
 from fedward.targets import Target
 
+DEFAULT_CHANNELS = {"unet": [16, 32, 64, 128, 256], "dynunet": [16, 32, 64, 128], "segresnet": [8, 16, 32, 64]}
+
 
 class _Pairing(NamedTuple):
     size: int
@@ -15,8 +17,8 @@ class _Pairing(NamedTuple):
 _PAIRINGS = {
     (2, False): _Pairing(224, 32, ("resnet18", "small_cnn", "resnet50", "efficientnet_b0", "mobilenet_v2", "vit_b16")),
     (3, False): _Pairing(48, 16, ("small_cnn", "resnet18", "resnet50")),
-    (2, True): _Pairing(256, 8, ("unet", "segresnet")),
-    (3, True): _Pairing(96, 2, ("unet", "segresnet")),
+    (2, True): _Pairing(256, 8, ("unet", "dynunet", "segresnet")),
+    (3, True): _Pairing(96, 2, ("unet", "dynunet", "segresnet")),
 }
 
 

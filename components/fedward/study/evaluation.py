@@ -4,7 +4,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field, field_validator
 
-from fedward.settings import Name, RunId, Section
+from fedward.settings import Name, Positive, RunId, Section
 
 
 class Evaluation(Section):
@@ -12,6 +12,8 @@ class Evaluation(Section):
     """Sites that never train. The final model is scored on all of their cases, and reported apart."""
     runs: Annotated[list[RunId], Field(max_length=2)] = Field(default_factory=list)
     """Train nothing, and score the models of these runs, by their ids. With two, the sites compare them."""
+    nsd_tolerance: Positive = 2.0
+    """Segmentation: how far apart two surfaces may lie and still agree, in mm, or in pixels for pictures."""
 
     @field_validator("sites", "runs", mode="before")
     @classmethod

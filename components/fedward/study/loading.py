@@ -13,7 +13,8 @@ from pydantic_core import ErrorDetails
 
 from fedward.errors import InputError, InvalidDocumentError
 from fedward.study.coherence import conflicts
-from fedward.study.model import Study
+from fedward.study.model import PLANNED_KEYS, Study
+from fedward.study.recipe import provisional
 from fedward.study.written import keys_in, with_stated
 from fedward.study.yaml_text import parse_yaml, read_yaml
 
@@ -48,7 +49,7 @@ def overridden(document: dict[str, Any], overrides: Iterable[str]) -> dict[str, 
 def parse_study(document: Mapping[str, Any], source: str = "The study") -> Study:
     try:
         study = Study.model_validate(dict(document))
-        problems = list(conflicts(study))
+        problems = list(conflicts(provisional(study)))
     except ValidationError as error:
         problems = explain(error, Study)
     if problems:
@@ -60,7 +61,10 @@ def parse_study(document: Mapping[str, Any], source: str = "The study") -> Study
 
 def study_hash(study: Study) -> str:
     """What a site approves. Layout and comments do not change it, and nor does a later release's new key."""
-    return hashlib.sha256(json.dumps(study.model_dump(mode="json", exclude_defaults=True)).encode()).hexdigest()
+    document = study.model_dump(mode="json", exclude_defaults=True)
+    # A key that is stated with its default binds the recipe, and one that is left out does not.
+    stated = [key for key in PLANNED_KEYS if study.recipe == "auto" and key not in study.open_keys]
+    return hashlib.sha256(json.dumps([document, stated] if stated else document).encode()).hexdigest()
 
 
 def invalid(source: object, problems: Sequence[str]) -> InvalidDocumentError:

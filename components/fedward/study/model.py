@@ -1,9 +1,19 @@
 """The study file: everything that a study lead decides, and nothing that belongs to a site."""
 
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BeforeValidator, Field, JsonValue, PrivateAttr, field_validator, model_validator
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    Field,
+    JsonValue,
+    PrivateAttr,
+    field_validator,
+    model_serializer,
+    model_validator,
+)
 
 from fedward.settings import BelowOne, Choice, Count, Label, Name, NonNegative, Positive, Section, fold_choice
 from fedward.study.browsers import Browsers
@@ -32,7 +42,16 @@ def _with_defaults(given: Any, defaults: Any) -> Any:
     return stated | {key: _with_defaults(stated[key], own) if key in stated else own for key, own in defaults.items()}
 
 
-Side = Annotated[int, Field(ge=8, le=2048)]
+def _refuse_thin(side: int) -> int:
+    if 1 < side < 8:
+        raise ValueError(f"got {side}; it should be 8 or more")
+    return side
+
+
+Axis = Literal["x", "y", "z"]
+"""A picture's width and height, or a volume's R, A and S."""
+Side = Annotated[int, Field(ge=1, le=2048), AfterValidator(_refuse_thin)]
+Spacing = Annotated[float, Field(ge=0.01, le=100)]
 Sides = Annotated[
     list[Side], Field(min_length=1, max_length=3), BeforeValidator(_as_list, json_schema_input_type=Side | list[Side])
 ]
@@ -80,13 +99,16 @@ class Image(Section):
     dimensions: Annotated[int, Field(ge=2, le=3)] | None = None
     """2 for pictures, 3 for volumes. Default: 3 for segmentation, and 2 for the other tasks."""
     size: Sides = Field(default=[224])
-    """Images are resized to this (default 224; 256 with masks; 48 for volumes). 3D segmentation: the patch (96)."""
+    """Images are resized to this (default 224; 256 with masks; 48 for volumes). 3D segmentation: the patch (96).
+
+    A patch with a side of 1 is a slice, for a 2D network.
+    """
     colour: Literal["rgb", "grey"] = "rgb"
     """Pictures: what every one is converted to."""
     channels: Annotated[list[Label], Field(min_length=1, max_length=16)] | None = None
     """Volumes: the sequences to use, in order. Default: all that the sites' data has."""
-    spacing: Annotated[list[Annotated[float, Field(ge=0.01, le=100)]], Field(min_length=3, max_length=3)] | None = None
-    """Volumes: resample to this voxel size in mm, along R, A and S. With a label, crop or pad and do not resize."""
+    spacing: Annotated[list[Spacing | None], Field(min_length=3, max_length=3)] | None = None
+    """Volumes: resample to this voxel size in mm, along R, A and S; null keeps an axis. With a label, crop or pad."""
     intensity: Literal["range", "minmax", "zscore"] = "range"
     """Scale by the file's range (default for pictures), or by each image's extremes or mean and deviation."""
     window: Windows | None = None
@@ -97,21 +119,29 @@ class Model(Section):
     name: Choice = "resnet18"
     """A built-in network, or plugin:NAME. Default: unet for segmentation; else resnet18, or small_cnn for volumes."""
     channels: Annotated[list[Annotated[int, Field(ge=2, le=2048)]], Field(min_length=2, max_length=7)] | None = None
-    """unet, segresnet: feature maps at each level."""
+    """unet, dynunet, segresnet: feature maps at each level."""
     norm: Literal["batch", "group", "instance"] | None = None
-    """small_cnn (default group), unet (default instance), segresnet (default group)."""
+    """small_cnn (default group), unet and dynunet (default instance), segresnet (default group)."""
     pretrained: Annotated[str, Field(min_length=1, max_length=1000)] | None = None
     """A Hugging Face repository, or a folder, that holds model.safetensors."""
     head_only: bool = False
     """Train and send the last layer alone."""
     options: dict[str, JsonValue] = Field(default_factory=dict)
     """Handed to a plugin."""
+    deep_supervision: bool = False
+    """dynunet: put a loss on two coarser levels too."""
+    priors: dict[Label, Annotated[float, Field(gt=0, lt=1)]] | None = None
+    """Segmentation: the probability with which the untrained network predicts each region."""
 
 
 class Training(Section):
     rounds: Count = 30
     local_epochs: Count = 1
     """Passes over a site's training cases in one round."""
+    local_steps: Count | None = None
+    """In place of epochs: the batches in one round, the same at every site."""
+    minutes: Annotated[float, Field(ge=0.1, le=100_000)] | None = None
+    """recipe: auto plans for about this much training at the slowest site. Default: 20, or 480 on GPUs."""
     batch_size: Annotated[int, Field(ge=1, le=65_536)] = 32
     """Default: 32 pictures or 16 volumes; for segmentation, 8 pictures or 2 patches."""
     optimizer: Literal["sgd", "adam", "adamw"] = "adamw"
@@ -122,7 +152,7 @@ class Training(Section):
     schedule: Literal["cosine", "constant"] = "cosine"
     """How the learning rate moves over the rounds."""
     loss: Choice = "cross_entropy"
-    """cross_entropy or focal; ordinal: ce_rps too, its default; dice_ce, dice or dice_focal; or plugin:NAME."""
+    """cross_entropy, focal; ordinal: ce_rps; segmentation: dice_ce, dice, dice_focal, batch_dice_ce; plugin:NAME."""
     focal_gamma: NonNegative = 2.0
     class_weights: Literal["none", "balanced"] | dict[Label, Positive] = "none"
     """`balanced` follows each site's own class counts. A table gives weights by class, finding or region."""
@@ -135,12 +165,29 @@ class Training(Section):
 
 
 class Augment(Section):
-    flip: bool = False
-    """Mirror at random along each axis. Default: on for segmentation. Leave off where left and right matter."""
+    flip: bool | list[Axis] = False
+    """Mirror at random along each axis, or those listed. Default: on for segmentation. Not where sides matter."""
     intensity: BelowOne = 0.0
     """Scale and shift intensities at random by up to this. Default: 0.1 for segmentation."""
     foreground: Annotated[float, Field(ge=0, le=1)] = 0.67
     """3D segmentation: the share of patches that are placed on a labelled voxel."""
+    rotation: Annotated[float, Field(ge=0, le=180)] = 0.0
+    """Segmentation: turn at random by up to so many degrees."""
+    scale: Annotated[float, Field(ge=0, le=0.5)] = 0.0
+    """Segmentation: zoom in or out at random by up to this share."""
+    noise: BelowOne = 0.0
+    """Segmentation: add Gaussian noise of up to this share of the patch's deviation."""
+    blur: Annotated[float, Field(ge=0, le=3)] = 0.0
+    """Segmentation: blur with a Gaussian of up to so many voxels."""
+    gamma: BelowOne = 0.0
+    """Segmentation: raise intensities to a power between 1 / (1 + gamma) and 1 + gamma."""
+
+
+class Prediction(Section):
+    mirror: list[Axis] = Field(default_factory=list)
+    """Segmentation: average the final model's logits over mirror images along these axes."""
+    largest_component: Literal["validated"] | list[Label] = Field(default_factory=list)
+    """Segmentation: the regions that keep only their largest part. `validated`: those whose validation Dice rises."""
 
 
 class Holdout(Section):
@@ -174,6 +221,24 @@ class Simulation(Split):
     """buffer: above 0, sites take turns, and each starts from a model as old as a half-normal draw of this scale."""
 
 
+PLANNED_KEYS = (
+    "regions_may_be_missing",
+    *(f"image.{key}" for key in ("dimensions", "size", "colour", "spacing", "intensity", "window")),
+    *(f"model.{key}" for key in ("name", "channels", "norm", "deep_supervision", "priors")),
+    *(f"training.{key}" for key in ("rounds", "local_epochs", "local_steps", "batch_size", "optimizer", "lr", "loss")),
+    *(f"augment.{key}" for key in Augment.model_fields),
+    *(f"prediction.{key}" for key in Prediction.model_fields),
+)
+"""What `recipe: auto` chooses, unless the study states it."""
+
+
+def holder_of(document: dict[str, Any], key: str) -> tuple[dict[str, Any], str]:
+    """The table that holds a dotted key, and the key's name in it. An absent section gives an empty table."""
+    section, _, name = key.rpartition(".")
+    holder = document.get(section) if section else document
+    return dict(holder) if isinstance(holder, Section) else holder or {}, name
+
+
 @dataclass(frozen=True)
 class StatedKeys:
     """Two studies that mean the same are equal, whichever keys their authors stated."""
@@ -190,18 +255,23 @@ class Study(Section):
     task: Annotated[str, Field(json_schema_extra=lambda schema: schema.update(enum=list(TARGETS)))]
     dataset: Name
     """The name under which each site has registered its data."""
+    recipe: Literal["none", "auto"] = "none"
+    """Segmentation: `auto` chooses the image, model and training keys that are not stated, from the sites' data."""
     description: Annotated[str, Field(max_length=2000)] = ""
     """Shown in the report."""
     classes: Annotated[list[Label], Field(min_length=1, max_length=MAX_CLASSES)] | None = None
     """The classes, findings or grades, in order. Default: all that the sites' data has."""
     regions: Annotated[dict[Label, MaskValues], Field(min_length=1, max_length=MAX_REGIONS)] | None = None
     """Segmentation: the mask values of each region; regions may overlap. Default: the labels of dataset.json."""
+    regions_may_be_missing: bool | list[Label] = False
+    """Segmentation: a mask without such a region leaves it undrawn, so it counts in neither loss nor score."""
     readiness: Literal["none", "first", "only"] = "none"
     """Have every site check its data and give its counts, before training or instead of it."""
     image: Image = Image()
     model: Model = Model()
     training: Training = Training()
     augment: Augment = Augment()
+    prediction: Prediction = Prediction()
     holdout: Holdout = Holdout()
     evaluation: Evaluation = Evaluation()
     strategy: Strategy = Strategy()
@@ -211,6 +281,7 @@ class Study(Section):
     simulation: Simulation = Simulation()
     seed: Annotated[int, Field(ge=0, lt=2**32)] = 0
     _stated: StatedKeys = PrivateAttr(default=StatedKeys())
+    _open: tuple[str, ...] = PrivateAttr(default=())
 
     @model_validator(mode="before")
     @classmethod
@@ -241,6 +312,24 @@ class Study(Section):
             defaults["compression"] = {"uplink": {"codec": "linear"}}
         return _with_defaults(given, defaults)
 
+    @model_validator(mode="wrap")
+    @classmethod
+    def _note_open_keys(cls, given: Any, validate: Callable[[Any], Self]) -> Self:
+        """It is defined after the other validators, and so sees the document before they fill it."""
+        study = validate(given)
+        if isinstance(given, dict) and study.recipe == "auto":
+            places = {key: holder_of(given, key) for key in PLANNED_KEYS}
+            study._open = tuple(key for key, (holder, name) in places.items() if name not in holder)
+        return study
+
+    @model_serializer(mode="wrap")
+    def _leave_out_open_keys(self, serialize: Callable[[Self], dict[str, Any]]):  # type: ignore[no-untyped-def]
+        """Written with their defaults, they would read as the author's choices. A return type would hide the schema."""
+        document = serialize(self)
+        for holder, name in (holder_of(document, key) for key in self._open):
+            holder.pop(name, None)
+        return document
+
     @field_validator("task")
     @classmethod
     def _refuse_unknown_task(cls, task: str) -> str:
@@ -260,6 +349,18 @@ class Study(Section):
         """What `privacy.unit: patient` comes to where the data names no patients."""
         return self.model_copy(update={"privacy": self.privacy.model_copy(update={"unit": "sample"})})
 
+    def in_dimensions(self, dimensions: int) -> Self:
+        """For pictures or for volumes, where the study leaves that to its recipe."""
+        if "image.dimensions" not in self._open:
+            return self
+        document = self.model_dump(mode="json")
+        return self.model_validate(document | {"image": document["image"] | {"dimensions": dimensions}})
+
+    @property
+    def open_keys(self) -> tuple[str, ...]:
+        """Those that the recipe has yet to choose. Until then they hold their defaults, which mean nothing."""
+        return self._open
+
     @property
     def stated(self) -> tuple[str, ...]:
         """The dotted keys that the author wrote. Empty where that is not known; see `fedward.study.written`."""
@@ -277,8 +378,10 @@ class Study(Section):
     def metrics(self) -> dict[str, Metric]:
         """The target's, with this study's unit in the names of distances."""
         unit = "mm" if self.dimensions == 3 else "pixels"
+        units = {key: unit for key, metric in self.target.metrics.items() if metric.distance}
+        units["nsd"] = f"{self.evaluation.nsd_tolerance:g} {unit}"
         return {
-            key: metric._replace(name=f"{metric.name} ({unit})") if metric.distance else metric
+            key: metric._replace(name=f"{metric.name} ({units[key]})") if key in units else metric
             for key, metric in self.target.metrics.items()
         }
 
@@ -290,3 +393,24 @@ class Study(Section):
     def shape(self) -> tuple[int, ...]:
         """The network's input, without batch and channels."""
         return tuple(self.image.size * self.dimensions if len(self.image.size) == 1 else self.image.size)
+
+    @property
+    def slice_axis(self) -> int | None:
+        """The axis across which a 2D network is given a volume's slices."""
+        return self.shape.index(1) if 1 in self.shape else None
+
+    @property
+    def flipped(self) -> tuple[int, ...]:
+        """The axes that training mirrors."""
+        flip = self.augment.flip
+        return self.axes(flip if isinstance(flip, list) else axis_names(self.dimensions) * flip)
+
+    def axes(self, names: Iterable[str]) -> tuple[int, ...]:
+        """Counted from the end, so that they fit an image with channels and a mask without."""
+        wanted = set(names)
+        return tuple(n for n, name in enumerate(axis_names(self.dimensions), -self.dimensions) if name in wanted)
+
+
+def axis_names(dimensions: int) -> tuple[Axis, ...]:
+    """In the order of an image's array."""
+    return ("y", "x") if dimensions == 2 else ("x", "y", "z")

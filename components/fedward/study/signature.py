@@ -1,6 +1,6 @@
 """A model's inputs and outputs, which the study may leave for the sites' data to settle."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import NamedTuple
 
 from pydantic import TypeAdapter
@@ -27,9 +27,14 @@ def read_signature(stored: object) -> Signature:
 
 def agree(study: Study, offers: Mapping[str, Signature]) -> Signature:
     outputs, mask_values = _regions(offers) if study.target.dense else (_classes(study, offers), ())
-    if isinstance(weights := study.training.class_weights, dict):
-        for name in weights.keys() - set(outputs):
-            raise InputError(f"training.class_weights: {name!r} is not one of {', '.join(outputs)}")
+    for key, names in {
+        "training.class_weights": study.training.class_weights,
+        "model.priors": study.model.priors,
+        "regions_may_be_missing": study.regions_may_be_missing,
+        "prediction.largest_component": study.prediction.largest_component,
+    }.items():
+        for name in set(names) - set(outputs) if isinstance(names, dict | list) else ():
+            raise InputError(f"{key}: {name!r} is not one of {', '.join(outputs)}")
     return Signature(_channels(study, offers), outputs, mask_values, _per_patient(study, offers))
 
 
@@ -44,6 +49,24 @@ def bound_to(study: Study, signature: Signature) -> Study:
     outputs = {"regions": regions} if study.target.dense else {"classes": list(signature.outputs)}
     image = study.image.model_copy(update={"channels": list(signature.channels) if study.dimensions == 3 else None})
     return study.model_copy(update={"image": image, **outputs})
+
+
+def dimensions_of(study: Study, signature: Signature) -> int:
+    """Where the study leaves them to its recipe: volumes have sequences, and pictures offer none."""
+    return study.dimensions if signature.channels else 2
+
+
+def for_images_of(study: Study, signature: Signature) -> Signature:
+    """With the channels of a plan for pictures."""
+    return signature._replace(channels=_channels(study, {"": signature}))
+
+
+def with_largest_components(study: Study, signature: Signature, regions: Collection[int]) -> Study:
+    """The study with validation's choice written in, if it leaves that choice to validation."""
+    if study.prediction.largest_component != "validated":
+        return study
+    names = [name for place, name in enumerate(signature.outputs) if place in regions]
+    return study.model_copy(update={"prediction": study.prediction.model_copy(update={"largest_component": names})})
 
 
 def assumed_signature(study: Study) -> Signature:

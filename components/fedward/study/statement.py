@@ -25,6 +25,7 @@ def privacy_statement(study: Study, sites: Collection[Protected] = ()) -> Statem
     privacy, strategy = study.privacy, study.strategy
     guarantees = ["No image, path or patient id leaves a site."]
     outside = ["The names of the classes, regions and sequences in a site's data, and the kind of any failure."]
+    outside += ["Each site's memory, cores and kind of processor."] * (study.recipe == "auto")
     trains = not study.evaluation.runs and study.readiness != "only"
     if not trains:
         guarantees.append("Nothing is trained, so no update leaves a site.")
@@ -76,6 +77,9 @@ def _exact(study: Study) -> list[str]:
     lines = {
         "Counts of training, validation and test cases.": True,
         "Counts of cases and patients in each class.": study.readiness != "none",
+        "Histograms of the training images' spacing, size and regions, for the plan.": (
+            study.recipe == "auto" and not study.privacy.differential
+        ),
         "Whether every patient's images have one class.": strategy.sbelm or strategy.per_patient,
         "Sums and histograms of scores on validation and test cases.": study.readiness != "only",
         "At sites that only evaluate, sums and histograms of scores on all their cases.": study.evaluation.sites,

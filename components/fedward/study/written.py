@@ -4,6 +4,8 @@ A copy with every default filled in would keep the old preset's, task's or codec
 Stored runs and jobs still hold every default, so that a later release's defaults cannot change their meaning.
 """
 
+import json
+import math
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
@@ -67,3 +69,33 @@ def _means(document: dict[str, Any], study: Study) -> bool:
         return Study.model_validate(document) == study
     except ValidationError:
         return False
+
+
+def plan_text(submitted: Study, planned: Study, reasons: Mapping[str, str]) -> str:
+    """The plan as a study without a recipe, with the reason beside each choice."""
+    plain = planned.model_dump(mode="json") | {"recipe": "none"}
+    plain["training"]["minutes"] = None
+    keys = {*submitted.stated, *reasons} - {"recipe", "training.minutes"}
+    lines = ["# What `recipe: auto` chose. Running this file gives the same model."]
+
+    def write(key: str, value: Any, indent: str = "") -> None:
+        entry = yaml.safe_dump(
+            {key.rpartition(".")[2]: value},
+            default_flow_style=True,
+            sort_keys=False,
+            allow_unicode=True,
+            width=math.inf,
+        )
+        # A text of several lines stays on one in JSON, which is YAML too.
+        entry = entry.strip()[1:-1] if entry.count("\n") == 1 else f"{key.rpartition('.')[2]}: {json.dumps(value)}"
+        lines.append(f"{indent + entry:<36}  # {reasons[key]}" if key in reasons else indent + entry)
+
+    study = with_stated(Study.model_validate(plain), keys)
+    for key, value in as_written(study).items():
+        if isinstance(getattr(study, key), BaseModel):
+            lines.append(f"{key}:")
+            for name, inner in value.items():
+                write(f"{key}.{name}", inner, "  ")
+        else:
+            write(key, value)
+    return "\n".join(lines) + "\n"

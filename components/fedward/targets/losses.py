@@ -1,4 +1,4 @@
-"""The built-in losses. Each gives a value for each sample, so that no sample's gradient depends on another's.
+"""The built-in losses. Each gives a value for each sample, and only `batch_dice_ce` mixes the samples of a batch.
 
 MONAI's DiceLoss and FocalLoss give the same values, which a test checks, but their gradients differ in the last bits,
 so a seeded study would no longer give its model. MONAI also takes seconds to import, at each site.
@@ -31,8 +31,9 @@ def ranked_probability_score(logits: Tensor, grades: Tensor) -> Tensor:
     return (logits.softmax(dim=1).cumsum(dim=1) - reached.float()).square().sum(dim=1)
 
 
-def soft_dice(probabilities: Tensor, masks: Tensor) -> Tensor:
-    space = tuple(range(2, masks.ndim))
+def soft_dice(probabilities: Tensor, masks: Tensor, of_batch: bool = False) -> Tensor:
+    """`of_batch` takes the batch as one image, so that a slice without the region is no case of its own."""
+    space = (*[0] * of_batch, *range(2, masks.ndim))
     overlap, sizes = (probabilities * masks).sum(space), probabilities.sum(space) + masks.sum(space)
     return 1 - (2 * overlap + _SMOOTHING) / (sizes + _SMOOTHING)
 

@@ -40,7 +40,7 @@ class Segmentation(Target):
     name = "segmentation"
     title = "Segmentation"
     dense = True
-    losses = ("dice_ce", "dice", "dice_focal")
+    losses = ("dice_ce", "dice", "dice_focal", "batch_dice_ce")
     keys = frozenset({"regions", "strategy.structure"})
     metrics: ClassVar[Mapping[str, Metric]] = {
         "dice": Metric("Dice"),
@@ -48,6 +48,7 @@ class Segmentation(Target):
         "precision": Metric("Precision"),
         "sensitivity": Metric("Sensitivity"),
         "hd95": Metric("HD95", decimals=1, lower_is_better=True, proportion=False, distance=True),
+        "nsd": Metric("Surface Dice"),
     }
     main_metric = fairness_metric = "dice"
     headline_metrics = ("dice", "hd95")
@@ -58,7 +59,7 @@ class Segmentation(Target):
         from fedward.targets.losses import binary_cross_entropy, focal, over_space, soft_dice
 
         def dice_and_voxels(logits: "Tensor", masks: "Tensor") -> "Tensor":
-            dice = soft_dice(logits.sigmoid(), masks)
+            dice = soft_dice(logits.sigmoid(), masks, name == "batch_dice_ce")
             if name == "dice":
                 return dice
             entropy = binary_cross_entropy(logits, masks)
@@ -72,6 +73,9 @@ class Segmentation(Target):
 
     def schema(self, outputs: int, final: bool) -> Schema:
         return region_schema(outputs, final)
+
+    def earlier_schemas(self, outputs: int, final: bool) -> list[Schema]:
+        return [[one for one in self.schema(outputs, final) if not one.name.startswith("nsd")]] if final else []
 
     def statistics(self, results: Results, final: bool) -> Statistics:
         return total(_by_case(results, final))

@@ -14,17 +14,25 @@ from fedward.training.pretrained import load_backbone, require_loaded
 
 def build_module(study: Study, inputs: int, outputs: int, pretrained: Path | None) -> nn.Module:
     """Draws on torch's global generator. `pretrained` is a folder with model.safetensors."""
-    model = study.model
+    model, axis = study.model, study.slice_axis
     if model.name in ("vit_b16", "mobilenet_v2"):
         return _from_transformers(model.name, inputs, outputs, pretrained)
     if model.name.startswith(PLUGIN_PREFIX):
         module = load_plugin("fedward.models", model.name)(inputs, outputs, **model.options)
-    elif definition := monai_network(model, inputs, outputs, study.dimensions):
+    elif model.name == "dynunet":
+        from fedward.training.segmenters import SupervisedDynUNet
+
+        module = SupervisedDynUNet(study, inputs, outputs)
+    elif definition := monai_network(model, inputs, outputs, study.dimensions if axis is None else 2):
         from monai.networks import nets
 
         module = _with_usual_momentum(getattr(nets, definition[0])(**definition[1]))
     else:
         module = _small_cnn(inputs, outputs, model.norm or "group", study.shape)
+    if axis is not None:
+        from fedward.training.segmenters import Slicewise
+
+        module = Slicewise(module, axis)
     if pretrained:
         load_backbone(module, pretrained)
     return module

@@ -1,17 +1,23 @@
 """Where a site computes, and at which precision."""
 
 import math
+import os
 from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
-from typing import Any
+from pathlib import Path
+from typing import Any, TypeVar
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
+from fedward.machine import THREADS_VARIABLE, Machine, memory_limit, share_of_cores
 from fedward.update import Array
 
+T = TypeVar("T")
 _MEMORY_FORMATS = {4: torch.channels_last, 5: torch.channels_last_3d}
 
 
@@ -55,6 +61,10 @@ class Device:
         with torch.autocast(self.name, self.half, enabled=mixed and self.half is not None), quick:
             yield
 
+    def prefetched(self, batches: Iterator[T]) -> Iterator[T]:
+        """A GPU trains on one batch while a thread makes the next. A CPU has no idle core for that."""
+        return batches if self.name == "cpu" else one_ahead(batches)
+
     def scaler(self) -> torch.amp.GradScaler:
         return torch.amp.GradScaler(self.name, enabled=self.half == torch.float16)
 
@@ -70,3 +80,30 @@ class Device:
             if self.name == "cpu" and isinstance(layer, nn.GroupNorm):
                 # As CUDA's autocast does. The CPU's bfloat16 kernel is several times slower.
                 layer.register_forward_pre_hook(lambda _, inputs: inputs[0].float())
+
+
+def one_ahead(items: Iterator[T]) -> Iterator[T]:
+    """The same items, none of which is None, in the same order."""
+    with ThreadPoolExecutor(1) as pool:
+        coming = pool.submit(next, items, None)
+        while (item := coming.result()) is not None:
+            coming = pool.submit(next, items, None)
+            yield item
+
+
+def this_machine(cache_megabytes: int, sites: int = 1) -> Machine:
+    """One site's share, where several are simulated."""
+    gpu = torch.cuda.get_device_properties(0).total_memory if torch.cuda.is_available() else 0
+    threads = int(text) if (text := os.environ.get(THREADS_VARIABLE, "")).isdecimal() else 0
+    cores = min(threads or math.inf, share_of_cores() / sites)
+    memory, gpu_memory = (size // sites // 10**6 for size in (memory_limit(), gpu))
+    shares = (float(np.float32(share)) for share in (cores, 1 / sites))
+    return Machine(
+        memory, cache_megabytes, next(shares), torch.cpu._is_avx512_bf16_supported(), gpu_memory, next(shares)
+    )
+
+
+def has_unusable_gpu(devices: Path = Path("/dev")) -> bool:
+    """An NVIDIA GPU that torch cannot use, and that nobody has hidden on purpose."""
+    hidden = os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1")
+    return not hidden and any(devices.glob("nvidia[0-9]*")) and not torch.cuda.is_available()

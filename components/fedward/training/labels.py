@@ -30,11 +30,11 @@ class LabelWorkload(Workload):
         return self.target.truth(cases, self.signature.outputs)
 
     def batch(self, cases: Sequence[Case], random: np.random.Generator) -> tuple[Tensor, Tensor]:
-        augment, dimensions = self.study.augment, self.study.dimensions
+        augment = self.study.augment
         if len(cases) == 1:
             # BatchNorm cannot train on one value a channel; two copies give the same gradient elsewhere.
             cases = [*cases, *cases]
-        images = [np.flip(self.samples[case][0], mirrored_axes(dimensions, augment, random)) for case in cases]
+        images = [np.flip(self.samples[case][0], mirrored_axes(self.study, random)) for case in cases]
         return self.device.images(jitter(np.stack(images), augment, random)), self.device.tensor(self.labels(cases))
 
     def epoch(self, cases: Sequence[Case], random: np.random.Generator) -> Iterator[list[Case]]:

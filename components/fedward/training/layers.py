@@ -29,6 +29,12 @@ def head_of(module: nn.Module) -> tuple[str, nn.Module]:
     return layers[-1]
 
 
+def heads_of(module: nn.Module) -> list[nn.Module]:
+    """The head, and those of deep supervision."""
+    deep = (layer for name, layer in module.named_modules() if "deep_supervision_heads" in name)
+    return [head_of(module)[1], *(layer for layer in deep if isinstance(layer, CONVOLUTIONS))]
+
+
 def bottleneck_of(module: nn.Module) -> nn.Module:
     """The last of the widest convolutions."""
     return max(reversed(convolutions_of(module)), key=lambda layer: layer.out_channels)

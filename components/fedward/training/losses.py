@@ -9,6 +9,9 @@ from fedward.targets.base import Loss
 from fedward.targets.losses import over_space, soft_dice
 from fedward.training.plugins import load_plugin
 
+Logits = Tensor | list[Tensor]
+"""Under deep supervision, those of each level, the finest first."""
+
 
 def build_loss(study: Study) -> Loss:
     if study.strategy.structure:
@@ -22,7 +25,7 @@ def build_loss(study: Study) -> Loss:
 def structure(probabilities: Tensor, masks: Tensor, weight: float) -> Tensor:
     """FSF3A's, reconstructed: soft Dice + λ·Σ over axes of mean |∇p − ∇y|, by forward differences."""
     error = probabilities - masks
-    boundaries = sum(over_space(error.diff(dim=axis).abs()) for axis in range(2, masks.ndim))
+    boundaries = sum(over_space(error.diff(dim=axis).abs()) for axis in range(2, masks.ndim) if masks.shape[axis] > 1)
     return soft_dice(probabilities, masks) + weight * boundaries
 
 

@@ -10,9 +10,9 @@ from fedward.metrics.segmentation import compare_masks
 from fedward.modalities.base import MaskedSample
 from fedward.targets import Results
 from fedward.targets.segmentation import IGNORED, label_map, regions_in
-from fedward.training.augmentation import cut_patch, jitter, mirrored_axes
+from fedward.training.augmentation import degraded, jitter, mirrored_axes, warped_patch
 from fedward.training.cache import Sample
-from fedward.training.windows import window_logits
+from fedward.training.windows import finished_logits, keep_largest_components, window_logits
 from fedward.training.workload import Workload
 from fedward.update import Array
 
@@ -23,25 +23,33 @@ class MaskWorkload(Workload):
 
     def batch(self, cases: Sequence[Case], random: np.random.Generator) -> tuple[Tensor, Tensor]:
         augment, images, masks = self.study.augment, [], []
-        for case in cases:
-            image, mask = cut_patch(MaskedSample(*self.samples[case]), self.study.shape, augment.foreground, random)
-            axes = mirrored_axes(self.study.dimensions, augment, random)
-            images.append(np.flip(image, axes))
+        for sample in (MaskedSample(*self.samples[case]) for case in cases):
+            image, mask = warped_patch(sample, self.study, random)
+            axes = mirrored_axes(self.study, random)
+            images.append(np.flip(degraded(image, augment, random), axes))
             mask = np.flip(mask, axes)
             masks.append(regions_in(mask, self.signature.mask_values).astype(np.int8) - (mask == IGNORED))
+            masks[-1][sample.undrawn] = -1
         return self.device.images(jitter(np.stack(images), augment, random)), self.device.images(np.stack(masks))
 
     def results(self, module: nn.Module, cases: Sequence[Case], final: bool = False) -> Results:
-        tables = [self._compare(module.eval(), MaskedSample(*self.samples[case]), final) for case in cases]
+        compare = self._as_predicted if final else self._quickly
+        tables = [compare(module.eval(), MaskedSample(*self.samples[case])) for case in cases]
         return Results(np.array(tables), np.empty((len(cases), 0)), np.array([case.patient for case in cases]))
 
-    def _compare(self, module: nn.Module, sample: MaskedSample, final: bool) -> Array:
-        logits = window_logits(module, sample.image, self.study.shape, self.device, not final, self.strict)
-        values = self.signature.mask_values
-        if not final:
-            # To rank the rounds, each region on the network's own grid is enough, and much quicker.
-            return compare_masks((logits > 0) & (sample.mask != IGNORED), regions_in(sample.mask, values), None).table
-        # The mask that `fedward predict` would write.
-        mask = label_map(self.modality.restore(logits, sample.placement, sample.file_mask.shape), values)
-        mask[sample.file_mask == IGNORED] = 0
-        return compare_masks(regions_in(mask, values), regions_in(sample.file_mask, values), sample.file_spacing).table
+    def _quickly(self, module: nn.Module, sample: MaskedSample) -> Array:
+        """To rank the rounds, each region on the network's own grid is enough."""
+        logits = window_logits(module, sample.image, self.study.shape, self.device, True, self.strict)
+        keep_largest_components(logits, self.study, self.signature)
+        found = (logits > 0) & (sample.mask != IGNORED)
+        found[sample.undrawn] = False
+        return compare_masks(found, regions_in(sample.mask, self.signature.mask_values), None).table
+
+    def _as_predicted(self, module: nn.Module, sample: MaskedSample) -> Array:
+        """Of the mask that `fedward predict` would write."""
+        values, truth = self.signature.mask_values, sample.file_mask
+        logits = finished_logits(module, sample.image, self.study, self.signature, self.device, self.strict)
+        found = regions_in(label_map(self.modality.restore(logits, sample.placement, truth.shape), values), values)
+        found[:, truth == IGNORED] = found[sample.undrawn] = False
+        tolerance = self.study.evaluation.nsd_tolerance
+        return compare_masks(found, regions_in(truth, values), sample.file_spacing, tolerance).table

@@ -2,10 +2,10 @@
 
 from typing import Any
 
-from fedward.study.coherence import DEFAULT_CHANNELS
+from fedward.study.defaults import DEFAULT_CHANNELS
 from fedward.study.model import Model
 
-_NORMS = {"batch": "batch", "instance": ["instance", {"affine": True}], "group": ["group", {"num_groups": 1}]}
+NORMS = {"batch": "batch", "instance": ["instance", {"affine": True}], "group": ["group", {"num_groups": 1}]}
 
 
 def monai_network(model: Model, inputs: int, outputs: int, dimensions: int) -> tuple[str, dict[str, Any]] | None:
@@ -39,11 +39,11 @@ def _segmenter(model: Model, ends: dict[str, Any]) -> tuple[str, dict[str, Any]]
     channels = model.channels or DEFAULT_CHANNELS[model.name]
     deeper = len(channels) - 1
     if model.name == "unet":
-        norm = _NORMS[model.norm or "instance"]
+        norm = NORMS[model.norm or "instance"]
         return "UNet", ends | {"channels": channels, "strides": [2] * deeper, "num_res_units": 2, "norm": norm}
     return "SegResNet", ends | {
         "init_filters": channels[0],
-        "norm": _NORMS[model.norm or "group"],
+        "norm": NORMS[model.norm or "group"],
         "blocks_down": [1, *[2] * (deeper - 1), 4],
         "blocks_up": [1] * deeper,
     }

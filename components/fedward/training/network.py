@@ -1,5 +1,6 @@
 """A study's model, with its tensors sorted into those that travel, those that stay, and those that are frozen."""
 
+import math
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 
@@ -10,7 +11,7 @@ from fedward.errors import InputError
 from fedward.study import Study
 from fedward.study.signature import Signature, count_inputs
 from fedward.training.architectures import build_module
-from fedward.training.layers import NORMS, drop_batch_statistics, head_of
+from fedward.training.layers import NORMS, drop_batch_statistics, head_of, heads_of
 from fedward.training.pretrained import locate_weights
 from fedward.update import Array, Layout, TensorSpec, Weights
 
@@ -42,8 +43,8 @@ class Network:
         if private and not self._head_only:
             drop_batch_statistics(self.module)
         _, head = head_of(self.module)
-        if study.strategy.structure and not study.model.pretrained and isinstance(head.bias, Tensor):
-            nn.init.constant_(head.bias, _BACKGROUND_LOGIT)
+        if not study.model.pretrained:
+            _start_at_priors(self.module, study, signature)
         if self._head_only:
             self.module.requires_grad_(False)
             head.requires_grad_(True)
@@ -113,3 +114,12 @@ class Network:
         tensors = self.tensors()
         specs = {name: TensorSpec(name, tensor.shape, tensor.dtype.name) for name, tensor in tensors.items()}
         return Layout(tuple(specs[name] for name in parameters), tuple(specs[name] for name in buffers))
+
+
+@torch.no_grad()
+def _start_at_priors(module: nn.Module, study: Study, signature: Signature) -> None:
+    logits = {name: math.log(prior / (1 - prior)) for name, prior in (study.model.priors or {}).items()}
+    for bias in (head.bias for head in heads_of(module) if isinstance(head.bias, Tensor)):
+        for place, name in enumerate(signature.outputs):
+            if name in logits or study.strategy.structure:
+                bias[place] = logits.get(name, _BACKGROUND_LOGIT)

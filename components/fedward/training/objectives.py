@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from fedward.strategies.method import LocalTerms
 from fedward.training.device import Device
 from fedward.training.layers import bottleneck_of, head_of
-from fedward.training.losses import model_contrastive
+from fedward.training.losses import Logits, model_contrastive
 from fedward.training.network import Network
 from fedward.update import split
 
@@ -31,7 +31,7 @@ class Objective:
                 network.write(network.layout, weights)
                 self._references.append(copy.deepcopy(network.module).eval())
 
-    def forward(self, images: Tensor) -> tuple[Tensor, Tensor | float]:
+    def forward(self, images: Tensor) -> tuple[Logits, Tensor | float]:
         """The logits, and what to add to each sample's loss."""
         if not (contrastive := self._terms.contrastive):
             return self._module(images), self._proximal()

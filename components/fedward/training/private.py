@@ -147,7 +147,7 @@ class PrivateTraining:
         # Not float16, whose loss scale would follow the data.
         with workload.device.computing(mixed=workload.device.half == torch.bfloat16):
             logits, penalty = self.objective.forward(images)
-        losses = workload.losses(logits.float(), targets, workload.output_weights(()))
+        losses = workload.losses(logits, targets, workload.output_weights(()))
         return (losses + penalty).sum()
 
 

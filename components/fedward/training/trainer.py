@@ -32,24 +32,28 @@ class Trainer:
         lr: float,
         random: np.random.Generator,
         objective: Objective | None = None,
+        steps: int | None = None,
     ) -> float:
-        """Train with a fresh optimiser, and return the mean loss."""
+        """Train with a fresh optimiser, and return the mean loss. With `steps`, an epoch is that many batches."""
         study, device = self.workload.study, self.workload.device
         objective = objective or Objective(self.network, device)
         optimizer, scaler = fresh_optimizer(self.network, study.training), device.scaler()
         weights = self.workload.output_weights(cases)
-        batches = [batch for _ in range(epochs) for batch in self.workload.epoch(cases, random)]
+        if steps:
+            batches = self.workload.steps(cases, epochs * steps, random)
+        else:
+            batches = [batch for _ in range(epochs) for batch in self.workload.epoch(cases, random)]
         total = torch.zeros((), device=device.name)
         torch.manual_seed(int(random.integers(2**63)))
         self.network.train()
-        for batch in batches:
+        made = (self.workload.batch(batch, random) for batch in batches)
+        for batch, (images, targets) in zip(batches, device.prefetched(made), strict=True):
             self.checkpoint()
             share = min(1, len(batch) / study.training.batch_size) if study.strategy.normalise_lr else 1
             optimizer.param_groups[0]["lr"] = lr * share
-            images, targets = self.workload.batch(batch, random)
             with device.computing():
                 logits, penalty = objective.forward(images)
-            losses = self.workload.losses(logits.float(), targets, weights)
+            losses = self.workload.losses(logits, targets, weights)
             optimizer.zero_grad()
             scaler.scale((losses + penalty).mean()).backward()
             scaler.step(optimizer)

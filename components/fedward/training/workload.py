@@ -1,11 +1,15 @@
 """A modality and a target put together: batches to train on, and a model's results on cases."""
 
+import copy
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import Self
 
 import numpy as np
+import torch
 from torch import Tensor, nn
+from torch.nn.functional import interpolate
 
 from fedward.data.cases import Case
 from fedward.modalities import modality_of
@@ -14,7 +18,7 @@ from fedward.study.signature import Signature
 from fedward.targets import Results
 from fedward.training.cache import CaseCache, Sample
 from fedward.training.device import Device
-from fedward.training.losses import build_loss
+from fedward.training.losses import Logits, build_loss
 
 
 class Workload(ABC):
@@ -39,9 +43,19 @@ class Workload(ABC):
     def results(self, module: nn.Module, cases: Sequence[Case], final: bool = False) -> Results:
         """Final results are computed in full precision, as `fedward predict` computes them."""
 
-    def losses(self, logits: Tensor, truth: Tensor, weights: Tensor) -> Tensor:
-        """One for each sample. `weights` has one for each output."""
-        return self.study.target.sample_losses(self._loss, logits, truth, weights)
+    def predicting_as(self, study: Study) -> Self:
+        """With the same cache, for a study that differs only under `prediction`."""
+        other = copy.copy(self)
+        other.study = study
+        return other
+
+    def losses(self, logits: Logits, truth: Tensor, weights: Tensor) -> Tensor:
+        """One for each sample. `weights` has one for each output. Each coarser level counts half as much."""
+        if isinstance(logits, Tensor):
+            return self.study.target.sample_losses(self._loss, logits.float(), truth, weights)
+        shares = [0.5**depth for depth in range(len(logits))]
+        levels = [self.losses(own, interpolate(truth, own.shape[2:], mode="nearest-exact"), weights) for own in logits]
+        return torch.stack([share * own for share, own in zip(shares, levels, strict=True)]).sum(0) / sum(shares)
 
     def output_weights(self, cases: Sequence[Case]) -> Tensor:
         stated = self.study.training.class_weights
@@ -56,3 +70,9 @@ class Workload(ABC):
         shuffled = [cases[place] for place in random.permutation(len(cases))]
         size = self.study.training.batch_size
         return (shuffled[start : start + size] for start in range(0, len(shuffled), size))
+
+    def steps(self, cases: Sequence[Case], count: int, random: np.random.Generator) -> list[list[Case]]:
+        """So many full batches, from as many shuffled passes as they take."""
+        size = self.study.training.batch_size
+        order = np.concatenate([random.permutation(len(cases)) for _ in range(-(-count * size // len(cases)))])
+        return [[cases[place] for place in batch] for batch in order[: count * size].reshape(count, size)]

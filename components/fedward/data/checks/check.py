@@ -141,12 +141,12 @@ def _doubts(
     if lone and len(dataset.cases) > 10 * len(lone) and not (study and study.classes):
         kind = "finding" if dataset.target.several else "class"
         yield f"has just one case of the {kind} {some(lone)}", "Check its spelling"
-    if study and study.image.intensity == "range":
+    if study and study.image.intensity == "range" and "image.intensity" not in study.open_keys:
         for kind, (_, high) in measurements.intensities.items():
             if kind.startswith("16-bit") and high < 2**14:
                 remedy = "Set image.intensity to minmax or zscore in the study"
                 yield f"has {kind} pictures that reach only {high:,.0f} of 65,535, and would be nearly black", remedy
-    if study and not study.image.spacing and measurements.spacings:
+    if study and not study.image.spacing and "image.spacing" not in study.open_keys and measurements.spacings:
         spacings = np.sort(list(measurements.spacings), axis=1)
         if (spacings.max(axis=0) > 1.2 * spacings.min(axis=0)).any():
             message = f"has spacings from {by(spacings.min(axis=0))} to {by(spacings.max(axis=0))} mm"

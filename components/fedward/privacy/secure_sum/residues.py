@@ -21,6 +21,10 @@ class Residues:
     def of(cls, bits: int, short: Array, long: Array) -> Self:
         return cls(bits, short.astype(np.int64).astype(np.uint32), long.astype(np.int64).view(np.uint64))
 
+    @classmethod
+    def of_counts(cls, counts: Array) -> Self:
+        return cls.of(1, np.zeros(0), counts.ravel())
+
     def __add__(self, other: "Residues") -> "Residues":
         return Residues(self.bits, self.short + other.short, self.long + other.long)
 

@@ -1,16 +1,19 @@
 """A site's answers before the gate has seen them."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from fedward.data.cases import Case, Part
+from fedward.machine import Machine
 from fedward.messages import Appraise, Evaluate, SecureSumReply
+from fedward.metrics.fingerprint import Measures, fingerprint_schema
+from fedward.metrics.statistics import Schema
 from fedward.site.uplink import Uplink
 from fedward.strategies.method import Saved
 from fedward.study.signature import Signature
 from fedward.targets import Results
-from fedward.update import Update, Weights
+from fedward.update import Array, Update, Weights
 
 
 @dataclass(frozen=True)
@@ -28,11 +31,32 @@ class Readiness:
 
 
 @dataclass(frozen=True)
+class Measurements:
+    dimensions: int
+    regions: int
+    cases: Sequence[Measures]
+    patients: Array
+    machine: Machine
+    hide: Callable[[Array], bytes] | None = None
+    """Puts counts into a secure sum."""
+
+    @property
+    def schema(self) -> Schema:
+        return fingerprint_schema(self.dimensions, self.regions)
+
+
+@dataclass(frozen=True)
+class PlanAdopted:
+    study_hash: str
+
+
+@dataclass(frozen=True)
 class Parts:
     signature: Signature
     cases: Mapping[Part, Sequence[Case]]
     core: Sequence[Case]
     """The training cases that the site really uses."""
+    unusable_gpu: bool = False
 
 
 @dataclass(frozen=True)
@@ -77,5 +101,16 @@ class ModelScores:
     """For each model."""
 
 
-Draft = Offer | Readiness | Parts | FirstModelNeeded | LocalUpdate | Scores | ModelScores | SecureSumReply
+Draft = (
+    Offer
+    | Readiness
+    | Measurements
+    | PlanAdopted
+    | Parts
+    | FirstModelNeeded
+    | LocalUpdate
+    | Scores
+    | ModelScores
+    | SecureSumReply
+)
 """The steps of a secure sum hold keys and shares, and nothing of the data."""

@@ -10,6 +10,7 @@ from fedward.data.checks.readiness import count_site
 from fedward.ledger import Contrast
 from fedward.messages import Counts, Surveyed
 from fedward.metrics.disclosure import MIN_PATIENTS, distinct
+from fedward.metrics.fingerprint import exact_fingerprint
 from fedward.metrics.operating_points import Cuts
 from fedward.metrics.statistics import Statistics
 from fedward.site.gate import drafts
@@ -50,6 +51,10 @@ class ExactRules:
         exact = (counts.cases, counts.patients, *(counts.labels.get(name, absent) for name in draft.signature.outputs))
         cases, patients, *labels = (count and count // smallest * smallest for count in exact)
         return Surveyed(draft.ready, cases, patients, tuple(labels))
+
+    def fingerprint(self, draft: drafts.Measurements) -> Statistics:
+        told = draft.patients if self.policy.release_counts else draft.patients[:0]
+        return exact_fingerprint(draft.schema, draft.cases, told, self.policy.smallest_cell)
 
     def wants_scores(self, name: str, key: str) -> bool:
         return self.policy.releases_scores

@@ -9,10 +9,12 @@ from fedward.compression.codecs import uncompressed
 from fedward.compression.lossless import pack_exactly
 from fedward.evaluation.scoring import Scoring
 from fedward.messages import (
+    Adopted,
     Appraised,
     Coded,
     Described,
     Evaluated,
+    Measured,
     Protection,
     Ready,
     Reply,
@@ -22,16 +24,19 @@ from fedward.messages import (
     Trained,
     encode_statistics,
 )
+from fedward.metrics.fingerprint import fingerprint_layouts
 from fedward.privacy.plan import LAST_VALIDATION, TEST, name_of_test, validation_rounds
 from fedward.site.database import open_database
 from fedward.site.gate import drafts
 from fedward.site.gate.admission import admit, as_protected, dataset_of
 from fedward.site.gate.exact import ExactRules
 from fedward.site.gate.noised import NoisedRules
+from fedward.site.gate.planning import study_for
 from fedward.site.gate.run_budget import RunBudget
 from fedward.site.local_dataset import LocalDataset
 from fedward.site.policy import RefusalError
 from fedward.site.sent_log import record_sent
+from fedward.site.state import run_folder
 from fedward.study import Study
 from fedward.study.signature import Signature
 from fedward.targets import Results
@@ -41,10 +46,16 @@ class Gate:
     """One run's. Call `admit` before anything else, and again before a reply leaves."""
 
     def __init__(self, site: str, study: Study, run: str, home: Path) -> None:
-        self.site, self.study, self.run, self.home = site, study, run, home
+        self.site, self.run, self.home = site, run, home
+        self._submitted = self.study = study
+        """`study` becomes the plan, once a recipe has made one."""
 
     def admit(self, task: Task) -> None:
-        self.terms = admit(self.home, self.site, self.study, self.run, task)
+        self.terms = admit(self.home, self.site, self._submitted, self.run, task)
+        if self.study != (now := study_for(task, self._submitted, self.terms.policy, run_folder(self.home, self.run))):
+            self.study = now
+            for name in ("dataset", "budget"):
+                self.__dict__.pop(name, None)
         self._as_protected = as_protected(self.dataset, self.terms.policy)
 
     @cached_property
@@ -81,10 +92,14 @@ class Gate:
                 return Described(self._offer(draft.signature))
             case drafts.Readiness():
                 return rules.readiness(draft)._replace(protection=self._protection())
+            case drafts.Measurements():
+                return self._fingerprint(draft)
+            case drafts.PlanAdopted():
+                return Adopted(draft.study_hash)
             case drafts.FirstModelNeeded():
                 return Ready(None)
             case drafts.Parts():
-                return Ready(rules.counts(draft), self._protection())
+                return Ready(rules.counts(draft), self._protection(), draft.unusable_gpu)
             case drafts.LocalUpdate():
                 return self._update(draft)
             case drafts.Scores():
@@ -112,11 +127,11 @@ class Gate:
         assert self.budget
         return NoisedRules(self.terms.policy, self._as_protected, self.budget)
 
-    def _protection(self) -> Protection | None:
+    def _protection(self, spent: bool = False) -> Protection | None:
         """Call it after the reply's other fields are made, so that it counts what they spent."""
         unit, noised, smallest = self._as_protected.privacy.unit, self.terms.noised, self.terms.policy.smallest_cell
         covered = None if unit == "none" or not (noised or self.dataset.trains) else unit
-        spending = self.budget.spending() if self.budget and noised else None
+        spending = self.budget.spending() if self.budget and (noised or spent) else None
         return Protection(covered, noised, smallest, spending) if covered or smallest > 1 else None
 
     def _offer(self, found: Signature) -> Signature:
@@ -124,6 +139,17 @@ class Gate:
         strategy = self.study.strategy
         told = (strategy.sbelm or strategy.per_patient) and not self._rules.hides_counts
         return found if told else found._replace(per_patient=bool(strategy.per_patient))
+
+    def _fingerprint(self, draft: drafts.Measurements) -> Measured:
+        """The model depends on it, so under differential privacy it gets noise even where scores do not."""
+        rules = NoisedRules(self.terms.policy, self._as_protected, self.budget) if self.budget else self._rules
+        statistics = rules.fingerprint(draft)
+        coded: Coded | bytes = None
+        if draft.hide:
+            coded = draft.hide(statistics.table)
+        elif statistics.table.any():
+            coded = encode_statistics(statistics, fingerprint_layouts(draft.dimensions, draft.regions))
+        return Measured(draft.machine, coded, statistics.noise, self._protection(spent=True))
 
     def _update(self, draft: drafts.LocalUpdate) -> Trained:
         task, rules, figures = draft.uplink.task, self._rules, draft.figures

@@ -12,9 +12,10 @@ import numpy as np
 from fedward.data.cases import Case
 from fedward.ledger import Contrast
 from fedward.messages import Counts, Surveyed
+from fedward.metrics.fingerprint import fingerprint_sums
 from fedward.metrics.operating_points import Cuts
 from fedward.metrics.statistics import Statistics, noised_schema
-from fedward.privacy.plan import READINESS
+from fedward.privacy.plan import FINGERPRINT, READINESS
 from fedward.privacy.statistics import noised_counts, noised_statistics, patient_sums
 from fedward.site.gate import drafts
 from fedward.site.gate.run_budget import RunBudget
@@ -56,6 +57,15 @@ class NoisedRules:
         total, *labels = [None] * (1 + len(outputs)) if counts is None else map(self._shown, counts.tolist())
         by_sample = self.study.privacy.unit == "sample"
         return Surveyed(draft.ready, total if by_sample else None, None if by_sample else total, tuple(labels))
+
+    def fingerprint(self, draft: drafts.Measurements) -> Statistics:
+        """Zeros where nothing may be told."""
+        sums = fingerprint_sums(draft.schema, draft.cases, draft.patients)
+        scale, table = math.sqrt(len(sums.schema)), None
+        if self._may_count:
+            table = self.budget.release(FINGERPRINT, "", lambda noise: noised_statistics(sums, noise * scale))
+        noise = 0.0 if table is None else self.budget.statistics[FINGERPRINT] * scale
+        return Statistics(sums.schema, table, noise)
 
     def wants_scores(self, name: str, key: str) -> bool:
         return self._may_count and self.policy.release_metrics and self.budget.is_open(name, key)

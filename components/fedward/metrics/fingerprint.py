@@ -1,0 +1,195 @@
+"""What a recipe knows of the data: histograms on fixed bins, which add up across sites, and their summary.
+
+Each training case falls into one bin of each row. FednnUNet (Skorupko et al., 2025) sends each case's values instead.
+"""
+
+from collections.abc import Mapping, Sequence
+from typing import Annotated, NamedTuple
+
+import numpy as np
+from pydantic import Field
+
+from fedward.metrics.disclosure import distinct, microaggregated
+from fedward.metrics.statistics import Schema, Statistic, Statistics, noised_schema
+from fedward.update import Array
+
+LEAST_PATIENTS = 3
+"""Behind any bin of an exact fingerprint, whatever the policy allows."""
+
+_CENTRES = {
+    "spacing": 2 ** (np.arange(-33, 43) / 8),
+    "extent": 2 ** (np.arange(23, 99) / 8),
+    "ct": np.arange(2.0),
+    "colour": np.arange(2.0),
+    "drawn": np.arange(2.0),
+    "size": 2 ** (np.arange(-48, 1) / 2),
+    "position": np.array([0.4, 0.5, 0.6]),
+    "darkest": np.arange(-1100.0, 3101, 20),
+    "brightest": np.arange(-1100.0, 3101, 20),
+}
+_MERGED = 4
+"""Under noise, bins of spacing and extent are half an octave wide."""
+_SIGNIFICANT = 4
+"""A noised bin counts only if it is this many deviations above zero."""
+_MICROMETRES = 1000
+_AIR = (-1100, -850)
+
+Measures = Mapping[str, Array]
+"""One case's value for each row of each histogram; NaN where it has none. It never leaves the site."""
+Length = Annotated[float, Field(ge=0.01, le=10_000)]
+Fraction = Annotated[float, Field(ge=0, le=1)]
+Hounsfield = Annotated[float, Field(ge=-1100, le=3100)]
+
+
+class Region(NamedTuple):
+    drawn: Fraction
+    """The share of the cases whose mask has it."""
+    sizes: tuple[Fraction, Fraction, Fraction]
+    """Its share of an image where it is drawn: the 10th percentile, the median and the 90th."""
+    two_sided: tuple[bool, ...]
+    """For each axis, whether it often lies on either side of the image's middle."""
+    intensities: tuple[Hounsfield, Hounsfield] | None
+    """In CT, the range of nearly all of its voxels."""
+
+
+class Fingerprint(NamedTuple):
+    """None stands for what too few patients, a policy or noise has hidden."""
+
+    dimensions: Annotated[int, Field(ge=2, le=3)]
+    cases: Annotated[int, Field(ge=1, lt=2**31)] | None = None
+    spacing: tuple[Length, ...] | None = None
+    """Medians, in mm along R, A and S."""
+    fine_spacing: tuple[Length, ...] | None = None
+    """The 10th percentiles."""
+    extent: tuple[Length, ...] | None = None
+    """Medians, in mm or in pixels."""
+    ct: bool = False
+    colour: bool = True
+    regions: tuple[Region | None, ...] = ()
+
+
+def fingerprint_schema(dimensions: int, regions: int) -> Schema:
+    rows = {"spacing": dimensions, "extent": dimensions, "ct": 1, "colour": 1, "position": regions * dimensions}
+    return (
+        *(
+            Statistic(
+                name,
+                (rows.get(name, regions), len(centres)),
+                under_noise=name in ("extent", *(("spacing", "ct") if dimensions == 3 else ("colour",))),
+                merged=tuple(range(0, len(centres), _MERGED)) if name in ("spacing", "extent") else (),
+            )
+            for name, centres in _CENTRES.items()
+        ),
+        Statistic("spacing_sum", (dimensions, 1), int(_CENTRES["spacing"][-1] * _MICROMETRES)),
+    )
+
+
+def fingerprint_layouts(dimensions: int, regions: int) -> list[Schema]:
+    """Exact, and noised."""
+    return [schema := fingerprint_schema(dimensions, regions), noised_schema(schema)]
+
+
+def measure(image: Array, regions: Sequence[Array], spacing: Array, named_ct: bool) -> Measures:
+    """`image` has its channels first, and `regions` are boolean masks. All lie along R, A and S, or are a picture's."""
+    volume, first = image.ndim == 4, image[0]
+    air = np.count_nonzero((first > _AIR[0]) & (first < _AIR[1])) / first.size
+    ct = volume and len(image) == 1 and (named_ct or air > 0.01)
+    sizes, positions, ends = [], [], []
+    for inside in regions:
+        counts = [inside.sum(tuple(set(range(inside.ndim)) - {axis})) for axis in range(inside.ndim)]
+        sizes.append(size := counts[0].sum() or np.nan)
+        positions += [(np.arange(len(own)) + 0.5) @ own / size / len(own) for own in counts]
+        ends.append(np.percentile(first[inside], [0.5, 99.5]) if ct and size > 0 else [np.nan] * 2)
+    return {
+        "spacing": spacing,
+        "extent": spacing * first.shape,
+        "ct": np.array([ct], float),
+        "colour": np.array([not volume and np.ptp(image, axis=0).mean() > 0.02], float),
+        "drawn": np.isfinite(sizes).astype(float),
+        "size": np.array(sizes) / first.size,
+        "position": np.array(positions),
+        "darkest": np.array(ends)[:, 0],
+        "brightest": np.array(ends)[:, 1],
+    }
+
+
+def exact_fingerprint(schema: Schema, cases: Sequence[Measures], patients: Array, smallest_cell: int) -> Statistics:
+    """Neighbouring cases are grouped, so that every count stands for several patients or is zero."""
+    statistics, smallest = Statistics(schema), max(smallest_cell, LEAST_PATIENTS)
+    if distinct(patients) < smallest:
+        return statistics
+    for name, centres in _CENTRES.items():
+        for row, bins in enumerate(_bins(name, cases).T):
+            if (known := bins >= 0).any() and distinct(patients[~known]) < smallest:
+                # Left out, these few would show as the difference from the count of all. They stand in as typical.
+                bins, known = np.where(known, bins, int(np.median(bins[known]))), np.ones_like(known)
+            statistics[name][row] = microaggregated(bins[known], patients[known], len(centres), smallest)
+    spacings = np.array([case["spacing"] for case in cases]).clip(0, _CENTRES["spacing"][-1])
+    statistics["spacing_sum"] = np.rint(spacings * _MICROMETRES).sum(axis=0)
+    return statistics
+
+
+def fingerprint_sums(schema: Schema, cases: Sequence[Measures], patients: Array) -> Statistics:
+    """What gets noise. Each patient counts once, by the mean of their cases."""
+    sums = Statistics(noised_schema(schema), np.zeros(Statistics(noised_schema(schema)).table.shape))
+    _, whose, sizes = np.unique(patients, return_inverse=True, return_counts=True)
+    for one in sums.schema:
+        width = len(_CENTRES[one.name]) // one.shape[1]
+        rows = [np.bincount(bins // width, 1 / sizes[whose], one.shape[1]) for bins in _bins(one.name, cases).T]
+        sums[one.name] = np.array(rows)
+    return sums
+
+
+def _bins(name: str, cases: Sequence[Measures]) -> Array:
+    """(cases, rows): the bin with the nearest centre, or −1."""
+    values, centres = np.array([case[name] for case in cases]), _CENTRES[name]
+    return np.where(np.isnan(values), -1, np.searchsorted((centres[:-1] + centres[1:]) / 2, values))
+
+
+def summarise(statistics: Statistics, dimensions: int) -> Fingerprint:
+    """Of the sites' sum. Its numbers are in single precision, in which they travel."""
+    counts = {
+        one.name: np.where((own := statistics[one.name]) > _SIGNIFICANT * statistics.noise * one.bound, own, 0.0)
+        for one in statistics.schema
+    }
+
+    def quantiles(name: str, share: float) -> tuple[float, ...] | None:
+        if name not in counts or not counts[name].any(axis=1).all():
+            return None
+        return tuple(_quantile(name, row, share) for row in counts[name])
+
+    cases, spacing = int(counts["extent"].sum(axis=1).max()), quantiles("spacing", 0.5)
+    if spacing and "spacing_sum" in counts:
+        # Where the scanners agree the mean is exact, and spares every image a resampling by a few per cent.
+        means = counts["spacing_sum"][:, 0] / _MICROMETRES / max(cases, 1)
+        spacing = tuple(np.where(np.abs(means / spacing - 1) < 0.05, means, spacing).astype(np.float32).tolist())
+    return Fingerprint(
+        dimensions,
+        min(cases, 2**31 - 1) or None,
+        spacing,
+        quantiles("spacing", 0.1),
+        quantiles("extent", 0.5),
+        ct=quantiles("ct", 0.1) == (1,),
+        colour=quantiles("colour", 0.9) != (0,),
+        regions=tuple(_region(counts, place, dimensions) for place in range(len(counts.get("drawn", ())))),
+    )
+
+
+def _region(counts: Mapping[str, Array], place: int, dimensions: int) -> Region | None:
+    drawn, size, darkest, brightest = (counts[name][place] for name in ("drawn", "size", "darkest", "brightest"))
+    if not (drawn.any() and size.any()):
+        return None
+    positions = counts["position"][place * dimensions : (place + 1) * dimensions]
+    in_ct = darkest.any() and brightest.any()
+    return Region(
+        float(np.float32(drawn[1] / drawn.sum())),
+        (_quantile("size", size, 0.1), _quantile("size", size, 0.5), _quantile("size", size, 0.9)),
+        tuple(bool(min(row[0], row[-1]) > 0.15 * row.sum()) for row in positions),
+        (_quantile("darkest", darkest, 0.5), _quantile("brightest", brightest, 0.5)) if in_ct else None,
+    )
+
+
+def _quantile(name: str, row: Array, share: float) -> float:
+    width = len(_CENTRES[name]) // len(row)
+    centres = _CENTRES[name][(width - 1) // 2 :: width]
+    return float(np.float32(centres[np.searchsorted(np.cumsum(row), share * row.sum())]))

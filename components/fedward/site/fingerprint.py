@@ -1,0 +1,32 @@
+"""Measures a site's training cases for `recipe: auto`."""
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from fedward.data.cases import Case, Dataset, FileError, file_of
+from fedward.metrics.fingerprint import Measures, measure
+from fedward.modalities import modality_of
+from fedward.modalities.base import spacing_of
+from fedward.study import Study
+from fedward.study.signature import Signature
+from fedward.targets.segmentation import regions_in
+
+
+def measure_cases(
+    study: Study,
+    signature: Signature,
+    dataset: Dataset,
+    cases: Sequence[Case],
+    checkpoint: Callable[[], None] = lambda: None,
+) -> list[Measures]:
+    """It holds one case at a time."""
+    modality = modality_of(study.in_dimensions(dataset.dimensions), signature)
+    named_ct, measures = [name.casefold() for name in dataset.channels] == ["ct"], []
+    for case in cases:
+        checkpoint()
+        if (scan := modality.upright(modality.read(case))).mask is None:
+            raise FileError(file_of(case), "has no mask", "Add its mask, or remove the case")
+        regions = regions_in(np.asarray(scan.mask), signature.mask_values)
+        measures.append(measure(scan.image, list(regions), spacing_of(scan.affine), named_ct))
+    return measures

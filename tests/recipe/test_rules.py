@@ -1,0 +1,165 @@
+"""The plans for stated fingerprints and machines."""
+
+import pytest
+import yaml
+from hypothesis import given
+from hypothesis import strategies as st
+
+from fedward.errors import InputError
+from fedward.machine import Machine
+from fedward.metrics.fingerprint import Fingerprint, Region
+from fedward.study import Study, parse_study, study_hash
+from fedward.study.levels import levels_of
+from fedward.study.loading import overridden
+from fedward.study.recipe import make_plan
+from fedward.study.signature import Signature
+from fedward.study.written import plan_text, study_text
+from support.organs import AUTO
+
+GPU = Machine(memory=64_000, cache=1024, cores=16, gpu_memory=11_000)
+CPU = Machine(memory=16_000, cache=1024, cores=2)
+LESION = Region(0.8, (1e-4, 2e-3, 3e-2), (True, True, True), None)
+
+
+def volumes(spacing, shape, regions=(LESION,), **more):
+    extent = tuple(mm * side for mm, side in zip(spacing, shape, strict=True))
+    return Fingerprint(3, 300, spacing, more.pop("fine", spacing), extent, regions=regions, **more)
+
+
+def study_with(*keys):
+    return parse_study(overridden(dict(AUTO), keys))
+
+
+def plan(found, *keys, machines=(GPU,) * 3, names=("tumour",), sequences=1):
+    signature = Signature(tuple("abcd"[: sequences * (found.dimensions == 3)]), names)
+    return make_plan(study_with(*keys), signature, found, machines)
+
+
+@pytest.mark.parametrize(
+    ("found", "sequences", "spacing", "patch"),
+    [
+        (volumes((1, 1, 1), (240, 240, 155)), 4, (1, 1, 1), (128, 128, 128)),
+        (volumes((1, 1, 1), (138, 169, 138)), 4, (1, 1, 1), (128, 128, 128)),
+        (volumes((0.77, 0.77, 1), (512, 512, 400), ct=True), 1, (0.77, 0.77, 1), (128, 128, 128)),
+        (volumes((1, 1, 1), (35, 50, 36)), 1, (1, 1, 1), (40, 56, 40)),
+        (volumes((0.62, 0.62, 3.6), (320, 319, 20)), 2, (0.62, 0.62, 3.6), (320, 256, 20)),
+    ],
+    ids=["brats", "cropped brats", "liver", "hippocampus", "prostate"],
+)
+def test_plans_agree_with_nnunets_published_ones_within_a_quarter(found, sequences, spacing, patch):
+    study = plan(found, sequences=sequences).study
+    assert study.image.spacing == pytest.approx(spacing, rel=0.25)
+    assert study.shape == pytest.approx(patch, rel=0.25)
+
+
+def test_a_coarse_axis_takes_its_tenth_percentile_and_is_pooled_later():
+    study = plan(volumes((0.6, 0.6, 3.6), (320, 320, 20), fine=(0.5, 0.5, 3))).study
+    assert study.image.spacing == [0.6, 0.6, 3]
+    levels = list(levels_of(study.shape, study.image.spacing, 4))
+    assert [level.stride[2] for level in levels] == [1, 1, 1, 2]
+    assert [level.kernel[2] for level in levels] == [1, 1, 3, 3]
+
+
+def test_thick_slices_get_a_2d_network_unless_the_study_says_otherwise():
+    found = volumes((1, 5, 1), (256, 30, 256))
+    assert (study := plan(found).study).shape == (256, 1, 256) and study.image.spacing == [1, None, 1]
+    assert plan(found, "image.size=64").study.image.spacing == [1, 5, 1]
+    assert 1 not in plan(found, "privacy={unit: patient, epsilon: 8}").study.shape
+
+
+@pytest.mark.parametrize(
+    ("names", "sides", "axes"),
+    [
+        (("a", "b"), (False, True, True), ["y", "z"]),
+        (("Parotid_L", "ParotidRight"), (True, True, False), ["y"]),
+        (("liver", "lesion"), (True, True, False), ["x", "y"]),
+    ],
+)
+def test_nothing_is_mirrored_across_an_axis_that_tells_regions_apart(names, sides, axes):
+    study = plan(volumes((1, 1, 1), (64,) * 3, (LESION, LESION._replace(two_sided=sides))), names=names).study
+    assert study.augment.flip == study.prediction.mirror == axes
+
+
+def test_an_absent_organ_counts_as_undrawn_and_an_absent_lesion_does_not():
+    organ = Region(0.7, (0.01, 0.015, 0.02), (False,) * 3, None)
+    found = volumes((1, 1, 1), (64,) * 3, (organ, LESION))
+    assert plan(found, names=("organ", "lesion")).study.regions_may_be_missing == ["organ"]
+    assert plan(found._replace(regions=(organ,))).study.regions_may_be_missing is False
+
+
+sides, sizes = st.floats(8, 700), st.floats(0.3, 8)
+stated_keys = st.sets(
+    st.sampled_from(
+        [
+            "training.rounds=30",
+            "training.lr=0.001",
+            "training.batch_size=3",
+            "training.local_epochs=2",
+            "training.optimizer=sgd",
+            "model.name=unet",
+            "model.channels=[4, 8, 16]",
+            "augment.flip=false",
+            "image.intensity=minmax",
+            "privacy={unit: patient, epsilon: 3}",
+            "strategy.name=fsf3a",
+        ]
+    ),
+    max_size=4,
+)
+
+
+@given(st.tuples(sizes, sizes, sizes), st.tuples(sides, sides, sides), st.booleans(), stated_keys, st.integers(9, 64))
+def test_any_plan_is_a_valid_study_that_fits_and_keeps_the_stated_keys(spacing, shape, ct, keys, gigabytes):
+    smallest, keys = CPU._replace(memory=1000 * gigabytes), sorted(keys)
+    try:
+        made = plan(volumes(spacing, shape, ct=ct), *keys, machines=[GPU, smallest])
+    except InputError as error:
+        assert "smallest plan needs" in str(error)
+        return
+    assert made.needs.megabytes <= smallest.memory
+    text = plan_text(study_with(*keys), made.study, made.reasons)
+    again = parse_study(yaml.safe_load(text))
+    assert again == made.study.model_copy(update={"recipe": "none"})
+    assert parse_study(overridden(again.model_dump(mode="json"), keys)) == again
+    assert all(f"# {reason}" in text for reason in made.reasons.values())
+
+
+@given(st.floats(2, 600))
+def test_a_plan_fits_the_stated_minutes(minutes):
+    made = plan(volumes((1, 1, 1), (128,) * 3), f"training.minutes={minutes}", machines=[GPU, CPU])
+    assert made.needs.minutes <= minutes + 0.05
+
+
+def test_less_memory_gives_a_smaller_plan_and_too_little_says_what_to_change():
+    found = volumes((1, 1, 1), (240, 240, 155))
+    small, large = (plan(found, machines=[GPU, GPU._replace(gpu_memory=size)]) for size in (3000, 11_000))
+    assert small.needs.gpu_megabytes <= 3000 < large.needs.gpu_megabytes
+    with pytest.raises(InputError, match=r"a site has 1,000 MB.*image\.spacing"):
+        plan(found, machines=[CPU._replace(memory=1000)])
+
+
+def test_a_key_that_is_stated_with_its_default_binds_the_recipe_and_changes_the_hash():
+    free, bound = study_with(), study_with("training.rounds=30")
+    assert free != bound and study_hash(free) != study_hash(bound)
+    for study in (free, bound):
+        stored = Study.model_validate_json(study.model_dump_json())
+        assert (stored, study_hash(stored)) == (study, study_hash(study))
+        assert parse_study(yaml.safe_load(study_text(stored))) == study
+    assert "rounds" not in free.model_dump()["training"]
+
+
+@pytest.mark.parametrize(
+    ("keys", "message"),
+    [
+        (["task=classification"], "recipe: it applies to segmentation"),
+        (["recipe=none", "training.minutes=5"], "only `recipe: auto` goes by it"),
+        (["image.size=[1, 1, 64]"], "only one"),
+        (["image.size=[4, 64, 64]"], "8 or more"),
+        (["augment.flip=[x]", "prediction.mirror=[y]"], "augment.flip must have each"),
+        (["training={local_steps: 5, local_epochs: 2}"], "state one of them"),
+        (["training.loss=batch_dice_ce", "privacy={unit: sample, epsilon: 8}"], "mixes a batch"),
+    ],
+)
+def test_what_cannot_work_is_refused_by_name(keys, message):
+    with pytest.raises(InputError, match=message):
+        study_with(*keys)
