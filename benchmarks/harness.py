@@ -6,16 +6,16 @@ A finished run in the results folder is read instead of being repeated, so bench
 import argparse
 import hashlib
 import itertools
+import json
 import os
 import shutil
 import statistics
-import subprocess
 import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from pathlib import Path
 
 import psutil
@@ -35,6 +35,7 @@ DATASETS = {
     "retina": "retina",
     "vessels": "vessel-3d",
     "ultrasound": "busi-seg",
+    "head-neck": "ct-head-neck",
 }
 ADAPTIVE = ("compression.uplink.codec=adaptive", "compression.downlink.codec=adaptive")
 
@@ -48,33 +49,26 @@ class Bench:
     """For every study, such as fewer rounds."""
 
     def study_file(self, name: str) -> Path:
-        return ROOT / "jobs" / name / "study.yaml"
+        """Of an example job, or the file of that name."""
+        return Path(name) if name.endswith(".yaml") else ROOT / "jobs" / name / "study.yaml"
 
     def folder(self, name: str, overrides: Sequence[str], variant: str = "") -> Path:
         study = load_study(self.study_file(name), [*self.overrides, *overrides])
-        return self.results / f"{name}-{hashlib.sha256((study.model_dump_json() + variant).encode()).hexdigest()[:10]}"
+        digest = hashlib.sha256((study.model_dump_json() + variant).encode()).hexdigest()
+        return self.results / f"{Path(name).stem}-{digest[:10]}"
 
     def run(self, name: str, *overrides: str, data: Path | None = None, baseline: Path | None = None) -> RunRecord:
         out = self.folder(name, overrides, data.name if data else "")
         if needs_running(out):
-            command = [
-                FEDWARD,
-                "run",
-                self.study_file(name),
-                "--out",
-                out,
-                "--data",
-                data or self.data / DATASETS[name],
-            ]
+            images = data or self.data / DATASETS[name]
+            command = [FEDWARD, "run", self.study_file(name), "--out", out, "--data", images]
             command += [f"--set={override}" for override in (*self.overrides, *overrides)]
             command += ["--baseline", baseline] if baseline else []
-            began = os.times().elapsed
-            done = subprocess.run(command, capture_output=True, text=True, timeout=7200)
             # A run that diverged is a result; anything else is a fault of the benchmark.
-            if done.returncode and "training.lr" not in done.stderr:
-                raise SystemExit(done.stderr)
-            (out / "wall-seconds").write_text(f"{os.times().elapsed - began:.1f}")
-            print(f"ran {name} {' '.join(overrides)} in {(out / 'wall-seconds').read_text()} s", file=sys.stderr)
+            usage = measured(command, tolerated="training.lr")
+            (out / "wall-seconds").write_text(f"{usage.seconds:.1f}")
+            (out / "usage.json").write_text(json.dumps(asdict(usage)))
+            print(f"ran {name} {' '.join(overrides)} in {usage.seconds:.1f} s", file=sys.stderr)
         return RunRecord(out)
 
     def over_seeds(self, name: str, *overrides: str) -> list[RunRecord]:
@@ -88,24 +82,33 @@ class Usage:
     cpu: float
     memory: int
     """The peak of all processes together, with shared pages counted once."""
+    largest: int
+    """The peak of the largest process."""
 
 
-def measured(command: Sequence[object], environment: Mapping[str, str] = {}, memory: bool = False) -> Usage:
-    """It samples the command's descendants, since not all of them are waited for."""
-    began, cpu, peak = time.time(), {}, 0
+def measured(
+    command: Sequence[object], environment: Mapping[str, str] = {}, memory: bool = False, tolerated: str = ""
+) -> Usage:
+    """It samples the command's descendants, since not all of them are waited for.
+
+    A failure ends the benchmark, unless the command's output holds the `tolerated` text.
+    """
+    began, cpu, peak, largest = time.time(), {}, 0, 0
     with tempfile.TemporaryFile() as log:
         run = psutil.Popen(list(map(str, command)), env=os.environ | environment, stdout=log, stderr=log)
         while run.poll() is None:
-            with suppress(psutil.Error):
+            with suppress(psutil.Error, OSError, IndexError):
                 family = [run, *run.children(recursive=True)]
                 cpu |= {process.pid: sum(process.cpu_times()[:2]) for process in family}
+                largest = max(largest, *(peak_memory(process.pid) for process in family))
                 peak = max(peak, sum(process.memory_full_info().pss for process in family) if memory else 0)
             with suppress(psutil.TimeoutExpired):
                 run.wait(0.5)
-        if run.returncode:
-            log.seek(0)
-            raise SystemExit(log.read().decode()[-4000:])
-    return Usage(began, time.time() - began, sum(cpu.values()), peak)
+        log.seek(0)
+        output = log.read().decode()
+    if run.returncode and not (tolerated and tolerated in output):
+        raise SystemExit(output[-4000:])
+    return Usage(began, time.time() - began, sum(cpu.values()), peak, largest)
 
 
 def peak_memory(pid: int) -> int:
@@ -123,6 +126,10 @@ def needs_running(out: Path) -> bool:
 def wall_seconds(record: RunRecord) -> float:
     """From the command's start to its end."""
     return float((record.ledger.path.parent / "wall-seconds").read_text())
+
+
+def usage_of(record: RunRecord) -> Usage:
+    return Usage(**json.loads((record.folder / "usage.json").read_text()))
 
 
 def score(record: RunRecord, metric: str | None = None) -> float:

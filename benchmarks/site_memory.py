@@ -1,4 +1,4 @@
-"""A site's peak memory while the papers' U-Net trains a round on synthetic 240×240×155 four-sequence cases."""
+"""A site's peak memory while it trains a round on synthetic four-sequence cases."""
 
 import shutil
 import subprocess
@@ -11,6 +11,7 @@ import numpy as np
 import psutil
 
 from fedward.data.phantoms import write_phantoms
+from fedward.evaluation.record import RunRecord
 from harness import FEDWARD, Bench, main, peak_memory, table
 
 STUDY = """
@@ -24,20 +25,39 @@ training: {rounds: 1, batch_size: 1}
 holdout: {validation: 0, test: 0.05}
 simulation: {split: pooled}
 """
-_DISTINCT = 2
+PLANNED = """
+name: synthetic-planned
+task: segmentation
+dataset: synthetic
+recipe: auto
+regions: {whole: [1, 2, 4], core: [1, 4], enhancing: [4]}
+image: {size: 64}
+training: {rounds: 1, local_steps: 90}
+holdout: {validation: 0, test: 0.02}
+simulation: {split: pooled}
+"""
+_DISTINCT = 4
 
 
 def memory(bench: Bench) -> None:
-    folder = bench.results / "site-memory"
+    """The papers' U-Net, on cases of BraTS's size."""
+    _compare(bench.results / "site-memory", STUDY, (240, 240, 155), (20, 30))
+
+
+def planned(bench: Bench) -> None:
+    """The steps are enough to load every case."""
+    _compare(bench.results / "site-memory-planned", PLANNED, (112, 112, 96), (20, 200))
+
+
+def _compare(folder: Path, study: str, shape: tuple[int, int, int], counts: tuple[int, ...]) -> None:
     shutil.rmtree(folder, ignore_errors=True)
-    write_phantoms(folder / "phantoms", {"synthetic": _DISTINCT}, (240, 240, 155), field_of_view=240)
-    (folder / "study.yaml").write_text(STUDY)
-    table(
-        ["Cases", "Peak memory of the site (GB)", "Seconds"], ([cases, *_measure(folder, cases)] for cases in (20, 30))
-    )
+    write_phantoms(folder / "phantoms", {"synthetic": _DISTINCT}, shape, field_of_view=240)
+    (folder / "study.yaml").write_text(study)
+    headings = ["Cases", "Peak memory of the site (GB)", "The plan's estimate", "Seconds"]
+    table(headings, ([cases, *_measure(folder, cases)] for cases in counts))
 
 
-def _measure(folder: Path, cases: int) -> tuple[str, str]:
+def _measure(folder: Path, cases: int) -> tuple[str, str, str]:
     data = folder / f"{cases}-cases"
     for number in range(cases):
         (case := data / f"case-{number}").mkdir(parents=True)
@@ -55,7 +75,8 @@ def _measure(folder: Path, cases: int) -> tuple[str, str]:
     if run.returncode:
         raise SystemExit("The run failed.")
     shutil.rmtree(data)
-    return f"{peak / 1e9:.2f}", f"{time.monotonic() - began:.0f}"
+    plan = RunRecord(folder / f"{cases}-out").summary().get("plan")
+    return f"{peak / 1e9:.2f}", f"{plan['megabytes'] / 1e3:.2f}" if plan else "", f"{time.monotonic() - began:.0f}"
 
 
 def _variant(source: Path, target: Path, shift: int) -> None:
@@ -67,4 +88,4 @@ def _variant(source: Path, target: Path, shift: int) -> None:
 
 
 if __name__ == "__main__":
-    main(__doc__, [memory])
+    main(__doc__, [memory, planned])

@@ -16,14 +16,19 @@ from support.models import in_plain_monai, in_runtime, rows_of, untrained
 from support.studies import VOLUMES
 from support.synthetic_files import noise, write_nifti
 
-STEPS = ("model={name: dynunet, channels: [4, 4, 4], deep_supervision: true}", "prediction={mirror: [x], largest_component: [whole]}")
+STEPS = (
+    "model={name: dynunet, channels: [4, 4, 4], deep_supervision: true}",
+    "prediction={mirror: [x], largest_component: [core]}",
+)
 SLICES = ("image.size=[16, 16, 1]", "image.spacing=[1, 1, null]")
 PICTURES = ("image={dimensions: 2, size: [24, 32], colour: grey, intensity: zscore}",)
 
 
 def speckling(tmp_path, *keys):
     """A model whose regions fall into many parts."""
-    return untrained(tmp_path, *STEPS, *keys, document=VOLUMES, change=lambda module: head_of(module)[1].bias.fill_(-0.8))
+    return untrained(
+        tmp_path, *STEPS, *keys, document=VOLUMES, change=lambda module: head_of(module)[1].bias.fill_(-0.8)
+    )
 
 
 @pytest.fixture
@@ -56,7 +61,9 @@ def test_a_volume_keeps_one_part_of_the_listed_region_in_predict_and_onnx(tmp_pa
 
 def test_onnx_finds_each_pictures_own_largest_part_and_mirrors_along_the_width(tmp_path, picture):
     pixels = np.stack([np.asarray(Image.open(picture)) / 255] * 3)
-    first, mirrored = in_runtime(onnx_model(model := speckling(tmp_path, *PICTURES)), np.stack([pixels, pixels[..., ::-1]]))
+    first, mirrored = in_runtime(
+        onnx_model(model := speckling(tmp_path, *PICTURES)), np.stack([pixels, pixels[..., ::-1]])
+    )
     assert parts_in(first)[0] == parts_in(mirrored)[0] == 1 < parts_in(first)[1]
     assert first[1] == pytest.approx(mirrored[1, :, ::-1], abs=1e-4)
     assert np.abs(np.load(predicted(model, picture, tmp_path / "out")[0]) - first).max() < 2e-3

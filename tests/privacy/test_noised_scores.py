@@ -87,7 +87,8 @@ def test_an_earlier_round_is_kept_only_if_it_is_better_by_more_than_the_noise():
     assert [kept((0.8, 0), (0.75, 0)), kept((0.8, 0.03), (0.75, 0.03)), kept((0.8, 0.03), (0.6, 0.03))] == [1, 2, 1]
 
 
-def test_a_run_with_noised_scores_learns_and_says_what_it_did(loopback):
+def test_a_run_with_noised_scores_learns_and_says_what_it_did(loopback, monkeypatch):
+    monkeypatch.setattr("fedward.privacy.noise._uniform", np.random.default_rng(0).random)
     keys = ("privacy={unit: sample, epsilon: 100, scores: noised}", "training.rounds=4", "training.batch_size=16")
     federation = loopback(*keys, "training.lr=0.1", "readiness=first").write_policy("smallest_cell: 2", ["c"]).run()
     summary, html = federation.summary(), render_report(federation.record())

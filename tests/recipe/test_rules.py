@@ -124,10 +124,15 @@ def test_any_plan_is_a_valid_study_that_fits_and_keeps_the_stated_keys(spacing, 
     assert all(f"# {reason}" in text for reason in made.reasons.values())
 
 
-@given(st.floats(2, 600))
+@given(st.floats(15, 600))
 def test_a_plan_fits_the_stated_minutes(minutes):
     made = plan(volumes((1, 1, 1), (128,) * 3), f"training.minutes={minutes}", machines=[GPU, CPU])
     assert made.needs.minutes <= minutes + 0.05
+
+
+def test_minutes_that_no_plan_can_keep_are_refused():
+    with pytest.raises(InputError, match=r"training\.minutes: the shortest plan needs"):
+        plan(volumes((1, 1, 1), (128,) * 3), "training={minutes: 10, rounds: 99, local_steps: 999}", machines=[CPU])
 
 
 def test_less_memory_gives_a_smaller_plan_and_too_little_says_what_to_change():
@@ -154,6 +159,8 @@ def test_a_key_that_is_stated_with_its_default_binds_the_recipe_and_changes_the_
         (["task=classification"], "recipe: it applies to segmentation"),
         (["recipe=none", "training.minutes=5"], "only `recipe: auto` goes by it"),
         (["image.size=[1, 1, 64]"], "only one"),
+        (["image.size=[64, 64, 64]", "image.dimensions=2"], "takes one number or 2"),
+        (["image.size=1"], "only one"),
         (["image.size=[4, 64, 64]"], "8 or more"),
         (["augment.flip=[x]", "prediction.mirror=[y]"], "augment.flip must have each"),
         (["training={local_steps: 5, local_epochs: 2}"], "state one of them"),

@@ -118,7 +118,9 @@ def test_the_largest_component_is_kept_only_where_validation_rises(loopback, nec
     for module in ("masks", "windows"):
         monkeypatch.setattr(f"fedward.training.{module}.window_logits", blobs)
     federation = loopback(*BRIEF, "simulation.split=pooled", "holdout.validation=0.2", data=necks, document=AUTO).run()
-    assert list(federation.entries(ComponentsChosen)[0].gains) == federation.summary()["largest_component"] == ["gland_a"]
+    assert (
+        list(federation.entries(ComponentsChosen)[0].gains) == federation.summary()["largest_component"] == ["gland_a"]
+    )
     for folder in (federation.server, federation.site_folder("pooled")):
         assert load_model(folder / "model.safetensors").study.prediction.largest_component == ["gland_a"]
 

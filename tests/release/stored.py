@@ -95,8 +95,8 @@ def assert_kept(released, today, **options):
 
 
 def assert_same_model(released, today):
-    """Another processor may round differently."""
+    """Another processor may round differently. A bias before a norm has no gradient but that, which Adam scales up."""
     released, today = load_file(released), load_file(today)
     assert released.keys() == today.keys()
     for name, tensor in released.items():
-        np.testing.assert_allclose(today[name], tensor, rtol=1e-4, atol=1e-4, err_msg=name)
+        np.testing.assert_allclose(today[name], tensor, rtol=1e-4, atol=3e-3 if "bias" in name else 1e-4, err_msg=name)

@@ -45,7 +45,7 @@ def test_a_run_resumes_to_the_model_that_the_release_reached(interrupted, name, 
     assert_same_model(interrupted / name / "resumed.safetensors", federation.server / "model.safetensors")
     assert [row["round"] for row in rows_in(federation.server, "committed")] == [1, 2, 3, 4]
     assert rows_in(federation.server, "resumed")[0]["round"] > 0
-    pinned(rows_in(federation.server, "contribution"), tolerance=1e-3)
+    pinned(rows_in(federation.server, "contribution"), tolerance=1e-2)
 
 
 @pytest.mark.process

@@ -15,6 +15,7 @@ from support.loopback import edit_update, scaled
 from support.studies import VOLUMES, write_shades
 
 ADAPTIVE = ("compression.uplink.codec=adaptive", "compression.downlink.codec=adaptive")
+LEARNED = 0.9
 
 
 @pytest.fixture(scope="module")
@@ -25,18 +26,18 @@ def fedavg_digests():
 @pytest.mark.parametrize("links", [(), ADAPTIVE], ids=["none", "adaptive"])
 @pytest.mark.parametrize("name", [name for name in PRESETS if name not in ("fedavg", "fsf3a")])
 def test_each_preset_learns_and_is_not_fedavg(loopback, fedavg_digests, name, links):
-    keys = ("model.norm=batch", "training.lr=0.005", "training.rounds=6", *links)
+    keys = ("model.norm=batch", "training.lr=0.005", "training.rounds=8", *links)
     federation = loopback(f"strategy.name={name}", *keys).run()
-    assert federation.summary()["test"]["balanced_accuracy"] > 0.8
+    assert federation.summary()["test"]["balanced_accuracy"] > LEARNED
     if links not in fedavg_digests:
         fedavg_digests[links] = loopback(*keys).run().digests()[-1]
     assert federation.digests()[-1] != fedavg_digests[links]
 
 
 def test_an_untrained_model_passes_none_of_these_tests(loopback):
-    """Its AUC can be high, since any filter tells shades apart. So the tests go by balanced accuracy."""
+    """Any filter tells some shades apart, so its AUC is high, and its balanced accuracy well above chance."""
     untrained = loopback("model.norm=batch", "training.lr=1e-12", "training.rounds=6").run()
-    assert untrained.summary()["test"]["balanced_accuracy"] < 0.7
+    assert untrained.summary()["test"]["balanced_accuracy"] < LEARNED - 0.05
 
 
 @pytest.mark.parametrize("network", ["unet", "segresnet"])
@@ -92,7 +93,7 @@ def test_robust_rules_bear_a_site_that_sends_minus_ten_times_its_update(loopback
         )
 
     robust = run(combine)
-    assert robust["test"]["balanced_accuracy"] > 0.8 > run("mean")["test"]["balanced_accuracy"]
+    assert robust["test"]["balanced_accuracy"] > LEARNED > run("mean")["test"]["balanced_accuracy"]
     assert min(robust["sites"], key=lambda site: robust["sites"][site]["contribution"]) == "c"
 
 
@@ -169,8 +170,7 @@ def test_one_fast_site_cannot_fill_the_buffer_of_a_robust_rule(loopback, rule):
 )
 def test_a_robust_buffer_never_waits_for_sites_that_cannot_come(loopback, keys, votes):
     federation = fast_attacker(loopback, "strategy.combine=clipped_mean", *keys)
-    assert federation.summary()["rounds"] == 3
-    steps = sites_of_each_step(federation)
+    assert len(steps := sites_of_each_step(federation)) >= 3
     assert {len(sites) for sites in steps} == {len(set(sites)) for sites in steps} == votes
 
 

@@ -12,10 +12,15 @@ from PIL import Image
 from fedward.causes import Cause
 from fedward.compression.lossless import unpack_exactly
 from fedward.data.phantoms import write_phantoms
+from fedward.machine import Machine
 from fedward.messages import (
+    Adopted,
     Appraise,
     EvaluatedModel,
     Failed,
+    Measure,
+    Measured,
+    Plan,
     Ready,
     Reply,
     SecureSumReply,
@@ -24,12 +29,14 @@ from fedward.messages import (
     Table,
     Trained,
 )
+from fedward.metrics.fingerprint import Fingerprint
 from fedward.site.gate.admission import dataset_of
 from fedward.site.participant import Participant
 from fedward.study.signature import Signature
 from fedward.training.network import Network
 from support.command import fedward
 from support.loopback import RUN
+from support.organs import AUTO, write_necks
 from support.site import RealSite
 from support.studies import PICTURES, SHADES, VOLUMES, study_of, write_shades, write_study
 
@@ -102,7 +109,7 @@ def test_no_field_changes_with_one_patient_unless_it_is_noised_and_charged(tmp_p
     study, visiting = study_of(tmp_path, *keys), study_of(tmp_path, *keys, "evaluation.sites=hospital")
     site = RealSite(tmp_path / "whole", few, REQUIRED)
     replies = everything(site, study, visiting)
-    assert {type(reply) for reply in replies} == set(get_args(Reply)) - set(get_args(SecureSumReply))
+    assert {type(reply) for reply in replies} == {*get_args(Reply)} - {*get_args(SecureSumReply), Measured, Adopted}
     charged = [release.kind for release in site.releases()]
     assert charged == [
         "counts",
@@ -132,6 +139,18 @@ def test_no_field_of_a_segmentation_changes_with_one_patient(tmp_path, blinded):
         replies.append(everything(site, study, visiting))
     assert replies[0] == replies[1]
     assert isinstance(replies[0][-1].tallies[0], Table)
+
+
+def test_no_field_of_a_fingerprint_or_a_plan_changes_with_one_patient(tmp_path, blinded):
+    study, replies = study_of(tmp_path, PATIENT[0], "holdout={validation: 0, test: 0}", document=AUTO), []
+    signature = Signature(("image",), ("gland_a", "gland_b", "bone"), ((1,), (2,), (3,)))
+    for cases in (4, 5):
+        data = write_necks(tmp_path / f"data-{cases}", cases)
+        job = RealSite(tmp_path / str(cases), data, REQUIRED, "necks", one_case_per_patient=True).job(study)
+        plan = Plan(RUN, signature, Fingerprint(3), (Machine(16_000, 100, 1),))
+        replies.append([job.describe(), job.ask(Measure(RUN, signature)), job.ask(plan)])
+    assert replies[0] == replies[1]
+    assert [type(reply) for reply in replies[0][1:]] == [Measured, Adopted] and replies[0][1].statistics
 
 
 def test_a_reply_that_the_gate_did_not_make_cannot_leave(tmp_path, few, monkeypatch):

@@ -17,7 +17,11 @@ def write_necks(folder, cases=18, spacing=(3.1, 3.1, 2.0), shape=(16, 16, 12)):
     affine = np.array([[0, -spacing[0], 0, 0], [0, 0, spacing[1], 0], [spacing[2], 0, 0, 0], [0, 0, 0, 1]])
     for number in range(cases):
         image, mask = np.where(np.hypot(grid[0] - 0.5, grid[1] - 0.5) < 0.48, 60, -1000), np.zeros(shape, np.uint8)
-        for value, centre, hounsfield in ((1, (0.25, 0.4, 0.5), -40), (2, (0.72, 0.4, 0.5), -40), (3, (0.5, 0.72, 0.5), 0)):
+        for value, centre, hounsfield in (
+            (1, (0.25, 0.4, 0.5), -40),
+            (2, (0.72, 0.4, 0.5), -40),
+            (3, (0.5, 0.72, 0.5), 0),
+        ):
             shifted = np.reshape(centre + random.uniform(-0.02, 0.02, 3), (3, 1, 1, 1))
             inside = np.linalg.norm(grid - shifted, axis=0) < 0.17
             image[inside] = hounsfield or random.uniform(300, 1500, inside.sum())
@@ -30,7 +34,7 @@ def write_necks(folder, cases=18, spacing=(3.1, 3.1, 2.0), shape=(16, 16, 12)):
     return folder
 
 
-def write_spots(folder, cases=24):
+def write_spots(folder, cases=60):
     """Grey pictures, 32 wide and 16 high, with a bright spot in the upper half."""
     random = np.random.default_rng(0)
     for number in range(cases):

@@ -40,7 +40,7 @@ class Entry(Source):
 
 class Registry(Section):
     format: Literal["1"] = "1"
-    cache_megabytes: int = Field(default=1024, ge=0)
+    cache_megabytes: int = Field(default=256, ge=0)
     """Memory for preprocessed cases; the rest are cached on disk."""
     datasets: dict[Name, Entry] = Field(default_factory=dict)
 

@@ -22,7 +22,7 @@ def levels_of(patch: Sequence[int], spacing: Sequence[float | None] | None, coun
     sizes, stride = known if len(known) == len(shape) else [1.0] * len(shape), [1] * len(shape)
     for _ in range(count):
         poolable = [side >= LEAST_POOLED_SIDE and side % 2 == 0 for side in shape]
-        finest = min((mm for mm, can in zip(sizes, poolable, strict=True) if can), default=max(sizes))
+        finest = min((mm for mm, can in zip(sizes, poolable, strict=True) if can), default=max(sizes, default=1))
         fine = [mm < 2 * finest for mm in sizes]
         yield Level(tuple(stride), tuple(3 if near else 1 for near in fine), tuple(shape))
         stride = [2 if can and near else 1 for can, near in zip(poolable, fine, strict=True)]

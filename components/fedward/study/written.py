@@ -73,8 +73,8 @@ def _means(document: dict[str, Any], study: Study) -> bool:
 
 def plan_text(submitted: Study, planned: Study, reasons: Mapping[str, str]) -> str:
     """The plan as a study without a recipe, with the reason beside each choice."""
-    plain = planned.model_dump(mode="json") | {"recipe": "none"}
-    plain["training"]["minutes"] = None
+    plain = planned.model_dump(mode="json")
+    plain["recipe"], plain["training"]["minutes"] = "none", None
     keys = {*submitted.stated, *reasons} - {"recipe", "training.minutes"}
     lines = ["# What `recipe: auto` chose. Running this file gives the same model."]
 

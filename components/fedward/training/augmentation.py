@@ -17,7 +17,7 @@ from fedward.study.model import Augment, Study
 from fedward.update import Array
 
 # The shares of patches that get each change. The others stay as sharp as the images that the model will be given.
-_WARPED, _DEGRADED = 0.5, 0.15
+_WARPED, _DEGRADED = 0.35, 0.15
 
 
 def cut_patch(

@@ -5,7 +5,11 @@ from typing import Any
 from fedward.study.defaults import DEFAULT_CHANNELS
 from fedward.study.model import Model
 
-NORMS = {"batch": "batch", "instance": ["instance", {"affine": True}], "group": ["group", {"num_groups": 1}]}
+NORMS: dict[str, Any] = {
+    "batch": "batch",
+    "instance": ["instance", {"affine": True}],
+    "group": ["group", {"num_groups": 1}],
+}
 
 
 def monai_network(model: Model, inputs: int, outputs: int, dimensions: int) -> tuple[str, dict[str, Any]] | None:

@@ -1,6 +1,6 @@
 """The time and memory that a segmentation study needs, from its network's levels and the size of its images.
 
-The CPU's constants are fitted to `benchmarks/recipe.py`. The GPU's are nominal, and untested.
+`benchmarks/recipe.py` checks the constants for a CPU in float32. Those for bfloat16 and for a GPU are nominal.
 """
 
 import math
@@ -13,6 +13,7 @@ from fedward.study.levels import levels_of
 
 _PROCESS_BYTES = 1000e6
 """Python, torch, MONAI and FLARE. A GPU's context takes about as much of its memory."""
+_USABLE_MEMORY = 0.9
 _COPIES_OF_WEIGHTS = 16
 """Gradients, Adam's moments, the versions that a site holds, and its messages."""
 _BYTES_PER_ACTIVATION = 60
@@ -29,8 +30,8 @@ class _Speed(NamedTuple):
     step: float
 
 
-_FLOAT32 = _Speed(1.1e-10, 3e-8, 4e-8, 8e-3)
-_BFLOAT16 = _Speed(4e-11, 2e-8, 4e-8, 8e-3)
+_FLOAT32 = _Speed(8e-11, 6e-8, 4e-8, 8e-3)
+_BFLOAT16 = _Speed(6e-11, 6e-8, 4e-8, 8e-3)
 _GPU = _Speed(4e-13, 2e-10, 1e-8, 2e-2)
 
 
@@ -56,10 +57,18 @@ class Design:
     one_by_one: bool = False
     """As DP-SGD takes a batch's patches."""
 
+    @property
+    def dimensions(self) -> int:
+        """The network's."""
+        return len(self.patch) - self.patch.count(1)
+
     def step_seconds(self, machine: Machine) -> float:
         multiplications, activations, _ = self._sizes()
         speed = _GPU if machine.gpu_memory else _BFLOAT16 if machine.bfloat16 and self.mixed else _FLOAT32
         voxels = math.prod(self.patch) * (self.inputs + self.regions)
+        if self.dimensions == 3:
+            # A volume's feature maps outgrow the processor's caches.
+            activations *= 2
         patch = multiplications * speed.multiplication + activations * speed.activation + voxels * speed.voxel
         # Cores beyond the first add less than their share.
         power = machine.gpu_share if machine.gpu_memory else min(machine.cores, machine.cores**0.7)
@@ -78,7 +87,8 @@ class Design:
         """In megabytes: the site's own, and its GPU's."""
         _, activations, parameters = self._sizes()
         voxels = math.prod(self.patch) * (self.inputs + 8 * self.regions) * 4
-        training = (1 if self.one_by_one else self.batch) * (activations * _BYTES_PER_ACTIVATION + voxels)
+        each = _BYTES_PER_ACTIVATION / (2 if machine.gpu_memory and self.mixed else 1)
+        training = (1 if self.one_by_one else self.batch) * (activations * each + voxels)
         # Images vary, so allow for one of twice the median size. Reading, resampling and scoring hold several copies.
         image = 2 * math.prod(self.image)
         whole = image * (24 + 12 * self.inputs + 16 * self.regions)
@@ -88,9 +98,13 @@ class Design:
             return math.ceil(host / 1e6), math.ceil((_PROCESS_BYTES + 16 * parameters + training) / 1e6)
         return math.ceil((host + training) / 1e6), 0
 
-    def fits(self, machine: Machine, cases: int) -> bool:
-        host, gpu = self.memory(machine, cases)
-        return host <= 0.9 * machine.memory and gpu <= 0.9 * machine.gpu_memory
+    def shortage(self, machine: Machine, cases: int) -> str | None:
+        """What it needs and the machine lacks, in words."""
+        owned = (machine.memory, machine.gpu_memory)
+        for kind, needed, has in zip(("memory", "GPU memory"), self.memory(machine, cases), owned, strict=True):
+            if needed > _USABLE_MEMORY * has:
+                return f"{needed:,} MB of {kind}, and a site has {has:,} MB"
+        return None
 
     def _sizes(self) -> tuple[float, float, float]:
         """Multiplications and activations for one patch, and parameters. Other U-Nets need less than a DynUNet."""
@@ -103,3 +117,27 @@ class Design:
             activations += math.prod(level.shape) * width
             parameters, before = parameters + weights + 16 * width**2 * decoded, width
         return multiplications, activations, parameters
+
+
+@dataclass(frozen=True)
+class Resources:
+    machines: Sequence[Machine]
+    """One for each site that trains."""
+    cases: int
+    """For training, at all sites. One site may have them all."""
+    minutes: float
+
+    @property
+    def cases_at_a_site(self) -> float:
+        return self.cases / len(self.machines)
+
+    def fit(self, design: Design) -> bool:
+        return not any(design.shortage(machine, self.cases) for machine in self.machines)
+
+    def steps(self, design: Design) -> float:
+        """How many the slowest site can take in the time."""
+        return 60 * self.minutes / max(design.step_seconds(machine) for machine in self.machines)
+
+    def needs(self, design: Design, steps: float) -> Needs:
+        host, gpu = zip(*(design.memory(machine, self.cases) for machine in self.machines), strict=True)
+        return Needs(round(self.minutes * steps / self.steps(design), 1), max(host), max(gpu))

@@ -80,8 +80,8 @@ def choose_augmentation(choices: Choices, found: Fingerprint, names: Sequence[st
         if axes
         else "A mirror image could move a region to where it never lies."
     )
-    flip = choices.choose("augment.flip", axes, why)
-    mirrored = [name for name in axes if flip is True or name in (flip or ())]
+    flip: object = choices.choose("augment.flip", axes, why)
+    mirrored = [name for name in axes if (name in flip if isinstance(flip, list) else flip)]
     choices.choose("prediction.mirror", mirrored, "Along the axes that training mirrors." if mirrored else why)
 
     for key, value, reason in (
