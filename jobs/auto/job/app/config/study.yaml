@@ -1,0 +1,4 @@
+name: auto
+task: segmentation
+dataset: images
+recipe: auto
