@@ -13,6 +13,8 @@ from fedward.study.combinations import CODECS, PRIVACY, TASKS, keys_of, page, re
 from fedward.study.strategy import PRESETS
 from support.blocks import blocks_study, write_blocks
 
+pytestmark = pytest.mark.slow
+
 KINDS = list(product(TASKS, (2, 3)))
 
 

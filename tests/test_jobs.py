@@ -44,6 +44,7 @@ def test_the_search_can_be_read():
 
 
 @pytest.mark.parametrize("name", sorted(file.parent.name for file in JOBS.glob("*/README.md")))
+@pytest.mark.slow
 def test_a_study_runs_briefly_on_small_data(name, tmp_path):
     torch.set_num_threads(1)
     keys = ["training.rounds=1", "training.local_epochs=1", "image.size=32", "simulation.sites=2"]

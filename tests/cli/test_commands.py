@@ -84,6 +84,7 @@ def test_plan_refuses_what_cannot_be(tmp_path, flags, told):
 
 
 @pytest.mark.parametrize("codec", ["none", "topk", "qsgd", "adaptive"])
+@pytest.mark.slow
 def test_the_plan_is_close_to_what_a_run_moves(loopback, codec):
     from fedward.planning import plan_study
 

@@ -11,6 +11,8 @@ from fedward.data.formats.nifti import read_nifti
 from fedward.errors import InputError
 from support.synthetic_files import check, find, write_case
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.mark.parametrize(
     ("folder", "cases", "patients", "labels", "sites"),

@@ -13,6 +13,8 @@ from fedward.simulation.rescoring import evaluation_study
 from support.loopback import Loopback
 from support.studies import VOLUMES
 
+pytestmark = pytest.mark.slow
+
 
 def test_a_site_that_only_evaluates_scores_all_its_cases_and_moves_no_weight(loopback):
     federation = loopback("evaluation.sites=c").run()

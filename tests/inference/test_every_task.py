@@ -25,6 +25,8 @@ from fedward.targets.classification import Classification
 from support.models import in_plain_monai, in_runtime, probabilities_in, rows_of, server_model, trained, untrained
 from support.synthetic_files import noise, write_nifti, write_pictures
 
+pytestmark = pytest.mark.slow
+
 KINDS = list(itertools.product(("classification", "multilabel", "ordinal", "segmentation"), (2, 3)))
 GRADES = ["$low$", "middle", "<high>"]
 REGIONS = {"whole": [1, 300], "core": [300]}

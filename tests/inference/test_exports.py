@@ -18,6 +18,8 @@ from support.models import in_plain_monai, in_runtime, probabilities_in, rows_of
 from support.studies import VOLUMES
 from support.synthetic_files import noise, write_nifti
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def pictures(tmp_path):

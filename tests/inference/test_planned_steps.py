@@ -16,6 +16,8 @@ from support.models import in_plain_monai, in_runtime, rows_of, untrained
 from support.studies import VOLUMES
 from support.synthetic_files import noise, write_nifti
 
+pytestmark = pytest.mark.slow
+
 STEPS = (
     "model={name: dynunet, channels: [4, 4, 4], deep_supervision: true}",
     "prediction={mirror: [x], largest_component: [core]}",
@@ -64,7 +66,8 @@ def test_onnx_finds_each_pictures_own_largest_part_and_mirrors_along_the_width(t
     first, mirrored = in_runtime(
         onnx_model(model := speckling(tmp_path, *PICTURES)), np.stack([pixels, pixels[..., ::-1]])
     )
-    assert parts_in(first)[0] == parts_in(mirrored)[0] == 1 < parts_in(first)[1]
+    (whole,) = in_runtime(onnx_model(speckling(tmp_path, *PICTURES, "prediction.largest_component=[]")), pixels[None])
+    assert parts_in(first)[0] == parts_in(mirrored)[0] == 1 < parts_in(whole)[0]
     assert first[1] == pytest.approx(mirrored[1, :, ::-1], abs=1e-4)
     assert np.abs(np.load(predicted(model, picture, tmp_path / "out")[0]) - first).max() < 2e-3
 

@@ -57,6 +57,7 @@ def slab(start, stop):
 
 def test_overlap_and_distance_in_millimetres():
     score = score_regions(compare_masks(slab(4, 8), slab(5, 11), SPACING), ["r"])
+    assert 0 < score.metrics.pop("nsd") < 1
     assert score.metrics == approx(
         {"dice": 0.6, "iou": 3 / 7, "precision": 0.75, "sensitivity": 0.5, "hd95": 6}, abs=1e-4
     )

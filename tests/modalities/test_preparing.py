@@ -88,7 +88,7 @@ def test_a_labelled_volume_is_resized_or_at_a_stated_spacing_padded(spacing, ext
 
 @given(st.tuples(*[st.integers(4, 20)] * 3), st.integers(0, 99))
 def test_a_foreground_patch_has_its_size_holds_a_label_and_lines_up(shape, seed):
-    volume = MaskedSample(MASK[None].astype(np.float16), MASK, np.argwhere(MASK), np.eye(4), MASK, np.ones(3))
+    volume = MaskedSample(MASK[None].astype(np.float16), MASK, np.argwhere(MASK), np.eye(4), MASK, np.ones(3), None)
     image, mask = cut_patch(volume, shape, 1.0, np.random.default_rng(seed))
     assert mask.shape == shape
     assert mask.any()

@@ -51,6 +51,7 @@ def test_one_image_or_one_patient_moves_no_statistic_past_its_bound(task, seed):
 
 
 @pytest.mark.parametrize("task", ["classification", "multilabel", "ordinal"])
+@pytest.mark.slow
 def test_intervals_cover_the_true_score_in_spite_of_the_noise(task, seeded_noise):
     random, scoring = np.random.default_rng(1), Scoring(TARGETS[task], "abc")
     truth = scoring.score(TARGETS[task].statistics(random_results(task, True, random, 50_000, skill=2), True)).metrics
@@ -87,10 +88,12 @@ def test_an_earlier_round_is_kept_only_if_it_is_better_by_more_than_the_noise():
     assert [kept((0.8, 0), (0.75, 0)), kept((0.8, 0.03), (0.75, 0.03)), kept((0.8, 0.03), (0.6, 0.03))] == [1, 2, 1]
 
 
+@pytest.mark.slow
 def test_a_run_with_noised_scores_learns_and_says_what_it_did(loopback, monkeypatch):
     monkeypatch.setattr("fedward.privacy.noise._uniform", np.random.default_rng(0).random)
-    keys = ("privacy={unit: sample, epsilon: 100, scores: noised}", "training.rounds=4", "training.batch_size=16")
-    federation = loopback(*keys, "training.lr=0.1", "readiness=first").write_policy("smallest_cell: 2", ["c"]).run()
+    training = "training={rounds: 4, batch_size: 16, optimizer: sgd, lr: 0.4, momentum: 0, precision: float32}"
+    keys = ("privacy={unit: sample, epsilon: 100, clip: 3, scores: noised}", training, "readiness=first")
+    federation = loopback(*keys).write_policy("smallest_cell: 2", ["c"]).run()
     summary, html = federation.summary(), render_report(federation.record())
     assert summary["details"]["test"]["intervals"]["balanced_accuracy"][0] > 0.5
     assert [row.round for row in federation.entries(Scored) if row.part == "validation"] == [2, 3, 4]

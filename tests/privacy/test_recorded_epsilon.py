@@ -13,6 +13,8 @@ from fedward.study.strategy import PRESETS
 from fedward.training import private
 from support.studies import write_shades
 
+pytestmark = pytest.mark.slow
+
 # What cannot be bounded is refused, so these presets run without it.
 WITHOUT = {"fedcmc": ("strategy.core_set=false", "strategy.sbelm=false"), "fsf3a": ("strategy.structure=0",)}
 

@@ -75,7 +75,7 @@ def test_a_fingerprint_has_the_spacing_along_ras_and_knows_ct_by_its_air(tmp_pat
     assert found.ct and found.cases == 12 and found.spacing == pytest.approx((3.1, 3.1, 2))
     assert found.extent == pytest.approx((49.6, 49.6, 24), rel=0.05)
     assert found.regions[0].intensities == pytest.approx((-53, -27), abs=15)
-    assert found.regions[2].drawn == pytest.approx(2 / 3, abs=0.15)
+    assert found.regions[2].drawn == 0.5, "of the twelve that train"
 
 
 @pytest.mark.parametrize(

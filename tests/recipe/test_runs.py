@@ -18,6 +18,8 @@ from support.loopback import tap
 from support.organs import AUTO, BRIEF, write_necks
 from support.studies import write_study
 
+pytestmark = pytest.mark.slow
+
 ADAPTIVE = ("compression.uplink.codec=adaptive", "compression.downlink.codec=adaptive")
 SECURE = "privacy.secure_aggregation=true"
 

@@ -12,7 +12,7 @@ from release.stored import assert_same_model, command, json_of, unpack
 from support.command import fedward
 from support.loopback import Loopback
 
-pytestmark = pytest.mark.usefixtures("plugin")
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("plugin")]
 
 
 @pytest.fixture

@@ -58,6 +58,7 @@ def test_todays_sites_answer_the_releases_tasks_as_its_sites_did(conversation):
         assert_kept(released, today, tolerance=1e-3, growing=True, place=f"{name} at {site}")
 
 
+@pytest.mark.slow
 def test_todays_server_makes_the_releases_model_and_scores_from_its_sites_replies(conversation):
     federation, folder, exchanges = conversation
 

@@ -1,7 +1,11 @@
+import pytest
+
 from admin.rig import Harness
 from fedward_admin.service import Service
 from fedward_admin.settings import Settings
 from fedward_provision.poc import Poc
+
+pytestmark = pytest.mark.slow
 
 NAMES = {
     "multilabel": ["Multi-label classification of", "AUC", "Macro-F1"],

@@ -13,6 +13,8 @@ from fedward.simulation.sweeping import Sweeper
 from fedward_cli.display import print_results
 from fedward_cli.tables import print_comparison
 
+pytestmark = pytest.mark.slow
+
 
 def words(html):
     return " ".join(re.sub("<[^>]+>", " ", html).split())

@@ -30,6 +30,8 @@ from fedward.training.network import Network
 from fedward.update import Weights
 from support.loopback import RUN, tap
 
+pytestmark = pytest.mark.slow
+
 SECURE = ("privacy.secure_aggregation=true", "training.rounds=2")
 
 

@@ -5,6 +5,8 @@ import pytest
 from fedward.errors import InputError
 from fedward.ledger import Committed, Contribution, Joined, Resumed, Scored
 
+pytestmark = pytest.mark.slow
+
 ADAPTIVE = ("compression.uplink.codec=adaptive", "compression.downlink.codec=adaptive")
 
 

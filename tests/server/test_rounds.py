@@ -21,6 +21,7 @@ ADAPTIVE = ("compression.uplink.codec=adaptive", "compression.downlink.codec=ada
 
 
 @pytest.mark.parametrize("codec", CODEC_DEFAULTS)
+@pytest.mark.slow
 def test_each_codec_learns_both_ways_with_batch_norm(loopback, codec):
     fraction = "fraction: 0.5" if codec == "randk" else ""
     links = [f"compression.{way}={{codec: {codec}, {fraction}}}" for way in ("uplink", "downlink")]
@@ -141,6 +142,7 @@ def test_adaptive_meets_a_ratio_and_a_budget_with_envelopes_included(loopback):
         loopback("compression.uplink={codec: adaptive, budget: 5kB}").run()
 
 
+@pytest.mark.slow
 def test_the_servers_memory_does_not_grow_with_the_rounds(loopback):
     held = []
 
@@ -160,7 +162,7 @@ def test_the_servers_memory_does_not_grow_with_the_rounds(loopback):
 def test_segmentation_scores_nested_regions_and_not_a_site_of_one(loopback, phantoms):
     summary = loopback("training.rounds=6", "training.local_epochs=3", data=phantoms, document=VOLUMES).run().summary()
     assert summary["regions"]["whole"]["dice"] > 0.5
-    assert set(summary["test"]) == {"dice", "iou", "precision", "sensitivity", "hd95"}
+    assert set(summary["test"]) == {"dice", "iou", "precision", "sensitivity", "hd95", "nsd"}
     assert (summary["sites"]["tiny"]["cases"], summary["sites"]["tiny"]["test"]) == (1, None)
 
 

@@ -8,6 +8,8 @@ from support.command import fedward, sets
 from support.loopback import edit_update
 from support.studies import write_study
 
+pytestmark = pytest.mark.slow
+
 SECURE = "privacy.secure_aggregation=true"
 UNCOMPRESSED = "compression.uplink.codec=none"
 

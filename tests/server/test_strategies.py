@@ -14,6 +14,8 @@ from fedward.training.trainer import Trainer
 from support.loopback import edit_update, scaled
 from support.studies import VOLUMES, write_shades
 
+pytestmark = pytest.mark.slow
+
 ADAPTIVE = ("compression.uplink.codec=adaptive", "compression.downlink.codec=adaptive")
 LEARNED = 0.9
 

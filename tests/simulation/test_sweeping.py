@@ -50,6 +50,7 @@ def test_a_bad_sweep_is_refused_before_any_run(tmp_path, text, message):
         cells_of(write_study(tmp_path), sweep_of(tmp_path, text))
 
 
+@pytest.mark.slow
 def test_a_search_prunes_finds_the_best_by_validation_and_resumes_without_running_again(tmp_path, shades):
     ran = []
 

@@ -104,6 +104,7 @@ def blinded(monkeypatch):
     ],
     ids=lambda keys: keys[0],
 )
+@pytest.mark.slow
 def test_no_field_changes_with_one_patient_unless_it_is_noised_and_charged(tmp_path, few, blinded, keys):
     keys = (*PATIENT, "readiness=first", *keys)
     study, visiting = study_of(tmp_path, *keys), study_of(tmp_path, *keys, "evaluation.sites=hospital")

@@ -53,6 +53,7 @@ def steward(federation, site, monkeypatch):
         ("require_unti: patient", PRIVATE, Cause.POLICY_UNREADABLE),
     ],
 )
+@pytest.mark.slow
 def test_a_site_declines_with_its_reason_and_a_quorum_goes_on(loopback, policy, privacy, cause):
     federation = loopback(privacy, "training.rounds=1", "strategy.quorum=2").write_policy(policy, ["b"]).run()
     assert [(row.site, row.cause) for row in federation.entries(Trouble)] == [("b", str(cause))]

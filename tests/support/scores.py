@@ -4,6 +4,7 @@ from unittest import mock
 
 import numpy as np
 
+from fedward.metrics import segmentation
 from fedward.metrics.segmentation import compare_masks
 from fedward.targets import TARGETS, Results
 
@@ -20,12 +21,16 @@ def score_of(statistics, task="classification"):
     return TARGETS[task].score(statistics, [str(place) for place in range(len(statistics.table))])
 
 
+def random_surface_scores(random):
+    return {"hd95": 50 * random.random(), "nsd": random.random()}
+
+
 def random_results(task, final, random, cases=6, skill=None):
     """Of three outputs. With a `skill` the model is so much better than chance; without, it is sure and at chance."""
     if task == "segmentation":
         masks = random.random((cases, 2, 3, 6, 6)) < random.choice([0, 0.5], (cases, 2, 3, 1, 1))
         # The spacing is what makes them final, and distances would take most of a test's time.
-        with mock.patch("fedward.metrics.segmentation.hd95", lambda *_: 50 * random.random()):
+        with mock.patch.object(segmentation, "surface_scores", lambda *_: random_surface_scores(random)):
             values = np.array([compare_masks(*pair, np.ones(2) if final else None).table for pair in masks])
         return Results(values, np.empty((cases, 0)), np.arange(cases))
     truth = random.integers(-1, 2, (cases, 3)) if task == "multilabel" else random.integers(3, size=cases)
