@@ -158,7 +158,7 @@ def _of_predictions(run: RunRecord, folder: Path) -> dict[str, float]:
     if run.study.target.dense:
         found = [np.asarray(Image.open(out / file)) > 0 for file in rows["mask"]]
     else:
-        found = rows[[f"p_{name}" for name in data.signature.outputs]].to_numpy()
+        found = rows[[f"probability_{name}" for name in data.signature.outputs]].to_numpy()
     return _scores(run.study.task, data.truth(data.parts["test"]), found)
 
 

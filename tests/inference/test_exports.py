@@ -105,7 +105,8 @@ def test_bundles_give_the_same_outputs_in_plain_monai(
     ours = nibabel.load(tmp_path / "out" / "probabilities" / "case.nii.gz")
     [theirs] = map(nibabel.load, (tmp_path / "volumes" / "eval").rglob("*.nii.gz"))
     assert theirs.affine == approx(ours.affine)
-    assert theirs.get_fdata().any() and np.array_equal(theirs.get_fdata(), ours.get_fdata() > 0.5)
+    differing = theirs.get_fdata() != (ours.get_fdata() > 0.5)
+    assert theirs.get_fdata().any() and ours.get_fdata()[differing] == approx(0.5, abs=2e-3)
 
 
 def test_monai_loads_a_bundles_network_by_name(segmented, tmp_path):

@@ -4,7 +4,7 @@ import nibabel
 import numpy as np
 import pytest
 import torch
-from PIL import Image
+from PIL import Image, ImageSequence
 from scipy import ndimage
 
 from fedward.data.source import Source
@@ -69,7 +69,8 @@ def test_onnx_finds_each_pictures_own_largest_part_and_mirrors_along_the_width(t
     (whole,) = in_runtime(onnx_model(speckling(tmp_path, *PICTURES, "prediction.largest_component=[]")), pixels[None])
     assert parts_in(first)[0] == parts_in(mirrored)[0] == 1 < parts_in(whole)[0]
     assert first[1] == pytest.approx(mirrored[1, :, ::-1], abs=1e-4)
-    assert np.abs(np.load(predicted(model, picture, tmp_path / "out")[0]) - first).max() < 2e-3
+    pages = ImageSequence.Iterator(Image.open(predicted(model, picture, tmp_path / "out")[0]))
+    assert np.abs(np.array([np.array(page) for page in pages]) - first).max() < 2e-3
 
 
 @pytest.mark.process

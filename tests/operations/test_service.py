@@ -124,6 +124,7 @@ def test_a_clinic_labels_and_trains_beside_two_flare_sites(
     page.keyboard.press("r")
     for _ in range(10):
         page.keyboard.press("1" if page.locator("#name").inner_text().startswith("dark") else "2")
+    page.evaluate(AFTER_PENDING_WRITES)
 
     devtools = page.context.new_cdp_session(page)
     devtools.send("Storage.overrideQuotaForOrigin", {"origin": service.url, "quotaSize": 1})
@@ -165,6 +166,15 @@ def test_a_clinic_labels_and_trains_beside_two_flare_sites(
         page.locator("#confirm").click()
     expect(page.locator("#study-notice")).to_contain_text("finished")
     expect(page.locator("#work")).to_be_hidden()
+
+
+# A read waits for the writes that began before it.
+AFTER_PENDING_WRITES = """async () => {
+  const result = (request) => new Promise((resolve) => (request.onsuccess = () => resolve(request.result)));
+  const database = await result(indexedDB.open((await indexedDB.databases())[0].name));
+  await result(database.transaction("cases").objectStore("cases").count());
+  database.close();
+}"""
 
 
 def is_refused_for_room(page, file):

@@ -116,7 +116,7 @@ def test_a_run_keeps_the_contract_and_counts_the_bytes_that_flare_counts(tmp_pat
     assert {"balanced_accuracy", "macro_f1", "auc"} <= set(summary["test"])
     assert {"cases", "weight", "epsilon", "test"} <= set(summary["sites"]["a"])
     assert "{job_id} stays {text}" in (out / "report.html").read_text()
-    assert {file.suffix for file in (out / "job").rglob("*") if file.is_file()} == {".json"}
+    assert {file.suffix for file in (out / "job").rglob("*") if file.is_file()} == {".json", ".yaml"}
 
     log = (out / "flare.log").read_text()
     down = sum(map(int, re.findall(r"getTask: (?:describe|setup|train|evaluate) size: \S+ \((\d+) Bytes", log)))

@@ -109,8 +109,9 @@ def choose_region_rules(choices: Choices, found: Fingerprint, names: Sequence[st
         for name, region in known.items()
         if len(names) > 1 and region.sizes[2] <= 6 * region.sizes[0] and not any(region.two_sided)
     ]
-    if organs and any(known[name].drawn < 1 for name in organs):
-        reason = "Some masks lack these, which have a steady size and place, as organs do."
+    # Also where all masks seem to have them: a fingerprint hides the few that do not.
+    if organs:
+        reason = "These have a steady size and place, as organs do, so a mask without one leaves it undrawn."
         choices.choose("regions_may_be_missing", organs, reason)
     if choices.study.holdout.validation:
         choices.choose("prediction.largest_component", "validated", "Kept for the regions whose validation Dice rises.")
