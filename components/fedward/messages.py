@@ -12,7 +12,7 @@ from pydantic import Field
 from fedward.causes import Cause
 from fedward.compression.downlink import ModelTransfer
 from fedward.compression.entropy import Integers, decode_integers, encode_integers
-from fedward.compression.wire import pack, require, unpack
+from fedward.compression.wire import pack, require, unpacker
 from fedward.errors import PayloadError
 from fedward.ledger import Contrast
 from fedward.machine import Machine
@@ -330,6 +330,7 @@ _KINDS: tuple[type[Task | Reply], ...] = (
     Plan,
     Adopted,
 )
+_UNPACKERS = tuple(unpacker(kind) for kind in _KINDS)
 _FIRST_FIELDS = {Surveyed: 4, Ready: 1, Evaluate: 5, Evaluated: 3, Appraised: 3}
 """Later fields are left off while they say nothing. Bytes set the pace of `adaptive`, and so change a seeded run."""
 FINGERPRINT_TICKET = 0
@@ -395,7 +396,7 @@ def decode_message(content: bytes) -> Task | Reply:
         raise PayloadError("it is truncated or corrupt")
     if view[0] != WIRE_FORMAT or view[1] >= len(_KINDS):
         raise PayloadError("it comes from another release of fedward")
-    return unpack(view[2:-4], _KINDS[view[1]])
+    return _UNPACKERS[view[1]](view[2:-4])
 
 
 def encode_statistics(statistics: Statistics | None, layouts: Sequence[Schema]) -> Coded:

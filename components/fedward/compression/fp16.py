@@ -5,13 +5,16 @@ from typing import NamedTuple
 import numpy as np
 
 from fedward.compression.codec import Context
-from fedward.compression.wire import read_array, unpack
+from fedward.compression.wire import read_array, unpacker
 from fedward.update import Shapes, Vector, peak, saturate, size_of, split
 
 
 class Fields(NamedTuple):
     exponents: bytes
     halves: bytes
+
+
+_unpack = unpacker(Fields)
 
 
 class Fp16:
@@ -24,7 +27,7 @@ class Fp16:
         return Fields(np.array(exponents, np.int8).tobytes(), halves.tobytes())
 
     def decode(self, content: memoryview, shapes: Shapes) -> Vector:
-        fields = unpack(content, Fields)
+        fields = _unpack(content)
         values = read_array(fields.halves, "<f2", size_of(shapes)).astype(np.float32)
         for tensor, exponent in zip(
             split(values, shapes), read_array(fields.exponents, "i1", len(shapes)), strict=True

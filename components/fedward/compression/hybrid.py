@@ -15,7 +15,7 @@ from fedward.compression.entropy import (
     encode_symbols,
 )
 from fedward.compression.topk import largest
-from fedward.compression.wire import unpack
+from fedward.compression.wire import unpacker
 from fedward.update import Shapes, Vector, size_of
 
 _STEPS = 127
@@ -26,6 +26,9 @@ class Fields(NamedTuple):
     least: float
     greatest: float
     levels: Symbols
+
+
+_unpack = unpacker(Fields)
 
 
 @dataclass(frozen=True)
@@ -42,7 +45,7 @@ class Hybrid:
         return Fields(encode_positions(positions), least, greatest, encode_symbols(symbols))
 
     def decode(self, content: memoryview, shapes: Shapes) -> Vector:
-        fields = unpack(content, Fields)
+        fields = _unpack(content)
         values = np.zeros(size_of(shapes), np.float32)
         positions = decode_positions(fields.positions, values.size)
         steps, negative = np.divmod(decode_symbols(fields.levels, positions.size), 2)

@@ -3,8 +3,10 @@
 import numpy as np
 
 from fedward.compression.codec import Context
-from fedward.compression.wire import read_array, unpack
+from fedward.compression.wire import read_array, unpacker
 from fedward.update import Shapes, Vector, size_of
+
+_unpack = unpacker(tuple[bytes])
 
 
 class Plain:
@@ -16,5 +18,5 @@ class Plain:
         return self.fields(values)
 
     def decode(self, content: memoryview, shapes: Shapes) -> Vector:
-        (values,) = unpack(content, tuple[bytes])
+        (values,) = _unpack(content)
         return read_array(values, "<f4", size_of(shapes))

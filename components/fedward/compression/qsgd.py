@@ -7,13 +7,16 @@ import numpy as np
 
 from fedward.compression.codec import Context
 from fedward.compression.entropy import BLOCK, Symbols, decode_symbols, encode_symbols
-from fedward.compression.wire import read_array, unpack
+from fedward.compression.wire import read_array, unpacker
 from fedward.update import LARGEST, Array, Shapes, Vector, size_of
 
 
 class Fields(NamedTuple):
     norms: bytes
     levels: Symbols
+
+
+_unpack = unpacker(Fields)
 
 
 @dataclass(frozen=True)
@@ -35,7 +38,7 @@ class Qsgd:
         return Fields(np.concatenate(norms).astype("<f4").tobytes(), encode_symbols(symbols))
 
     def decode(self, content: memoryview, shapes: Shapes) -> Vector:
-        fields, size = unpack(content, Fields), size_of(shapes)
+        fields, size = _unpack(content), size_of(shapes)
         norms = read_array(fields.norms, "<f4", -(-size // self.bucket))
         values = np.zeros(norms.size * self.bucket, np.float32)
         symbols = decode_symbols(fields.levels, size, 2 * self.levels + 1)

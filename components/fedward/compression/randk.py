@@ -7,13 +7,16 @@ import numpy as np
 
 from fedward.compression.codec import Context
 from fedward.compression.topk import share_of
-from fedward.compression.wire import read_array, require, unpack
+from fedward.compression.wire import read_array, require, unpacker
 from fedward.update import Array, Shapes, Vector, saturate, size_of
 
 
 class Fields(NamedTuple):
     seed: int
     values: bytes
+
+
+_unpack = unpacker(Fields)
 
 
 @dataclass(frozen=True)
@@ -25,7 +28,7 @@ class RandK:
         return Fields(seed, values[self._positions(seed, values.size)].astype("<f4").tobytes())
 
     def decode(self, content: memoryview, shapes: Shapes) -> Vector:
-        fields = unpack(content, Fields)
+        fields = _unpack(content)
         require(fields.seed >= 0)
         values = np.zeros(size_of(shapes), np.float32)
         positions = self._positions(fields.seed, values.size)

@@ -10,7 +10,7 @@ import numpy as np
 from fedward.compression.codec import Context
 from fedward.compression.entropy import BLOCK, Symbols, decode_symbols, encode_symbols
 from fedward.compression.qsgd import round_at_random
-from fedward.compression.wire import read_array, unpack
+from fedward.compression.wire import read_array, unpacker
 from fedward.update import Shapes, Vector, norm, peak, size_of, split
 
 # At 2.5 times the RMS a Gaussian's rounding error is as large as its input, and error feedback cannot settle.
@@ -20,6 +20,9 @@ _CLIP = 2.0
 class Fields(NamedTuple):
     scales: bytes
     signs: Symbols
+
+
+_unpack = unpacker(Fields)
 
 
 class TernGrad:
@@ -35,7 +38,7 @@ class TernGrad:
         return Fields(np.array(scales, "<f4").tobytes(), encode_symbols(symbols))
 
     def decode(self, content: memoryview, shapes: Shapes) -> Vector:
-        fields = unpack(content, Fields)
+        fields = _unpack(content)
         values = np.subtract(decode_symbols(fields.signs, size_of(shapes), 3), 1, dtype=np.float32)
         for tensor, scale in zip(split(values, shapes), read_array(fields.scales, "<f4", len(shapes)), strict=True):
             tensor *= scale

@@ -8,13 +8,16 @@ import numpy as np
 
 from fedward.compression.codec import Context
 from fedward.compression.entropy import Positions, decode_positions, encode_positions
-from fedward.compression.wire import read_array, unpack
+from fedward.compression.wire import read_array, unpacker
 from fedward.update import Array, Shapes, Vector, size_of
 
 
 class Fields(NamedTuple):
     positions: Positions
     values: bytes
+
+
+_unpack = unpacker(Fields)
 
 
 @dataclass(frozen=True)
@@ -26,7 +29,7 @@ class TopK:
         return Fields(encode_positions(positions), values[positions].astype("<f4").tobytes())
 
     def decode(self, content: memoryview, shapes: Shapes) -> Vector:
-        fields = unpack(content, Fields)
+        fields = _unpack(content)
         values = np.zeros(size_of(shapes), np.float32)
         positions = decode_positions(fields.positions, values.size)
         values[positions] = read_array(fields.values, "<f4", positions.size)

@@ -1,6 +1,6 @@
 """Typed tuples as MessagePack. Unpacking builds only numbers, text, bytes and tuples, and checks each type."""
 
-from functools import cache
+from collections.abc import Callable
 from typing import Any, TypeVar
 
 import msgpack
@@ -19,11 +19,17 @@ def pack(fields: tuple[Any, ...], prefix: bytes = b"") -> bytes:
     return prefix + packer.getbuffer()
 
 
-def unpack(content: bytes | memoryview, expected: type[T]) -> T:
-    try:
-        return _adapter(expected).validate_python(msgpack.unpackb(content, use_list=False, max_map_len=0))  # type: ignore[arg-type]
-    except (ValueError, TypeError, msgpack.UnpackException):
-        raise PayloadError("its fields are not those of the wire format") from None
+def unpacker(expected: type[T]) -> Callable[[bytes | memoryview], T]:
+    """Make it once for a type: its first use takes 1.5 ms, and later ones 5 µs."""
+    adapter = TypeAdapter(expected, config=ConfigDict(allow_inf_nan=False, defer_build=True))
+
+    def unpack(content: bytes | memoryview) -> T:
+        try:
+            return adapter.validate_python(msgpack.unpackb(content, use_list=False, max_map_len=0))
+        except (ValueError, TypeError, msgpack.UnpackException):
+            raise PayloadError("its fields are not those of the wire format") from None
+
+    return unpack
 
 
 def read_array(content: bytes, dtype: str, count: int) -> Array:
@@ -35,9 +41,3 @@ def read_array(content: bytes, dtype: str, count: int) -> Array:
 def require(fits: object) -> None:
     if not fits:
         raise PayloadError("its sizes do not fit the model")
-
-
-# Building an adapter takes 1.5 ms and using it 5 µs. The cache holds types, and nothing of a run.
-@cache
-def _adapter(expected: type) -> TypeAdapter[Any]:
-    return TypeAdapter(expected, config=ConfigDict(allow_inf_nan=False))

@@ -13,7 +13,7 @@ import zstandard
 from fedward.compression.codec import Context
 from fedward.compression.kmeans import find_centres, nearest_centre
 from fedward.compression.topk import share_of, threshold_of
-from fedward.compression.wire import read_array, require, unpack
+from fedward.compression.wire import read_array, require, unpacker
 from fedward.errors import PayloadError
 from fedward.update import Array, Shapes, Vector, size_of, split
 
@@ -26,6 +26,9 @@ class Fields(NamedTuple):
     """For each tensor its centres or, without clustering, the threshold and then the untouched values."""
     symbols: bytes
     """A centre's number or, without clustering, two bit maps for each tensor: untouched, then negative."""
+
+
+_unpack = unpacker(Fields)
 
 
 @dataclass(frozen=True)
@@ -50,7 +53,7 @@ class WsoComp:
         return Fields(tuple(codebooks), b"".join([*stream, huffman.flush()]))
 
     def decode(self, content: memoryview, shapes: Shapes) -> Vector:
-        fields = unpack(content, Fields)
+        fields = _unpack(content)
         require(len(fields.codebooks) == len(shapes))
         lengths = self._lengths(shapes)
         symbols = _expand(fields.symbols, size_of(lengths))

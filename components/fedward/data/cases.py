@@ -2,7 +2,9 @@
 
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, Protocol
+
+from numpy.typing import NDArray
 
 from fedward.errors import InputError
 from fedward.study.model import Window
@@ -23,6 +25,14 @@ class Structure(NamedTuple):
     """The name holds the patient's name or id, or a UID, so it must not leave the site."""
 
 
+class ImageArray(Protocol):
+    """An array of an .npz file, with an image in each row."""
+
+    name: str
+
+    def read(self, rows: int) -> NDArray[Any]: ...
+
+
 @dataclass(frozen=True, slots=True)
 class Case:
     """One picture or one set of volumes, with its label or its mask."""
@@ -40,8 +50,7 @@ class Case:
     """Set where the data comes with its own split."""
     index: tuple[int, ...] = ()
     """An image's row in an .npz file, or the channels to take from a 4D volume."""
-    array: str | None = None
-    """The array of an .npz file that holds the image."""
+    array: ImageArray | None = field(default=None, compare=False)
     renumber: tuple[tuple[int, int], ...] = ()
     """Mask values in the file, each with the value that it is read as."""
     structures: tuple[Structure, ...] | None = None
@@ -66,7 +75,7 @@ class Case:
 def file_of(case: Case) -> str:
     """What a message about a whole case points to."""
     if case.array:
-        return f"{case.images[0]}, {case.array}[{case.index[0]}]"
+        return f"{case.images[0]}, {case.array.name}[{case.index[0]}]"
     return str(case.mask or case.images[0])
 
 

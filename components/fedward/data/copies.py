@@ -10,7 +10,6 @@ from stat import S_ISREG
 from typing import TypeVar
 
 from fedward.data.cases import Case, FileError
-from fedward.data.formats.archives import read_rows
 from fedward.data.formats.files import entries, is_dicom, is_picture, reading
 from fedward.data.formats.pictures import read_pixels
 from fedward.data.patients import joined
@@ -57,7 +56,7 @@ def _sample(case: Case, size: int | None) -> Hashable:
         with path.open("rb", buffering=0) as file:
             return os.pread(file.fileno(), _SAMPLE_BYTES, size // 2)
     if case.array:
-        return hashlib.sha256(read_rows(path, case.array, case.index[0]).tobytes()).digest()
+        return hashlib.sha256(case.array.read(case.index[0]).tobytes()).digest()
     return sum(is_dicom(Path(entry)) for entry in entries(path)) if path.is_dir() else _pixel_digest(path)
 
 

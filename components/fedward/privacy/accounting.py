@@ -4,7 +4,6 @@ import math
 import warnings
 from collections import Counter
 from collections.abc import Callable, Iterable
-from functools import lru_cache
 from typing import NamedTuple
 
 from scipy.optimize import brentq
@@ -74,8 +73,6 @@ def spending_curve(whole: Steps, others: tuple[Steps, ...], delta: float) -> Cal
     return lambda number: composed([number, 1][: 1 + bool(others)]) if number else exactly(0)
 
 
-# A site asks for the same ε at every task, and one answer takes tenths of a second. It is a pure function.
-@lru_cache
 def _epsilon(history: tuple[Steps, ...], delta: float) -> float:
     if not history:
         return 0.0

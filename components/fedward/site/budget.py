@@ -1,7 +1,7 @@
 """A dataset's privacy budget. Releases are stored as events, and ε is derived from them. None is ever removed."""
 
 from collections import Counter
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass
 
 from fedward.causes import Cause
@@ -91,6 +91,8 @@ class Account:
     run: str
     whole: Sequence[Steps]
     """All that the run plans to release."""
+    epsilon_of: Callable[[tuple[Steps, ...], float], float]
+    """The run asks for the same ε at every task, and one answer takes tenths of a second, so it remembers them."""
 
     def kinds(self) -> Counter[str]:
         """The run's releases so far."""
@@ -121,8 +123,8 @@ class Account:
     def _with_whole(self) -> float:
         if not self.policy.max_lifetime_epsilon:
             return 0.0
-        others = [one for one in releases_of(self.database, self.dataset) if one.run != self.run]
-        return lifetime_epsilon(others, self.policy, *self.whole)
+        others = (one.steps for one in releases_of(self.database, self.dataset) if one.run != self.run)
+        return self.epsilon_of((*others, *self.whole), self.policy.max_delta)
 
     def _require(self, needed: float) -> None:
         if (limit := self.policy.max_lifetime_epsilon) and needed > limit:

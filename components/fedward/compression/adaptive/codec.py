@@ -19,7 +19,7 @@ from fedward.compression.adaptive.remainders import bits_of, estimated_bits, rou
 from fedward.compression.adaptive.segments import Segments, Sparse, decode_segments, encode_segments, joined
 from fedward.compression.codec import Context
 from fedward.compression.entropy import BLOCK, Integers, decode_integers, encode_integers
-from fedward.compression.wire import pack, require, unpack
+from fedward.compression.wire import pack, require, unpacker
 from fedward.update import Array, Shapes, Vector, peak, saturate, size_of, split
 
 # A rank-one part is sent where it keeps this many squared steps of energy for each of its bits.
@@ -43,6 +43,9 @@ class Fields(NamedTuple):
     gains: Integers
     segments: Segments
     """For each tensor: its parts' left factors, their right factors, and its remainder at each frequency."""
+
+
+_unpack = unpacker(Fields)
 
 
 @dataclass
@@ -80,7 +83,7 @@ class Adaptive:
         return _fill(tensors, context.allowance, allowed * (1 - _TOLERANCE / 3) - sizes.size, fields_with)
 
     def decode(self, content: memoryview, shapes: Shapes) -> Vector:
-        fields = unpack(content, Fields)
+        fields = _unpack(content)
         ranks = decode_integers(fields.ranks, len(shapes))
         require(
             abs(fields.exponent) < 300

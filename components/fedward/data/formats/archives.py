@@ -4,10 +4,10 @@ import math
 import mmap
 import shutil
 import tempfile
+import threading
 import weakref
 import zipfile
 from dataclasses import dataclass
-from functools import lru_cache
 from pathlib import Path
 from typing import IO, Any, Literal
 
@@ -43,13 +43,21 @@ def read_headers(path: Path) -> dict[str, Header]:
     return headers
 
 
-def read_rows(path: Path, array: str, rows: int | slice) -> NDArray[Any]:
-    with reading(path, _KIND):
-        status = path.stat()
-        unpacked = _unpack(path, array, (status.st_ino, status.st_mtime_ns, status.st_size))
-        if isinstance(unpacked, FileError):
-            raise FileError(*unpacked.args)
-        return unpacked.read(rows)
+class StoredArray:
+    """Unpacked at its first reading, and kept for as long as a case refers to it."""
+
+    def __init__(self, path: Path, name: str) -> None:
+        self.path, self.name = path, name
+        self._unpacked: _Unpacked | FileError | None = None
+        self._lock = threading.Lock()
+
+    def read(self, rows: int | slice) -> NDArray[Any]:
+        with self._lock:
+            self._unpacked = self._unpacked or _unpack(self.path, self.name)
+        if isinstance(self._unpacked, FileError):
+            raise FileError(*self._unpacked.args)
+        with reading(self.path, _KIND):
+            return self._unpacked.read(rows)
 
 
 def _read_header(member: IO[bytes]) -> Header:
@@ -83,9 +91,8 @@ class _Unpacked:
         return np.ndarray(self._header.shape, self._header.dtype, mapping, order=self._header.order)[rows].copy()
 
 
-@lru_cache(maxsize=8)
-def _unpack(path: Path, array: str, version: tuple[int, ...]) -> _Unpacked | FileError:
-    """Remembers a failure too, or a damaged array would be unpacked again for each of its rows."""
+def _unpack(path: Path, array: str) -> _Unpacked | FileError:
+    """A failure is kept too, or a damaged array would be unpacked again for each of its rows."""
     try:
         with reading(path, _KIND):
             return _Unpacked(path, array)

@@ -11,7 +11,6 @@ from numpy.typing import NDArray
 from PIL import Image, ImageFile, ImageOps
 
 from fedward.data.cases import Case, FileError, file_of
-from fedward.data.formats.archives import read_rows
 from fedward.data.formats.files import is_dicom, is_volume_file, reading, require_file
 from fedward.data.formats.grids import by
 from fedward.data.formats.masks import WHITE, mask_values
@@ -40,7 +39,7 @@ def read_picture(case: Case, windows: Sequence[Window] = ()) -> NDArray[np.float
 def read_pixels(case: Case, *, in_units: bool = False) -> NDArray[Any]:
     """(1 or 3, height, width), in the file's own type of number. `in_units` asks for Hounsfield units."""
     path = case.images[0]
-    pixels = read_rows(path, case.array, case.index[0]) if case.array else _read_file(path, in_units)
+    pixels = case.array.read(case.index[0]) if case.array else _read_file(path, in_units)
     if pixels.ndim == 2:
         pixels = pixels[None]
     elif pixels.shape[2] <= 4:

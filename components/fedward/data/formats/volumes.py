@@ -3,12 +3,13 @@
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from fedward.data.cases import Case, FileError, Problem, Structure, file_of
-from fedward.data.formats.archives import read_headers, read_rows
+from fedward.data.formats.archives import read_headers
 from fedward.data.formats.files import is_dicom, is_nifti, is_volume_file
 from fedward.data.formats.grids import Grid, require_voxels_within_limit
 from fedward.data.formats.masks import mask_values
@@ -38,7 +39,7 @@ def read_case(case: Case) -> Reading:
     def read(path: Path, interpret: Callable[[Grid, Case], Grid]) -> Grid | None:
         grid = None
         try:
-            grid = interpret(_read_row(case) if case.array else _read_grid(path), case)
+            grid = interpret(_row_grid(case, case.array.read(case.index[0])) if case.array else _read_grid(path), case)
             return grid.laid_on(images[0]) if images else grid
         except FileError as error:
             problems.append(error.problem)
@@ -61,7 +62,7 @@ def read_case(case: Case) -> Reading:
 def count_channels(case: Case) -> int:
     """From the headers alone."""
     if case.array:
-        return (*read_headers(case.images[0])[case.array].shape, 1)[4]
+        return (*read_headers(case.images[0])[case.array.name].shape, 1)[4]
     return sum(map(_channels_of, case.images))
 
 
@@ -77,9 +78,8 @@ def _channels_of(path: Path) -> int:
     return 1
 
 
-def _read_row(case: Case) -> Grid:
+def _row_grid(case: Case, voxels: NDArray[Any]) -> Grid:
     """A row of an .npz file has no place in the world, so its voxels are 1 mm apart along R, A and S."""
-    voxels = read_rows(case.images[0], case.array or "", case.index[0])
     return Grid(Path(file_of(case)), voxels.reshape(*voxels.shape[:3], -1), np.eye(4))
 
 

@@ -1,6 +1,6 @@
 """An .npz file as MedMNIST has it: `train_images`, `train_labels`, and the same for `val` and `test`."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import compress
 from pathlib import Path
@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fedward.data.cases import Case, Dataset, FileError
-from fedward.data.formats.archives import Header, read_headers, read_rows
+from fedward.data.formats.archives import Header, StoredArray, read_headers
 from fedward.data.formats.files import reading
 from fedward.data.formats.grids import require_voxels_within_limit
 from fedward.data.limits import MAX_CASES, MAX_CELLS, require_pixels_within_limit
@@ -35,7 +35,7 @@ def read_medmnist(path: Path, source: Source, study: Study | None) -> Dataset:
 
 def read_unlabelled_medmnist(path: Path) -> Dataset:
     counts, dimensions = _count_images(path, read_headers(path))
-    cases = tuple(_case(path, prefix, row, None) for prefix, count in counts.items() for row in range(count))
+    cases = tuple(case for prefix, count in counts.items() for case in _cases(path, prefix, [None] * count))
     return Dataset(cases, dimensions=dimensions)
 
 
@@ -44,10 +44,9 @@ def _with_classes(path: Path, arrays: Mapping[str, NDArray[Any]], source: Source
     found = {label for column in labels.values() for label in column}
     declared = _declared_classes(path.with_name("classes.txt"), found)
     names = dict(enumerate(declared or _study_classes(found, source, study)))
-    cases = []
+    cases: list[Case] = []
     for prefix, column in labels.items():
-        for row, label in enumerate(column):
-            cases.append(_case(path, prefix, row, names.get(label, str(label)) if isinstance(label, int) else label))
+        cases += _cases(path, prefix, [names.get(one, str(one)) if isinstance(one, int) else one for one in column])
     return Dataset(tuple(cases), classes=tuple(declared))
 
 
@@ -64,15 +63,17 @@ def _with_findings(path: Path, arrays: Mapping[str, NDArray[Any]], source: Sourc
             raise FileError(path, f"{prefix}labels holds other values than 0 and 1", "Save 1, 0, or -1 for unknown")
         patterns, pattern_of = np.unique(values >= 0, axis=0, return_inverse=True)
         known = [frozenset(compress(names, pattern)) for pattern in patterns]
-        for row, present in enumerate((values == 1).tolist()):
-            findings = tuple(compress(names, present))
-            cases.append(replace(_case(path, prefix, row, None), findings=findings, known=known[pattern_of[row]]))
+        unlabelled = _cases(path, prefix, [None] * len(values))
+        for case, present, pattern in zip(unlabelled, (values == 1).tolist(), pattern_of, strict=True):
+            cases.append(replace(case, findings=tuple(compress(names, present)), known=known[pattern]))
     return Dataset(tuple(cases), classes=tuple(names), task="multilabel")
 
 
-def _case(path: Path, prefix: str, row: int, label: str | None) -> Case:
-    name = f"{prefix}images/{row:07}"
-    return Case(name, name, (path,), label, part=part_named(prefix[:-1]), index=(row,), array=f"{prefix}images")
+def _cases(path: Path, prefix: str, labels: Sequence[str | None]) -> Iterator[Case]:
+    array, part = StoredArray(path, f"{prefix}images"), part_named(prefix[:-1])
+    for row, label in enumerate(labels):
+        name = f"{array.name}/{row:07}"
+        yield Case(name, name, (path,), label, part=part, index=(row,), array=array)
 
 
 def _count_images(path: Path, headers: dict[str, Header]) -> tuple[dict[str, int], int]:
@@ -109,7 +110,7 @@ def _read_labels(path: Path, array: str, headers: dict[str, Header], images: int
     if not header or header.shape[:1] != (images,) or len(header.shape) > 2 or not 0 < header.bytes <= 8 * MAX_CELLS:
         found = f"has the shape {header.shape}" if header else "is missing"
         raise FileError(path, f"{array} {found}, for {images:,} images", "Save one label for each image")
-    return read_rows(path, array, slice(None)).reshape(images, -1)
+    return StoredArray(path, array).read(slice(None)).reshape(images, -1)
 
 
 def _is_one_hot(values: NDArray[Any]) -> bool:

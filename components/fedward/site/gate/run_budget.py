@@ -7,7 +7,7 @@ import hashlib
 import secrets
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from functools import cached_property
+from functools import cached_property, lru_cache
 from pathlib import Path
 
 import numpy as np
@@ -42,6 +42,7 @@ class RunBudget:
         self.statistics = {} if self._format_1 else plan_statistics(study, noised, dataset.trains)
         self._last_update = self._folder / "released.safetensors"
         self._whole: Sequence[Steps] = ()
+        self._epsilon_of = lru_cache(maxsize=1)(epsilon_of)
 
     @cached_property
     def plan(self) -> PrivacyPlan:
@@ -149,7 +150,8 @@ class RunBudget:
     @contextmanager
     def _account(self) -> Iterator[Account]:
         with open_database(self._home) as database:
-            yield Account(database, Policy.read(self._home), self._study.dataset, self._run, self._whole)
+            policy = Policy.read(self._home)
+            yield Account(database, policy, self._study.dataset, self._run, self._whole, self._epsilon_of)
 
 
 def _name_of(task: Train) -> str:
