@@ -9,4 +9,5 @@ model:
   channels: [16, 32, 64, 128]
 training:
   rounds: 40
+  batch_size: 2
   lr: 0.003

@@ -6,6 +6,7 @@ image:
   size: [16]
 training:
   rounds: 30
+  batch_size: 4
   class_weights: balanced
 augment:
   flip: true
