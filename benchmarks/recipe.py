@@ -3,6 +3,7 @@
 import shutil
 import subprocess
 from collections.abc import Sequence
+from dataclasses import replace
 
 import nibabel
 import numpy as np
@@ -25,7 +26,7 @@ def hippocampus(bench: Bench) -> None:
 def lgg(bench: Bench) -> None:
     """Also each run's plan.yaml on pooled data."""
     _show(runs := _planned(bench, "lgg", *LGG))
-    plain, data = Bench(bench.data, bench.results, bench.seeds, ()), bench.data / DATASETS["lgg"]
+    plain, data = replace(bench, overrides=()), bench.data / DATASETS["lgg"]
     pooled = [plain.run(str(run.folder / "plan.yaml"), "simulation.split=pooled", data=data) for run in runs]
     table(["Five hospitals", "The same plan on pooled data"], [[each(map(score, runs)), each(map(score, pooled))]])
 
@@ -36,7 +37,10 @@ def head_neck(bench: Bench) -> None:
 
 
 def ultrasound(bench: Bench) -> None:
-    _show(_planned(bench, "ultrasound"))
+    """Also the same study with no recipe."""
+    _show(runs := _planned(bench, "ultrasound"))
+    defaults = _planned(replace(bench, overrides=()), "ultrasound", "recipe=none", "image.dimensions=2")
+    table(["Planned", "The defaults"], [[each(map(score, runs)), each(map(score, defaults))]])
 
 
 def _planned(bench: Bench, name: str, *keys: str) -> list[RunRecord]:
