@@ -8,7 +8,7 @@ import yaml
 
 from fedward.errors import RunError
 from fedward.inference.trained import load_model
-from fedward.ledger import ComponentsChosen, Contribution, Planned, Spent
+from fedward.ledger import ComponentsChosen, Planned, Spent
 from fedward.messages import Measured
 from fedward.report.run_page import plan_of, render_report
 from fedward.server import secure_sum
@@ -93,10 +93,9 @@ def test_a_resumed_run_keeps_its_plan_and_reaches_the_same_model(loopback, spots
 @pytest.mark.parametrize("strategy", ["fedbuff", "fsf3a", "scaffold"])
 def test_it_composes_with_strategies(loopback, tmp_path, strategy, thick):
     data = write_necks(tmp_path / "data", 14, (3, 3, 6 if thick else 3))
-    keys = ("training.rounds=3", "training.local_steps=4", "simulation.sites=2", f"strategy.name={strategy}")
-    federation = loopback(*BRIEF, *keys, data=data, document=AUTO).run()
-    losses = [row.loss for row in federation.entries(Contribution)]
-    assert (1 in federation.record().study.shape) == thick and losses[-1] < losses[0]
+    keys = ("training={rounds: 6, local_steps: 12, precision: float32}", "model.channels=[8, 16, 16]")
+    federation = loopback(*keys, "simulation.sites=2", f"strategy.name={strategy}", data=data, document=AUTO).run()
+    assert (1 in federation.record().study.shape) == thick and federation.summary()["test"]["dice"] > 0.5
 
 
 @pytest.mark.parametrize("keys", [(), (SECURE, "privacy.scores=noised")], ids=["alone", "secure and noised"])
