@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import expit
+import scipy
 
 from fedward.metrics.histograms import Histograms, share_below
 from fedward.metrics.intervals import Estimate, on_logit_scale, wilson
@@ -132,9 +132,10 @@ def precision_recall(one: Histograms) -> Points:
 def net_benefit(one: Histograms) -> Points:
     """Vickers and Elkin's decision curve, at the bins' own edges from 1% to 95%."""
     edges = one.edges
-    cuts = np.flatnonzero((expit(edges) >= 0.01) & (expit(edges) <= 0.95))
+    thresholds = scipy.special.expit(edges)
+    cuts = np.flatnonzero((thresholds >= 0.01) & (thresholds <= 0.95))
     gained = _at_or_above(one.own)[cuts] - _at_or_above(one.others)[cuts] * np.exp(edges[cuts])
-    return list(zip(expit(edges[cuts]).tolist(), (gained / (one.own + one.others).sum()).tolist(), strict=True))
+    return list(zip(thresholds[cuts].tolist(), (gained / (one.own + one.others).sum()).tolist(), strict=True))
 
 
 class Calibration(NamedTuple):
@@ -152,7 +153,7 @@ def calibration(classes: Sequence[Histograms]) -> Calibration:
     events, cases = sum(one.own for one in classes), sum(one.own + one.others for one in classes)
     assert isinstance(events, np.ndarray) and isinstance(cases, np.ndarray)
     centres = (classes[0].edges[:-1] + classes[0].edges[1:]) / 2
-    predicted = expit(centres)
+    predicted = scipy.special.expit(centres)
     independent = min(sum(one.own_patients + one.other_patients for one in classes) / cases.sum(), 1)
     tenth = np.minimum((predicted * _CALIBRATION_GROUPS).astype(int), _CALIBRATION_GROUPS - 1)
     merged: list[Array] = []
@@ -176,12 +177,11 @@ def _slope(events: Array, cases: Array, centres: Array) -> float | None:
     ones, zeros = np.flatnonzero(events), np.flatnonzero(cases - events)
     if not (len(ones) and len(zeros)) or ones[0] >= zeros[-1] or zeros[0] >= ones[-1]:
         return None
-    from scipy.optimize import minimize
-
     design = np.column_stack([np.ones_like(centres), centres])
 
     def loss(weights: Array) -> tuple[float, Array]:
         scores = design @ weights
-        return cases @ np.logaddexp(0, scores) - events @ scores, design.T @ (cases * expit(scores) - events)
+        excess = cases * scipy.special.expit(scores) - events
+        return cases @ np.logaddexp(0, scores) - events @ scores, design.T @ excess
 
-    return float(minimize(loss, [0.0, 1.0], jac=True).x[1])
+    return float(scipy.optimize.minimize(loss, [0.0, 1.0], jac=True).x[1])

@@ -5,7 +5,7 @@ import statistics
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from scipy.special import expit, logit, stdtr, stdtrit
+import scipy
 
 Z = statistics.NormalDist().inv_cdf(0.975)
 
@@ -37,12 +37,13 @@ def mean_of_dependent(parts: Sequence[Estimate]) -> Estimate:
 
 def on_logit_scale(share: float, error: float) -> Estimate:
     half = Z * error / (share * (1 - share))
-    return Estimate(share, float(expit(logit(share) - half)), float(expit(logit(share) + half)))
+    low, high = (float(scipy.special.expit(scipy.special.logit(share) + side)) for side in (-half, half))
+    return Estimate(share, low, high)
 
 
 def around(value: float, error: float, freedom: float = math.inf) -> Estimate:
     """Student's interval, or the normal one."""
-    half = float(stdtrit(freedom, 0.975)) * error
+    half = float(scipy.special.stdtrit(freedom, 0.975)) * error
     return Estimate(value, value - half, value + half)
 
 
@@ -50,7 +51,7 @@ def p_value(value: float, error: float, freedom: float = math.inf) -> float | No
     """Two-sided. With no spread at all, a difference cannot be tested."""
     if not error:
         return None if value else 1.0
-    return float(2 * stdtr(freedom, -abs(value) / error))
+    return float(2 * scipy.special.stdtr(freedom, -abs(value) / error))
 
 
 def cohens_h(share: float, reference: float) -> float:

@@ -6,7 +6,7 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
-from scipy.special import expit
+import scipy
 
 from fedward.metrics import diagnostics
 from fedward.metrics.diagnostics import Decisions
@@ -79,7 +79,7 @@ def output_scores(
         used = {site: cut for site, cut in chosen.items() if cut is not None}
         bins = {site: int(np.abs(pooled.edges - cut).argmin()) for site, cut in used.items()}
         tables = [diagnostics.decide(histograms[site][place], cut) for site, cut in bins.items()]
-        threshold = float(expit(min(used.values()))) if len(set(used.values())) == 1 else None
+        threshold = float(scipy.special.expit(min(used.values()))) if len(set(used.values())) == 1 else None
         decisions = Decisions(*map(sum, zip(*tables, strict=True))) if tables else None
         found.append(OutputScores(outputs[place], pooled, threshold, decisions, [one[place] for one in draws]))
     return found

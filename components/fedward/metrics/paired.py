@@ -10,7 +10,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import expit
+import scipy
 
 from fedward.ledger import Contrast, PairedStatistic
 from fedward.metrics.segmentation import means_of
@@ -90,7 +90,7 @@ def _class_effects(
         called = [(scores >= cut).astype(float) for scores, cut in zip((first, second), cuts, strict=True)]
         yield "nri", improvement(called[0], called[1] - called[0])
     yield "continuous_nri", improvement(None, np.sign(second - first))
-    yield "idi", improvement(expit(first), expit(second) - expit(first))
+    yield "idi", improvement(scipy.special.expit(first), scipy.special.expit(second) - scipy.special.expit(first))
 
 
 def _placements(scores: Array, events: Array) -> Array:

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
-from scipy.special import softmax
+import scipy
 
 from fedward.ledger import Contrast, Score
 from fedward.metrics.confusion import class_scores, confusion_matrix
@@ -54,7 +54,7 @@ class Classification(LabelTarget):
         return np.array([outputs.index(case.label or "") for case in cases])
 
     def probabilities(self, logits: Array) -> Array:
-        return softmax(logits, axis=1)
+        return scipy.special.softmax(logits, axis=1)
 
     def predict(self, logits: Array) -> Array:
         return logits.argmax(axis=1)

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from scipy.special import expit
+import scipy
 
 from fedward.ledger import Contrast, Score
 from fedward.metrics.diagnostics import Decisions, decide
@@ -62,7 +62,7 @@ class MultiLabel(LabelTarget):
         return np.array([row(case) for case in cases], np.float32)
 
     def probabilities(self, logits: Array) -> Array:
-        return expit(logits)
+        return scipy.special.expit(logits)
 
     def predict(self, logits: Array) -> Array:
         return logits >= 0

@@ -99,8 +99,9 @@ def inspect_volumes(case: Case, dataset: Dataset, *, whole: bool) -> Inspection:
 
 
 def _values_in(mask: NDArray[Any]) -> tuple[int, ...]:
-    flat = mask.ravel(order="K")
-    return tuple(value for value in np.unique(flat[flat != 0]).tolist() if value != IGNORED)
+    # In pieces that fit the processor's cache, which spares a temporary as large as the mask.
+    pieces = np.array_split(mask.ravel(order="K"), 1 + mask.size // 2**20)
+    return tuple(sorted({value for piece in pieces for value in np.unique(piece[piece != 0]).tolist()} - {IGNORED}))
 
 
 def _digest(values: NDArray[Any]) -> bytes:
