@@ -3,5 +3,5 @@ name: vessels
 task: classification
 dataset: vessel-3d
 image: {dimensions: 3, size: 16}
-training: {rounds: 30, batch_size: 4, class_weights: balanced}
+training: {rounds: 30, class_weights: balanced}
 augment: {flip: true}

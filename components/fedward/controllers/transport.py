@@ -27,6 +27,14 @@ class _OpenTask:
     task: Task
     fetched: Shareable | None = None
 
+    def close(self) -> int:
+        """The bytes sent. FLARE's tasks form cycles, which would hold their messages until a full collection."""
+        sent = _length(self.fetched)
+        for shareable in (self.task.data, self.fetched, *(one.result for one in self.task.client_tasks)):
+            if shareable:
+                shareable.pop(MESSAGE_KEY, None)
+        return sent
+
 
 class FlareTransport:
     def __init__(
@@ -81,7 +89,7 @@ class FlareTransport:
                 message = result.get(MESSAGE_KEY) if result.get_return_code() == ReturnCode.OK else None
                 content = bytes(message) if isinstance(message, bytes | bytearray | memoryview) else None
                 self._liveness.note_reply(site, content or b"")
-                return Delivery(site, content, _length(self._open_tasks.pop(site).fetched), _length(result))
+                return Delivery(site, content, self._open_tasks.pop(site).close(), _length(result))
         raise AbortedError("The job was stopped.")
 
     def withdraw(self, site: str) -> int:

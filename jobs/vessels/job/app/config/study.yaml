@@ -6,7 +6,6 @@ image:
   size: [16]
 training:
   rounds: 30
-  batch_size: 4
   class_weights: balanced
 augment:
   flip: true
