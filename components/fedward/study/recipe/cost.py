@@ -1,6 +1,6 @@
 """The time and memory that a segmentation study needs, from its network's levels and the size of its images.
 
-`benchmarks/recipe.py` checks the constants for a CPU in float32. Those for bfloat16 and for a GPU are nominal.
+`benchmarks/recipe.py` checks the constants for a CPU. Those for a GPU are nominal.
 """
 
 import math
