@@ -12,13 +12,24 @@ from fedward.causes import Cause
 from fedward.evaluation.paired import paired_tests
 from fedward.evaluation.record import RunRecord, saving
 from fedward.evaluation.warnings import warnings_of
-from fedward.ledger import Committed, Entered, Joined, Planned, Readiness, Score, Trouble, UnusableGpu
+from fedward.ledger import (
+    Committed,
+    Entered,
+    Extracting,
+    Joined,
+    Planned,
+    Probed,
+    Readiness,
+    Score,
+    Trouble,
+    UnusableGpu,
+)
 from fedward.machine import UNUSABLE_GPU
 from fedward.simulation.preparation import Simulation
 from fedward.study import Study
 from fedward.wording import byte_size, duration, epsilon, figure, withheld
 from fedward_cli.tables import paired_table, plain_console, plain_table
-from fedward_cli.terminal import plan_in_words, say_privacy
+from fedward_cli.terminal import counted, plan_in_words, say_privacy
 
 _WARNINGS_SHOWN = 3
 
@@ -71,6 +82,9 @@ class RunDisplay:
             )
         for row in (row.entry for row in fresh if isinstance(row.entry, UnusableGpu)):
             self._console.print(f"Warning: {row.site} trains on its CPU: {UNUSABLE_GPU}", soft_wrap=True)
+        for row in [row.entry for row in fresh if isinstance(row.entry, Extracting)][-1:]:
+            line = f"computing features: {row.share:.0%}" if row.share < 1 else "fitting the head"
+            self._show(line, row.share * self._rounds)
         if any(isinstance(row.entry, Committed | Joined) for row in fresh):
             self._show(self._describe(record), record.rounds)
 
@@ -89,7 +103,7 @@ class RunDisplay:
             parts.append(f"{duration(pace * (self._rounds - done))} left")
         return " · ".join(parts)
 
-    def _show(self, line: str, done: int) -> None:
+    def _show(self, line: str, done: float) -> None:
         self._progress.update(self._task, description=line, completed=done)
         if not self._console.is_terminal:
             self._console.print(line, soft_wrap=True)
@@ -126,7 +140,7 @@ def _print_scores(record: RunRecord, console: Console) -> None:
         scored = summary["test"] or "external" in summary
         tested = f"test scores after round {summary['selected_round']}" if scored else "no site released a test score"
         took = duration(summary["seconds"])
-        console.print(f"{study.name}: {summary['rounds']} rounds in {took}{early}; {tested}", soft_wrap=True)
+        console.print(f"{study.name}: {counted(summary['rounds'], 'round')} in {took}{early}; {tested}", soft_wrap=True)
         console.print(_score_table(record, summary["sites"], 0))
     for model, one in enumerate(entered):
         letter = f"Model {'AB'[model]}: " if len(entered) > 1 else ""
@@ -137,13 +151,18 @@ def _print_scores(record: RunRecord, console: Console) -> None:
     moved = summary["bytes"]
     fewer = f", {saving(moved):.1f}× fewer bytes than at full precision" if saving(moved) >= 1.05 else ""
     console.print(f"Moved {byte_size(moved['up'])} up and {byte_size(moved['down'])} down{fewer}.", soft_wrap=True)
+    if sent := summary.get("pretrained", {}).get("bytes"):
+        console.print(
+            f"Apart from that, sites were sent {byte_size(sent)} of pretrained weights, once.", soft_wrap=True
+        )
 
 
 def _score_table(record: RunRecord, sites: dict[str, dict[str, Any]], model: int) -> Table:
     evaluation, test, external = record.study.evaluation, record.test("test", model), record.test("external", model)
     metrics = {key: record.study.metrics[key] for key in record.study.target.headline_metrics if test or external}
     private = any(values["epsilon"] is not None for values in sites.values())
-    brought = ["Cases"] if evaluation.runs else ["Training cases", "Weight", *["ε"] * private]
+    valued = bool((probed := record.last(Probed)) and probed.shapley)
+    brought = ["Cases"] if evaluation.runs else ["Training cases", "Weight", *["ε"] * private, *["Shapley"] * valued]
     table = plain_table(["Site"], [*brought, *(metric.name for metric in metrics.values())])
 
     def add(name: str, cells: list[str], score: Score | None, style: str = "") -> None:
@@ -155,7 +174,7 @@ def _score_table(record: RunRecord, sites: dict[str, dict[str, Any]], model: int
         counts = [values["test_cases" if evaluation.runs else "cases"] for values in own.values()]
         for (site, values), count in zip(own.items(), counts, strict=True):
             spent = "–" if values["epsilon"] is None else epsilon(values["epsilon"])
-            cells = [withheld(count), figure(values["weight"]), spent]
+            cells = [withheld(count), figure(values["weight"]), figure(values["contribution"]) if valued else spent]
             add(f"{site} (evaluation only)" if apart else site, cells, part.sites.get(site) if part else None)
         if len(own) > apart:
             name = (

@@ -46,6 +46,8 @@ def plan(
         study, simulated = _say_recipe(study, data)
     elif data:
         raise InputError("--data is for a study that leaves keys to `recipe: auto`.")
+    if study.strategy.probe_only:
+        return _say_probe(study, sites or simulated, speed)
     found = plan_study(study, sites or simulated)
 
     headings = ("All sites", "Ratio", f"Time at {bandwidth}", *(["Fits"] if allowed else []))
@@ -100,6 +102,29 @@ def _say_recipe(study: "Study", data: str | None) -> tuple["Study", int]:
         say("The fingerprint is noised, so a run's plan may differ.")
     say("")
     return bound_to(made.study, signature), sites
+
+
+def _say_probe(study: "Study", sites: int, speed: int) -> None:
+    from fedward.planning import probe_bytes
+    from fedward.privacy.plan import PROBE, plan_statistics
+    from fedward.privacy.shared_noise import margin_of
+    from fedward.wording import byte_size, duration
+
+    up, weights = probe_bytes(study)
+    say(
+        f"{study.name}: a probe in one round, so no codec applies. Each site sends at most {byte_size(up)} of sums, in "
+        f"{duration(up / speed)}. One that lacks the pretrained weights is first sent their {byte_size(weights)}."
+    )
+    say_privacy(study)
+    if study.privacy.differential:
+        planned = plan_statistics(study, noised=study.privacy.scores == "noised")
+        noises = [noise for name, noise in planned.items() if name.startswith(PROBE)]
+        doses = sites / margin_of(study, sites).honest if study.privacy.noise == "shared" else sites
+        whole = sum(noise**-2 for noise in noises) ** -0.5
+        say(
+            f"Its {len(noises)} sums are together one Gaussian release with noise multiplier {whole:.3f}. "
+            f"Added up over {sites} sites, they carry {doses**0.5:.2f} times that noise."
+        )
 
 
 def _say_noise(study: "Study", sizes: Sequence[int]) -> None:

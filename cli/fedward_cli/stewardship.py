@@ -104,13 +104,20 @@ def budget(as_json: AsJson = False) -> None:
     for name, balance in found.items():
         limit = "no limit" if balance.limit is None else f"a limit of {balance.limit:g}"
         say(f"{name}: ε = {epsilon(balance.epsilon)} spent, with {limit}, at δ = {balance.delta:g}")
+        if balance.own_epsilon is not None:
+            say(f"  That trusts other sites' noise. This site's own gives ε = {epsilon(balance.own_epsilon)}.")
         if balance.shared_with:
             say(f"  It has images in common with {', '.join(balance.shared_with)}, whose runs count here too.")
         rows = [
             [run.run, run.name, run.unit, run.updates, "no guarantee" if run.epsilon is None else epsilon(run.epsilon)]
             for run in balance.runs
         ]
-        say_table(["  Run", "Study", "Unit", "Updates", "ε alone"], [[f"  {run}", *rest] for run, *rest in rows])
+        headings = ["  Run", "Study", "Unit", "Updates", "ε alone"]
+        if balance.own_epsilon is not None:
+            headings.append("ε by its own noise")
+            for row, run in zip(rows, balance.runs, strict=True):
+                row.append(epsilon(run.own_epsilon) if run.own_epsilon else row[-1])
+        say_table(headings, [[f"  {run}", *rest] for run, *rest in rows])
     units = {run.unit for balance in found.values() for run in balance.runs}
     if "none" in units:
         say("Runs with no guarantee have no ε, so the total cannot count them.")

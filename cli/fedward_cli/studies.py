@@ -10,7 +10,7 @@ import typer
 
 from fedward.errors import InputError
 from fedward_cli.options import Overrides, StudyFile
-from fedward_cli.terminal import say, say_json, say_privacy
+from fedward_cli.terminal import counted, say, say_json, say_privacy
 
 
 class TaskChoice(StrEnum):
@@ -65,15 +65,10 @@ def validate(
     if as_json:
         return say_json(study)
     links = study.compression
-    how = (
-        "planned by its recipe, with"
-        if study.open_keys
-        else f"with {study.model.name}, {study.training.rounds} rounds of"
-    )
-    say(
-        f"{study_file} is valid: {study.task} {how} "
-        f"{study.strategy.label}, uplink {links.uplink.codec}, downlink {links.downlink.codec}."
-    )
+    how = f"with {study.model.name}, {counted(study.training.rounds, 'round')} of {study.strategy.label}"
+    if study.open_keys:
+        how = "planned by its recipe" + f", with {study.strategy.label}" * ("strategy.name" not in study.open_keys)
+    say(f"{study_file} is valid: {study.task} {how}, uplink {links.uplink.codec}, downlink {links.downlink.codec}.")
     say_privacy(study)
     return say(f"Hash: {study_hash(study)}")
 

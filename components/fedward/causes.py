@@ -30,11 +30,13 @@ class Cause(IntEnum):
     UNPROTECTED = 18
     SECURE_SUM = 19
     PATIENT_IDS_REQUIRED = 20
+    SHARED_NOISE_FORBIDDEN = 21
+    SUMS_FORBIDDEN = 22
 
     @property
     def is_refusal(self) -> bool:
         """Whether the site's policy declined the study."""
-        return Cause.POLICY_UNREADABLE <= self <= Cause.BUDGET_SPENT or self is Cause.PATIENT_IDS_REQUIRED
+        return Cause.POLICY_UNREADABLE <= self <= Cause.BUDGET_SPENT or self >= Cause.PATIENT_IDS_REQUIRED
 
     def __str__(self) -> str:
         return {
@@ -59,6 +61,8 @@ class Cause(IntEnum):
             Cause.UNPROTECTED: "the job lacks a filter, or is not the one that the run began with",
             Cause.SECURE_SUM: "it could not verify a step of secure aggregation",
             Cause.PATIENT_IDS_REQUIRED: "its policy requires privacy for each patient, and its data has no patient ids",
+            Cause.SHARED_NOISE_FORBIDDEN: "its policy does not allow privacy.noise: shared",
+            Cause.SUMS_FORBIDDEN: "its policy withholds counts, which a probe's sums show; use secure aggregation",
         }[self]
 
 

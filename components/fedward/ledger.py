@@ -79,6 +79,42 @@ class Planned(_Entry):
     """The `Plan` message in hexadecimal, for the sites of a resumed run."""
 
 
+class Pretrained(_Entry):
+    """The published weights that the model starts from. They are in no `transfer`, since a site keeps them."""
+
+    kind: Literal["pretrained"] = "pretrained"
+    sha256: str
+    sent: dict[str, int]
+    """The bytes that each site was sent, which is none if it already had the weights."""
+
+
+class Extracting(_Entry):
+    """Every site has computed the features of this share of its cases."""
+
+    kind: Literal["extracting"] = "extracting"
+    share: float
+
+
+class Probed(_Entry):
+    """How the head on the frozen features was found."""
+
+    kind: Literal["probed"] = "probed"
+    sites: list[str]
+    """Those whose sums it holds."""
+    features: int
+    ridge: float | None = None
+    """In units of the features' mean variance. None under differential privacy."""
+    calibrated: bool = False
+    own_epsilon: float | None = None
+    """Under shared noise: what a site's own share alone guarantees for its sums."""
+    shapley: dict[str, float] | None = None
+    """Of the main metric on all validation cases."""
+    shapley_errors: dict[str, float] | None = None
+    """Standard errors, where the values are sampled."""
+    gain: float | None = None
+    """The validation score over chance, to which the Shapley values add up."""
+
+
 class UnusableGpu(_Entry):
     kind: Literal["unusable_gpu"] = "unusable_gpu"
     site: str
@@ -327,6 +363,9 @@ Entry = (
     | Resumed
     | Readiness
     | Planned
+    | Pretrained
+    | Extracting
+    | Probed
     | UnusableGpu
     | ComponentsChosen
     | Agreed

@@ -1,6 +1,5 @@
 """Everything that the server and a site say to each other. A field that is not here cannot leave a site."""
 
-import hashlib
 import math
 import zlib
 from collections.abc import Sequence
@@ -19,11 +18,12 @@ from fedward.machine import Machine
 from fedward.metrics.fingerprint import Fingerprint
 from fedward.metrics.statistics import Schema, Statistics, table_shape
 from fedward.privacy.secure_sum.protocol import Advert
+from fedward.probe.private import STAGE_SHARES
+from fedward.probe.queries import Query
 from fedward.settings import RunId
 from fedward.strategies.fedbuff import MOST_REPEATS
 from fedward.study.privacy import ProtectedUnit
 from fedward.study.signature import Signature
-from fedward.update import Weights
 
 WIRE_FORMAT = 1
 MESSAGE_KEY = "fedward"
@@ -35,6 +35,8 @@ MAKE_WAY_COMMAND = "fedward.make_way"
 DROP_COMMAND = "fedward.drop"
 JOB_RESULTS = "fedward"
 """The folder, in a job's download, that holds the ledger and the model."""
+
+FEATURE_PARTS = 20
 
 Natural = Annotated[int, Field(ge=0, lt=2**31)]
 Unit = Annotated[float, Field(ge=0, le=1)]
@@ -114,6 +116,67 @@ class Setup(NamedTuple):
     """Of every tensor of the first model, frozen ones too."""
     first_model: bytes = b""
     """Sent only to a site that could not rebuild it."""
+    head: bytes = b""
+    """The probe's, with which the first model starts."""
+
+
+class OfferWeights(NamedTuple):
+    """Names the pretrained weights, which a site keeps by this hash for later studies."""
+
+    run: RunId
+    sha256: Annotated[bytes, Field(min_length=32, max_length=32)]
+    files: Annotated[tuple[bytes, ...], Field(max_length=3)] = ()
+    """Sent only to a site that lacks them."""
+
+
+class HasWeights(NamedTuple):
+    held: bool
+
+
+class Extract(NamedTuple):
+    """Compute the features of one of `FEATURE_PARTS` equal parts of the cases, so that progress shows no count."""
+
+    run: RunId
+    signature: Signature
+    part: Annotated[int, Field(ge=0, lt=FEATURE_PARTS)]
+
+
+class Extracted(NamedTuple):
+    pass
+
+
+class Sum(NamedTuple):
+    """Asks for one of the probe's sums over the training cases. Without differential privacy there is only one."""
+
+    run: RunId
+    stage: Annotated[int, Field(ge=0, lt=len(STAGE_SHARES))] = 0
+    query: Query | None = None
+    parameters: bytes = b""
+    members: tuple[Annotated[int, Field(ge=0, le=1)], ...] = ()
+    """As in `Measure`."""
+
+
+class Summed(NamedTuple):
+    values: bytes
+    """In single precision, or hidden for a secure sum."""
+    noise: Annotated[float, Field(ge=0)]
+    """The deviation of what this site added to each value."""
+    protection: Protection | None = None
+
+
+class TryHeads(NamedTuple):
+    """Score candidates for the probe's head on the validation cases."""
+
+    run: RunId
+    heads: Annotated[int, Field(ge=1, le=1024)]
+    variants: Annotated[int, Field(ge=1, le=16)]
+    candidates: bytes
+    histograms: bool
+
+
+class HeadsTried(NamedTuple):
+    tallies: tuple[Coded, ...]
+    """Empty where the site gives no validation score."""
 
 
 class GridTerms(NamedTuple):
@@ -296,9 +359,26 @@ class Failed(NamedTuple):
 
 SecureSumTask = Identify | Advertise | Share | Confirm | Unmask
 SecureSumReply = Identified | Advertised | Shared | Confirmed | Unmasked
-Protectable = Surveyed | Measured | Ready | Evaluated | Appraised
-Task = Describe | Survey | Measure | Plan | Setup | Train | Evaluate | Appraise | SecureSumTask
-Reply = Described | Surveyed | Measured | Adopted | Ready | Trained | Evaluated | Appraised | SecureSumReply | Failed
+ProbeTask = Extract | Sum | TryHeads
+ProbeReply = Extracted | Summed | HeadsTried
+Protectable = Surveyed | Measured | Summed | Ready | Evaluated | Appraised
+Task = (
+    Describe | Survey | Measure | Plan | OfferWeights | Setup | Train | Evaluate | Appraise | ProbeTask | SecureSumTask
+)
+Reply = (
+    Described
+    | Surveyed
+    | Measured
+    | Adopted
+    | HasWeights
+    | Ready
+    | Trained
+    | Evaluated
+    | Appraised
+    | ProbeReply
+    | SecureSumReply
+    | Failed
+)
 
 # A message's place here is its number on the wire: add to the end.
 _KINDS: tuple[type[Task | Reply], ...] = (
@@ -329,17 +409,31 @@ _KINDS: tuple[type[Task | Reply], ...] = (
     Measured,
     Plan,
     Adopted,
+    OfferWeights,
+    HasWeights,
+    Extract,
+    Extracted,
+    Sum,
+    Summed,
+    TryHeads,
+    HeadsTried,
 )
 _UNPACKERS = tuple(unpacker(kind) for kind in _KINDS)
-_FIRST_FIELDS = {Surveyed: 4, Ready: 1, Evaluate: 5, Evaluated: 3, Appraised: 3}
+_FIRST_FIELDS = {Setup: 4, Surveyed: 4, Ready: 1, Evaluate: 5, Evaluated: 3, Appraised: 3}
 """Later fields are left off while they say nothing. Bytes set the pace of `adaptive`, and so change a seeded run."""
 FINGERPRINT_TICKET = 0
 """Names the secure sum of the fingerprints. Each round's sum has the round's number."""
+PROBE_TICKET = 2**30
+"""Plus its stage, this names each of the probe's secure sums."""
 REPLIES: dict[type[Task], type[Reply]] = {
     Describe: Described,
     Survey: Surveyed,
     Measure: Measured,
     Plan: Adopted,
+    OfferWeights: HasWeights,
+    Extract: Extracted,
+    Sum: Summed,
+    TryHeads: HeadsTried,
     Setup: Ready,
     Train: Trained,
     Evaluate: Evaluated,
@@ -357,25 +451,6 @@ def task_name(kind: type[Task]) -> str:
 
 
 SECURE_SUM_TASKS = frozenset(map(task_name, get_args(SecureSumTask)))
-
-
-def setup_hash(signature: Signature, first_model: Weights) -> str:
-    """Of all that `Setup` gives a site: the classes and sequences, and every tensor, frozen and local ones too."""
-    return hashlib.sha256(pack((signature, first_model.sha256()))).hexdigest()
-
-
-def terms_of(study_hash: str, setup: str, task: Train, model: Weights) -> bytes:
-    """What all sites in a secure sum sign. Given another task than the rest, a site could be made to send zeros.
-
-    A new field of `Train` is signed unless it is blanked here. Those that are differ by site: the transfer is signed
-    as the `model` that it leads to, and each site checks `weight` and decides `accepted` itself.
-    """
-    common = task._replace(model=ModelTransfer(task.model.version, model.sha256(), None), accepted=0, weight=0.0)
-    return hashlib.sha256(pack((study_hash, setup, common))).digest()
-
-
-def terms_of_fingerprint(study_hash: str, task: Measure) -> bytes:
-    return hashlib.sha256(pack((study_hash, task))).digest()
 
 
 def encode_message(message: Task | Reply) -> bytes:

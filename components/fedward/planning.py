@@ -11,6 +11,9 @@ from fedward.compression.pacing import ENVELOPE_BYTES, least_bytes, link_budget,
 from fedward.privacy.secure_sum.protocol import BOX_BYTES
 from fedward.privacy.secure_sum.residues import Residues
 from fedward.privacy.secure_sum.shamir import SHARE_BYTES
+from fedward.probe.discriminant import size_of_moments
+from fedward.probe.private import STAGE_SHARES
+from fedward.probe.queries import Shapes
 from fedward.study import Study
 from fedward.study.compression import CODEC_DEFAULTS, Link
 from fedward.study.signature import assumed_signature
@@ -90,5 +93,17 @@ def _secure_sum_bytes(study: Study, layout: Layout, sites: int) -> int:
 def _layout(study: Study) -> Layout:
     from fedward.training.network import Network
 
-    untrained = study.model_copy(update={"model": study.model.model_copy(update={"pretrained": None})})
-    return Network(untrained, assumed_signature(study)).layout
+    # Only a foundation model's size depends on its published files.
+    model = study.model if study.model.is_backbone else study.model.model_copy(update={"pretrained": None})
+    return Network(study.model_copy(update={"model": model}), assumed_signature(study)).layout
+
+
+def probe_bytes(study: Study) -> tuple[int, int]:
+    """Of one site's sums, and of the pretrained weights."""
+    from fedward.training.network import Network
+
+    network = Network(study, signature := assumed_signature(study))
+    shapes = Shapes(study.target, len(network.tensors()["centre"]), len(signature.outputs))
+    private = shapes.of_sum("gram") + len(STAGE_SHARES) * shapes.of_sum("gradient")
+    values = private if study.privacy.differential else size_of_moments(shapes.width, shapes.outputs)
+    return values * (8 if study.privacy.secure_aggregation else 4), network.whole.nbytes

@@ -19,10 +19,10 @@ from fedward.messages import (
     Unmasked,
     decode_message,
     encode_message,
-    terms_of,
 )
 from fedward.server import secure_sum
 from fedward.server.coordinator import Coordinator
+from fedward.signed_terms import terms_of
 from fedward.site.handler import TaskHandler
 from fedward.site.secure_aggregation import SIMULATED
 from fedward.site.state import RunState

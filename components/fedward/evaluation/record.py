@@ -7,7 +7,18 @@ from fedward.evaluation.fairness import correlate
 from fedward.evaluation.ledger_view import LedgerView
 from fedward.evaluation.paired import paired_tests
 from fedward.evaluation.warnings import warnings_of
-from fedward.ledger import Appraising, ComponentsChosen, Entered, Fairness, Joined, Planned, Readiness, Trouble
+from fedward.ledger import (
+    Appraising,
+    ComponentsChosen,
+    Entered,
+    Fairness,
+    Joined,
+    Planned,
+    Pretrained,
+    Probed,
+    Readiness,
+    Trouble,
+)
 
 SUMMARY_FORMAT = 1
 
@@ -33,6 +44,13 @@ class RunRecord(LedgerView):
         }
         if planned := self.last(Planned):
             summary["plan"] = planned.model_dump(include={"minutes", "megabytes", "gpu_megabytes"})
+        if delivered := self.entries(Pretrained):
+            summary["pretrained"] = {
+                "sha256": delivered[0].sha256,
+                "bytes": sum(sum(row.sent.values()) for row in delivered),
+            }
+        if probed := self.last(Probed):
+            summary["probe"] = probed.model_dump(exclude={"kind", "sites"})
         if chosen := self.last(ComponentsChosen):
             summary["largest_component"] = list(chosen.gains)
         if readiness := self.last(Readiness):

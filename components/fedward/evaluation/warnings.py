@@ -37,9 +37,12 @@ def _remedy(study: Study, wide: bool, noised: bool) -> str:
         return "Check that these images are like those that it was trained on."
     if study.privacy.unit == "site":
         return "Noise for whole sites drowns the updates unless there are very many. Use privacy.unit: patient."
+    if study.strategy.probe_only:
+        more = "Raise privacy.epsilon, or use privacy.noise: shared." if study.privacy.differential else "Or fine-tune."
+        return f"Try a greater image.size or another model.pretrained. {more}"
     if study.privacy.differential:
         return (
-            "Noise has likely drowned the updates. Use a small model or a pretrained one with model.head_only, large"
+            "Noise has likely drowned the updates. Use the probe, or a small model with large"
             " batches and `optimizer: sgd` as in jobs/private, or raise privacy.epsilon."
         )
     return "Train for more rounds, try another training.lr, and check the labels with `fedward data check`."

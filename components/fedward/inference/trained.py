@@ -101,7 +101,7 @@ def load_model(path: Path) -> TrainedModel:
             f"{path} lacks the layers that each site kept (strategy.keep_local: {study.strategy.keep_local}). "
             "Use a site's own model: add --site NAME, or give the run's id at the site."
         )
-    network = Network(study, signature, at_site=True)
+    network = Network(study, signature, source=tensors)
     sbelm = Sbelm.take_from(tensors)
     if {name: array.shape for name, array in tensors.items()} != {n: a.shape for n, a in network.tensors().items()}:
         raise InputError(f"{path} does not fit the network {study.model.name} that is installed here.")

@@ -79,6 +79,7 @@ def fingerprint_schema(dimensions: int, regions: int) -> Schema:
                 merged=tuple(range(0, len(centres), _MERGED)) if name in ("spacing", "extent") else (),
             )
             for name, centres in _CENTRES.items()
+            if rows.get(name, regions)
         ),
         Statistic("spacing_sum", (dimensions, 1), int(_CENTRES["spacing"][-1] * _MICROMETRES)),
     )
@@ -108,8 +109,8 @@ def measure(image: Array, regions: Sequence[Array], spacing: Array, named_ct: bo
         "drawn": np.isfinite(sizes).astype(float),
         "size": np.array(sizes) / first.size,
         "position": np.array(positions),
-        "darkest": np.array(ends)[:, 0],
-        "brightest": np.array(ends)[:, 1],
+        "darkest": np.reshape(ends, (-1, 2))[:, 0],
+        "brightest": np.reshape(ends, (-1, 2))[:, 1],
     }
 
 
@@ -118,7 +119,7 @@ def exact_fingerprint(schema: Schema, cases: Sequence[Measures], patients: Array
     statistics, smallest = Statistics(schema), max(smallest_cell, LEAST_PATIENTS)
     if distinct(patients) < smallest:
         return statistics
-    for name, centres in _CENTRES.items():
+    for name, centres in ((name, centres) for name, centres in _CENTRES.items() if name in statistics):
         for row, bins in enumerate(_bins(name, cases).T):
             if (known := bins >= 0).any() and distinct(patients[~known]) < smallest:
                 # Left out, these few would show as the difference from the count of all. They stand in as typical.

@@ -5,14 +5,19 @@ from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field
 
 from fedward.privacy.accounting import Steps, calibrate, spending_curve
+from fedward.probe.private import STAGE_SHARES
 from fedward.study import Study
 from fedward.study.privacy import Privacy
 
 COUNTS, READINESS, TEST, LAST_VALIDATION = "counts", "readiness", "test", "validation"
-FINGERPRINT = "fingerprint"
+FINGERPRINT, PROBE = "fingerprint", "probe"
 
 # Shares of the square of Gaussian DP's μ, which is what adds up over releases. Training gets the rest.
 _SHARES = {COUNTS: 0.01, READINESS: 0.02, FINGERPRINT: 0.1, LAST_VALIDATION: 0.04, TEST: 0.15}
+_SIZE_ALONE = 0.02
+"""For the fingerprint of images with labels, from which the recipe takes little more than their size."""
+_PROBE_BEFORE_TUNING = 0.5
+"""Of the rest, where DP-SGD goes on from the probe's head."""
 _VALIDATED_AFTER = (0.5, 0.75)
 """Shares of the rounds. A score in every round would drown in its noise."""
 
@@ -68,18 +73,22 @@ def plan_statistics(study: Study, noised: bool, trains: bool = True) -> dict[str
     """The noise of each statistic. Even with exact scores, DP-SGD needs a noised count to set its sampling rate by."""
     privacy = study.privacy
     assert privacy.epsilon
-    shares = {COUNTS: _SHARES[COUNTS]} if noised or (privacy.in_training and trains) else {}
+    probe_only = study.strategy.probe_only
+    shares = {COUNTS: _SHARES[COUNTS]} if noised or (privacy.in_training and trains and not probe_only) else {}
     if noised and study.readiness != "none":
         shares[READINESS] = _SHARES[READINESS]
     # The model depends on its plan, so an exact fingerprint would void the guarantee even where scores are exact.
     if study.recipe == "auto" and privacy.in_training and trains and study.readiness != "only":
-        shares[FINGERPRINT] = _SHARES[FINGERPRINT]
+        shares[FINGERPRINT] = _SHARES[FINGERPRINT] if study.target.dense else _SIZE_ALONE
     if noised and trains:
         names = [*validation_rounds(study), LAST_VALIDATION] if study.training.select == "best" else []
         shares |= {name: _SHARES[LAST_VALIDATION] / len(names) for name in names} | {TEST: _SHARES[TEST]}
     elif noised:
         models, rest = len(study.evaluation.runs) or 1, 1 - sum(shares.values())
         shares |= {name_of_test(model): rest / models for model in range(models)}
+    if trains and study.model.from_probe and study.readiness != "only":
+        rest = (1 - sum(shares.values())) * (1 if probe_only else _PROBE_BEFORE_TUNING)
+        shares |= {name_of_stage(stage): rest * share for stage, share in enumerate(STAGE_SHARES)}
     whole = calibrate(privacy.epsilon, privacy.delta, 1, 1)
     return {name: whole / math.sqrt(share) for name, share in shares.items()}
 
@@ -88,6 +97,10 @@ def validation_rounds(study: Study) -> dict[str, int]:
     """The rounds before the last after which a site sends a noised validation score, by the release's name."""
     numbers = sorted({math.ceil(share * study.training.rounds) for share in _VALIDATED_AFTER} - {study.training.rounds})
     return {f"validation-{number}": number for number in numbers}
+
+
+def name_of_stage(stage: int) -> str:
+    return f"{PROBE}-{stage}"
 
 
 def name_of_test(model: int) -> str:

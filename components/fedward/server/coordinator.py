@@ -32,7 +32,7 @@ class Coordinator:
 
         first = Snapshot(0, enrolment.network.read(layout))
         self.model = GlobalModel(session, layout, first, progress.sites_at_start)
-        self.selection = ModelSelection(study.training, progress, layout, first)
+        self.selection = ModelSelection(study.training, progress, layout, first, study.model.from_probe)
         self.contributions = Contributions(study.strategy, progress)
         self.replies = ReplyChecker(session, layout, self.scoring, progress.counts)
         if checkpoint:

@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Protocol
+from typing import Protocol, get_args
 
 from fedward.causes import Cause, Fault
 from fedward.compression.pacing import Traffic
@@ -17,7 +17,9 @@ from fedward.messages import (
     Evaluate,
     Failed,
     Measure,
+    OfferWeights,
     Plan,
+    ProbeTask,
     Reply,
     Setup,
     Task,
@@ -140,12 +142,14 @@ class Dispatcher:
         task, trained = pending.task, isinstance(outcome, Trained)
         payloads = task.model.payloads if isinstance(task, Train | Evaluate) else ()
         first_model = len(task.first_model) if isinstance(task, Setup) else 0
+        # They have a ledger row of their own.
+        pretrained = sum(map(len, task.files)) if isinstance(task, OfferWeights) else 0
         self._add(
             Transfer(
                 round=pending.round,
                 site=delivery.site,
                 task=task_name(type(task)),
-                down=delivery.down,
+                down=max(delivery.down - pretrained, 0),
                 up=delivery.up,
                 down_uncompressed=self.layout.nbytes if payloads else first_model,
                 up_uncompressed=self.layout.nbytes if trained else 0,
@@ -156,8 +160,8 @@ class Dispatcher:
 
     def _add(self, transfer: Transfer) -> None:
         self.transfers.append(transfer)
-        if transfer.task in (*SECURE_SUM_TASKS, task_name(Measure), task_name(Plan)):
-            # Keys and shares do not shrink with the model, and would leave a small one no bytes at all.
+        if transfer.task in (*SECURE_SUM_TASKS, *map(task_name, (Measure, Plan, OfferWeights, *get_args(ProbeTask)))):
+            # Keys, shares and the probe do not shrink with the model, and would leave a small one no bytes at all.
             # A plan that is run as a study has no planning to pay for, and must give the same model.
             return
         up, down = self.totals

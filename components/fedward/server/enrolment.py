@@ -26,11 +26,9 @@ def settle(session: Session) -> Signature:
     )
 
 
-def enrol(session: Session, signature: Signature) -> Enrolment:
-    study, run = session.study, session.run
-    network = Network(study, signature)
+def enrol(session: Session, signature: Signature, network: Network, head: bytes) -> Enrolment:
     first = network.read(network.whole)
-    setup = Setup(run, signature, first.digest())
+    setup = Setup(session.run, signature, first.digest(), head=head)
     replies = ask_all(session, session.sites, lambda site: setup)
     if lacking := [site for site, reply in replies.items() if isinstance(reply, Ready) and not reply.counts]:
         whole = setup._replace(first_model=pack_exactly(first.buffers))

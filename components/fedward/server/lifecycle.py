@@ -10,7 +10,7 @@ import safetensors.numpy
 from fedward.compression.downlink import Snapshot
 from fedward.errors import InputError, RunError
 from fedward.evaluation.fairness import assess_fairness
-from fedward.ledger import MODEL_FILE, ComponentsChosen, Ended, Resumed, ScoredPart, Started
+from fedward.ledger import MODEL_FILE, ComponentsChosen, Ended, Probed, Resumed, ScoredPart, Started
 from fedward.messages import EvaluatedModel
 from fedward.metrics.segmentation import means_of
 from fedward.metrics.statistics import Statistics, total
@@ -19,7 +19,9 @@ from fedward.server.coordinator import Coordinator
 from fedward.server.dispatcher import Transport
 from fedward.server.enrolment import Enrolment, enrol, settle
 from fedward.server.evaluation_sites import EvaluationSites, evaluate_finished, final_rows
+from fedward.server.first_model import first_model
 from fedward.server.planning import adopt_plan
+from fedward.server.probing import commit_probe
 from fedward.server.readiness import survey
 from fedward.server.session import Session
 from fedward.storage import load_arrays, save_arrays
@@ -82,10 +84,12 @@ def _train(session: Session, evaluators: EvaluationSites, checkpoint: Checkpoint
     if study.open_keys:
         signature = adopt_plan(session, signature)
     evaluators.check_data(signature)
-    enrolment = enrol(session, signature)
+    enrolment = enrol(session, signature, *first_model(session, signature))
     session.record()
     coordinator = Coordinator(session, enrolment, checkpoint)
-    if not coordinator.stopped_early:
+    if session.study.strategy.probe_only:
+        commit_probe(coordinator)
+    elif not coordinator.stopped_early:
         schedule(coordinator)
     return _conclude(coordinator, enrolment, evaluators)
 
@@ -109,7 +113,8 @@ def _conclude(coordinator: Coordinator, enrolment: Enrolment, evaluators: Evalua
         sent = EvaluatedModel(session.run, study.model_dump_json(), signature.channels, whole, personalised=False)
         rows += evaluators.evaluate(signature, lambda site: (sent,), [best_round], progress.round)
     scores = {site: scoring.score(statistics) for site, statistics in scored["test"].items()}
-    fairness = assess_fairness(study.target.fairness_metric, scores, coordinator.contributions.scores())
+    shapley = (probed := session.last(Probed)) and probed.shapley if study.strategy.probe_only else None
+    fairness = assess_fairness(study.target.fairness_metric, scores, shapley or coordinator.contributions.scores())
     ending = Ended(status="finished", selected_round=best_round, stopped_early=coordinator.stopped_early)
     session.record(*rows, fairness, ending)
 

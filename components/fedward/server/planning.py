@@ -15,7 +15,6 @@ from fedward.messages import (
     decode_message,
     decode_statistics,
     encode_message,
-    terms_of_fingerprint,
 )
 from fedward.metrics.fingerprint import fingerprint_layouts, summarise
 from fedward.metrics.statistics import Schema, Statistics, total
@@ -23,6 +22,7 @@ from fedward.privacy.secure_sum.residues import Residues
 from fedward.server.enrolment import ask_all
 from fedward.server.secure_sum import SecureSumServer
 from fedward.server.session import Session
+from fedward.signed_terms import terms_of_fingerprint
 from fedward.study import Study, parse_study, study_hash
 from fedward.study.recipe import make_plan
 from fedward.study.signature import Signature, dimensions_of, for_images_of
@@ -42,7 +42,7 @@ def adopt_plan(session: Session, signature: Signature) -> Signature:
 
 def _plan(session: Session, signature: Signature) -> Planned:
     study, dimensions = session.study, dimensions_of(session.study, signature)
-    layouts = fingerprint_layouts(dimensions, len(signature.outputs))
+    layouts = fingerprint_layouts(dimensions, len(signature.mask_values))
     gather = _summed_securely if study.privacy.secure_aggregation else _summed
     replies, summed = gather(session, Measure(session.run, signature), layouts)
     task = Plan(session.run, signature, summarise(summed, dimensions), tuple(sorted(one.machine for one in replies)))

@@ -4,13 +4,14 @@ from collections.abc import Sequence
 
 from fedward.compression.linear import Grid, whole_weight
 from fedward.errors import PayloadError, RunError
-from fedward.messages import GridTerms, Train, Trained, setup_hash, terms_of
+from fedward.messages import GridTerms, Train, Trained
 from fedward.metrics.statistics import Statistics
 from fedward.privacy.secure_sum.residues import Residues
 from fedward.server.contributions import Weighted
 from fedward.server.coordinator import Coordinator
 from fedward.server.received import Report
 from fedward.server.secure_sum import SecureSum, SecureSumServer
+from fedward.signed_terms import setup_hash, terms_of
 from fedward.study import study_hash
 from fedward.study.privacy import GREATEST_SUMMED_SHARE, hides_each
 from fedward.update import Layout, Update

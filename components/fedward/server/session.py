@@ -35,6 +35,11 @@ class Session:
     def note(self, entry: Entry) -> None:
         self._noted.append(entry)
 
+    def last(self, kind: type[T]) -> T | None:
+        """Of the rows that any job of this run has written."""
+        rows = (row.entry for row in reversed(Ledger(self.ledger.path).read_new()))
+        return next((entry for entry in rows if isinstance(entry, kind)), None)
+
     def note_once(self, entry: Entry) -> None:
         if entry not in self.earlier:
             self.note(entry)

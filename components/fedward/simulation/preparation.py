@@ -14,10 +14,12 @@ from fedward.errors import InputError
 from fedward.evaluation.record import RunRecord
 from fedward.job import export_job, require_empty
 from fedward.ledger import LEDGER_FILE, MODEL_FILE, Score
+from fedward.privacy.shared_noise import margin_of
 from fedward.server.byte_budget import ByteBudget
 from fedward.server.finished_models import MODELS_FOLDER, FinishedModel, common_signature
 from fedward.site.local_dataset import names_patients, offer_of
-from fedward.site.registry import Entry, Registry, SimulatedShare
+from fedward.site.policy import POLICY_FILE
+from fedward.site.registry import Entry, Registry, SimulatedShare, home_of, store_of
 from fedward.site.state import run_folder
 from fedward.storage import write_atomically
 from fedward.study import Study
@@ -75,6 +77,8 @@ def prepare_simulation(
         raise InputError("\n  ".join(["The data cannot be used:", *map(str, report.problems[:_PROBLEMS_SHOWN]), *rest]))
     sites = partition(assign_parts(report.dataset.cases, study.holdout, study.seed), study.simulation, study.seed)
     _check_sites(study, list(sites))
+    if study.privacy.noise == "shared" and not scored:
+        margin_of(study, sum(map(study.evaluation.trains_at, sites)))
     if scored:
         _check_scored(study, scored, list(sites))
     else:
@@ -105,7 +109,10 @@ def register_share(study: Study, source: Source, site: str, home: Path) -> None:
     split = study.simulation.model_dump(include=set(Split.model_fields))
     share = SimulatedShare(**split, site=site, seed=study.seed)
     entry = Entry(**source.anchored(Path.cwd()).model_dump(include=set(Source.model_fields)), share=share)
-    Registry(datasets={study.dataset: entry}).write(home)
+    # Features are patient data, so they stay out of a run's folder, which people pass on. Later runs reuse them.
+    Registry(datasets={study.dataset: entry}, store=store_of(home_of()).absolute()).write(home)
+    if study.privacy.noise == "shared" and not (home / POLICY_FILE).exists():
+        write_atomically(home / POLICY_FILE, b"allow_shared_noise: true\n")
 
 
 def _interrupted_run(study: Study, out: Path) -> str:

@@ -28,7 +28,7 @@ def preview_plan(study: Study, source: Source) -> tuple[Plan, Signature, int]:
     sites = partition(assign_parts(dataset.cases, study.holdout, study.seed), study.simulation, study.seed)
     training = {site: cases for site, cases in sites.items() if study.evaluation.trains_at(site)}
     signature = agree(study, {site: offer_of(dataset, cases) for site, cases in training.items()})
-    layouts = fingerprint_layouts(dataset.dimensions, len(signature.outputs))
+    layouts = fingerprint_layouts(dataset.dimensions, len(signature.mask_values))
     noise = plan_statistics(study, noised=False).get(FINGERPRINT) if study.privacy.differential else None
     told = [Statistics(layouts[study.privacy.differential])]
     for cases in ([case for case in own if case.part == "train"] for own in training.values()):

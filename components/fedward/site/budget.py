@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from fedward.causes import Cause
 from fedward.privacy.accounting import Steps, epsilon_of
+from fedward.privacy.plan import PROBE
 from fedward.site.database import SiteDatabase
 from fedward.site.policy import Policy, RefusalError
 from fedward.site.sent_log import run_totals
@@ -21,6 +22,13 @@ class Release:
     id: str
     kind: str
     """`UPDATE`, or the name of a statistic."""
+    own: float = 1.0
+    """The share of the noise's variance that the site itself added."""
+
+    @property
+    def alone(self) -> Steps:
+        """If no other site added its share."""
+        return self.steps._replace(noise=self.steps.noise * self.own**0.5)
 
 
 def names_sharing(database: SiteDatabase, dataset: str) -> list[str]:
@@ -34,7 +42,8 @@ def releases_of(database: SiteDatabase, dataset: str) -> list[Release]:
     query = "SELECT spending.* FROM spending JOIN runs USING (run) WHERE dataset = ? ORDER BY spending.rowid"
     rows = (row for name in (dataset, *names_sharing(database, dataset)) for row in database.execute(query, [name]))
     return [
-        Release(r["run"], r["unit"], Steps(r["noise"], r["rate"], r["steps"]), r["release"], r["kind"]) for r in rows
+        Release(r["run"], r["unit"], Steps(r["noise"], r["rate"], r["steps"]), r["release"], r["kind"], r["own"])
+        for r in rows
     ]
 
 
@@ -51,6 +60,8 @@ class RunSpending:
     updates: int
     epsilon: float | None
     """None for a run without differential privacy."""
+    own_epsilon: float | None = None
+    """Under shared noise: what the site's own share alone guarantees."""
 
 
 @dataclass(frozen=True)
@@ -61,6 +72,8 @@ class Balance:
     runs: list[RunSpending]
     shared_with: list[str]
     """The other datasets whose spending counts here too."""
+    own_epsilon: float | None = None
+    """If any run had shared noise: the lifetime's ε, trusting no other site."""
 
 
 def balances(database: SiteDatabase, policy: Policy, registered: Iterable[str]) -> dict[str, Balance]:
@@ -70,15 +83,20 @@ def balances(database: SiteDatabase, policy: Policy, registered: Iterable[str]) 
         releases, runs = releases_of(database, dataset), []
         for run in (run for run in totals if run.dataset == dataset):
             if own := [release for release in releases if release.run == run.run]:
-                alone = epsilon_of((release.steps for release in own), policy.max_delta)
-                runs.append(RunSpending(run.run, run.name, own[0].unit, sum(one.kind == UPDATE for one in own), alone))
+                whole = epsilon_of((release.steps for release in own), policy.max_delta)
+                updates = sum(one.kind == UPDATE or one.kind.startswith(PROBE) for one in own)
+                runs.append(RunSpending(run.run, run.name, own[0].unit, updates, whole, _own_epsilon(own, policy)))
             elif run.updates:
                 runs.append(RunSpending(run.run, run.name, "none", run.updates, None))
         spent = lifetime_epsilon(releases, policy)
-        found[dataset] = Balance(
-            spent, policy.max_delta, policy.max_lifetime_epsilon, runs, names_sharing(database, dataset)
-        )
+        sharing, alone = names_sharing(database, dataset), _own_epsilon(releases, policy)
+        found[dataset] = Balance(spent, policy.max_delta, policy.max_lifetime_epsilon, runs, sharing, alone)
     return found
+
+
+def _own_epsilon(releases: Collection[Release], policy: Policy) -> float | None:
+    shared = any(one.own < 1 for one in releases)
+    return epsilon_of((one.alone for one in releases), policy.max_delta) if shared else None
 
 
 @dataclass(frozen=True)
@@ -109,15 +127,16 @@ class Account:
         if (limit := self.policy.max_lifetime_epsilon) and not (self.whole and self._with_whole() <= limit):
             self._require(lifetime_epsilon(releases_of(self.database, self.dataset), self.policy, steps))
 
-    def charge(self, kind: str, release: str, unit: str, steps: Steps, most: int) -> None:
+    def charge(self, kind: str, release: str, unit: str, steps: Steps, most: int, own: float = 1.0) -> None:
         """`release` names one use of the data. To send its result again costs nothing."""
         if not self.database.execute(
             "SELECT 1 FROM spending WHERE run = ? AND release = ?", (self.run, release)
         ).fetchone():
             self.require_room(kind, steps, most)
             self.database.execute(
-                "INSERT INTO spending (run, release, kind, unit, noise, rate, steps) VALUES (?, ?, ?, ?, ?, ?, ?)",
-                (self.run, release, kind, unit, *steps),
+                "INSERT INTO spending (run, release, kind, unit, noise, rate, steps, own)"
+                " VALUES (?, ?, ?, ?, ?, ?, ?, ?)",
+                (self.run, release, kind, unit, *steps, own),
             )
 
     def _with_whole(self) -> float:

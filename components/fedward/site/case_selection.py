@@ -7,8 +7,8 @@ import numpy as np
 from fedward.data.cases import Case
 from fedward.site.state import CORE_SET_FILE
 from fedward.storage import load_arrays, save_arrays
+from fedward.training.core_set import ClassifierTrials
 from fedward.training.labels import LabelWorkload
-from fedward.training.probe import ClassifierProbe
 from fedward.training.trainer import Trainer
 
 
@@ -16,7 +16,7 @@ def select_cases(trainer: Trainer, cases: list[Case], folder: Path, random: np.r
     workload, path = trainer.workload, folder / CORE_SET_FILE
     if not path.exists() and isinstance(workload, LabelWorkload):
         for method in workload.study.strategy.methods():
-            if (chosen := method.select_cases(cases, ClassifierProbe(trainer, workload, random))) is not None:
+            if (chosen := method.select_cases(cases, ClassifierTrials(trainer, workload, random))) is not None:
                 save_arrays(path, {}, {"cases": [case.id for case in chosen]})
                 break
     if not path.exists():

@@ -9,7 +9,7 @@ from fedward.causes import Cause
 from fedward.site.policy import RefusalError
 
 DATABASE_FILE = "books.sqlite"
-DATABASE_FORMAT = 2
+DATABASE_FORMAT = 3
 _LOCK_SECONDS = 300
 
 _TIME = "time TEXT NOT NULL DEFAULT (strftime('%Y-%m-%dT%H:%M:%SZ'))"
@@ -34,7 +34,9 @@ _TO_FORMAT_2 = (
     "CREATE TABLE shared_images (dataset TEXT NOT NULL, other TEXT NOT NULL, PRIMARY KEY (dataset, other))",
     "CREATE TABLE secrets (name TEXT PRIMARY KEY, value TEXT NOT NULL)",
 )
-_MIGRATIONS = (tuple(f"CREATE TABLE {table}" for table in _TABLES), _TO_FORMAT_2)
+# The share of a release's variance that the site itself added.
+_TO_FORMAT_3 = ("ALTER TABLE spending ADD own REAL NOT NULL DEFAULT 1",)
+_MIGRATIONS = (tuple(f"CREATE TABLE {table}" for table in _TABLES), _TO_FORMAT_2, _TO_FORMAT_3)
 
 SiteDatabase = sqlite3.Connection
 

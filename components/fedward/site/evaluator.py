@@ -50,11 +50,7 @@ class Evaluator:
         cases = replace(self.dataset, study=study).parts["test"]
         try:
             if not task.models:
-                # A file that cannot be read should stop the run now, and not after the last round.
-                workload = self._workload(study, task)
-                for case in cases:
-                    self.checkpoint()
-                    workload.samples[case]
+                self._workload(study, task).preload(cases, self.checkpoint)
             results = [self._results(study, task, model, cases) if cases else None for model in task.models]
         finally:
             shutil.rmtree(self._cache(task), ignore_errors=True)
@@ -74,7 +70,7 @@ class Evaluator:
         own = scored.personalised and personal.exists() and not self.study.privacy.differential
         tensors = load_arrays(personal)[0] if own else None
         tensors = tensors or safetensors.numpy.load(scored.tensors)
-        network, workload = Network(study, signature, at_site=True), self._workload(study, task, signature)
+        network, workload = Network(study, signature, source=tensors), self._workload(study, task, signature)
         workload.strict = not self.study.privacy.differential
         shapes = {name: tensor.shape for name, tensor in network.tensors().items()}
         if any(name not in tensors or tensors[name].shape != shape for name, shape in shapes.items()):
@@ -86,14 +82,12 @@ class Evaluator:
     def _designed_as(self, scored: EvaluatedModel) -> Study:
         """The model's own study, which shapes its network and prepares its images."""
         design = parse_study(json.loads(scored.study), "The model's study")
-        ours, model = self.study.model, design.model.model_copy(update={"pretrained": None})
+        ours, model = self.study.model, design.model
         # A plugin is code, so only the one that the site's policy saw is loaded.
         if model.name.startswith(PLUGIN_PREFIX) and (model.name, model.options) != (ours.name, ours.options):
             raise RefusalError(Cause.MODEL_FORBIDDEN, f"A model is the {model.name}, which the study does not name.")
         self.policy.require(provisional(self.study).model_copy(update={"model": model}))
-        return design.model_copy(
-            update={"model": model, "training": self.study.training, "evaluation": self.study.evaluation}
-        )
+        return design.model_copy(update={"training": self.study.training, "evaluation": self.study.evaluation})
 
     def _workload(self, study: Study, task: Appraise, signature: Signature | None = None) -> Workload:
         # Two models may prepare a case differently.

@@ -25,8 +25,8 @@ def measure_cases(
     named_ct, measures = [name.casefold() for name in dataset.channels] == ["ct"], []
     for case in cases:
         checkpoint()
-        if (scan := modality.upright(modality.read(case))).mask is None:
+        if (scan := modality.upright(modality.read(case))).mask is None and signature.mask_values:
             raise FileError(file_of(case), "has no mask", "Add its mask, or remove the case")
-        regions = regions_in(np.asarray(scan.mask), signature.mask_values)
+        regions = regions_in(np.asarray(scan.mask), signature.mask_values) if signature.mask_values else ()
         measures.append(measure(scan.image, list(regions), spacing_of(scan.affine), named_ct))
     return measures

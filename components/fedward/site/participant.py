@@ -9,22 +9,30 @@ from functools import cached_property
 
 import numpy as np
 
+from fedward.causes import Cause
 from fedward.compression.downlink import receive
 from fedward.compression.lossless import unpack_exactly
 from fedward.data.cases import Case, Part
 from fedward.data.checks.check import check_dataset
+from fedward.errors import PayloadError
 from fedward.ledger import MODEL_FILE
 from fedward.messages import (
     Appraise,
     Describe,
     Evaluate,
+    Extract,
     Measure,
+    OfferWeights,
     Plan,
+    SecureSumTask,
     Setup,
+    Sum,
     Survey,
     Task,
     Train,
+    TryHeads,
 )
+from fedward.probe.head import Head
 from fedward.site.case_selection import select_cases
 from fedward.site.evaluator import Evaluator
 from fedward.site.fingerprint import measure_cases
@@ -32,6 +40,9 @@ from fedward.site.gate import drafts
 from fedward.site.gate.gate import Gate
 from fedward.site.local_dataset import offer_of, refuse_problems
 from fedward.site.local_round import LocalRound
+from fedward.site.policy import RefusalError
+from fedward.site.pretrained import PretrainedWeights
+from fedward.site.probe import SiteProbe
 from fedward.site.registry import Registry
 from fedward.site.secure_aggregation import Kit, SecureAggregation
 from fedward.site.state import RunState, run_folder
@@ -77,28 +88,44 @@ class Participant:
                 return self._measure(task)
             case Plan():
                 return drafts.PlanAdopted(study_hash(self.study))
+            case OfferWeights() if self.study.model.pretrained:
+                return drafts.WeightsHeld(self._weights.take(task))
+            case Extract() | Sum() | TryHeads() if self.study.model.from_probe:
+                return self._probe.answer(task)
             case Setup():
                 return self._set_up(task)
-            case Train():
+            case Train() if not self.study.strategy.probe_only:
                 return self._train(task)
             case Evaluate():
                 return self._evaluate(task)
-            case _:
+            case _ if isinstance(task, SecureSumTask):
                 return self._secure.answer(task)
+        raise RefusalError(Cause.UNPROTECTED, f"The study gives this site no {type(task).__name__} task.")
 
     @property
     def _parts(self) -> dict[Part, list[Case]]:
         return self._gate.dataset.parts
+
+    @property
+    def _weights(self) -> PretrainedWeights:
+        return PretrainedWeights(self._gate.home, self.folder, self.study.model)
+
+    @cached_property
+    def _probe(self) -> SiteProbe:
+        return SiteProbe(self._gate, self._weights, self._secure, self._checkpoint)
 
     @cached_property
     def _trainer(self) -> Trainer:
         """Built from what the set-up stored, so that a restarted process needs no second set-up."""
         first_model, notes = load_arrays(self.folder / "setup.safetensors")
         signature = read_signature(notes["signature"])
-        network = Network(self.study, signature, at_site=True)
+        if not (pretrained := self._weights.folder()) and notes.get("needs_pretrained"):
+            raise PayloadError("the site has lost the pretrained weights")
+        network = Network(self.study, signature, at_site=True, source=pretrained)
         network.load(first_model)
         memory = Registry.read(self._gate.home).cache_megabytes * 10**6
-        workload = workload_of(self.study, signature, memory, self.folder / "cache")
+        features = self._probe.features.of if self.study.strategy.probe_only else None
+        workload = workload_of(self.study, signature, memory, self.folder / "cache", features)
         workload.device.place(network.module)
         return Trainer(network, workload, self._checkpoint)
 
@@ -110,7 +137,7 @@ class Participant:
         dataset, hide, cases = self._gate.dataset, self._secure.hiding(task), self._parts["train"]
         return drafts.Measurements(
             dataset.found.dimensions,
-            len(task.signature.outputs),
+            len(task.signature.mask_values),
             measure_cases(self.study, task.signature, dataset.found, cases, self._checkpoint),
             np.array([case.patient for case in cases]),
             this_machine(Registry.read(self._gate.home).cache_megabytes, dataset.sites_on_machine),
@@ -123,20 +150,25 @@ class Participant:
         if not task.first_model:
             save_arrays(self.folder / "setup.safetensors", {}, {"signature": task.signature})
             self.__dict__.pop("_trainer", None)
+        if not self.study.strategy.probe_only:
+            self.__dict__.pop("_probe", None)
         network, workload, parts = self._trainer.network, self._trainer.workload, self._parts
+        if self.study.model.from_probe:
+            network.load(
+                Head.unpack(task.head, len(network.tensors()["centre"]), len(task.signature.outputs)).tensors()
+            )
         if task.first_model:
             network.write(
                 network.whole, Weights(np.empty(0, np.float32), unpack_exactly(task.first_model, network.whole.buffers))
             )
         if (first_model := network.read(network.whole)).digest() != task.digest:
             return drafts.FirstModelNeeded()
-        # Frozen tensors are checked only now, so a later process must not depend on rebuilding them.
-        save_arrays(self.folder / "setup.safetensors", network.tensors(), {"signature": task.signature})
-        # A file that cannot be read should stop the run now, and not at the final test.
-        for case in (case for cases in parts.values() for case in cases):
-            self._checkpoint()
-            workload.samples[case]
-        if budget and not budget.has_trained:
+        # Frozen tensors are checked only now, so a later process may rebuild only those that it holds by their hash.
+        tensors, by_hash = network.tensors(), self.study.model.is_backbone and not task.first_model
+        kept = {name: own for name, own in tensors.items() if not (by_hash and name.startswith("backbone."))}
+        save_arrays(self.folder / "setup.safetensors", kept, {"signature": task.signature, "needs_pretrained": by_hash})
+        workload.preload([case for cases in parts.values() for case in cases], self._checkpoint)
+        if budget and not (budget.has_trained or self.study.strategy.probe_only):
             budget.require_room()
         self._hold(0, others=None)
         self._secure.note_setup(task, workload.signature, first_model)

@@ -39,6 +39,8 @@ class Policy(Section):
     max_delta: Delta = 1e-5
     """The greatest δ of a study, and the δ at which a lifetime's ε is stated."""
     require_secure_aggregation: bool = False
+    allow_shared_noise: bool = False
+    """Take part in studies whose guarantee rests on other sites' adding their share of the noise."""
     require_approval: bool = False
     """Take part only in studies that were approved with `fedward site approve`."""
     smallest_cell: Annotated[int, Field(ge=1, le=10_000)] = 1
@@ -102,5 +104,13 @@ class Policy(Section):
         if self.require_unit and (epsilon > (self.max_study_epsilon or epsilon) or privacy.delta > self.max_delta):
             message = f"The study's ε = {epsilon:g}, δ = {privacy.delta:g} exceeds max_study_epsilon or max_delta."
             raise RefusalError(Cause.EPSILON_TOO_GREAT, message)
+        if privacy.noise == "shared" and not self.allow_shared_noise:
+            message = (
+                "The study's privacy.noise is shared, which trusts other sites. It needs allow_shared_noise: true."
+            )
+            raise RefusalError(Cause.SHARED_NOISE_FORBIDDEN, message)
+        bare_sums = provisional(study).model.from_probe and not (privacy.differential or privacy.secure_aggregation)
+        if bare_sums and not (self.release_counts or study.evaluation.runs):
+            raise RefusalError(Cause.SUMS_FORBIDDEN, "A probe's sums hold counts, and release_counts is false.")
         if self.require_secure_aggregation and not privacy.secure_aggregation:
             raise RefusalError(Cause.SECURE_AGGREGATION_REQUIRED, "The policy requires privacy.secure_aggregation.")

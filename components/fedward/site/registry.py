@@ -1,6 +1,7 @@
 """The site's own map from dataset names to folders. A study never holds a path."""
 
 import os
+import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -42,6 +43,8 @@ class Registry(Section):
     format: Literal["1"] = "1"
     cache_megabytes: int = Field(default=256, ge=0)
     """Memory for preprocessed cases; the rest are cached on disk."""
+    store: Path | None = None
+    """The folder for pretrained weights and for features, which outlast a run. Default: the home."""
     datasets: dict[Name, Entry] = Field(default_factory=dict)
 
     @classmethod
@@ -65,6 +68,14 @@ class Registry(Section):
         write_atomically(home / _FILE, yaml.safe_dump(document, sort_keys=False, allow_unicode=True).encode())
 
 
+def store_of(home: Path) -> Path:
+    return home / (Registry.read(home).store or Path()).expanduser()
+
+
+def features_folder(home: Path, dataset: str) -> Path:
+    return store_of(home) / "features" / dataset
+
+
 def register(home: Path, name: str, entry: Entry, *, replace: bool = False) -> None:
     try:
         Registry(datasets={name: entry})
@@ -81,6 +92,7 @@ def unregister(home: Path, name: str) -> Entry:
     with _editing(home) as datasets:
         if name not in datasets:
             raise InputError(f"No dataset is registered as {name}. There are: {', '.join(datasets) or 'none'}.")
+        shutil.rmtree(features_folder(home, name), ignore_errors=True)
         return datasets.pop(name)
 
 

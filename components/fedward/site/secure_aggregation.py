@@ -4,16 +4,17 @@ A sum hides one update only among others that were made in the same way. So all 
 in the terms that the sites sign (`messages.terms_of`), or checked here, or decided by the site itself.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import cached_property
 from pathlib import Path
-from typing import Final, Literal
+from typing import Final, Literal, NamedTuple
 
 from pydantic import BaseModel
 
 from fedward.compression.linear import Grid, whole_weight
 from fedward.messages import (
     FINGERPRINT_TICKET,
+    PROBE_TICKET,
     Confirm,
     Evaluate,
     Measure,
@@ -23,12 +24,11 @@ from fedward.messages import (
     Task,
     Train,
     Unmask,
-    setup_hash,
-    terms_of,
-    terms_of_fingerprint,
 )
 from fedward.privacy.secure_sum.residues import Residues
 from fedward.privacy.secure_sum.signing import ProtocolError, Signer, require
+from fedward.privacy.shared_noise import margin_of
+from fedward.signed_terms import setup_hash, terms_of, terms_of_fingerprint
 from fedward.site.secure_sum import SecureSumSite
 from fedward.site.state import RunState
 from fedward.storage import load_arrays, save_arrays
@@ -39,6 +39,13 @@ from fedward.update import Array, Layout, Update, Vector, Weights
 SIMULATED: Final = "simulated"
 Kit = Path | Literal["simulated"] | None
 """The folder of a site's key and certificates. Only a site that is said to be `SIMULATED` makes a key up."""
+
+
+class Hidden(NamedTuple):
+    """A secure sum that is ready for the site's integers."""
+
+    hide: Callable[[Array], bytes]
+    cohort: Sequence[str]
 
 
 class _History(BaseModel):
@@ -54,6 +61,8 @@ class _History(BaseModel):
     sites: list[str] = []
     settled: int = 0
     """The last round whose state the site has built on."""
+    probed: dict[int, list[str]] = {}
+    """The sites that the site has signed for in each of the probe's sums."""
 
 
 class SecureAggregation:
@@ -112,12 +121,20 @@ class SecureAggregation:
 
     def hiding(self, task: Measure) -> Callable[[Array], bytes] | None:
         """What puts the fingerprint into its sum. Call it before measuring, as `prepare` is called before training."""
-        if not self._study.privacy.secure_aggregation:
-            return None
-        self.sum.place(FINGERPRINT_TICKET, task.members)
         terms = terms_of_fingerprint(study_hash(self._study), task)
         self._round, self._terms = FINGERPRINT_TICKET, terms
-        return lambda counts: self.sum.contribute(FINGERPRINT_TICKET, Residues.of_counts(counts), task.members, terms)
+        hidden = self.begin_sum(FINGERPRINT_TICKET, task.members, terms)
+        return hidden.hide if hidden else None
+
+    def begin_sum(self, ticket: int, members: Sequence[int], terms: bytes) -> Hidden | None:
+        """None where the study has no secure aggregation."""
+        if not self._study.privacy.secure_aggregation:
+            return None
+        self.sum.place(ticket, members)
+        cohort = self.sum.names(range(len(members)))
+        return Hidden(
+            lambda integers: self.sum.contribute(ticket, Residues.of_counts(integers), members, terms), cohort
+        )
 
     def encode(self, task: Train, update: Update, layout: Layout) -> tuple[bytes, Vector]:
         """The payload, and the part of the update that it carries."""
@@ -128,6 +145,8 @@ class SecureAggregation:
         return self.sum.contribute(task.ticket, Residues.of(grid.bits, short, long), weights, self._terms), sent
 
     def answer(self, task: SecureSumTask) -> SecureSumReply:
+        if isinstance(task, Confirm | Unmask) and task.ticket >= PROBE_TICKET:
+            self._check_probe_sum(task)
         reply = self.sum.answer(task)
         if isinstance(task, Confirm):
             self._summed = self.sum.names(task.survivors)
@@ -138,6 +157,17 @@ class SecureAggregation:
                 require(history.sites == self._summed, f"round {task.ticket} was summed over other sites")
             self._save(history, opened=task.ticket, terms=self._terms.hex(), sites=self._summed)
         return reply
+
+    def _check_probe_sum(self, task: Confirm | Unmask) -> None:
+        places = task.survivors if isinstance(task, Confirm) else [n for n, one in enumerate(task.signatures) if one]
+        if self._study.privacy.noise == "shared":
+            least = margin_of(self._study, self.sum.size).survivors
+            require(len(set(places)) >= least, f"the sum has fewer than the {least} shares of noise that it needs")
+        if isinstance(task, Confirm):
+            # The site gives the same values again, so two sums that differ by a site would give that site's.
+            history, sites = self._history(), self.sum.names([place for place in places if place < self.sum.size])
+            require(history.probed.get(task.ticket, sites) == sites, "this sum was taken over other sites")
+            self._save(history, probed=history.probed | {task.ticket: sites})
 
     def _check(self, task: Train, history: _History) -> None:
         if not task.grid_terms:

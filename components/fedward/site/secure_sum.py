@@ -1,6 +1,6 @@
 """A site's half of a secure sum of integer vectors. Its secrets live in memory, so a restart counts as a drop-out."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from fedward.messages import (
     Advertise,
@@ -53,6 +53,11 @@ class SecureSumSite:
             case Unmask():
                 return Unmasked(self._party(task.ticket, "reveal").reveal(task.boxes, task.signatures))
 
+    @property
+    def size(self) -> int:
+        """Of the cohort."""
+        return len(self._certificates)
+
     def place(self, ticket: int, weights: Sequence[int]) -> int:
         """The site's place in the cohort. Raises `ProtocolError` if it could not contribute to this sum now."""
         party = self._party(ticket, "mask")
@@ -70,7 +75,7 @@ class SecureSumSite:
         members = [place for place, weight in enumerate(weights) if weight]
         return self._party(ticket, "mask").mask(values, members, terms).pack()
 
-    def names(self, places: Sequence[int]) -> list[str]:
+    def names(self, places: Iterable[int]) -> list[str]:
         """The sites at these places in the cohort. A site keeps its name when its certificate is renewed."""
         return [name_of(self._certificates[place]) for place in sorted(set(places))]
 

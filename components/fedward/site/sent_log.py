@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from enum import Enum
 from typing import Any
 
-from fedward.messages import Reply, Trained, encode_message
+from fedward.messages import Reply, Summed, Trained, encode_message
 from fedward.site.database import SiteDatabase
 
 
@@ -37,9 +37,9 @@ def messages_of(database: SiteDatabase, run: str) -> Iterator[dict[str, Any]]:
 
 def run_totals(database: SiteDatabase) -> list[RunTotals]:
     rows = database.execute(
-        "SELECT run, name, dataset, runs.time, count(*), sum(kind = ?), sum(bytes)"
+        "SELECT run, name, dataset, runs.time, count(*), sum(kind IN (?, ?)), sum(bytes)"
         " FROM runs JOIN sent USING (run) GROUP BY run ORDER BY runs.rowid",
-        [Trained.__name__],
+        [Trained.__name__, Summed.__name__],
     )
     return [RunTotals(*row) for row in rows]
 

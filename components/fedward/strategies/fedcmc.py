@@ -13,7 +13,7 @@ import numpy as np
 from pydantic import Field
 
 from fedward.settings import Count, Share
-from fedward.strategies.method import C, Method, Probe
+from fedward.strategies.method import C, Method, Trials
 from fedward.strategies.shares import Claim, Shares, normalised, normalised_with_gaps
 from fedward.strategies.weighting import WeightingSettings
 from fedward.update import Array
@@ -50,15 +50,15 @@ class FedCmc(Method[FedCmcSettings]):
     def enabled(self) -> bool:
         return self.settings.core_set or self.settings.weights in ("size", "quality", "size_quality")
 
-    def select_cases(self, cases: Sequence[C], probe: Probe[C]) -> list[C] | None:
+    def select_cases(self, cases: Sequence[C], trials: Trials[C]) -> list[C] | None:
         if not (settings := self.settings).core_set:
             return None
         # Copies fall on the same side of a split by patient, where the passes below could never see them as copies.
-        pool = probe.distinct(cases)
+        pool = trials.distinct(cases)
         floors = {label: math.ceil(settings.core_floor * n) for label, n in Counter(c.label for c in pool).items()}
         before, first_auc = pool, None
         for _ in range(_MAX_PASSES):
-            if not (held := probe.hold_out(pool, settings.core_epochs)):
+            if not (held := trials.hold_out(pool, settings.core_epochs)):
                 break
             first_auc = first_auc or held.auc
             if held.auc and first_auc and held.auc < first_auc - _AUC_TOLERANCE:

@@ -85,7 +85,7 @@ class HeldOut(NamedTuple, Generic[C]):
     auc: float | None
 
 
-class Probe(Protocol[C]):
+class Trials(Protocol[C]):
     """Experiments on a site's cases, which leave its network as it was."""
 
     def distinct(self, cases: Sequence[C]) -> list[C]:
@@ -106,7 +106,7 @@ class Method(ABC, Generic[S]):
     def enabled(self) -> bool:
         """Whether the study's keys ask for any part of the method."""
 
-    def select_cases(self, cases: Sequence[C], probe: Probe[C]) -> list[C] | None:
+    def select_cases(self, cases: Sequence[C], trials: Trials[C]) -> list[C] | None:
         """Site, once for the run: the cases to train on, if not all."""
         return None
 

@@ -3,15 +3,15 @@
 from collections.abc import Iterator
 
 from fedward.settings import PLUGIN_PREFIX
-from fedward.study.defaults import DEFAULT_CHANNELS, networks_for
+from fedward.study.defaults import BACKBONES, DEFAULT_CHANNELS, networks_for
 from fedward.study.model import Prediction, Study, holder_of
 from fedward.study.privacy_rules import privacy_conflicts
+from fedward.study.probe_rules import probe_conflicts
 from fedward.study.strategy import PRESETS
 
 _TARGET_METHODS = ("core_set", "focal", "sbelm", "per_patient", "structure")
 """The keys of `strategy` that only some targets take."""
 _FOR_MASKS = (
-    "recipe",
     "regions_may_be_missing",
     "model.priors",
     "evaluation.nsd_tolerance",
@@ -25,6 +25,7 @@ def conflicts(study: Study) -> Iterator[str]:
     yield from _task_conflicts(study)
     yield from _image_conflicts(study)
     yield from _model_conflicts(study)
+    yield from probe_conflicts(study)
     yield from _segmentation_conflicts(study)
     yield from _training_conflicts(study)
     yield from _browser_conflicts(study)
@@ -136,8 +137,8 @@ def _strategy_conflicts(study: Study) -> Iterator[str]:
         yield f"strategy.combine: the {strategy.combine} of sparse {uplink.codec} updates is zero; use clipped_mean"
     if study.model.head_only and (strategy.contrastive or strategy.keep_local == "norms"):
         yield "model.head_only: the contrastive term and local norms act on layers that this freezes"
-    if strategy.sbelm and study.model.name == "vit_b16":
-        yield "strategy.sbelm: it needs the maps of a convolutional network, which vit_b16 is not"
+    if strategy.sbelm and study.model.name in ("vit_b16", *BACKBONES):
+        yield f"strategy.sbelm: it needs a built-in convolutional network, which {study.model.name} is not"
     if strategy.weights in ("quality", "size_quality", "fedce") and not study.holdout.validation:
         yield f"strategy.weights: {strategy.weights} is measured on validation cases, and holdout.validation is 0"
     if simulation.staleness and strategy.schedule != "buffer":
@@ -163,6 +164,7 @@ def _browser_conflicts(study: Study) -> Iterator[str]:
         "a browser cannot read DICOM, which image.window needs": bool(study.windows),
         "a browser trains the last layer alone, so model.head_only must be true": not study.model.head_only,
         "a browser offers the study's own classes, so `classes` must list them": not study.classes,
+        "a browser cannot run a foundation model": study.model.is_backbone,
         "a browser cannot run a plugin's model or loss": ":" in study.model.name + study.training.loss,
         "a browser holds no certificate to sign with, so it cannot meet privacy.secure_aggregation": (
             privacy.secure_aggregation

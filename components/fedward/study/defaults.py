@@ -2,9 +2,16 @@
 
 from typing import Any, NamedTuple
 
+from fedward.settings import fold_choice
 from fedward.targets import Target
 
 DEFAULT_CHANNELS = {"unet": [16, 32, 64, 128, 256], "dynunet": [16, 32, 64, 128], "segresnet": [8, 16, 32, 64]}
+BACKBONES = ("dinov2_small", "transformers")
+DINOV2_SMALL = "facebook/dinov2-small"
+_BACKBONE_SIZES = {2: [224], 3: [112, 112, 16]}
+"""A volume is seen slice by slice, so each must be large enough to be a picture."""
+_LEARNING_RATES = {False: 1e-5, True: 2e-4}
+"""For whole blocks, and for LoRA. The usual rate would undo the pretraining."""
 
 
 class _Pairing(NamedTuple):
@@ -27,7 +34,7 @@ def default_dimensions(target: Target) -> int:
 
 
 def networks_for(target: Target, dimensions: int) -> tuple[str, ...]:
-    return _PAIRINGS[dimensions, target.dense].networks
+    return (*_PAIRINGS[dimensions, target.dense].networks, *(() if target.dense else BACKBONES))
 
 
 def task_defaults(target: Target, dimensions: int) -> dict[str, dict[str, Any]]:
@@ -37,4 +44,17 @@ def task_defaults(target: Target, dimensions: int) -> dict[str, dict[str, Any]]:
         "model": {"name": pairing.networks[0]},
         "training": {"loss": target.losses[0], "batch_size": pairing.batch_size},
         "augment": {"flip": target.dense, "intensity": 0.1 if target.dense else 0.0},
+    }
+
+
+def backbone_defaults(model: dict[str, Any], probe_only: bool, dimensions: int) -> dict[str, dict[str, Any]]:
+    """For a study whose `model` keys, as typed, name a foundation model, or leave it to `strategy.name: probe`."""
+    implied = "transformers" if model.get("pretrained") not in (None, DINOV2_SMALL) else "dinov2_small"
+    if (name := fold_choice(str(model.get("name", implied if probe_only else "")))) not in BACKBONES:
+        return {}
+    tuned = {"lr": _LEARNING_RATES[bool(model.get("lora"))]} if not model.get("head_only") else {}
+    return {
+        "image": {"size": _BACKBONE_SIZES[dimensions]},
+        "model": {"name": name, "from_probe": True} | ({"pretrained": DINOV2_SMALL} if name == BACKBONES[0] else {}),
+        "training": {"rounds": 1, "select": "last"} if probe_only else tuned,
     }

@@ -13,7 +13,7 @@ from pydantic_core import ErrorDetails
 
 from fedward.errors import InputError, InvalidDocumentError
 from fedward.study.coherence import conflicts
-from fedward.study.model import PLANNED_KEYS, Study
+from fedward.study.model import Study
 from fedward.study.recipe import provisional
 from fedward.study.written import keys_in, with_stated
 from fedward.study.yaml_text import parse_yaml, read_yaml
@@ -63,7 +63,7 @@ def study_hash(study: Study) -> str:
     """What a site approves. Layout and comments do not change it, and nor does a later release's new key."""
     document = study.model_dump(mode="json", exclude_defaults=True)
     # A key that is stated with its default binds the recipe, and one that is left out does not.
-    stated = [key for key in PLANNED_KEYS if study.recipe == "auto" and key not in study.open_keys]
+    stated = [key for key in study.planned_keys if study.recipe == "auto" and key not in study.open_keys]
     return hashlib.sha256(json.dumps([document, stated] if stated else document).encode()).hexdigest()
 
 

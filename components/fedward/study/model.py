@@ -18,7 +18,7 @@ from pydantic import (
 from fedward.settings import BelowOne, Choice, Count, Label, Name, NonNegative, Positive, Section, fold_choice
 from fedward.study.browsers import Browsers
 from fedward.study.compression import Compression
-from fedward.study.defaults import default_dimensions, task_defaults
+from fedward.study.defaults import BACKBONES, backbone_defaults, default_dimensions, task_defaults
 from fedward.study.evaluation import Evaluation
 from fedward.study.privacy import Privacy
 from fedward.study.strategy import Strategy
@@ -132,6 +132,21 @@ class Model(Section):
     """dynunet: put a loss on two coarser levels too."""
     priors: dict[Label, Annotated[float, Field(gt=0, lt=1)]] | None = None
     """Segmentation: the probability with which the untrained network predicts each region."""
+    from_probe: bool = False
+    """Foundation models: start from the head that `strategy.name: probe` finds. Default: on for them."""
+    blocks: Annotated[int, Field(ge=1, le=100)] | None = None
+    """Foundation models: train and send only the last so many blocks, and the head. Default: all."""
+    lora: Annotated[int, Field(ge=1, le=256)] | None = None
+    """Foundation models: leave those blocks frozen, and train and send adapters of this rank."""
+
+    @property
+    def is_backbone(self) -> bool:
+        return self.name in BACKBONES
+
+    @property
+    def label(self) -> str:
+        """A foundation model is whatever its weights are."""
+        return f"{self.name} ({self.pretrained})" if self.is_backbone else self.name
 
 
 class Training(Section):
@@ -230,6 +245,11 @@ PLANNED_KEYS = (
     *(f"prediction.{key}" for key in Prediction.model_fields),
 )
 """What `recipe: auto` chooses, unless the study states it."""
+_PLANNED_FOR_LABELS = (
+    "strategy.name",
+    "training.select",
+    *(f"model.{key}" for key in ("pretrained", "from_probe", "blocks", "lora")),
+)
 
 
 def holder_of(document: dict[str, Any], key: str) -> tuple[dict[str, Any], str]:
@@ -256,7 +276,7 @@ class Study(Section):
     dataset: Name
     """The name under which each site has registered its data."""
     recipe: Literal["none", "auto"] = "none"
-    """Segmentation: `auto` chooses the image, model and training keys that are not stated, from the sites' data."""
+    """`auto` chooses the image, model and training keys that are not stated, from the sites' data."""
     description: Annotated[str, Field(max_length=2000)] = ""
     """Shown in the report."""
     classes: Annotated[list[Label], Field(min_length=1, max_length=MAX_CLASSES)] | None = None
@@ -296,7 +316,12 @@ class Study(Section):
             dimensions = Image.model_validate({"dimensions": filled["image"]["dimensions"]}).dimensions
         except (TypeError, KeyError, ValueError):
             dimensions = None
-        return _with_defaults(filled, task_defaults(target, dimensions or default_dimensions(target)))
+        dimensions = dimensions or default_dimensions(target)
+        model, strategy = (own if isinstance(own := filled.get(key), dict) else {} for key in ("model", "strategy"))
+        if not target.dense:
+            probe_only = fold_choice(str(strategy.get("name"))) == "probe"
+            filled = _with_defaults(filled, backbone_defaults(model, probe_only, dimensions))
+        return _with_defaults(filled, task_defaults(target, dimensions))
 
     @model_validator(mode="before")
     @classmethod
@@ -318,7 +343,7 @@ class Study(Section):
         """It is defined after the other validators, and so sees the document before they fill it."""
         study = validate(given)
         if isinstance(given, dict) and study.recipe == "auto":
-            places = {key: holder_of(given, key) for key in PLANNED_KEYS}
+            places = {key: holder_of(given, key) for key in study.planned_keys}
             study._open = tuple(key for key, (holder, name) in places.items() if name not in holder)
         return study
 
@@ -355,6 +380,10 @@ class Study(Section):
             return self
         document = self.model_dump(mode="json")
         return self.model_validate(document | {"image": document["image"] | {"dimensions": dimensions}})
+
+    @property
+    def planned_keys(self) -> tuple[str, ...]:
+        return PLANNED_KEYS if self.target.dense else (*PLANNED_KEYS, *_PLANNED_FOR_LABELS)
 
     @property
     def open_keys(self) -> tuple[str, ...]:

@@ -35,6 +35,10 @@ class Privacy(Section):
     """Let the server see only the sum of the updates."""
     scores: Literal["exact", "noised"] = "exact"
     """`noised`: counts and held-out scores get noise too, out of `epsilon`, as at any site that requires privacy."""
+    noise: Literal["own", "shared"] = "own"
+    """`shared`: each site adds a share, so that a probe's secure sums carry one dose. It trusts the other sites."""
+    colluding: Annotated[int, Field(ge=0, le=1000)] = 0
+    """Shared noise: the guarantee holds even if this many sites add none, or tell the server theirs."""
 
     @model_validator(mode="after")
     def _refuse_half_a_guarantee(self) -> Self:
@@ -42,6 +46,10 @@ class Privacy(Section):
             raise ValueError(f"epsilon ({self.epsilon:g}) protects nothing without a unit: {', '.join(UNITS)}")
         if self.unit == "none" and self.scores == "noised":
             raise ValueError("scores: noised spends part of epsilon, so it needs a unit and an epsilon")
+        if self.noise == "shared" and not (self.in_training and self.secure_aggregation):
+            raise ValueError("noise: shared needs secure_aggregation: true, and the unit sample or patient")
+        if self.colluding and self.noise != "shared":
+            raise ValueError("colluding applies to noise: shared; with its own noise a site trusts no other")
         if self.unit != "none" and not self.epsilon:
             raise ValueError(f"unit: {self.unit} needs an epsilon, such as 8")
         return self
@@ -54,7 +62,10 @@ class Privacy(Section):
     def in_words(self) -> str:
         """Scripts read this in `--json` output, so it keeps the word "masked" for secure aggregation."""
         noise = [f"{self.unit}, ε = {self.epsilon:g}, δ = {self.delta:g}"] if self.differential else []
-        return "; ".join(noise + ["masked"] * self.secure_aggregation) or "none"
+        return (
+            "; ".join(noise + ["masked"] * self.secure_aggregation + ["shared noise"] * (self.noise == "shared"))
+            or "none"
+        )
 
     @property
     def needs_independent_holdout(self) -> bool:
@@ -63,5 +74,5 @@ class Privacy(Section):
 
     @property
     def in_training(self) -> bool:
-        """Whether the noise comes from DP-SGD."""
+        """Whether the noise hides single images or patients, as in DP-SGD and the private probe."""
         return self.unit in ("sample", "patient")

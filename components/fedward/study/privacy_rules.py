@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from fedward.study.model import Study
 from fedward.study.privacy import GREATEST_SUMMED_SHARE
+from fedward.study.recipe import provisional
 
 _GREATEST_NOISY_RATIO = 16
 """Two bits for each value."""
@@ -12,12 +13,15 @@ _GREATEST_NOISY_RATIO = 16
 def privacy_cautions(study: Study) -> Iterator[str]:
     """What is allowed, and likely to disappoint."""
     links = study.compression
+    if provisional(study).strategy.probe_only:
+        return
     if study.privacy.differential and max(links.uplink.ratio or 0, links.downlink.ratio or 0) > _GREATEST_NOISY_RATIO:
         yield "Noise does not compress, so this ratio may cost much accuracy. Try `ratio: 12` on both links."
     if study.privacy.in_training and study.training.optimizer != "sgd":
         yield (
             "DP-SGD learns best with `optimizer: sgd` and a high `lr`, as in jobs/private. "
-            "Try the study with `fedward run` first: at real sites it spends their budgets for good."
+            + "`strategy: {name: probe}` usually does much better. " * (not study.target.dense)
+            + "Try the study with `fedward run` first: at real sites it spends their budgets for good."
         )
 
 

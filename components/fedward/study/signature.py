@@ -8,6 +8,8 @@ from pydantic import TypeAdapter
 from fedward.errors import InputError
 from fedward.study.model import MAX_CLASSES, Study
 
+_OF_PICTURES = (("R", "G", "B"), ("grey",))
+
 
 class Signature(NamedTuple):
     """What one site can offer or, once agreed, what all use."""
@@ -53,7 +55,9 @@ def bound_to(study: Study, signature: Signature) -> Study:
 
 def dimensions_of(study: Study, signature: Signature) -> int:
     """Where the study leaves them to its recipe: volumes have sequences, and pictures offer none."""
-    return study.dimensions if signature.channels else 2
+    if "image.dimensions" not in study.open_keys:
+        return study.dimensions
+    return 2 if signature.channels in ((), *_OF_PICTURES) else 3
 
 
 def for_images_of(study: Study, signature: Signature) -> Signature:
@@ -72,12 +76,16 @@ def with_largest_components(study: Study, signature: Signature, regions: Collect
 def assumed_signature(study: Study) -> Signature:
     """Before any site is asked: the fewest inputs and outputs that the study allows."""
     outputs = tuple(study.classes or study.regions or study.target.fixed_outputs or "ab"[: study.target.least_outputs])
-    return Signature(_channels(study, {"": Signature(tuple(study.image.channels or "a"), outputs)}), outputs)
+    return Signature(
+        _channels(study, {"": Signature(tuple(study.image.channels or "a") * (study.dimensions == 3), outputs)}),
+        outputs,
+    )
 
 
 def _channels(study: Study, offers: Mapping[str, Signature]) -> tuple[str, ...]:
-    if study.dimensions == 2:
-        return ("R", "G", "B") if study.image.colour == "rgb" and len(study.windows) < 2 else ("grey",)
+    volumes = "image.dimensions" in study.open_keys and any(offer.channels for offer in offers.values())
+    if study.dimensions == 2 and not volumes:
+        return _OF_PICTURES[study.image.colour != "rgb" or len(study.windows) > 1]
     if len(distinct := {offer.channels for offer in offers.values()}) > 1:
         raise InputError("The sites differ in their sequences. State `image.channels` in the study.")
     return distinct.pop()

@@ -27,6 +27,14 @@ def privacy_statement(study: Study, sites: Collection[Protected] = ()) -> Statem
     outside = ["The names of the classes, regions and sequences in a site's data, and the kind of any failure."]
     outside += ["Each site's memory, cores and kind of processor."] * (study.recipe == "auto")
     trains = not study.evaluation.runs and study.readiness != "only"
+    probe_only = strategy.probe_only
+    sent = (
+        "feature statistics"
+        if probe_only
+        else "feature statistics and updates"
+        if study.model.from_probe
+        else "updates"
+    )
     if not trains:
         guarantees.append("Nothing is trained, so no update leaves a site.")
     elif privacy.differential:
@@ -35,19 +43,24 @@ def privacy_statement(study: Study, sites: Collection[Protected] = ()) -> Statem
         personal = (
             " and the scores of personalised models are" if strategy.fine_tune_epochs or strategy.sbelm else " is"
         )
-        guarantees.append(f"Training loss{personal} withheld, and no batch statistics are collected.")
+        guarantees += [_trust(study)] * (privacy.noise == "shared")
+        guarantees += [f"Training loss{personal} withheld, and no batch statistics are collected."] * (not probe_only)
     else:
-        updates = "The sum of the sites' updates" if privacy.secure_aggregation else "Each site's updates"
-        outside = [f"{updates}, from which training images can be inferred.", *outside, "Each site's training loss."]
+        whose = f"The sum of the sites' {sent}" if privacy.secure_aggregation else f"Each site's {sent}"
+        single = " A label that only one image has shows that image's features." * study.model.from_probe
+        outside = [f"{whose}, from which training images can be inferred.{single}", *outside]
+        outside += ["Each site's training loss."] * (not probe_only)
         outside += ["The size of each site's core set."] if strategy.core_set else []
     if privacy.secure_aggregation and trains:
-        guarantees.append("Secure aggregation: the server sees only the sum of more than half of the sites' updates.")
+        guarantees.append(f"Secure aggregation: the server sees only the sum of more than half of the sites' {sent}.")
 
     noised = sorted(site.site for site in sites if site.noised)
     everywhere = privacy.scores == "noised" or (
         noised and len(noised) == len(sites) and trains and not study.browsers.sites
     )
-    if privacy.differential and (everywhere or noised or not sites):
+    if privacy.noise == "shared" and privacy.scores == "exact":
+        guarantees.append("A site whose policy requires privacy sends no count or score.")
+    elif privacy.differential and (everywhere or noised or not sites):
         where = (
             "" if everywhere else f" at {', '.join(noised)}" if noised else " at a site whose policy requires privacy"
         )
@@ -59,6 +72,14 @@ def privacy_statement(study: Study, sites: Collection[Protected] = ()) -> Statem
         )
         guarantees.append(f"Counts and scores{where} are noised within {'that ' * trains}ε{covers}.")
     return Statement(guarantees, outside + ([] if everywhere else _exact(study)))
+
+
+def _trust(study: Study) -> str:
+    others = f"all but {study.privacy.colluding} of the other sites" if study.privacy.colluding else "all other sites"
+    return (
+        f"The noise is shared, so that guarantee trusts {others} to add their shares and keep them secret. "
+        "If they do not, a site has only its own share, which gives a greater ε."
+    )
 
 
 def _protected(study: Study, sites: Collection[Protected]) -> str:
@@ -77,7 +98,7 @@ def _exact(study: Study) -> list[str]:
     lines = {
         "Counts of training, validation and test cases.": True,
         "Counts of cases and patients in each class.": study.readiness != "none",
-        "Histograms of the training images' spacing, size and regions, for the plan.": (
+        "Histograms of the training images' spacing, size and any regions, for the plan.": (
             study.recipe == "auto" and not study.privacy.differential
         ),
         "Whether every patient's images have one class.": strategy.sbelm or strategy.per_patient,

@@ -29,6 +29,7 @@ StrategyName = Literal[
     "fedcmc",
     "fsf3a",
     "local",
+    "probe",
 ]
 
 PRESETS: dict[StrategyName, dict[str, Any]] = {
@@ -44,6 +45,7 @@ PRESETS: dict[StrategyName, dict[str, Any]] = {
     "fedcmc": {"weights": "size_quality", "core_set": True, "focal": True, "fine_tune_epochs": 3, "sbelm": True},
     "fsf3a": {"weights": "aswa", "structure": 1.0, "contrastive": 0.1},
     "local": {"keep_local": "all"},
+    "probe": {},
 }
 
 METHODS: tuple[type[Method[Any]], ...] = (FedProx, Moon, Scaffold, FedCe, FedCmc, Fsf3a)
@@ -119,6 +121,11 @@ class Strategy(
             f"The strategy is named {self.name}, which has {_in_words(usual)}, but the study sets "
             f"{_in_words(departures)}. To run {self.name} itself, remove {'them' if len(usual) > 1 else 'that key'}."
         )
+
+    @property
+    def probe_only(self) -> bool:
+        """Whether the model is a head on frozen features, found from sums and with no round of training."""
+        return self.name == "probe"
 
     @property
     def personalised(self) -> bool:

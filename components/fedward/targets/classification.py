@@ -36,7 +36,7 @@ class Classification(LabelTarget):
     least_outputs = 2
     losses: ClassVar[tuple[str, ...]] = ("cross_entropy", "focal")
     keys = frozenset(
-        {"classes", "training.class_weights: balanced", "browsers.sites"}
+        {"classes", "training.class_weights: balanced", "browsers.sites", "model.from_probe"}
         | {"strategy.core_set", "strategy.focal", "strategy.sbelm", "strategy.per_patient"}
     )
     metrics = SCORE_METRICS | {

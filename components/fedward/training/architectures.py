@@ -4,12 +4,11 @@ from pathlib import Path
 
 from torch import Tensor, nn
 
-from fedward.errors import InputError
 from fedward.settings import PLUGIN_PREFIX
 from fedward.study import Study
 from fedward.training.monai_networks import monai_network
-from fedward.training.plugins import NotInstalledError, load_plugin
-from fedward.training.pretrained import load_backbone, require_loaded
+from fedward.training.plugins import load_plugin
+from fedward.training.pretrained import import_transformers, load_backbone, load_published
 
 
 def build_module(study: Study, inputs: int, outputs: int, pretrained: Path | None) -> nn.Module:
@@ -62,27 +61,13 @@ class _Logits(nn.Module):
 
 
 def _from_transformers(name: str, inputs: int, outputs: int, pretrained: Path | None) -> nn.Module:
-    try:
-        import transformers
-    except ImportError:
-        raise NotInstalledError(f"model.name: {name} needs fedward's `transformers` extra to be installed.") from None
-    transformers.logging.set_verbosity_error()
-    transformers.logging.disable_progress_bar()
+    transformers = import_transformers(name)
     if name == "vit_b16":
         kind, config = transformers.ViTForImageClassification, transformers.ViTConfig(num_labels=outputs)
     else:
         kind = transformers.MobileNetV2ForImageClassification
         config = transformers.MobileNetV2Config(num_labels=outputs, num_channels=inputs, classifier_dropout_prob=0.2)
-    if not pretrained:
-        return _with_usual_momentum(_Logits(kind(config)))
-    try:
-        module, report = kind.from_pretrained(
-            pretrained, config=config, ignore_mismatched_sizes=True, use_safetensors=True, output_loading_info=True
-        )
-    except Exception as error:  # transformers passes on whatever its readers raise
-        raise InputError(f"model.pretrained: cannot load {pretrained}: {error}") from None
-    unfilled = [*report["missing_keys"], *(key for key, *_ in report["mismatched_keys"])]
-    require_loaded([key for key in unfilled if not key.startswith("classifier.")])
+    module = load_published(kind, pretrained, config, "classifier.") if pretrained else kind(config)
     return _with_usual_momentum(_Logits(module))
 
 

@@ -1,6 +1,7 @@
 """Training on whole images that each have a label."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
 
 import numpy as np
 import torch
@@ -80,6 +81,19 @@ class LabelWorkload(Workload):
         """Those of `scored_units`, with their labels."""
         units = scored_units(self.signature, cases)
         return units, self.labels([cases[unit[0]] for unit in units])
+
+
+class FeatureWorkload(LabelWorkload):
+    """For a head on a backbone that never changes, whose features the site already has."""
+
+    features: Callable[[Sequence[Case]], Array]
+
+    def preload(self, cases: Sequence[Case], checkpoint: Callable[[], None]) -> None:
+        self.features(cases)
+
+    @torch.no_grad()
+    def logits(self, module: Any, cases: Sequence[Case], mixed: bool = True) -> Array:
+        return module.classify(self.device.tensor(self.features(cases))).cpu().numpy()
 
 
 def scored_units(signature: Signature, cases: Sequence[Case]) -> list[list[int]]:

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
+from pathlib import Path
 
 import torch
 from torch import Tensor, nn
@@ -11,6 +12,7 @@ from fedward.errors import InputError
 from fedward.study import Study
 from fedward.study.signature import Signature, count_inputs
 from fedward.training.architectures import build_module
+from fedward.training.backbones import build_backbone
 from fedward.training.layers import NORMS, drop_batch_statistics, head_of, heads_of
 from fedward.training.pretrained import locate_weights
 from fedward.update import Array, Layout, TensorSpec, Weights
@@ -23,35 +25,45 @@ _BACKGROUND_LOGIT = -4.0
 
 
 class Network:
-    def __init__(self, study: Study, signature: Signature, at_site: bool = False) -> None:
-        """The same study and signature give the same first model everywhere, where the same weights are at hand."""
-        self._head_only = study.model.head_only
-        try:
-            pretrained = locate_weights(study.model.pretrained, not at_site) if study.model.pretrained else None
-        except InputError:
-            if not at_site:
-                raise
-            # A site downloads nothing. Its first model will differ, and the server will send the right one.
-            pretrained = None
+    def __init__(
+        self,
+        study: Study,
+        signature: Signature,
+        at_site: bool = False,
+        source: Path | Mapping[str, Array] | None = None,
+    ) -> None:
+        """The same study and signature give the same first model everywhere, where the same weights are at hand.
+
+        `source` is the folder of the pretrained weights, or the tensors of a stored model that the caller will load.
+        """
+        model, private = study.model, study.privacy.differential
+        self._head_only = model.head_only or study.strategy.probe_only
+        source = source or _pretrained(study, at_site)
+        self.pretrained = source if isinstance(source, Path) else None
+        ends = count_inputs(study, signature), len(signature.outputs)
+        self._stored_names: dict[str, str] = {}
         with torch.random.fork_rng(devices=[]):
             torch.manual_seed(study.seed)
-            self.module = build_module(
-                study, count_inputs(study, signature), len(signature.outputs), pretrained
-            ).float()
+            if model.is_backbone:
+                backbone = build_backbone(study, *ends, source, MAX_MODEL_BYTES)
+                self.module: nn.Module = backbone.float()
+                self._stored_names = backbone.stored_names()
+            else:
+                self.module = build_module(study, *ends, self.pretrained).float()
 
-        private = study.privacy.differential
-        if private and not self._head_only:
+        fixed_statistics = self._head_only or model.is_backbone
+        if private and not fixed_statistics:
             drop_batch_statistics(self.module)
         _, head = head_of(self.module)
-        if not study.model.pretrained:
+        if not model.pretrained:
             _start_at_priors(self.module, study, signature)
         if self._head_only:
             self.module.requires_grad_(False)
             head.requires_grad_(True)
-        names = list(self.module.state_dict())
-        trained = [name for name, parameter in self.module.named_parameters() if parameter.requires_grad]
+        names = list(self._state())
+        trained = [self._stored(name) for name, parameter in self.module.named_parameters() if parameter.requires_grad]
         buffers = [
-            name for name, _ in self.module.named_buffers() if name in names and not (self._head_only or private)
+            name for name, _ in self.module.named_buffers() if name in names and not (fixed_statistics or private)
         ]
         kept = self._kept_local(study, names)
 
@@ -66,7 +78,7 @@ class Network:
 
     def tensors(self) -> dict[str, Array]:
         """Views on a CPU: copy what must outlast the next step."""
-        return {name: tensor.cpu().numpy() for name, tensor in self.module.state_dict().items()}
+        return {name: tensor.detach().cpu().numpy() for name, tensor in self._state().items()}
 
     def read(self, layout: Layout) -> Weights:
         return layout.gather(self.tensors())
@@ -75,12 +87,13 @@ class Network:
         self.load(layout.scatter(weights))
 
     def load(self, tensors: Mapping[str, Array]) -> None:
-        own = self.module.state_dict()
+        own = self._state()
         for name, values in tensors.items():
-            own[name].copy_(torch.tensor(values))
+            own[name].detach().copy_(torch.tensor(values))
 
     def shared_parameters(self) -> list[Tensor]:
-        return [self.module.get_parameter(spec.name) for spec in self.layout.parameters]
+        own = self._state()
+        return [own[spec.name] for spec in self.layout.parameters]
 
     def train(self) -> None:
         # A frozen backbone must not go on collecting statistics that are never sent.
@@ -102,10 +115,16 @@ class Network:
     def _kept_local(self, study: Study, names: list[str]) -> set[str]:
         if study.strategy.keep_local != "norms":
             return set(names if study.strategy.keep_local == "all" else ())
-        kept = {name for name in names if isinstance(self._owner(name), NORMS)}
+        kept = {self._stored(name) for name in self.module.state_dict() if isinstance(self._owner(name), NORMS)}
         if not kept:
             raise InputError("strategy.keep_local: 'norms' needs a model with normalisation layers.")
         return kept
+
+    def _state(self) -> dict[str, Tensor]:
+        return {self._stored(name): tensor for name, tensor in self.module.state_dict(keep_vars=True).items()}
+
+    def _stored(self, name: str) -> str:
+        return self._stored_names.get(name, name)
 
     def _owner(self, name: str) -> nn.Module:
         return self.module.get_submodule(name.rpartition(".")[0])
@@ -114,6 +133,17 @@ class Network:
         tensors = self.tensors()
         specs = {name: TensorSpec(name, tensor.shape, tensor.dtype.name) for name, tensor in tensors.items()}
         return Layout(tuple(specs[name] for name in parameters), tuple(specs[name] for name in buffers))
+
+
+def _pretrained(study: Study, at_site: bool) -> Path | None:
+    model = study.model
+    try:
+        return locate_weights(model.pretrained, not at_site, model.is_backbone) if model.pretrained else None
+    except InputError:
+        if not at_site:
+            raise
+        # A site downloads nothing. Its first model will differ, and the server will send the right one.
+        return None
 
 
 @torch.no_grad()

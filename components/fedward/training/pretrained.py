@@ -1,15 +1,21 @@
 """Published weights, from a folder or the Hugging Face hub. Only safetensors are read."""
 
+import hashlib
 import re
+from collections.abc import Sequence
+from contextlib import suppress
+from functools import partial
 from pathlib import Path
+from typing import Any
 
 import safetensors.torch
 from torch import Tensor, nn
 
 from fedward.errors import InputError
 from fedward.training.layers import head_of
+from fedward.training.plugins import NotInstalledError
 
-WEIGHTS_FILE = "model.safetensors"
+FILES = WEIGHTS_FILE, CONFIG_FILE, PREPROCESSOR_FILE = "model.safetensors", "config.json", "preprocessor_config.json"
 
 # timm's EfficientNet-B0 in MONAI's words. The first stage has no expansion, so its names shift.
 _FIRST_BLOCK_OF_STAGE = (0, 1, 3, 5, 8, 11, 15)
@@ -25,19 +31,61 @@ _LATER_STAGE = _SHARED | {
 }
 
 
-def locate_weights(source: str, download: bool) -> Path:
-    """The folder that holds the weights."""
+def locate_weights(source: str, download: bool, with_config: bool = False) -> Path:
+    """The folder that holds the weights and, if asked, the files that say how to build and feed their network."""
     if ((folder := Path(source).expanduser()) / WEIGHTS_FILE).is_file():
         return folder
     import huggingface_hub
 
+    fetch = partial(huggingface_hub.hf_hub_download, source, local_files_only=not download)
     try:
-        return Path(huggingface_hub.hf_hub_download(source, WEIGHTS_FILE, local_files_only=not download)).parent
+        folder = Path(fetch(WEIGHTS_FILE)).parent
+        for name in FILES[1:] if with_config else ():
+            with suppress(huggingface_hub.errors.EntryNotFoundError):
+                fetch(name, revision=folder.name)
+        return folder
     except Exception as error:  # the hub's errors, and its HTTP client's, share no base class
         raise InputError(
             f"model.pretrained: {source!r} is neither a folder with {WEIGHTS_FILE} nor a Hugging Face repository "
             f"that can be reached from here ({type(error).__name__})."
         ) from None
+
+
+def read_files(folder: Path, with_config: bool) -> tuple[bytes, ...]:
+    """The content of each of `FILES` that a model needs. One that is absent is empty."""
+    files = [folder / name for name in (FILES if with_config else FILES[:1])]
+    return tuple(file.read_bytes() if file.is_file() else b"" for file in files)
+
+
+def hash_of(contents: Sequence[bytes]) -> bytes:
+    return hashlib.sha256(b"".join(hashlib.sha256(content).digest() for content in contents)).digest()
+
+
+def import_transformers(network: str) -> Any:
+    try:
+        import transformers
+    except ImportError:
+        raise NotInstalledError(
+            f"model.name: {network} needs fedward's `transformers` extra to be installed."
+        ) from None
+    transformers.logging.set_verbosity_error()
+    transformers.logging.disable_progress_bar()
+    return transformers
+
+
+def load_published(kind: Any, folder: Path, config: Any, fresh: str) -> Any:
+    """A model of `transformers`. Only tensors whose names begin with `fresh` may be absent or differ."""
+    try:
+        # Given the folder, it would read whatever other files lie there.
+        tensors = safetensors.torch.load_file(folder / WEIGHTS_FILE)
+        module, report = kind.from_pretrained(
+            None, config=config, state_dict=tensors, ignore_mismatched_sizes=True, output_loading_info=True
+        )
+    except Exception as error:  # transformers passes on whatever its readers raise
+        raise InputError(f"model.pretrained: cannot load {folder}: {error}") from None
+    unfilled = [*report["missing_keys"], *(key for key, *_ in report["mismatched_keys"])]
+    require_loaded(sorted(key for key in unfilled if not key.startswith(fresh)))
+    return module
 
 
 def load_backbone(module: nn.Module, folder: Path) -> None:

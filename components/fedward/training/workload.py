@@ -2,7 +2,7 @@
 
 import copy
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Self
 
@@ -42,6 +42,12 @@ class Workload(ABC):
     @abstractmethod
     def results(self, module: nn.Module, cases: Sequence[Case], final: bool = False) -> Results:
         """Final results are computed in full precision, as `fedward predict` computes them."""
+
+    def preload(self, cases: Sequence[Case], checkpoint: Callable[[], None]) -> None:
+        """A file that cannot be read should stop a run at its start, and not at the final test."""
+        for case in cases:
+            checkpoint()
+            self.samples[case]
 
     def predicting_as(self, study: Study) -> Self:
         """With the same cache, for a study that differs only under `prediction`."""

@@ -1,13 +1,26 @@
 """The one place that picks a study's workload."""
 
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
+from fedward.data.cases import Case
 from fedward.study import Study
 from fedward.study.signature import Signature
-from fedward.training.labels import LabelWorkload
+from fedward.training.labels import FeatureWorkload, LabelWorkload
 from fedward.training.masks import MaskWorkload
 from fedward.training.workload import Workload
+from fedward.update import Array
 
 
-def workload_of(study: Study, signature: Signature, memory_bytes: int, cache_folder: Path) -> Workload:
+def workload_of(
+    study: Study,
+    signature: Signature,
+    memory_bytes: int,
+    cache_folder: Path,
+    features: Callable[[Sequence[Case]], Array] | None = None,
+) -> Workload:
+    if features:
+        workload = FeatureWorkload(study, signature, memory_bytes, cache_folder)
+        workload.features = features
+        return workload
     return (MaskWorkload if study.target.dense else LabelWorkload)(study, signature, memory_bytes, cache_folder)

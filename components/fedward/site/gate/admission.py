@@ -7,7 +7,7 @@ from pathlib import Path
 
 from fedward.causes import Cause
 from fedward.ledger import MODEL_FILE
-from fedward.messages import Appraise, Describe, Measure, Plan, Setup, Survey, Task, Train
+from fedward.messages import Appraise, Describe, Extract, Measure, Plan, Setup, Survey, Task, Train
 from fedward.site.approvals import SHORT_HASH, decision_on, note_study, use_approval
 from fedward.site.database import SiteDatabase, open_database
 from fedward.site.local_dataset import LocalDataset
@@ -116,7 +116,7 @@ def _require_part_of(study: Study, site: str, task: Task) -> None:
             foreseen &= bool(study.evaluation.runs) or _has_stated_outputs(study, task.signature)
         case Measure() | Plan():
             foreseen = goes_on and trains and bool(study.open_keys) and _has_stated_outputs(study, task.signature)
-        case Setup():
+        case Setup() | Extract():
             foreseen = goes_on and trains and _has_stated_outputs(study, task.signature)
         case _:
             foreseen = goes_on and trains

@@ -1,14 +1,16 @@
 """A site's answers before the gate has seen them."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from fedward.data.cases import Case, Part
 from fedward.machine import Machine
-from fedward.messages import Appraise, Evaluate, SecureSumReply
+from fedward.messages import Appraise, Evaluate, SecureSumReply, Sum
 from fedward.metrics.fingerprint import Measures, fingerprint_schema
 from fedward.metrics.statistics import Schema
+from fedward.probe.queries import Shapes
+from fedward.site.secure_aggregation import Hidden
 from fedward.site.uplink import Uplink
 from fedward.strategies.method import Saved
 from fedward.study.signature import Signature
@@ -43,6 +45,37 @@ class Measurements:
     @property
     def schema(self) -> Schema:
         return fingerprint_schema(self.dimensions, self.regions)
+
+
+@dataclass(frozen=True)
+class FeatureSums:
+    task: Sum
+    key: str
+    """Says what is summed."""
+    shapes: Shapes
+    cases: Sequence[Case]
+    features: Array
+    truth: Array
+    marks: Array
+    hidden: Hidden | None
+
+
+@dataclass(frozen=True)
+class HeadScores:
+    signature: Signature
+    results: Iterable[Results]
+    """Of each candidate, on the validation cases."""
+    histograms: bool
+
+
+@dataclass(frozen=True)
+class FeaturesReady:
+    pass
+
+
+@dataclass(frozen=True)
+class WeightsHeld:
+    held: bool
 
 
 @dataclass(frozen=True)
@@ -106,6 +139,10 @@ Draft = (
     | Readiness
     | Measurements
     | PlanAdopted
+    | WeightsHeld
+    | FeaturesReady
+    | FeatureSums
+    | HeadScores
     | Parts
     | FirstModelNeeded
     | LocalUpdate

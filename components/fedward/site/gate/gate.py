@@ -14,11 +14,15 @@ from fedward.messages import (
     Coded,
     Described,
     Evaluated,
+    Extracted,
+    HasWeights,
+    HeadsTried,
     Measured,
     Protection,
     Ready,
     Reply,
     SecureSumReply,
+    Summed,
     Task,
     Train,
     Trained,
@@ -33,6 +37,7 @@ from fedward.site.gate.exact import ExactRules
 from fedward.site.gate.noised import NoisedRules
 from fedward.site.gate.planning import study_for
 from fedward.site.gate.run_budget import RunBudget
+from fedward.site.gate.sums import exact_sums, noised_sums
 from fedward.site.local_dataset import LocalDataset
 from fedward.site.policy import RefusalError
 from fedward.site.sent_log import record_sent
@@ -96,6 +101,17 @@ class Gate:
                 return self._fingerprint(draft)
             case drafts.PlanAdopted():
                 return Adopted(draft.study_hash)
+            case drafts.WeightsHeld():
+                return HasWeights(draft.held)
+            case drafts.FeaturesReady():
+                return Extracted()
+            case drafts.FeatureSums():
+                budget, policy = self.budget, self.terms.policy
+                summed = noised_sums(draft, self._as_protected, budget) if budget else exact_sums(draft, policy)
+                return Summed(*summed, self._protection(spent=True))
+            case drafts.HeadScores() if not self.budget:
+                coded = (self._coded("", "", one, draft.signature, draft.histograms) for one in draft.results)
+                return HeadsTried(tuple(filter(None, coded)))
             case drafts.FirstModelNeeded():
                 return Ready(None)
             case drafts.Parts():

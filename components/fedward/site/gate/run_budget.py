@@ -38,7 +38,8 @@ class RunBudget:
         """`study` has the unit that this site's data really allows."""
         self._home, self._run, self._folder = home, run, run_folder(home, run)
         self._study, self._dataset, self._format_1 = study, dataset, began_with is Scores.FORMAT_1
-        noised = began_with is Scores.NOISED
+        # Sites that share their noise must all plan alike, so then a policy cannot add noised scores to the plan.
+        noised = began_with is Scores.NOISED and (study.privacy.noise == "own" or study.privacy.scores == "noised")
         self.statistics = {} if self._format_1 else plan_statistics(study, noised, dataset.trains)
         self._last_update = self._folder / "released.safetensors"
         self._whole: Sequence[Steps] = ()
@@ -75,8 +76,11 @@ class RunBudget:
         path = self._folder / "released" / f"{name}.safetensors"
         return name in self.statistics and (not path.exists() or load_arrays(path)[1]["key"] == key)
 
-    def release(self, name: str, key: str, draw: Callable[[float], Array]) -> Array | None:
-        """A planned statistic, which `draw` makes with the given noise. `key` says what it is of, such as a model."""
+    def release(self, name: str, key: str, draw: Callable[[float], Array], own: float = 1.0) -> Array | None:
+        """A planned statistic, which `draw` makes with the given noise, or with the share `own` of its variance.
+
+        `key` says what it is of, such as a model.
+        """
         if not self.is_open(name, key):
             return None
         path, noise = self._folder / "released" / f"{name}.safetensors", self.statistics[name]
@@ -88,7 +92,7 @@ class RunBudget:
             save_arrays(path, {"values": draw(noise)}, {"key": key, "id": secrets.token_hex(16)})
         arrays, notes = load_arrays(path)
         with self._account() as account:
-            account.charge(name, notes["id"], self._study.privacy.unit, Steps(noise, 1.0, 1), most=1)
+            account.charge(name, notes["id"], self._study.privacy.unit, Steps(noise, 1.0, 1), 1, own)
         return arrays["values"]
 
     def require_room(self) -> None:
@@ -140,7 +144,7 @@ class RunBudget:
                 return
         index_images(self._home, self._study, self._dataset.cases)
         if self._study.readiness != "only" and not self._whole:
-            trains = self._dataset.trains
+            trains = self._dataset.trains and not self._study.strategy.probe_only
             self._whole = (
                 plan_privacy(self._study, 1, self.statistics).whole if trains else as_steps(self.statistics.values())
             )

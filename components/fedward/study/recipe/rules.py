@@ -11,6 +11,7 @@ from fedward.study.recipe.choices import Choices
 from fedward.study.recipe.cost import Design, Needs, Resources
 from fedward.study.recipe.images import choose_augmentation, choose_intensities, choose_region_rules, choose_spacing
 from fedward.study.recipe.network import Images, choose_network, largest_design
+from fedward.study.recipe.probe import plan_labels
 from fedward.study.recipe.schedule import choose_optimisation, choose_schedule
 from fedward.study.signature import Signature, assumed_signature
 
@@ -29,16 +30,17 @@ class Plan:
 
 def provisional(study: Study) -> Study:
     """The plan for unknown data, by which a study is checked before any site is asked."""
-    if not (study.open_keys and study.target.dense):
+    if not study.open_keys:
         return study
-    return _nearest_plan(study, assumed_signature(study), Fingerprint(study.dimensions), [_ANY_MACHINE])[0].study
+    unknown = assumed_signature(study), Fingerprint(study.dimensions), [_ANY_MACHINE]
+    return _nearest_plan(study, *unknown)[0].study
 
 
 def make_plan(study: Study, signature: Signature, found: Fingerprint, machines: Sequence[Machine]) -> Plan:
     """`machines` has one for each site that trains."""
     plan, design, resources = _nearest_plan(study, signature, found, machines)
     for machine in machines:
-        if shortage := design.shortage(machine, resources.cases):
+        if shortage := design and design.shortage(machine, resources.cases):
             raise InputError(
                 f"recipe: the smallest plan needs {shortage}. "
                 "State a coarser image.spacing, or a smaller image.size or training.batch_size."
@@ -53,18 +55,22 @@ def make_plan(study: Study, signature: Signature, found: Fingerprint, machines: 
 
 def _nearest_plan(
     study: Study, signature: Signature, found: Fingerprint, machines: Sequence[Machine]
-) -> tuple[Plan, Design, Resources]:
+) -> tuple[Plan, Design | None, Resources]:
     """Where no plan fits the sites, the smallest."""
     choices, names = Choices(study), signature.outputs
     kind = "pictures" if found.dimensions == 2 else "volumes"
     choices.choose("image.dimensions", found.dimensions, f"The sites have {kind}.")
+    usual = _MINUTES_ON_GPUS if all(machine.gpu_memory for machine in machines) else _MINUTES_ON_CPUS
+    resources = Resources(machines, found.cases or _UNKNOWN_CASES, study.training.minutes or usual)
+    if not study.target.dense:
+        needs = plan_labels(choices, found, resources)
+        return Plan(choices.planned(), choices.reasons, needs), None, resources
+
     spacing, slice_axis = choose_spacing(choices, found)
     inputs = choose_intensities(choices, found, len(signature.channels))
     choose_augmentation(choices, found, names, slice_axis)
     choose_region_rules(choices, found, names)
 
-    usual = _MINUTES_ON_GPUS if all(machine.gpu_memory for machine in machines) else _MINUTES_ON_CPUS
-    resources = Resources(machines, found.cases or _UNKNOWN_CASES, study.training.minutes or usual)
     images = Images(_median_shape(found, spacing), spacing, slice_axis, inputs, len(names))
     design = largest_design(choices, images, resources)
     choose_network(choices, design)

@@ -22,8 +22,8 @@ _ROWS = 1024
 
 
 @dataclass(frozen=True)
-class ClassifierProbe:
-    """Implements `strategies.method.Probe`."""
+class ClassifierTrials:
+    """Implements `strategies.method.Trials`."""
 
     trainer: Trainer
     workload: LabelWorkload

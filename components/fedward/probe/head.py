@@ -1,0 +1,69 @@
+"""A head, and the labels in the form that its sums take."""
+
+import math
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from fedward.compression.wire import read_array
+from fedward.errors import PayloadError
+from fedward.study import Study
+from fedward.targets import Target
+from fedward.update import Array, size_of, split
+
+_NAMES = ("centre", "head.weight", "head.bias")
+
+
+class Head(NamedTuple):
+    """It centres an image's features, scales them to unit length, and maps them to logits."""
+
+    centre: Array
+    weights: Array
+    """(outputs, features)."""
+    bias: Array
+
+    def logits(self, features: Array) -> Array:
+        return centred(features, self.centre) @ self.weights.T + self.bias
+
+    def tensors(self) -> dict[str, Array]:
+        """By their names in `BackboneClassifier`."""
+        return {name: array.astype(np.float32) for name, array in zip(_NAMES, self, strict=True)}
+
+    @classmethod
+    def of(cls, tensors: Mapping[str, Array]) -> Self:
+        return cls(*(tensors[name] for name in _NAMES))
+
+    def pack(self) -> bytes:
+        return pack_floats(*self)
+
+    @classmethod
+    def unpack(cls, content: bytes, width: int, outputs: int) -> Self:
+        return cls(*unpack_floats(content, (width,), (outputs, width), (outputs,)))
+
+
+def centred(features: Array, centre: Array) -> Array:
+    moved = features - centre.astype(features.dtype)
+    return moved / np.linalg.norm(moved, axis=1, keepdims=True).clip(1e-12)
+
+
+def marks_of(target: Target, truth: Array, outputs: int) -> Array:
+    """(cases, outputs): 1 where the case has the class or finding, 0 where it has not, and −1 where that is unknown."""
+    return truth.reshape(-1, outputs) if target.several else np.eye(outputs, dtype=np.float32)[truth.astype(int)]
+
+
+def stated_shift(study: Study, outputs: Sequence[str], prior: Array | float = 0.0) -> Array | float:
+    """What `training.class_weights` adds to the logits. `balanced` takes the prior out of them."""
+    if isinstance(weights := study.training.class_weights, dict):
+        return np.log([weights.get(name, 1.0) for name in outputs])
+    return -np.where(prior > math.log(1e-8), prior, 0) if weights == "balanced" else 0.0
+
+
+def pack_floats(*arrays: Array) -> bytes:
+    return b"".join(np.asarray(array, "<f4").tobytes() for array in arrays)
+
+
+def unpack_floats(content: bytes, *shapes: tuple[int, ...]) -> list[Array]:
+    if not np.isfinite(values := read_array(content, "<f4", size_of(shapes))).all():
+        raise PayloadError("it holds NaN or infinity")
+    return [part.reshape(shape) for part, shape in zip(split(values, shapes), shapes, strict=True)]

@@ -1,0 +1,144 @@
+"""The probe at the server: from the sites' sums to a head, and to each site's Shapley value."""
+
+import math
+import shutil
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from fedward.errors import RunError
+from fedward.ledger import Contribution, Probed
+from fedward.messages import Sum
+from fedward.privacy.accounting import epsilon_of
+from fedward.privacy.plan import PROBE, as_steps, plan_statistics
+from fedward.privacy.shared_noise import margin_of
+from fedward.probe.discriminant import Direction, Discriminant, size_of_moments
+from fedward.probe.head import Head, stated_shift
+from fedward.probe.private import Noised, fit_privately
+from fedward.probe.queries import Query, Shapes
+from fedward.probe.shapley import Coalition, shapley_values
+from fedward.probe.tuning import Candidates, Settings, tune
+from fedward.server.coordinator import Coordinator
+from fedward.server.probe_tasks import ProbeTasks, added
+from fedward.server.session import Session
+from fedward.storage import load_arrays, save_arrays
+from fedward.study.signature import Signature
+
+HEAD_FILE = "head.safetensors"
+_SUMS_FOLDER = "sums"
+_MESSAGE_BYTES = 8_000_000
+
+
+def find_head(session: Session, signature: Signature, weights_hash: bytes, width: int) -> Head:
+    """A resumed run takes the head that it had found."""
+    study, file, tasks = session.study, session.folder / HEAD_FILE, ProbeTasks(session, signature, weights_hash)
+    if not (file.exists() and any(isinstance(row, Probed) for row in session.earlier)):
+        tasks.extract()
+        shapes = Shapes(study.target, width, len(signature.outputs))
+        head, probed = (_private if study.privacy.differential else _exact)(session, tasks, shapes)
+        save_arrays(file, head.tensors())
+        session.record(Probed(sites=tasks.contributors, features=width, **probed))
+    shutil.rmtree(session.folder / _SUMS_FOLDER, ignore_errors=True)
+    return Head.of(load_arrays(file)[0])
+
+
+def commit_probe(coordinator: Coordinator) -> None:
+    """The schedule of `strategy.name: probe`, whose one round is over once the head is found."""
+    session, counts = coordinator.session, coordinator.progress.counts
+    if not (coordinator.next_round and (probed := session.last(Probed))):
+        return
+    sizes = {site: counts[site].cases for site in probed.sites if site in counts}
+    known = [size for size in sizes.values() if size] or [1]
+    weights = {site: size or sum(known) / len(known) for site, size in sizes.items()}
+    for site, weight in weights.items():
+        unmeasured: dict[str, Any] = dict.fromkeys(("quality", "agreement", "loss"))
+        share = weight / sum(weights.values())
+        session.note(
+            Contribution(round=1, site=site, version=0, weight=share, size=sizes[site], staleness=0, **unmeasured)
+        )
+    coordinator.commit()
+
+
+def _exact(session: Session, tasks: ProbeTasks, shapes: Shapes) -> tuple[Head, dict[str, Any]]:
+    study, outputs = session.study, tasks.scoring.outputs
+    summed = tasks.sum(Sum(session.run), size_of_moments(shapes.width, shapes.outputs)).values
+    discriminant = Discriminant(study.target, summed, shapes.width)
+    if not discriminant.counts.any():
+        raise RunError("The probe has no case to learn from: the sites' policies leave out every label as too rare.")
+    try:
+        settings = tune(discriminant, tasks.validate_together)
+        direction = discriminant.direction(settings.ridge)
+        settings = settings._replace(shift=settings.shift + stated_shift(study, outputs, direction.prior))
+        valued = _shapley(session, tasks, discriminant, settings) if study.strategy.probe_only else {}
+    except np.linalg.LinAlgError:
+        raise RunError("A site's sums are impossible: no features could give its Gram matrix.") from None
+    return settings.head_of(direction), {"ridge": settings.ridge, "calibrated": settings.validated} | valued
+
+
+def _shapley(session: Session, tasks: ProbeTasks, whole: Discriminant, settings: Settings) -> dict[str, Any]:
+    """A coalition's head comes from its own sums, with the ridge and the calibration that suit all sites together."""
+    sites, parts, scoring = list(tasks.by_site), list(tasks.by_site.values()), tasks.scoring
+    scored = tasks.validate(Candidates.of([whole.direction(settings.ridge)], [settings]), False) if sites else {}
+    if len(sites) < 2 or not scored:
+        return {}
+    first, *others = (own[0] for own in scored.values())
+    chance = scoring.target.chance(sum(others, first))
+
+    def direction_of(coalition: Coalition) -> Direction:
+        own = Discriminant(whole.target, added([parts[place] for place in sorted(coalition)]), whole.width)
+        # The ridge stands for a prior, which weighs more against fewer cases.
+        return own.direction(settings.ridge * whole.cases / own.cases)
+
+    def worths_of(coalitions: Sequence[Coalition]) -> list[float]:
+        worths: list[float] = []
+        at_once = min(math.ceil(_MESSAGE_BYTES / (4 * whole.width * len(scoring.outputs))), 1024)
+        for start in range(0, len(coalitions), at_once):
+            directions = [direction_of(one) for one in coalitions[start : start + at_once]]
+            if (replies := tasks.validate(Candidates.of(directions, [settings]), False)).keys() != scored.keys():
+                raise _OtherCasesError
+            scores = (
+                scoring.pool(dict(zip(replies, each, strict=True))) for each in zip(*replies.values(), strict=True)
+            )
+            worths += [chance if (main := scoring.main(score)) is None else main for score in scores]
+        return worths
+
+    try:
+        values, errors, gain = shapley_values(len(sites), worths_of, chance, session.study.seed)
+    except _OtherCasesError:
+        return {}
+    by_site = {"shapley": values, "shapley_errors": errors}
+    return {name: dict(zip(sites, own, strict=True)) for name, own in by_site.items() if own} | {"gain": gain}
+
+
+class _OtherCasesError(Exception):
+    """A site dropped out, so the coalitions were not all scored on the same cases."""
+
+
+def _private(session: Session, tasks: ProbeTasks, shapes: Shapes) -> tuple[Head, dict[str, Any]]:
+    def ask(stage: int, query: Query, parameters: bytes) -> Noised:
+        # The sites have paid for each sum, and give no other in its place. So a resumed run must find it here.
+        file: Path = session.folder / _SUMS_FOLDER / f"{stage}.safetensors"
+        if not file.exists():
+            values, noise = tasks.sum(Sum(session.run, stage, query, parameters), shapes.of_sum(query))
+            save_arrays(file, {"values": values}, {"noise": noise, "sites": tasks.contributors})
+            session.record()
+        arrays, notes = load_arrays(file)
+        contributors.update(notes["sites"])
+        return Noised(arrays["values"], notes["noise"])
+
+    study, contributors = session.study, set[str]()
+    head = fit_privately(shapes, ask)
+    if not all(np.isfinite(array).all() for array in head.tensors().values()):
+        raise RunError("The probe's head is not finite: a site's sums are impossible.")
+    tasks.contributors = sorted(contributors)
+    head = head._replace(bias=head.bias + stated_shift(study, tasks.scoring.outputs))
+    if study.privacy.noise == "own":
+        return head, {}
+    honest, planned = (
+        margin_of(study, len(tasks.secure_sums.sites)).honest,
+        plan_statistics(study, study.privacy.scores == "noised"),
+    )
+    alone = [noise / math.sqrt(honest if name.startswith(PROBE) else 1) for name, noise in planned.items()]
+    return head, {"own_epsilon": epsilon_of(as_steps(alone), study.privacy.delta)}

@@ -1,0 +1,32 @@
+"""What all sites in a secure sum sign, so that the server cannot give one of them another task than the rest."""
+
+import hashlib
+
+from fedward.compression.downlink import ModelTransfer
+from fedward.compression.wire import pack
+from fedward.messages import Measure, Sum, Train
+from fedward.study.signature import Signature
+from fedward.update import Weights
+
+
+def setup_hash(signature: Signature, first_model: Weights) -> str:
+    """Of all that `Setup` gives a site: the classes and sequences, and every tensor, frozen and local ones too."""
+    return hashlib.sha256(pack((signature, first_model.sha256()))).hexdigest()
+
+
+def terms_of(study_hash: str, setup: str, task: Train, model: Weights) -> bytes:
+    """Given another task than the rest, a site could be made to send zeros.
+
+    A new field of `Train` is signed unless it is blanked here. Those that are differ by site: the transfer is signed
+    as the `model` that it leads to, and each site checks `weight` and decides `accepted` itself.
+    """
+    common = task._replace(model=ModelTransfer(task.model.version, model.sha256(), None), accepted=0, weight=0.0)
+    return hashlib.sha256(pack((study_hash, setup, common))).digest()
+
+
+def terms_of_fingerprint(study_hash: str, task: Measure) -> bytes:
+    return hashlib.sha256(pack((study_hash, task))).digest()
+
+
+def terms_of_sum(study_hash: str, weights_hash: bytes, signature: Signature, task: Sum) -> bytes:
+    return hashlib.sha256(pack((study_hash, weights_hash, signature, task))).digest()

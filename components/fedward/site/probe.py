@@ -1,0 +1,108 @@
+"""A site's part in the probe: its features, its sums over them, and its scores of the server's candidates."""
+
+from collections.abc import Callable, Sequence
+from functools import cached_property
+
+import numpy as np
+
+from fedward.causes import Cause
+from fedward.data.cases import Case
+from fedward.errors import PayloadError
+from fedward.messages import FEATURE_PARTS, PROBE_TICKET, Extract, ProbeTask, Sum, TryHeads
+from fedward.modalities import modality_of
+from fedward.probe.head import marks_of, unpack_floats
+from fedward.probe.queries import Shapes
+from fedward.probe.tuning import Candidates
+from fedward.signed_terms import terms_of_sum
+from fedward.site.gate import drafts
+from fedward.site.gate.gate import Gate
+from fedward.site.policy import RefusalError
+from fedward.site.pretrained import PretrainedWeights
+from fedward.site.registry import features_folder
+from fedward.site.secure_aggregation import SecureAggregation
+from fedward.storage import load_arrays, save_arrays
+from fedward.study import study_hash
+from fedward.study.signature import Signature, read_signature
+from fedward.targets import LabelTarget, Results
+from fedward.training.backbones import BackboneClassifier
+from fedward.training.device import Device
+from fedward.training.features import Features
+from fedward.training.network import Network
+from fedward.update import Array
+
+
+class SiteProbe:
+    def __init__(
+        self, gate: Gate, weights: PretrainedWeights, secure: SecureAggregation, checkpoint: Callable[[], None]
+    ) -> None:
+        self._gate, self._weights, self._secure, self._checkpoint = gate, weights, secure, checkpoint
+        self._file = weights.run_folder / "probe.safetensors"
+
+    def answer(self, task: ProbeTask) -> drafts.Draft:
+        match task:
+            case Extract():
+                return self._extract(task)
+            case Sum():
+                return self._sum(task)
+            case TryHeads():
+                return self._try_heads(task)
+
+    @cached_property
+    def features(self) -> Features:
+        """From a network of their own, so that nothing trained or sent later can reach the store."""
+        study, folder, sha256 = self._gate.study, self._weights.folder(), self._weights.sha256
+        if not (folder and sha256):
+            raise PayloadError("the site has not been sent the pretrained weights")
+        module = Network(study, self._signature, source=folder).module
+        assert isinstance(module, BackboneClassifier)
+        Device.best("float32").place(module)
+        store = features_folder(self._gate.home, study.dataset)
+        return Features(module, sha256, modality_of(study, self._signature), store, self._checkpoint)
+
+    @cached_property
+    def _signature(self) -> Signature:
+        return read_signature(load_arrays(self._file)[1]["signature"])
+
+    @property
+    def _shapes(self) -> Shapes:
+        return Shapes(self._gate.study.target, self.features.width, len(self._signature.outputs))
+
+    def _extract(self, task: Extract) -> drafts.FeaturesReady:
+        # Before the long wait, so that a run which its budget cannot cover is declined at once.
+        if (budget := self._gate.budget) and not task.part:
+            budget.begin()
+        if not self._file.exists():
+            save_arrays(self._file, {}, {"signature": task.signature})
+        if task.signature != self._signature:
+            raise RefusalError(Cause.UNPROTECTED, "The run began with other classes or sequences.")
+        parts = self._gate.dataset.parts
+        cases = [
+            *parts["train"],
+            *parts["validation"],
+            *(parts["test"] if self._gate.study.strategy.probe_only else ()),
+        ]
+        self.features.of(cases[task.part :: FEATURE_PARTS])
+        return drafts.FeaturesReady()
+
+    def _sum(self, task: Sum) -> drafts.FeatureSums:
+        study, cases, shapes = self._gate.study, self._gate.dataset.parts["train"], self._shapes
+        terms = terms_of_sum(study_hash(study), self._weights.sha256 or b"", self._signature, task)
+        hidden = self._secure.begin_sum(PROBE_TICKET + task.stage, task.members, terms)
+        truth = self._truth(cases)
+        marks = marks_of(study.target, truth, shapes.outputs)
+        # Which sites are in a sum may change when a run is resumed, and the same values then go into the new one.
+        key = terms_of_sum("", self._weights.sha256 or b"", self._signature, task._replace(members=())).hex()
+        return drafts.FeatureSums(task, key, shapes, cases, self.features.of(cases), truth, marks, hidden)
+
+    def _try_heads(self, task: TryHeads) -> drafts.HeadScores:
+        cases, shapes, sizes = self._gate.dataset.parts["validation"], self._shapes, (task.heads, task.variants)
+        layout = (task.heads, shapes.outputs, shapes.width), sizes, (*sizes, shapes.outputs)
+        candidates = Candidates(*unpack_floats(task.candidates, *layout))
+        truth, patients = self._truth(cases), np.array([case.patient for case in cases])
+        logits = candidates.logits(self.features.of(cases).astype(float)) if cases else ()
+        return drafts.HeadScores(self._signature, (Results(one, truth, patients) for one in logits), task.histograms)
+
+    def _truth(self, cases: Sequence[Case]) -> Array:
+        target = self._gate.study.target
+        assert isinstance(target, LabelTarget)
+        return target.truth(cases, self._signature.outputs)

@@ -1,0 +1,51 @@
+"""What foundation models and the probe do not combine with."""
+
+from collections.abc import Iterator
+
+from fedward.study.defaults import BACKBONES
+from fedward.study.model import Augment, Study, Training
+from fedward.study.strategy import Strategy
+
+_OF_THE_PROBE = {"strategy.name", "strategy.quorum", "strategy.deadline", "training.class_weights"}
+_NOT_OF_TRAINING = {"training.rounds", "training.select", "training.batch_size", "training.loss", "training.minutes"}
+
+
+def probe_conflicts(study: Study) -> Iterator[str]:
+    model, probe_only = study.model, study.strategy.probe_only
+    wanted = {f"model.{key}": getattr(model, key) for key in ("from_probe", "blocks", "lora")}
+    if (probe_only or model.from_probe) and "model.from_probe" not in study.target.keys:
+        yield f"strategy.name: the probe gives one label for each image, so it does not apply to {study.task}"
+        return
+    if not model.is_backbone:
+        for key in (key for key, value in (wanted | {"strategy.name": probe_only}).items() if value):
+            yield f"{key}: it needs the foundation model {' or '.join(BACKBONES)}, not {model.name}"
+    elif not model.pretrained:
+        yield f"model.pretrained: {model.name} needs it, as a Hugging Face repository or a folder"
+    elif min(study.shape[:2]) < 28:
+        yield f"image.size: got {study.image.size}; {model.name} takes 28 or more, along R and A for volumes"
+    if (model.blocks or model.lora) and (model.head_only or probe_only):
+        yield "model.blocks, model.lora: they train the backbone, which the probe and model.head_only leave frozen"
+    if model.from_probe and study.privacy.unit == "site":
+        yield "privacy.unit: the probe protects each sample or patient, and not a whole site"
+    if model.from_probe and study.strategy.keep_local == "all":
+        yield "model.from_probe: the probe's head is all sites', so with strategy.keep_local: all, set it to false"
+    if study.privacy.noise == "shared" and not probe_only:
+        yield "privacy.noise: only the probe's sums can share it. DP-SGD needs all of its noise at each local step"
+    if probe_only and model.is_backbone:
+        yield from _without_training(study)
+
+
+def _without_training(study: Study) -> Iterator[str]:
+    """A key that would be ignored is refused, so that no one takes it to have had an effect."""
+    links, changed = study.compression, {}
+    for name, usual in (("strategy", Strategy()), ("training", Training()), ("augment", Augment())):
+        changed |= {f"{name}.{key}": value != getattr(usual, key) for key, value in getattr(study, name)}
+    changed = {key: differs for key, differs in changed.items() if key not in _OF_THE_PROBE | _NOT_OF_TRAINING} | {
+        "training.rounds": study.training.rounds != 1,
+        "training.loss": study.training.loss != study.target.losses[0],
+        "compression": links.downlink.codec != "none" or links.uplink.codec not in ("none", "linear"),
+        "privacy.clip": study.privacy.clip != 1,
+        "model.from_probe": not study.model.from_probe,
+    }
+    for key in (key for key, differs in changed.items() if differs):
+        yield f"{key}: the probe trains nothing and has one round, so leave it out; to fine-tune, use another strategy"

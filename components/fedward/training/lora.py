@@ -1,0 +1,25 @@
+"""Low-rank adapters (Hu et al., 2021), kept beside the layers so that the published tensors keep their names."""
+
+from torch import Tensor, nn
+
+from fedward.errors import InputError
+
+
+class Adapter(nn.Module):
+    """It starts at zero, and so changes nothing until it is trained."""
+
+    def __init__(self, layer: nn.Linear, rank: int) -> None:
+        super().__init__()
+        self.down = nn.Linear(layer.in_features, rank, bias=False)
+        self.up = nn.Linear(rank, layer.out_features, bias=False)
+        nn.init.zeros_(self.up.weight)
+        layer.register_forward_hook(self._add)
+
+    def _add(self, layer: nn.Module, inputs: tuple[Tensor, ...], output: Tensor) -> Tensor:
+        return output + self.up(self.down(inputs[0]))
+
+
+def add_adapters(blocks: nn.Module, rank: int) -> nn.ModuleList:
+    if not (layers := [layer for layer in blocks.modules() if isinstance(layer, nn.Linear)]):
+        raise InputError("model.lora: this backbone has no linear layer to adapt. Use model.blocks alone.")
+    return nn.ModuleList(Adapter(layer, rank) for layer in layers)
