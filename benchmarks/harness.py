@@ -32,6 +32,7 @@ DATASETS = {
     "lgg-slices": "lgg-slices-2d",
     "hippocampus": "Task04_Hippocampus",
     "chest-xray": "nih-cxr14",
+    "breast": "medmnist",
     "retina": "retina",
     "vessels": "vessel-3d",
     "ultrasound": "busi-seg",

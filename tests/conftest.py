@@ -44,6 +44,13 @@ def phantoms(tmp_path_factory):
     return folder
 
 
+@pytest.fixture(scope="session")
+def backbone(tmp_path_factory):
+    from support.backbones import write_backbone
+
+    return write_backbone(tmp_path_factory.mktemp("backbone"))
+
+
 @pytest.fixture
 def loopback(tmp_path, shades):
     """Makes a federation of the shades' three sites, in a folder of its own."""

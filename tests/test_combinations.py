@@ -11,6 +11,7 @@ from fedward.ledger import Contribution, Spent
 from fedward.report.run_page import render_report
 from fedward.study.combinations import CODECS, PRIVACY, TASKS, keys_of, page, refusals
 from fedward.study.strategy import PRESETS
+from support.backbones import probing
 from support.blocks import blocks_study, write_blocks
 
 pytestmark = pytest.mark.slow
@@ -39,17 +40,23 @@ def sample(size=24):
 
 
 @pytest.mark.parametrize(("task", "dimensions", "strategy", "codec", "privacy"), sample())
-def test_what_passes_validation_runs(loopback, tmp_path, task, dimensions, strategy, codec, privacy):
+def test_what_passes_validation_runs(loopback, backbone, tmp_path, task, dimensions, strategy, codec, privacy):
     keys = ["training.rounds=2", "training.batch_size=16", "simulation.split=iid", "strategy.core_epochs=1"]
     keys.append("compression.downlink.codec=adaptive")
     data = write_blocks(tmp_path / "data", task, dimensions, cases=24)
     document = blocks_study(task, dimensions) | keys_of(strategy, codec, privacy)
+    if strategy == "probe":
+        keys, document = ["simulation.split=iid"], probing(document, backbone)
     federation = loopback(*keys, data=data, document=document)
     if PRIVACY[privacy].get("unit") == "patient":
         federation.write_policy("require_unit: patient", federation.sites[1:])
     assert "Privacy" in render_report(federation.run().record())
     summary = federation.summary()
-    assert (summary["status"], summary["rounds"], summary["troubles"]) == ("finished", 2, 0)
+    assert (summary["status"], summary["rounds"], summary["troubles"]) == (
+        "finished",
+        federation.study.training.rounds,
+        0,
+    )
     assert federation.entries(Contribution) and all(np.isfinite(values).all() for values in federation.model().values())
     assert bool(federation.entries(Spent)) == ("unit" in PRIVACY[privacy])
 

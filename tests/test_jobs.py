@@ -25,7 +25,7 @@ def test_the_job_folder_is_fresh(study_file, tmp_path):
     assert contents(study_file.with_name("job")) == contents(tmp_path / "job"), "run `make jobs`"
 
 
-@pytest.mark.parametrize("name", ["blood", "lgg"])
+@pytest.mark.parametrize("name", ["blood", "blood-probe", "lgg"])
 def test_the_benchmarks_run_the_reference_studies(name, real_data):
     assert load_study(JOBS / name / "study.yaml") == load_study(real_data.parent / "studies" / f"{name}.yaml")
 

@@ -2,6 +2,7 @@
 
 import math
 from collections import defaultdict
+from functools import partial
 
 import torch
 from monai.visualize import GradCAM
@@ -39,15 +40,16 @@ class _Explained(nn.Module):
         self.network, self.maps, self._layer, self._softmax = network, nn.Identity(), layer, softmax
 
     def forward(self, images: Tensor) -> Tensor:
-        with forward_hooks([self.network.get_submodule(self._layer)], self._through_maps):
+        with forward_hooks([self.network.get_submodule(self._layer)], partial(self._through_maps, images.ndim)):
             logits = self.network(images)
         if not self._softmax:
             return logits
         own = torch.eye(logits.shape[1], dtype=torch.bool, device=logits.device)
         return logits - logits[:, None].masked_fill(own, -math.inf).logsumexp(dim=2)
 
-    def _through_maps(self, _: nn.Module, __: object, output: Tensor) -> Tensor:
-        maps = self.maps(_as_maps(output))
+    def _through_maps(self, axes: int, _: nn.Module, __: object, output: Tensor) -> Tensor:
+        maps = self.maps(_as_maps(output, axes))
+        maps = maps[0].movedim(-1, 0) if output.ndim < axes == 5 else maps
         return torch.cat([output[:, :1], maps.flatten(2).mT], dim=1) if output.ndim == 3 else maps.clone()
 
 
@@ -58,7 +60,7 @@ def _choose_layer(network: nn.Module, example: Tensor) -> str:
     outputs: dict[str, list[Tensor]] = defaultdict(list)
 
     def keep(layer: nn.Module, _: object, output: object) -> Tensor | None:
-        if not isinstance(output, Tensor) or not (output.ndim == example.ndim or _has_patch_tokens(layer, output)):
+        if not isinstance(output, Tensor) or not (4 <= output.ndim <= example.ndim or _has_patch_tokens(layer, output)):
             return None
         outputs[names[layer]].append(output)
         # The next layer may work in place.
@@ -69,7 +71,7 @@ def _choose_layer(network: nn.Module, example: Tensor) -> str:
     once = {name: own[0] for name, own in outputs.items() if len(own) == 1 and own[0].requires_grad}
     gradients = torch.autograd.grad(logits.sum(), list(once.values()), materialize_grads=True)
     least = min(_LEAST_SIDE, _side(example))
-    maps = zip(once, map(_as_maps, gradients), strict=True)
+    maps = zip(once, (_as_maps(one, example.ndim) for one in gradients), strict=True)
     return ["0", *(name for name, gradient in maps if _side(gradient) >= least and gradient.any())][-1]
 
 
@@ -84,5 +86,7 @@ def _has_patch_tokens(layer: nn.Module, output: Tensor) -> bool:
     return isinstance(layer, nn.LayerNorm) and patches > 0 and math.isqrt(patches) ** 2 == patches
 
 
-def _as_maps(output: Tensor) -> Tensor:
-    return output[:, 1:].mT.unflatten(2, (math.isqrt(output.shape[1] - 1), -1)) if output.ndim == 3 else output
+def _as_maps(output: Tensor, axes: int) -> Tensor:
+    """With as many axes as the input. A network that sees a volume slice by slice has them as its batch."""
+    maps = output[:, 1:].mT.unflatten(2, (math.isqrt(output.shape[1] - 1), -1)) if output.ndim == 3 else output
+    return maps.movedim(0, -1)[None] if maps.ndim < axes else maps

@@ -1,0 +1,107 @@
+"""A head on a frozen foundation model: its scores, its Shapley values, and what privacy costs it."""
+
+import shutil
+import tempfile
+from pathlib import Path
+
+import numpy as np
+import pandas
+
+from fedward.data.discovery import find_cases
+from fedward.data.partition import partition
+from fedward.data.source import Source
+from fedward.data.splits import assign_parts
+from fedward.evaluation.record import RunRecord
+from fedward.study import load_study
+from harness import DATASETS, FEDWARD, Bench, each, main, measured, score, table
+
+JOB = "blood-probe"
+SHARED = ("privacy.secure_aggregation=true", "privacy.noise=shared")
+OTHER_SETS = {
+    "breast": ("classification", "auc"),
+    "retina": ("ordinal", "kappa"),
+    "chest-xray": ("multilabel", "auc"),
+}
+
+
+def run(bench: Bench, seed: int, *overrides: str, data: Path | None = None) -> RunRecord:
+    record = bench.run(JOB, *overrides, f"seed={seed}", data=data or bench.data / DATASETS["blood"])
+    # Each site keeps a copy of the whole model.
+    shutil.rmtree(record.folder / "sites", ignore_errors=True)
+    return record
+
+
+def blood(bench: Bench) -> None:
+    rows = []
+    splits = {"α = 0.5": (), "α = 0.1": ("simulation.alpha=0.1",), "pooled": ("simulation.split=pooled",)}
+    for name, keys in splits.items():
+        runs = [run(bench, seed, *keys) for seed in bench.seeds]
+        probes = [one.summary()["probe"] for one in runs]
+        left = [f"{abs(sum(one['shapley'].values()) - one['gain']):.0e}" for one in probes if one["shapley"]]
+        rows.append([name, each(map(score, runs), 4), ", ".join(left)])
+    table(["Split", "Balanced accuracy", "Shapley values' sum less the gain"], rows)
+
+
+def first_run(bench: Bench) -> None:
+    """With no features stored."""
+    with tempfile.TemporaryDirectory() as scratch:
+        command = [FEDWARD, "run", bench.study_file(JOB), "--data", bench.data / DATASETS["blood"]]
+        usage = measured([*command, "--out", Path(scratch, "run")], {"FEDWARD_HOME": f"{scratch}/home"}, memory=True)
+    table(["Seconds", "CPU seconds", "GB"], [[f"{usage.seconds:.0f}", f"{usage.cpu:.0f}", f"{usage.memory / 1e9:.1f}"]])
+
+
+def shuffled_site(bench: Bench) -> None:
+    """The largest site, which would otherwise be worth most, has its training labels shuffled."""
+    rows = []
+    for seed in bench.seeds:
+        study = load_study(bench.study_file(JOB), [f"seed={seed}"])
+        cases = assign_parts(find_cases(Source(path=bench.data / DATASETS["blood"]), study).cases, study.holdout, seed)
+        sites = partition(cases, study.simulation, seed)
+        listed = [(case.images[0], case.label, site, case.part) for site, own in sites.items() for case in own]
+        manifest = pandas.DataFrame(listed, columns=["path", "label", "site", "split"])
+        largest = max(sites, key=lambda site: len(sites[site]))
+        chosen = (manifest["site"] == largest) & (manifest["split"] == "train")
+        manifest.loc[chosen, "label"] = np.random.default_rng(seed).permutation(manifest.loc[chosen, "label"])
+        bench.results.mkdir(parents=True, exist_ok=True)
+        manifest.to_csv(data := bench.results / f"shuffled-{seed}.csv", index=False)
+        values = run(bench, seed, "simulation.split=natural", data=data).summary()["probe"]["shapley"]
+        rows.append([seed, f"{values.pop(largest):.3f}", f"{min(values.values()):.3f} to {max(values.values()):.3f}"])
+    table(["Seed", "Shapley value of the shuffled site", "Of the others"], rows)
+
+
+def other_sets(bench: Bench) -> None:
+    rows = []
+    for name, (task, metric) in OTHER_SETS.items():
+        keys, data = (f"task={task}", f"dataset={name}"), bench.data / DATASETS[name]
+        rows.append([name, metric, each(score(run(bench, seed, *keys, data=data), metric) for seed in bench.seeds)])
+    table(["Data", "Score", "Test"], rows)
+
+
+def private(bench: Bench) -> None:
+    def scores(epsilon: int, *keys: str) -> str:
+        return each(score(run(bench, seed, *_private("sample", epsilon), *keys)) for seed in bench.seeds)
+
+    table(["ε", "Own noise", "Shared noise"], ([one, scores(one), scores(one, *SHARED)] for one in (8, 3, 1)))
+
+
+def patients(bench: Bench) -> None:
+    """Four hospitals of 14 to 45 patients. The fifth has one, whom the holdout may draw."""
+    images, data = bench.data / DATASETS["lgg-slices"], bench.results / "four-hospitals.csv"
+    manifest = pandas.read_csv(images / "labels.csv", dtype=str).query("site != 'EZ'")
+    bench.results.mkdir(parents=True, exist_ok=True)
+    manifest.assign(path=[images / path for path in manifest["path"]]).to_csv(data, index=False)
+    common = ("dataset=lgg-slices", "simulation.split=natural", "holdout.method=independent")
+    studies = {"none": (), "own noise": _private("patient", 3), "shared noise": (*_private("patient", 3), *SHARED)}
+    rows = (
+        [name, each(score(run(bench, seed, *common, *keys, data=data), "auc") for seed in bench.seeds)]
+        for name, keys in studies.items()
+    )
+    table(["Privacy at ε = 3", "AUC"], rows)
+
+
+def _private(unit: str, epsilon: float) -> tuple[str, ...]:
+    return f"privacy.unit={unit}", f"privacy.epsilon={epsilon}"
+
+
+if __name__ == "__main__":
+    main(__doc__, [blood, shuffled_site, other_sets, private, patients, first_run])

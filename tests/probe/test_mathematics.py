@@ -1,0 +1,155 @@
+"""The probe's arithmetic, on synthetic features."""
+
+import itertools
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from pytest import approx
+from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
+from sklearn.linear_model import Ridge
+
+from fedward.metrics.diagnostics import calibration
+from fedward.metrics.histograms import histograms_of
+from fedward.probe.discriminant import Discriminant, moments_of
+from fedward.probe.head import centred, marks_of, pack_floats
+from fedward.probe.private import STAGE_SHARES, Noised, fit_privately
+from fedward.probe.queries import Shapes, Units
+from fedward.probe.shapley import shapley_values
+from fedward.probe.tuning import Settings, tune
+from fedward.targets import TARGETS, Results
+
+TASKS = ["classification", "multilabel", "ordinal"]
+
+
+def draw(task, cases, seed=0, width=24, outputs=3, signal=0.5):
+    """Like real features, they lie close together on the unit sphere."""
+    random, means = np.random.default_rng(seed), np.random.default_rng(0).normal(size=(outputs, width))
+    if task == "multilabel":
+        truth = (random.random((cases, outputs)) < np.linspace(0.1, 0.4, outputs)).astype(np.float32)
+    else:
+        truth = random.choice(outputs, cases, p=np.arange(1, outputs + 1) / sum(range(outputs + 1)))
+    marks = marks_of(TARGETS[task], truth, outputs)
+    shifts = truth[:, None] * means[0] if task == "ordinal" else marks @ means
+    features = 4 + signal * shifts + random.normal(size=(cases, width)) * np.linspace(0.5, 2, width)
+    return centred(features, np.zeros(width)), truth, marks
+
+
+def fitted(task, features, marks):
+    return Discriminant(TARGETS[task], moments_of(features, marks), features.shape[1])
+
+
+def cosine(first, second):
+    return first.ravel() @ second.ravel() / np.linalg.norm(first) / np.linalg.norm(second)
+
+
+@given(st.sampled_from(TASKS), st.lists(st.integers(0, 60), max_size=4))
+def test_the_sites_sums_add_up_to_those_of_the_pooled_cases(task, cuts):
+    features, _, marks = draw(task, 60)
+    parts = zip(np.split(features, sorted(cuts)), np.split(marks, sorted(cuts)), strict=True)
+    assert sum(moments_of(*part) for part in parts) == approx(moments_of(features, marks))
+
+
+def test_classes_get_scikit_learns_discriminant():
+    features, truth, marks = draw("classification", 500)
+    weights = fitted("classification", features, marks).direction(1e-9).weights
+    theirs = LinearDiscriminantAnalysis(solver="lsqr").fit(features, truth).coef_
+    assert cosine(weights - weights[0], theirs - theirs[0]) == approx(1, abs=1e-6)
+
+
+def test_grades_and_findings_lie_along_scikit_learns_ridge_regression():
+    for task in ("ordinal", "multilabel"):
+        features, truth, marks = draw(task, 300)
+        ridge = Ridge(alpha=2 * features.var(axis=0).mean() * 300).fit(
+            features, truth if task == "ordinal" else truth[:, -1]
+        )
+        assert cosine(fitted(task, features, marks).direction(2).weights[-1], ridge.coef_) == approx(1, abs=1e-6)
+
+
+def test_unknown_labels_are_not_taken_for_absent_ones():
+    features, _, marks = draw("multilabel", 4000)
+    whole = fitted("multilabel", features, marks).direction(0.1)
+    marks[:3000, 1] = -1
+    partial = fitted("multilabel", features, marks).direction(0.1)
+    assert partial.prior[1] == approx(whole.prior[1], abs=0.15) and cosine(partial.weights[1], whole.weights[1]) > 0.95
+
+
+@pytest.mark.parametrize("task", TASKS)
+def test_validation_calibrates_a_head_with_as_many_features_as_cases(task):
+    target, sizes = TARGETS[task], {"width": 200, "signal": 0.15}
+    (features, _, marks), held, test = (draw(task, cases, seed, **sizes) for seed, cases in enumerate((250, 600, 4000)))
+
+    def statistics(logits, truth, final=True):
+        return target.statistics(Results(logits, truth, np.arange(len(truth))), final)
+
+    discriminant = fitted(task, features, marks)
+    settings = tune(discriminant, lambda heads, final: [statistics(one, held[1]) for one in heads.logits(held[0])])
+    logits = settings.head_of(discriminant.direction(settings.ridge)).logits(test[0])
+    found = calibration(histograms_of(statistics(logits, test[1])))
+    assert settings.validated and found.error < 0.04 and found.slope == approx(1, abs=0.15)
+    assert target.score(statistics(logits, test[1]), "abc").metrics["auc"] > 0.75
+
+
+def test_without_validation_scores_the_defaults_hold():
+    features, _, marks = draw("classification", 50)
+    assert tune(fitted("classification", features, marks), lambda heads, final: []) == Settings()
+
+
+def worth(coalition):
+    return np.sqrt(sum(1 + place for place in coalition)) - (0 in coalition)
+
+
+def test_exact_shapley_values_are_the_mean_gain_over_all_orders():
+    orders, gains = list(itertools.permutations(range(5))), np.zeros(5)
+    for order, size in itertools.product(orders, range(5)):
+        gains[order[size]] += (worth(order[: size + 1]) - worth(order[:size])) / len(orders)
+    values, errors, gain = shapley_values(5, lambda every: list(map(worth, every)), 0.0, 0)
+    assert values == approx(gains) and errors is None and sum(values) == approx(gain) == worth(range(5))
+
+
+def test_sampled_shapley_values_lie_within_their_errors_of_the_exact_ones(monkeypatch):
+    sampled = shapley_values(12, lambda every: list(map(worth, every)), 0.0, 0)
+    monkeypatch.setattr("fedward.probe.shapley.MOST_EXACT", 12)
+    exact = shapley_values(12, lambda every: list(map(worth, every)), 0.0, 0)
+    assert (np.abs(np.subtract(sampled.values, exact.values)) < 4 * np.array(sampled.errors)).all()
+    assert sum(sampled.values) == approx(exact.gain) and max(sampled.errors) < 0.15
+
+
+@given(
+    st.sampled_from(TASKS),
+    st.sampled_from(["counts", "centre", "gram", "gradient"]),
+    st.integers(1, 9),
+    st.sampled_from([0, 1e-30, 0.1, 1, 50, 1e30]),
+    st.integers(0, 99),
+)
+@pytest.mark.parametrize("contrasting", [0, 1])
+def test_one_unit_adds_at_most_length_one_whatever_the_server_sends(contrasting, task, query, images, scale, seed):
+    random, shapes = np.random.default_rng(seed), Shapes(TARGETS[task], 24, 3)
+    features, _, marks = draw(task, 12 + images, seed)
+    parameters = [scale * random.normal(size=shape) for shape in shapes.of_parameters(query)]
+    if query == "gradient":
+        parameters[-3:] = np.abs(parameters[-3]), np.abs(parameters[-2]), contrasting
+    whose = np.append(np.arange(12) // 2, [6] * images)
+    with_it, without = (
+        Units(shapes, features[:size], marks[:size], whose[:size]).sum(query, pack_floats(*parameters))
+        for size in (None, 12)
+    )
+    assert with_it.size == shapes.of_sum(query) and np.linalg.norm(with_it - without) <= 1 + 1e-9
+
+
+@pytest.mark.parametrize("task", TASKS)
+@pytest.mark.parametrize(("noise", "images"), [(0.5, 1), (3, 1), (3, 30)])
+def test_the_private_head_learns_and_asks_for_each_stage_once(task, noise, images):
+    target, random, asked = TARGETS[task], np.random.default_rng(0), []
+    (features, _, marks), test = draw(task, 1500, signal=1), draw(task, 500, 1, signal=1)
+    units = Units(shapes := Shapes(target, 24, 3), features, marks, np.arange(1500) // images)
+
+    def ask(stage, query, parameters):
+        asked.append(stage)
+        deviation = noise / STAGE_SHARES[stage] ** 0.5
+        return Noised(random.normal(units.sum(query, parameters), deviation), deviation)
+
+    results = Results(fit_privately(shapes, ask).logits(test[0]), test[1], np.arange(500))
+    assert target.score(target.statistics(results, True), "abc").metrics["auc"] > (0.9 if images == 1 else 0.75)
+    assert asked == list(range(len(STAGE_SHARES))) and sum(STAGE_SHARES) == approx(1)

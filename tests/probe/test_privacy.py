@@ -1,0 +1,170 @@
+"""The private probe and shared noise, through the server's and the sites' real code."""
+
+import math
+
+import numpy as np
+import pytest
+from dp_accounting.pld import privacy_loss_distribution
+from pytest import approx
+from scipy.stats import kstest
+
+from fedward.causes import Cause
+from fedward.errors import InputError, RunError
+from fedward.messages import Confirm, Failed, Sum, Train, decode_message, encode_message
+from fedward.privacy import shared_noise
+from fedward.privacy.accounting import Steps, epsilon_of
+from fedward.privacy.plan import name_of_stage, plan_statistics
+from fedward.probe.private import STAGE_SHARES
+from fedward.probe.queries import Units
+from fedward.report.run_page import render_report
+from fedward.server.probe_tasks import ProbeTasks
+from fedward.site.budget import balances
+from fedward.site.database import open_database
+from fedward.site.policy import Policy
+from support.loopback import RUN
+
+OWN = "privacy={unit: patient, epsilon: 8}"
+SHARED = "privacy={unit: patient, epsilon: 8, secure_aggregation: true, noise: shared}"
+FIVE = "simulation={split: iid, sites: 5}"
+ALLOWED = "allow_shared_noise: true"
+
+
+def balance(federation, site):
+    with open_database(federation.folder / site) as database:
+        return balances(database, Policy(), [])["shades"]
+
+
+@pytest.fixture
+def noises(monkeypatch):
+    """For each stage: the opened sum less the exact sums of the sites in it, and the deviation that was stated."""
+    exact, found, own_sum, summed = [], {}, Units.sum, ProbeTasks.sum
+    monkeypatch.setattr(Units, "sum", lambda *given: exact.append(own_sum(*given)) or exact[-1])
+
+    def listen(tasks, task, size):
+        exact.clear()
+        opened = summed(tasks, task, size)
+        # The loopback answers in order, and the sites that drop out are the last.
+        found[task.stage] = opened.values - sum(exact[: len(tasks.contributors)]), opened.noise
+        return opened
+
+    monkeypatch.setattr(ProbeTasks, "sum", listen)
+    return found
+
+
+def in_doses(federation, noises):
+    """All the noise, over the deviation that the study's ε needs."""
+    needed = plan_statistics(federation.study, noised=False)
+    assert len(noises) == len(STAGE_SHARES)
+    assert np.concatenate([noise / stated for noise, stated in noises.values()]).std() == approx(1, abs=0.05)
+    return np.concatenate([noise / needed[name_of_stage(stage)] for stage, (noise, _) in noises.items()])
+
+
+def test_each_site_adds_a_whole_dose_and_is_charged_exactly_the_studys_epsilon(probe, noises):
+    federation = probe(OWN, "privacy.epsilon=30").run()
+    assert in_doses(federation, noises).var() == approx(3, rel=0.1)
+    summary = federation.summary()
+    assert summary["test"]["auc"] > 0.9 and summary["probe"]["shapley"] is None
+    for site, own in summary["sites"].items():
+        assert own["epsilon"] == approx(30) == approx(balance(federation, site).epsilon, abs=1e-3)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("keys", "lost", "doses"),
+    [((), False, 1), (("strategy.quorum=4", "privacy.colluding=1"), False, 5 / 3), (("strategy.quorum=4",), True, 1)],
+)
+def test_the_opened_sum_has_the_stated_variance_also_after_a_site_drops(probe, noises, keys, lost, doses):
+    def tamper(site, task, reply):
+        return None if lost and (site, task) == ("site-5", "sum") else reply
+
+    federation = probe(SHARED, FIVE, *keys, tamper=tamper).write_policy(ALLOWED).run()
+    noise = in_doses(federation, noises)
+    assert noise.var() == approx(doses, rel=0.1) and kstest(noise / noise.std(), "norm").pvalue > 1e-6
+    spent, stated = balance(federation, "site-1"), federation.summary()["probe"]["own_epsilon"]
+    assert spent.epsilon == approx(8, abs=1e-3) and spent.own_epsilon == approx(stated) and stated > 15
+    assert "trusts all" in render_report(federation.record())
+
+
+def test_a_site_takes_part_in_shared_noise_only_if_its_policy_says_so(probe):
+    with pytest.raises(RunError, match=r"Site c failed.*does not allow privacy\.noise: shared"):
+        probe(SHARED).write_policy(ALLOWED, "ab").run()
+
+
+def test_no_site_helps_to_open_a_sum_with_too_few_shares(probe):
+    federation, answers = probe(SHARED, FIVE).write_policy(ALLOWED), []
+    send = federation.send
+
+    def without_one(site, name, message):
+        if isinstance(task := decode_message(message), Confirm):
+            message = encode_message(task._replace(survivors=task.survivors[:4]))
+        send(site, name, message)
+
+    federation.send = without_one
+    federation.tamper = lambda site, task, reply: answers.append((task, decode_message(reply))) or reply
+    with pytest.raises(RunError):
+        federation.run()
+    assert answers[-1] == ("confirm", Failed(Cause.SECURE_SUM))
+    assert "fewer than the 5 shares" in (federation.folder / "site-1" / "errors.log").read_text()
+
+
+def test_more_accomplices_than_secure_aggregation_withstands_are_refused(probe):
+    assert shared_noise.margin_of(probe(SHARED, "privacy.colluding=2").study, 5) == (5, 3)
+    with pytest.raises(InputError, match="holds against 0"):
+        shared_noise.margin_of(probe(SHARED, "privacy.colluding=1", "strategy.quorum=3").study, 5)
+
+
+def test_the_discrete_noise_spends_no_more_than_is_accounted(monkeypatch):
+    monkeypatch.setattr(shared_noise, "grid_step", lambda size: 1e-3)
+    deviation = shared_noise.share_deviation(2.0, 1, 1)
+    exact = privacy_loss_distribution.from_discrete_gaussian_mechanism(
+        deviation, 1001, value_discretization_interval=1e-5
+    )
+    assert exact.get_epsilon_for_delta(1e-5) == approx(epsilon_of([Steps(2.0, 1, 1)], 1e-5), rel=1e-4)
+
+
+@pytest.mark.parametrize("size", [3, 10**4, 10**6])
+def test_rounding_to_the_grid_is_within_the_sensitivity(size):
+    step = shared_noise.grid_step(size)
+    before = np.full(size, 0.499 * step)
+    moved = shared_noise.on_grid(before + (math.floor(size**-0.5 / step) + 0.002) * step) - shared_noise.on_grid(before)
+    assert np.linalg.norm(moved) <= shared_noise.share_deviation(1.0, 1, size)
+
+
+def test_a_stage_is_released_once_and_nothing_exact_leaves(probe):
+    federation = probe(OWN).run()
+    spent = balance(federation, "a").epsilon
+
+    def ask(task):
+        federation.send("a", "", encode_message(task))
+        return decode_message(federation.receive(0).message)
+
+    assert ask(Sum(RUN, 0, "counts")).values == ask(Sum(RUN, 0, "counts")).values
+    assert ask(Sum(RUN, 1, "counts")) == Failed(Cause.STUDY_SPENT)
+    assert ask(Sum(RUN)) == Failed(Cause.UNPROTECTED)
+    assert ask(Train(RUN, (0, b"", None, ()), 0, 0, 1, 1, 0, 1.0)) == Failed(Cause.UNPROTECTED)
+    assert balance(federation, "a").epsilon == spent
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("privacy", [OWN, SHARED])
+def test_a_run_that_breaks_off_resumes_and_pays_nothing_twice(probe, privacy):
+    sums = iter(range(99))
+    broken = probe(privacy, tamper=lambda site, task, reply: None if task == "sum" and next(sums) == 20 else reply)
+    with pytest.raises(RunError, match="was late"):
+        broken.write_policy(ALLOWED).run()
+    resumed = probe(privacy, folder=broken.folder).run()
+    assert resumed.summary()["status"] == "finished" and balance(resumed, "c").epsilon == approx(8, abs=1e-3)
+
+
+def test_a_lifetimes_budget_covers_the_probe_and_noised_scores(probe, tmp_path):
+    policy = "require_unit: patient\nmax_lifetime_epsilon: 9"
+    first = probe(OWN, folder=tmp_path / "sites").write_policy(policy).run()
+    assert all(site["noised"] and site["epsilon"] == approx(8) for site in first.summary()["sites"].values())
+    with pytest.raises(RunError, match="budget for this dataset is spent"):
+        probe(OWN, folder=tmp_path / "sites", run="ba9876543210").run()
+
+
+@pytest.mark.slow
+def test_private_fine_tuning_shares_one_epsilon_with_its_probe(probe):
+    keys = ("strategy.name=fedavg", "model.name=dinov2_small", "model.lora=2", "training.rounds=1")
+    assert 7.9 < balance(probe(OWN, *keys).run(), "a").epsilon <= 8
