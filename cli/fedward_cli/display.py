@@ -82,9 +82,8 @@ class RunDisplay:
             )
         for row in (row.entry for row in fresh if isinstance(row.entry, UnusableGpu)):
             self._console.print(f"Warning: {row.site} trains on its CPU: {UNUSABLE_GPU}", soft_wrap=True)
-        for row in [row.entry for row in fresh if isinstance(row.entry, Extracting)][-1:]:
-            line = f"computing features: {row.share:.0%}" if row.share < 1 else "fitting the head"
-            self._show(line, row.share * self._rounds)
+        for share in [row.entry.share for row in fresh if isinstance(row.entry, Extracting)][-1:]:
+            self._show(f"computing features: {share:.0%}" if share < 1 else "fitting the head", share * self._rounds)
         if any(isinstance(row.entry, Committed | Joined) for row in fresh):
             self._show(self._describe(record), record.rounds)
 

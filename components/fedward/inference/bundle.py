@@ -104,7 +104,10 @@ def _write_network(model: TrainedModel, folder: Path) -> dict[str, Any] | str:
             return f"$torch.nn.Sequential({', '.join(f'torch.nn.{layer!r}' for layer in module.children())})"
     # TorchScript is what bundles use, and torch warns that it is no longer developed.
     with warnings.catch_warnings(action="ignore"):
-        torch.jit.trace(module, torch.zeros(2, inputs, *study.shape), check_trace=False).save(folder / "model.ts")
+        traced = torch.jit.trace(module, torch.zeros(2, inputs, *study.shape), check_trace=False)
+        traced.save(folder / "model.ts")
+    # It stores every buffer, also those that the module itself derives.
+    torch.save(traced.state_dict(), folder / "model.pt")
     return {"_target_": "torch.jit.load", "f": "$@bundle_root + '/models/model.ts'"}
 
 

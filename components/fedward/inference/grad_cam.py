@@ -49,6 +49,9 @@ class _Explained(nn.Module):
 
     def _through_maps(self, axes: int, _: nn.Module, __: object, output: Tensor) -> Tensor:
         maps = self.maps(_as_maps(output, axes))
+        # MONAI takes a view of the gradient, which must therefore come back in one piece.
+        if maps.requires_grad:
+            (maps := maps.view_as(maps)).register_hook(Tensor.contiguous)
         maps = maps[0].movedim(-1, 0) if output.ndim < axes == 5 else maps
         return torch.cat([output[:, :1], maps.flatten(2).mT], dim=1) if output.ndim == 3 else maps.clone()
 

@@ -109,8 +109,8 @@ def measure(image: Array, regions: Sequence[Array], spacing: Array, named_ct: bo
         "drawn": np.isfinite(sizes).astype(float),
         "size": np.array(sizes) / first.size,
         "position": np.array(positions),
-        "darkest": np.reshape(ends, (-1, 2))[:, 0],
-        "brightest": np.reshape(ends, (-1, 2))[:, 1],
+        "darkest": np.array(ends).reshape(-1, 2)[:, 0],
+        "brightest": np.array(ends).reshape(-1, 2)[:, 1],
     }
 
 

@@ -96,7 +96,7 @@ class Discriminant:
         if self.target.several:
             negative = self._gram[-1] - positive - unknown
             sizes = np.array([counts, negative[:, -1]]).round().clip(0)
-            both, share = sizes.all(axis=0), (sizes[0] + 0.5) / (sizes.sum(axis=0) + 1)
+            both, share = (sizes[0] > 0) & (sizes[1] > 0), (sizes[0] + 0.5) / (sizes.sum(axis=0) + 1)
             means = positive[:, :-1] / sizes[0, :, None].clip(1) - negative[:, :-1] / sizes[1, :, None].clip(1)
             noise = (1 / sizes.clip(1)).sum(axis=0)
             return _Contrasts(means * both[:, None], noise, 0.5 - share, np.log(share / (1 - share)))

@@ -59,7 +59,7 @@ def stated_shift(study: Study, outputs: Sequence[str], prior: Array | float = 0.
     return -np.where(prior > math.log(1e-8), prior, 0) if weights == "balanced" else 0.0
 
 
-def pack_floats(*arrays: Array) -> bytes:
+def pack_floats(*arrays: Array | float) -> bytes:
     return b"".join(np.asarray(array, "<f4").tobytes() for array in arrays)
 
 

@@ -143,9 +143,9 @@ class Units:
         for own in self._patients:
             if contrasting and np.ptp(self.marks[own], axis=0).any():
                 inputs[own], factors[own] = _contrasts(inputs[own]), 1
-                along[own] *= _CONTRAST_WEIGHT / max(np.linalg.norm(along[own].T @ inputs[own]), 1e-9)
+                along[own] *= _CONTRAST_WEIGHT / max(float(np.linalg.norm(along[own].T @ inputs[own])), 1e-9)
                 mean = importance[own] @ errors[own] / max(importance[own].sum(), 1e-9)
-                of_bias[own] = math.sqrt(1 - _CONTRAST_WEIGHT**2) * mean / max(np.linalg.norm(mean), 0.3) / len(own)
+                of_bias[own] = math.sqrt(1 - _CONTRAST_WEIGHT**2) * mean / max(math.hypot(*mean), 0.3) / len(own)
                 continue
             # A patient's images mostly cancel. What is left is scaled to full length, so none of the bound is wasted.
             parts = (along[own] * importance[own, None]).T @ inputs[own], importance[own] @ of_bias[own]

@@ -95,7 +95,8 @@ class ProbeTasks:
     def validate(self, candidates: Candidates, histograms: bool) -> dict[str, list[Statistics]]:
         """Each candidate's statistics, from the sites that give any."""
         session, layouts = self._session, self.scoring.layouts(histograms)
-        task = TryHeads(session.run, *candidates.scales.shape, pack_floats(*candidates), histograms)
+        heads, variants = candidates.scales.shape
+        task = TryHeads(session.run, heads, variants, pack_floats(*candidates), histograms)
 
         def read(site: str, task: TryHeads, reply: HeadsTried) -> list[Statistics]:
             scored = [one for coded in reply.tallies if (one := decode_statistics(coded, layouts)) is not None]

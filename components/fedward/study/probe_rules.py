@@ -37,7 +37,7 @@ def probe_conflicts(study: Study) -> Iterator[str]:
 
 def _without_training(study: Study) -> Iterator[str]:
     """A key that would be ignored is refused, so that no one takes it to have had an effect."""
-    links, changed = study.compression, {}
+    links, changed = study.compression, dict[str, bool]()
     for name, usual in (("strategy", Strategy()), ("training", Training()), ("augment", Augment())):
         changed |= {f"{name}.{key}": value != getattr(usual, key) for key, value in getattr(study, name)}
     changed = {key: differs for key, differs in changed.items() if key not in _OF_THE_PROBE | _NOT_OF_TRAINING} | {
