@@ -1,10 +1,13 @@
 """From a study file and its overrides to a `Study`, or to a message that says what to change."""
 
+import copy
 import difflib
 import hashlib
 import json
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, get_args, get_origin
 
@@ -12,6 +15,7 @@ from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
 
 from fedward.errors import InputError, InvalidDocumentError
+from fedward.settings import RUN_ID
 from fedward.study.coherence import conflicts
 from fedward.study.model import PLANNED_KEYS, Study
 from fedward.study.recipe import provisional
@@ -21,6 +25,7 @@ from fedward.study.yaml_text import parse_yaml, read_yaml
 JOB_STUDY_FILE = "study.json"
 WRITTEN_STUDY_FILE = "study.yaml"
 """Beside a job's study and in a run's folder: the same study, as its author wrote it."""
+_MOST_PASSES = 4
 
 
 def load_job_study(config_folder: Path) -> Study:
@@ -47,16 +52,58 @@ def overridden(document: dict[str, Any], overrides: Iterable[str]) -> dict[str, 
 
 
 def parse_study(document: Mapping[str, Any], source: str = "The study") -> Study:
-    try:
-        study = Study.model_validate(dict(document))
-        problems = list(conflicts(provisional(study)))
-    except ValidationError as error:
-        problems = explain(error, Study)
-    if problems:
-        raise invalid(source, problems)
+    examined = examine(document)
+    if examined.problems or not (study := examined.study):
+        raise invalid(source, examined.problems)
     # A program that sends every key, as a stored study has them, says nothing of what the author wrote.
     keys = tuple(keys_in(document, study))
     return study if keys == tuple(keys_in(study.model_dump(), study)) else with_stated(study, keys)
+
+
+@dataclass
+class Examination:
+    study: Study | None = None
+    """Where there are problems, what is left of the study without its faulty keys, if that is one."""
+    problems: list[str] = field(default_factory=list)
+    set_aside: set[str] = field(default_factory=set)
+    """The top-level keys that hold a fault."""
+
+    def add(self, problems: Iterable[str]) -> None:
+        self.problems += [problem for problem in problems if self.is_certain(problem)]
+
+    def is_certain(self, problem: str) -> bool:
+        """One that names a faulty section may come only from the defaults that stand in for it."""
+        return not self.set_aside & set(re.findall(r"(?<![\w.])\w+", problem))
+
+
+def examine(document: Mapping[str, Any]) -> Examination:
+    """Every fault at once: faulty keys are set aside, so that the checks across keys can run on the rest."""
+    found, rest = Examination(), copy.deepcopy(dict(document))
+    for _ in range(_MOST_PASSES):
+        try:
+            found.study = Study.model_validate(rest)
+        except ValidationError as error:
+            found.add(problem for problem in explain(error, Study) if problem not in found.problems)
+            for details in error.errors():
+                found.set_aside |= _set_aside(rest, details)
+        else:
+            found.add(conflicts(provisional(found.study)))
+            break
+    return found
+
+
+def _set_aside(document: dict[str, Any], details: ErrorDetails) -> set[str]:
+    """Removes a faulty key, or gives a misspelt one its likely name. Returns the section that is now in doubt."""
+    holder, path = document, [str(part) for part in details["loc"]]
+    depth = 0
+    while depth + 1 < len(path) and isinstance(inner := holder.get(path[depth]), dict) and path[depth + 1] in inner:
+        holder, depth = inner, depth + 1
+    value = holder.pop(path[depth], None) if path else None
+    if path[:1] in (["name"], ["dataset"]):
+        document[path[0]] = "unnamed"
+    if details["type"] == "extra_forbidden" and (meant := _nearest(path, Study)) and meant not in holder:
+        holder[meant], path[-1] = value, meant
+    return set(path[:1])
 
 
 def study_hash(study: Study) -> str:
@@ -97,12 +144,16 @@ def _explain_one(details: ErrorDetails, root: type[BaseModel]) -> str:
     match details["type"]:
         case "extra_forbidden":
             return f"{key}: unknown key. {_suggest(location, root)}"
+        case _ if details["input"] is None:
+            return f"{key}: this key needs a value"
         case "missing":
             return f"{key}: this key is required"
         case "value_error":
             return f"{key}: {details['ctx']['error']}"
         case "model_type":
             return f"{key}: got {value}; it takes keys: {', '.join(_section(location, root).model_fields)}"
+        case "string_pattern_mismatch" if details["ctx"]["pattern"] == RUN_ID:
+            return f"{key}: got {value}; a run's id has 12 characters, each 0 to 9 or a to f"
         case "string_pattern_mismatch":
             return f"{key}: got {value}; use letters, digits, '.', '_' and '-', starting with a letter or digit"
         case "float_parsing" if "," in value:
@@ -127,11 +178,16 @@ def _dotted_keys(section: type[BaseModel]) -> list[str]:
     return keys
 
 
+def _nearest(location: list[str], root: type[BaseModel]) -> str | None:
+    siblings = _section(location[:-1], root).model_fields
+    return next(iter(difflib.get_close_matches(location[-1].lower(), siblings, n=1)), None)
+
+
 def _suggest(location: list[str], root: type[BaseModel]) -> str:
     *sections, key = location
     siblings = list(_section(sections, root).model_fields)
     elsewhere = [dotted for dotted in _dotted_keys(root) if dotted.split(".")[-1] == key or dotted == key]
-    nearest = [".".join([*sections, name]) for name in difflib.get_close_matches(key.lower(), siblings, n=1)]
+    nearest = [".".join([*sections, name])] if (name := _nearest(location, root)) else []
     if guesses := elsewhere[:2] or nearest:
         return f"Did you mean {' or '.join(guesses)}?"
     return f"The keys here are {', '.join(siblings)}."
