@@ -24,8 +24,11 @@ from nvflare.app_common.storages.filesystem_storage import FilesystemStorage
 from fedward.flare.server_engine import ServerEngine, end_orphaned_jobs
 from fedward.flare.site_queries import answer_at_site, register_at_server
 from fedward.messages import DROP_COMMAND
+from fedward.site.approvals import APPROVAL_COMMAND, objection_to
+from fedward.site.dataset_kinds import DatasetKinds
 from fedward.site.info import SITE_INFO_COMMAND, SiteInfo, datasets_on_offer
 from fedward.site.registry import home_of
+from fedward.study import parse_study
 from fedward_provision.certificates import read_certificate
 from fedward_provision.kit import REMOVED_FILE, certificate_file
 from fedward_provision.node import READY_FILE
@@ -62,20 +65,28 @@ class SiteHooks(FLComponent):
         if event_type == EventType.SYSTEM_START:
             # The working folder holds a copy of the kit that the site runs with.
             expires = read_certificate(Path(certificate_file("site"))).not_valid_after_utc
-            answer_at_site(fl_ctx, SITE_INFO_COMMAND, partial(_site_info, expires, version("fedward")))
+            (kinds := DatasetKinds(home_of())).known(datasets_on_offer(home_of()))
+            answer_at_site(fl_ctx, SITE_INFO_COMMAND, partial(_site_info, expires, version("fedward"), kinds))
+            answer_at_site(fl_ctx, APPROVAL_COMMAND, _objection)
             Path(READY_FILE).touch()
 
 
-def _site_info(expires: datetime, release: str) -> str:
-    return SiteInfo(
-        datasets=datasets_on_offer(home_of()), certificate_expires=expires, version=release
-    ).model_dump_json()
+def _site_info(expires: datetime, release: str, kinds: DatasetKinds, question: str) -> str:
+    offered = datasets_on_offer(home_of())
+    info = SiteInfo(datasets=offered, certificate_expires=expires, version=release, kinds=kinds.known(offered))
+    return info.model_dump_json()
+
+
+def _objection(question: str) -> str:
+    asked = json.loads(question)
+    return json.dumps(objection_to(home_of(), parse_study(asked["study"]), asked["run"]))
 
 
 class ServerHooks(FLComponent):
     def handle_event(self, event_type: str, fl_ctx: FLContext) -> None:
         if event_type == EventType.SYSTEM_START:
             register_at_server(SITE_INFO_COMMAND)
+            register_at_server(APPROVAL_COMMAND)
             end_orphaned_jobs(fl_ctx)
             threading.Thread(target=self._keep_out_removed_sites, args=(ServerEngine(fl_ctx),), daemon=True).start()
             Path(READY_FILE).touch()

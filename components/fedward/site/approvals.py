@@ -3,14 +3,18 @@
 import getpass
 import json
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
+from fedward.causes import Cause
 from fedward.errors import InputError
-from fedward.site.database import SiteDatabase
+from fedward.site.database import SiteDatabase, open_database
+from fedward.site.policy import Policy, RefusalError
 from fedward.study import Study
 from fedward.study.loading import study_hash
 
 SHORT_HASH = 12
+APPROVAL_COMMAND = "fedward_approval"
 
 
 @dataclass(frozen=True)
@@ -45,6 +49,33 @@ def runs_left(database: SiteDatabase, whole_hash: str) -> int | None:
         return 0
     (used,) = database.execute("SELECT count(*) FROM runs WHERE decision = ?", [last["rowid"]]).fetchone()
     return None if last["runs"] is None else last["runs"] - used
+
+
+def approve_command(whole_hash: str) -> str:
+    return f"fedward site approve {whole_hash[:SHORT_HASH]}"
+
+
+def require_consent(database: SiteDatabase, policy: Policy, study: Study, run: str, only_ask: bool) -> None:
+    """Raises `RefusalError` if the steward has rejected the study, or must approve it and has not."""
+    whole_hash = study_hash(study)
+    name = f"The study {study.name} ({whole_hash[:SHORT_HASH]})"
+    if decision_on(database, whole_hash) is False:
+        raise RefusalError(Cause.REJECTED, f"{name} was rejected.")
+    if policy.require_approval and not use_approval(database, whole_hash, run, only_ask):
+        raise RefusalError(Cause.NOT_APPROVED, f"{name} awaits `{approve_command(whole_hash)}`.")
+
+
+def objection_to(home: Path, study: Study, run: str) -> Cause | None:
+    """Why the site would decline the run's first task. Asking shows the study to the steward, and spends nothing."""
+    try:
+        with open_database(home) as database:
+            note_study(database, study)
+        (policy := Policy.read(home)).require(study)
+        with open_database(home) as database:
+            require_consent(database, policy, study, run, only_ask=True)
+    except RefusalError as refusal:
+        return refusal.cause
+    return None
 
 
 def use_approval(database: SiteDatabase, whole_hash: str, run: str, only_ask: bool = False) -> bool:

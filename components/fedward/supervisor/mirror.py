@@ -6,6 +6,7 @@ from fedward.errors import InputError, RunError
 from fedward.evaluation.record import RunRecord
 from fedward.ledger import LEDGER_FILE, MODEL_FILE, Ended, Row
 from fedward.report.run_page import write_views
+from fedward.server.browsers.protocol import CLINIC_FILES
 from fedward.storage import write_atomically
 
 _DIVERGED = "The server's ledger does not continue the copy in {}. Was the server restored from an older backup?"
@@ -46,8 +47,15 @@ class Mirror:
         if theirs[: len(ours)] != ours:
             raise DivergedError(_DIVERGED.format(self.folder))
         self.extend(theirs[len(ours) :])
-        if (results / MODEL_FILE).exists() and self.record.finished:
-            write_atomically(self.folder / MODEL_FILE, (results / MODEL_FILE).read_bytes())
+        for name in (*CLINIC_FILES, MODEL_FILE) if self.record.finished else ():
+            if (results / name).exists():
+                write_atomically(self.folder / name, (results / name).read_bytes())
+
+    @property
+    def complete(self) -> bool:
+        """The run has finished, and its model is here if it trained one."""
+        ending = self.record.ending if self.record.finished else None
+        return bool(ending and (ending.selected_round is None or (self.folder / MODEL_FILE).exists()))
 
     def write_views(self, ending: Ended) -> None:
         """`ending` may be one that the server never wrote, so it goes into the views and not into the ledger."""

@@ -12,13 +12,16 @@ from nvflare.apis.fl_exception import FLCommunicationError
 from nvflare.apis.job_def import RunStatus
 from nvflare.fuel.flare_api import api_spec as flare
 from nvflare.fuel.flare_api.flare_api import Session
-from pydantic import ValidationError
+from pydantic import TypeAdapter, ValidationError
 
+from fedward.causes import Cause
 from fedward.errors import InputError, RunError
 from fedward.flare.admin_session import deployment_errors, drop_session, quiet_session
 from fedward.flare.site_queries import ask_sites
 from fedward.messages import MAKE_WAY_COMMAND, ROWS_COMMAND
+from fedward.site.approvals import APPROVAL_COMMAND
 from fedward.site.info import SITE_INFO_COMMAND, SiteInfo
+from fedward.study import Study
 
 _CONNECT_SECONDS = 10
 _COMMAND_SECONDS = 15
@@ -32,6 +35,7 @@ _BROKEN = (
     RuntimeError,
 )
 _NOT_ANSWERING = (flare.JobNotRunning, flare.InternalError, flare.NoReply)
+_OBJECTION: TypeAdapter[Cause | None] = TypeAdapter(Cause | None)
 _ALIVE = (RunStatus.SUBMITTED, RunStatus.APPROVED, RunStatus.DISPATCHED, RunStatus.RUNNING)
 
 
@@ -91,6 +95,17 @@ class AdminSession:
             with suppress(ValidationError):
                 info[site] = SiteInfo.model_validate_json(text)
         return info
+
+    def objections(self, study: Study, run: str) -> dict[str, Cause | None]:
+        """Why each site would decline the run. A site that is slow, or of an earlier release, is left out."""
+        question = json.dumps({"study": study.model_dump(mode="json"), "run": run})
+        with self._connected() as session:
+            answers = ask_sites(session, APPROVAL_COMMAND, question)
+        found = {}
+        for site, text in answers.items():
+            with suppress(ValidationError):
+                found[site] = _OBJECTION.validate_json(text)
+        return found
 
     def submit(self, folder: Path, token: str) -> str:
         """The same token always gives the same job, so a submission whose answer was lost can be repeated."""

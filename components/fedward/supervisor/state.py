@@ -5,6 +5,7 @@ from typing import Literal, Self
 
 from pydantic import BaseModel, Field, model_validator
 
+from fedward.causes import Cause
 from fedward.settings import RunId
 from fedward.storage import read_document, write_atomically
 from fedward.study import Study
@@ -29,6 +30,10 @@ class Supervision(BaseModel):
     """FLARE's ids. While the run is `running`, the last is its job."""
     refusals: dict[str, str] = Field(default_factory=dict)
     """Sites that would not deploy the last job, with their answers."""
+    objections: dict[str, Cause] = Field(default_factory=dict)
+    """Why sites would decline the run, by their last word."""
+    objections_expire: float | None = None
+    """After this time, another job asks the sites whose objection only a job has brought back."""
     rows_before_job: int = 0
     fruitless_jobs: int = 0
     """The latest jobs in a row that committed no round."""
@@ -46,6 +51,13 @@ class Supervision(BaseModel):
     @property
     def over(self) -> bool:
         return self.status not in ("waiting", "running")
+
+    @property
+    def awaiting(self) -> list[str]:
+        """The sites whose stewards have yet to decide."""
+        return (
+            [] if self.over else sorted(site for site, cause in self.objections.items() if cause is Cause.NOT_APPROVED)
+        )
 
     @classmethod
     def read(cls, folder: Path) -> Self:

@@ -1,5 +1,6 @@
 """Keeps a run going: whenever its FLARE job is lost, a new job resumes from the server's last checkpoint."""
 
+import math
 import secrets
 import shutil
 import time
@@ -14,15 +15,17 @@ from fedward.causes import Fault
 from fedward.errors import InputError
 from fedward.evaluation.record import RunRecord
 from fedward.job import export_job, require_empty, sites_needed
-from fedward.ledger import MODEL_FILE, Committed, Ended, Trouble
+from fedward.ledger import Committed, Ended, Trouble
 from fedward.messages import JOB_RESULTS
 from fedward.storage import locked
 from fedward.study import Study
+from fedward.supervisor import approvals
 from fedward.supervisor.mirror import DivergedError, Mirror
 from fedward.supervisor.session import AdminSession, Job, UnreachableError
 from fedward.supervisor.state import Supervision
 
 _WATCH_SECONDS = 0.5
+_ASK_SECONDS = 5
 _MAX_JOBS_WITHOUT_ROUND = 5
 
 
@@ -36,6 +39,8 @@ class Supervisor:
     def __init__(self, kit: Path, *, silence: float = 40, patience: float = 24 * 3600) -> None:
         self._admin, self._silence, self._patience = AdminSession(kit), silence, patience
         self._mirrors: dict[Path, Mirror] = {}
+        self._asked: dict[str, float] = {}
+        """When the sites were last asked whether they object to each run."""
 
     def __enter__(self) -> Self:
         return self
@@ -66,7 +71,7 @@ class Supervisor:
             if state.status == "finished":
                 raise InputError(f"The run in {folder} has finished.")
             if state.over:
-                _set_status(state, "waiting", "", fruitless_jobs=0, abort_wanted=False)
+                _set_status(state, "waiting", "", fruitless_jobs=0, abort_wanted=False, objections={})
             state.waiting_since = None
             return state
 
@@ -101,6 +106,7 @@ class Supervisor:
                 ending = mirror.record.ending if state.status == "finished" else None
                 mirror.write_views(ending or Ended.model_validate({"status": state.status, "cause": state.detail}))
                 del self._mirrors[folder]
+                self._asked.pop(state.run, None)
             return state
 
     def follow(
@@ -122,6 +128,12 @@ class Supervisor:
         connected = self._admin.sites()
         present = [site for site in state.sites if site in connected and self._has_reconnected(state, site, connected)]
         absent = [site for site in state.sites if site not in present]
+        self._ask_stewards(state)
+        if reason := approvals.why_declined(state):
+            return _set_status(state, "failed", reason)
+        if reason := approvals.why_waiting(state, absent):
+            # People take days over this, so the run's patience does not apply.
+            return _set_status(state, "waiting", reason)
         # After a restart of the server the sites come back one by one, and the quorum alone should not run ahead.
         reconnecting = absent and state.jobs and time.time() - (state.waiting_since or time.time()) < self._silence
         if reconnecting or len(present) < sites_needed(state.study, len(state.sites)):
@@ -153,8 +165,12 @@ class Supervisor:
             state.heartbeats |= progress.lost
             state.detail = " ".join(f"{site}: {cause}." for site, cause in sorted(progress.troubles.items()))
             outside = {*state.sites, *progress.lost} - (set(progress.sites) - set(progress.lost)) - set(job.refusals)
-            if returned := sorted(site for site in outside if self._has_reconnected(state, site, connected)):
-                state.detail = f"Back after this round: {', '.join(returned)}."
+            returned = {site for site in outside if self._has_reconnected(state, site, connected)}
+            if awaited := set(state.awaiting):
+                self._ask_stewards(state)
+                returned |= awaited - state.objections.keys()
+            if returned:
+                state.detail = f"Back after this round: {', '.join(sorted(returned))}."
                 self._admin.stop_after_round(state.jobs[-1])
         return None
 
@@ -171,12 +187,17 @@ class Supervisor:
         refused = " ".join(f"{site} refused the job: {why}." for site, why in job.refusals.items())
         fruitless = 0 if any(isinstance(entry, Committed) for entry in entries) else state.fruitless_jobs + 1
         lost = ending.cause if ending and ending.cause else f"The job ended as {job.status}."
+        causes = {entry.site: entry.code for entry in entries if isinstance(entry, Trouble)}
+        failed = ending and ending.status == "failed" and not silent
 
-        if mirror.record.finished and (mirror.folder / MODEL_FILE).exists():
+        if mirror.complete:
             _set_status(state, "finished", "")
         elif state.abort_wanted:
             _set_status(state, "aborted", "The run was aborted.")
-        elif ending and ending.status == "failed" and not silent:
+        elif failed and approvals.note_refusals(state, causes):
+            self._asked.pop(state.run, None)
+            _set_status(state, "waiting", "")
+        elif failed:
             _set_status(state, "failed", lost)
         elif job.status == RunStatus.FINISHED_ABORTED:
             _set_status(state, "aborted", "The job was aborted at the server.")
@@ -186,6 +207,12 @@ class Supervisor:
             _set_status(state, "failed", f"{fruitless} jobs in a row ended without a round. The last: {lost}")
         else:
             _set_status(state, "waiting", lost, fruitless_jobs=fruitless)
+
+    def _ask_stewards(self, state: Supervision) -> None:
+        """Outside any job, so that every steward sees the study at once, and waiting costs the sites nothing."""
+        if not state.study.browsers.alone and time.monotonic() > self._asked.get(state.run, -math.inf) + _ASK_SECONDS:
+            approvals.note_answers(state, self._admin.objections(state.study, state.run))
+            self._asked[state.run] = time.monotonic()
 
     def _wait(self, state: Supervision, reason: str) -> None:
         state.detail, state.waiting_since = reason, state.waiting_since or time.time()

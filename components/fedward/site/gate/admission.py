@@ -8,7 +8,7 @@ from pathlib import Path
 from fedward.causes import Cause
 from fedward.ledger import MODEL_FILE
 from fedward.messages import Appraise, Describe, Measure, Plan, Setup, Survey, Task, Train
-from fedward.site.approvals import SHORT_HASH, decision_on, note_study, use_approval
+from fedward.site.approvals import note_study, require_consent
 from fedward.site.database import SiteDatabase, open_database
 from fedward.site.local_dataset import LocalDataset
 from fedward.site.policy import Policy, RefusalError
@@ -48,14 +48,12 @@ def admit(home: Path, site: str, study: Study, run: str, task: Task) -> Terms:
     policy.require(study)
     _require_part_of(study, site, task)
     with open_database(home) as database:
-        name = f"The study {study.name} ({stated[:SHORT_HASH]})"
-        if decision_on(database, stated) is False:
-            raise RefusalError(Cause.REJECTED, f"{name} was rejected.")
         # A run that gets no further than the names of the classes does not use up an approval.
-        if policy.require_approval and not use_approval(database, stated, run, only_ask=isinstance(task, Describe)):
-            raise RefusalError(Cause.NOT_APPROVED, f"{name} awaits `fedward site approve {stated[:SHORT_HASH]}`.")
+        require_consent(database, policy, study, run, only_ask=isinstance(task, Describe))
         if policy.require_approval and finished and isinstance(task, Train):
-            raise RefusalError(Cause.UNPROTECTED, f"{name} has finished as run {run}, which trains no more.")
+            raise RefusalError(
+                Cause.UNPROTECTED, f"The study {study.name} has finished as run {run}, which trains no more."
+            )
         wanted = Scores.NOISED if policy.require_unit or study.privacy.scores == "noised" else Scores.EXACT
         database.execute("UPDATE runs SET scores = ? WHERE run = ? AND scores IS NULL", (wanted, run))
         began_with = _scores_of(database, run) or wanted

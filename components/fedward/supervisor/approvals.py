@@ -1,0 +1,60 @@
+"""Whether a run can start, must wait for its sites' stewards, or has been declined."""
+
+import time
+from collections.abc import Collection, Mapping, Sequence
+
+from fedward.causes import Cause
+from fedward.site.approvals import approve_command
+from fedward.study import study_hash
+from fedward.supervisor.state import Supervision
+
+_DECISIONS = (Cause.NOT_APPROVED, Cause.REJECTED)
+_RETRY_SECONDS = 600
+
+
+def note_answers(state: Supervision, answers: Mapping[str, Cause | None]) -> None:
+    """A site that gave no answer keeps its last one."""
+    if state.objections_expire and time.time() > state.objections_expire:
+        state.objections, state.objections_expire = {}, None
+    merged = {**state.objections, **answers}
+    state.objections = {site: cause for site, cause in merged.items() if cause is not None and site in state.sites}
+
+
+def note_refusals(state: Supervision, causes: Mapping[str, object]) -> bool:
+    """Of a job that failed. Returns whether stewards alone stopped it, so that their decisions settle the run."""
+    decisions = {site: cause for site, cause in causes.items() if isinstance(cause, Cause) and cause in _DECISIONS}
+    if not decisions or not can_run_without(state, causes.keys() - decisions):
+        return False
+    state.objections |= decisions
+    state.objections_expire = time.time() + _RETRY_SECONDS
+    return not can_run_without(state, causes)
+
+
+def why_declined(state: Supervision) -> str | None:
+    """None while approvals could still let it run. A policy's refusal alone is left to the job, for its ledger."""
+    final = {site: cause for site, cause in sorted(state.objections.items()) if cause is not Cause.NOT_APPROVED}
+    if can_run_without(state, final) or not set(state.objections.values()) & set(_DECISIONS):
+        return None
+    return " ".join(
+        f"The steward of {site} rejected the study." if cause is Cause.REJECTED else f"{site} declines: {cause}."
+        for site, cause in final.items()
+    )
+
+
+def why_waiting(state: Supervision, absent: Collection[str]) -> str | None:
+    if state.awaiting and not can_run_without(state, {*state.objections, *absent}):
+        return approval_notice(state.awaiting, study_hash(state.study))
+    return None
+
+
+def approval_notice(sites: Sequence[str], whole_hash: str) -> str:
+    return f"Waiting for approval at {', '.join(sites)}. A steward there runs `{approve_command(whole_hash)}`."
+
+
+def can_run_without(state: Supervision, left_out: Collection[str]) -> bool:
+    """In a run that trains, evaluation-only sites do not count towards the quorum."""
+    strategy, evaluation = state.study.strategy, state.study.evaluation
+    if not (strategy.quorum and left_out):
+        return not left_out
+    counted = {site for site in state.sites if evaluation.runs or not evaluation.only_at(site)}
+    return len(counted.difference(left_out)) >= max(strategy.quorum, strategy.sites_per_round or 1)

@@ -1,0 +1,60 @@
+"""What a site says of a study before any job, and what the supervisor makes of it. Real sites are in test_service."""
+
+import pytest
+
+from fedward.causes import Cause, Fault
+from fedward.site.approvals import decide, known_studies, objection_to, runs_left
+from fedward.site.database import open_database
+from fedward.study import study_hash
+from fedward.supervisor import Supervision, approvals
+from operations.rig import tiny_study
+
+RUN, WAITS, NO = "a" * 12, Cause.NOT_APPROVED, Cause.REJECTED
+QUORUM = {"strategy": {"quorum": 2}}
+
+
+def state_of(objections=None, **sections):
+    return Supervision(run=RUN, study=tiny_study(**sections), sites=list("abc"), objections=objections or {})
+
+
+def test_asking_shows_the_study_to_the_steward_and_uses_up_no_approval(tmp_path):
+    study = tiny_study()
+    assert objection_to(tmp_path, study, RUN) is None
+    (tmp_path / "policy.yaml").write_text("require_approval: true")
+    assert objection_to(tmp_path, study, RUN) is WAITS
+    for approved, objection in ((False, NO), (True, None)):
+        with open_database(tmp_path) as database:
+            decide(database, known_studies(database)[0].hash, approved)
+        assert objection_to(tmp_path, study, RUN) is objection
+    with open_database(tmp_path) as database:
+        assert runs_left(database, study_hash(study)) == 1
+    (tmp_path / "policy.yaml").write_text("require_unit: patient")
+    assert objection_to(tmp_path, study, RUN) is Cause.PRIVACY_REQUIRED
+
+
+@pytest.mark.parametrize(
+    ("objections", "sections", "told"),
+    [
+        ({"a": WAITS, "c": WAITS}, {}, "Waiting for approval at a, c."),
+        ({"a": WAITS, "b": NO}, {}, "The steward of b rejected the study."),
+        ({"a": WAITS, "b": Cause.MODEL_FORBIDDEN}, {}, "b declines: its policy does not allow this model."),
+        ({"b": Cause.MODEL_FORBIDDEN}, {}, "start"),
+        ({"a": WAITS}, QUORUM, "start"),
+        ({"a": WAITS, "b": NO}, QUORUM, "Waiting for approval at a."),
+        ({"a": WAITS}, QUORUM | {"evaluation": {"sites": ["c"]}}, "Waiting for approval at a."),
+    ],
+)
+def test_a_run_waits_only_while_an_approval_could_let_it_start(objections, sections, told):
+    state = state_of(objections, **sections)
+    assert (approvals.why_declined(state) or approvals.why_waiting(state, []) or "start").startswith(told)
+
+
+def test_a_site_of_an_earlier_release_answers_only_in_a_job_and_is_tried_again_later():
+    assert not approvals.note_refusals(state_of(), {"a": WAITS, "b": Fault.TRANSPORT})
+    state = state_of()
+    assert approvals.note_refusals(state, {"a": WAITS})
+    approvals.note_answers(state, {"b": None, "uninvited": WAITS})
+    assert state.awaiting == ["a"]
+    state.objections_expire -= 601
+    approvals.note_answers(state, {"b": None})
+    assert state.awaiting == []
