@@ -15,9 +15,11 @@ from fedward.server.browsers.protocol import (
     Reason,
     Refusal,
     Request,
+    Response,
     Terms,
 )
 from fedward.storage import write_atomically
+from fedward_admin.browser.finished_run import FinishedRun
 from fedward_admin.common.caller import Caller
 from fedward_admin.common.errors import RequestError
 from fedward_admin.runs import queries
@@ -61,16 +63,21 @@ class Relay:
         self.service, self.caller, self.site = service, caller, caller.site
 
     def ask(self, request: Request, expected: type[Answer]) -> Answer:
-        if self.run.status != "running":
-            raise BrowserRequestError({"finished": FINISHED, "waiting": UNAVAILABLE}.get(self.run.status, _STOPPED))
-        answer = self.service.monitor.command(
-            self.run.jobs[-1], BROWSER_COMMAND, {"request": request.model_dump_json()}
-        )
-        response = RESPONSES.validate_json(answer["response"]) if answer and "response" in answer else UNAVAILABLE
+        folder = self.service.settings.run_folder(self.run.id)
+        finished = FinishedRun.read(folder) if self.run.status == "finished" else None
+        response = finished.answer(request) if finished else self._ask_job(request)
         if isinstance(response, Refusal):
             raise BrowserRequestError(response)
         assert isinstance(response, expected)
         return response
+
+    def _ask_job(self, request: Request) -> Response:
+        if self.run.status != "running":
+            return {"finished": FINISHED, "waiting": UNAVAILABLE}.get(self.run.status, _STOPPED)
+        answer = self.service.monitor.command(
+            self.run.jobs[-1], BROWSER_COMMAND, {"request": request.model_dump_json()}
+        )
+        return RESPONSES.validate_json(answer["response"]) if answer and "response" in answer else UNAVAILABLE
 
     def backbone(self, terms: Terms) -> Path:
         """The path of the service's copy. Runs with the same backbone share one file."""

@@ -21,6 +21,7 @@ from fedward.server.browsers.protocol import (
 from fedward_admin.accounts.access import Member
 from fedward_admin.audit import log as audit_log
 from fedward_admin.browser import runtime
+from fedward_admin.browser.finished_run import FinalStatus
 from fedward_admin.browser.relay import Relay
 from fedward_admin.common.errors import RequestError
 from fedward_admin.common.rendering import page
@@ -50,7 +51,7 @@ def runtime_file(caller: Member, service: TheService, name: str) -> Response:
 
 
 @router.get(_ROUTES)
-def read_browser_status(caller: Member, service: TheService, run: str) -> Status:
+def read_browser_status(caller: Member, service: TheService, run: str) -> FinalStatus | Status:
     """The study's terms, the latest version, and this clinic's receipts."""
     relay = Relay(service, caller, run)
     return relay.ask(AskStatus(site=relay.site), Status)

@@ -3,7 +3,7 @@
 /** @import { Engine } from "./engine.js" */
 /** @import { Sample } from "./head.js" */
 /** @import { Store } from "./store.js" */
-/** @import { Case, Head, Terms, Values } from "./types.js" */
+/** @import { Case, Chosen, Head, Terms, Values } from "./types.js" */
 import { checksum } from "./checksum.js";
 import { logProbabilities } from "./head.js";
 import { inspect } from "./pictures.js";
@@ -101,6 +101,12 @@ export class Album {
     });
   }
 
+  /** It changes with the labelled images and their labels, and is the same again after an undo. */
+  get fingerprint() {
+    const term = (/** @type {Case} */ { id, label }) => BigInt(`0x${id.slice(0, 16)}`) * BigInt(1 + this.#terms.classes.indexOf(label ?? ""));
+    return String(this.pile("labelled").reduce((sum, each) => sum + term(each), 0n));
+  }
+
   /**
    * @param {Case} old
    * @param {string | null} label
@@ -114,22 +120,28 @@ export class Album {
 
   /**
    * A file that cannot be used is skipped. A failure that would strike the next file too ends the work.
-   * @param {File[]} files
+   * @param {Chosen[]} files
    * @param {OnProgress} onProgress
    */
   async add(files, onProgress) {
-    const outcome = { added: 0, known: 0, skipped: /** @type {string[]} */ ([]), stopped: "" };
+    const outcome = { added: 0, known: /** @type {string[]} */ ([]), skipped: /** @type {string[]} */ ([]), stopped: /** @type {Problem | null} */ (null) };
     if (this.cases.size + files.length > MAX_IMAGES) {
       throw new Problem("limit", `A browser keeps up to ${MAX_IMAGES.toLocaleString("en")} images. Add fewer.`);
     }
-    for (const [done, file] of files.entries()) {
+    for (const [done, chosen] of files.entries()) {
       onProgress(done, files.length);
       try {
-        outcome[(await this.#addOne(file)) ? "added" : "known"] += 1;
+        const twin = await this.#addOne(chosen);
+        if (!twin) outcome.added += 1;
+        else outcome.known.push(`${chosen.path} ${twin.name === chosen.path ? "is here already" : `is the same image as ${twin.name}`}.`);
       } catch (error) {
         const { reason, message } = asProblem(error);
-        if (reason !== "picture") return { ...outcome, stopped: message };
-        outcome.skipped.push(`${file.name} ${message}`);
+        if (reason === "picture") {
+          outcome.skipped.push(`${chosen.path} ${message}`);
+          continue;
+        }
+        outcome.skipped = outcome.skipped.concat(files.slice(done).map(({ path }) => `${path} was not reached.`));
+        return { ...outcome, stopped: new Problem(reason, message) };
       }
     }
     return outcome;
@@ -157,29 +169,21 @@ export class Album {
     for (const id of ids) [this.cases, this.#features, this.#suggestions].forEach((map) => map.delete(id));
   }
 
-  /** As a table that a spreadsheet opens, with no cell that it would run. */
-  labelsAsCsv() {
-    const cell = (/** @type {string} */ text) => `"${text.replace(/^[=+\-@\t\r]/, "'$&").replaceAll('"', '""')}"`;
-    const rows = [...this.cases.values()].flatMap(({ id, name, label, rejected }) =>
-      label === null || rejected ? [] : [`${cell(name)},${cell(label)},${id}\r\n`],
-    );
-    return ["\ufeffpath,label,sha256\r\n", ...rows.sort()].join("");
-  }
-
   /**
-   * @param {File} file
-   * @returns {Promise<boolean>} Whether it was new.
+   * @param {Chosen} chosen
+   * @returns {Promise<Case | undefined>} The same image, if it was here already.
    */
-  async #addOne(file) {
+  async #addOne({ file, path }) {
     const { type } = await inspect(file);
     const content = await file.arrayBuffer();
-    const added = { id: await checksum(content), name: file.name, label: null, rejected: false, decided: 0 };
-    if (this.cases.has(added.id)) return false;
+    const added = { id: await checksum(content), name: path, label: null, rejected: false, decided: 0 };
+    const known = this.cases.get(added.id);
+    if (known) return known;
     const features = await this.#extract(new Blob([content], { type }));
     await this.#store.add(added, { content, type }, this.#backbone, features);
     this.cases.set(added.id, added);
     this.#features.set(added.id, features);
-    return true;
+    return undefined;
   }
 
   /** @param {Blob} file */

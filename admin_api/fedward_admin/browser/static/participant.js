@@ -11,7 +11,8 @@ import { protect } from "./protect.js";
 
 /** The server has seen the update and will never take it. */
 const FINAL_REFUSALS = ["stale", "malformed", "oversized", "exhausted", "finished", "uninvited"];
-const STALE = "The shared model has moved on since this update was trained. Train again: your labels are kept.";
+const STALE = "The shared model has moved on since you trained. Train again: your labels are kept.";
+const RELABELLED = "Your labels have changed since you trained. Train again.";
 
 export class Participant {
   #run;
@@ -40,6 +41,19 @@ export class Participant {
     return new Set([...history, ...(status?.receipts ?? [])].map((each) => each.checksum)).size;
   }
 
+  /**
+   * Why the draft must not be sent, if it must not. The server would refuse a stale one, and still count it.
+   * @param {string} labels Their fingerprint now.
+   */
+  whyOutdated(labels) {
+    const { draft, status } = this.state;
+    if (!draft || !status) return "";
+    // A crash can undo a version, and give its number to another model.
+    const undone = draft.version > status.version || (draft.version === status.version && draft.digest !== status.digest);
+    if (undone || status.version - draft.version > status.terms.max_staleness) return STALE;
+    return draft.labels === labels ? "" : RELABELLED;
+  }
+
   /** @returns {Promise<Status>} */
   async refresh() {
     const status = await this.#service.status();
@@ -54,9 +68,10 @@ export class Participant {
 
   /**
    * @param {Sample[]} samples
+   * @param {string} labels Their fingerprint.
    * @param {(progress: number[]) => void} onProgress
    */
-  async train(samples, onProgress) {
+  async train(samples, labels, onProgress) {
     const { terms, lr } = await this.refresh();
     const { head } = this.state;
     if (!head || samples.length < terms.min_cases) {
@@ -66,12 +81,15 @@ export class Participant {
     if (!terms.protection.deviation && !values.every(Number.isFinite)) {
       throw new Problem("diverged", "Training gave no finite update. Ask the study's lead for a lower training.lr.");
     }
-    await this.#save({ draft: { version: head.version, digest: head.digest, cases: samples.length, values } });
+    await this.#save({ draft: { version: head.version, digest: head.digest, cases: samples.length, values, labels } });
   }
 
-  /** Send the update that is waiting or, with none, protect the draft and send that. */
-  async send() {
-    const update = this.state.outbox ?? (await this.#release());
+  /**
+   * Send the update that is waiting or, with none, protect the draft and send that.
+   * @param {() => string} labels Gives their fingerprint.
+   */
+  async send(labels) {
+    const update = this.state.outbox ?? (await this.#release(labels));
     try {
       await this.#service.send(update);
     } catch (error) {
@@ -87,20 +105,22 @@ export class Participant {
     await this.#save({ outbox: null });
   }
 
-  /** The noise is drawn once, and the release is on disk before it leaves. */
-  async #release() {
-    const { terms, version } = await this.refresh();
+  /**
+   * The noise is drawn once, and the release is on disk before it leaves.
+   * @param {() => string} labels
+   */
+  async #release(labels) {
+    const { terms, finished } = await this.refresh();
+    if (finished) throw new Problem("finished", "This study has finished, and takes no more updates.");
     const { draft, history } = this.state;
     if (!draft) throw new Problem("few", "Train before you send.");
     if (this.released >= terms.protection.releases) {
       throw new Problem("exhausted", `Your clinic has sent the ${terms.protection.releases} updates that this study allows.`);
     }
-    if (version - draft.version > terms.max_staleness) {
-      // The server would refuse it, and it would still count against the clinic.
-      await this.#save({ draft: null });
-      throw new Problem("stale", STALE);
-    }
-    const outbox = { ...draft, values: protect(draft.values, terms.protection) };
+    const outdated = this.whyOutdated(labels());
+    if (outdated) throw new Problem("outdated", outdated);
+    const { version, digest, cases } = draft;
+    const outbox = { version, digest, cases, values: protect(draft.values, terms.protection) };
     const release = { checksum: await checksum(outbox.values), time: Date.now(), base: draft.version, cases: draft.cases };
     await this.#save({ draft: null, outbox, history: [...history, release] });
     return outbox;

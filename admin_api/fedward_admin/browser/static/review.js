@@ -130,7 +130,7 @@ export class Review {
 
   /** @param {KeyboardEvent} event */
   #press(event) {
-    if (event.ctrlKey || event.metaKey || event.altKey || document.querySelector("dialog[open]")) return;
+    if (event.ctrlKey || event.metaKey || event.altKey || document.querySelector("dialog[open], #work[hidden]")) return;
     /** @type {Record<string, () => void>} */
     const actions = {
       a: () => this.#accept(),

@@ -50,7 +50,7 @@ export class Service {
    * @returns {Promise<Receipt>}
    */
   send({ version, digest, cases, values }) {
-    const headers = { "Content-Type": "application/octet-stream", "X-CSRF-Token": this.#csrf };
+    const headers = { "Content-Type": "application/octet-stream" };
     const path = `/updates?version=${version}&digest=${digest}&cases=${cases}`;
     return this.#ask(path, (response) => response.json(), { method: "POST", headers, body: values });
   }
@@ -64,7 +64,9 @@ export class Service {
    */
   async #ask(path, read, options) {
     try {
-      const response = await fetch(this.#address + path, { signal: AbortSignal.timeout(TIMEOUT_MILLISECONDS), ...options });
+      // With the token, the service refuses this page as soon as its user's session is over.
+      const headers = { ...options?.headers, "X-CSRF-Token": this.#csrf };
+      const response = await fetch(this.#address + path, { signal: AbortSignal.timeout(TIMEOUT_MILLISECONDS), ...options, headers });
       if (response.ok) return await read(response);
       if (response.status === 401 || response.status === 403) {
         throw new Problem("signed-out", "You are no longer signed in. Reload the page: your images and labels are safe.");

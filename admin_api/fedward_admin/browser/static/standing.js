@@ -9,17 +9,19 @@ import { button, counted, find, make, percent, say } from "./dom.js";
  * @param {Participant} participant
  * @param {Status} status
  * @param {Album} album
- * @param {boolean} usable Whether the study is open and the page is idle.
+ * @param {{ idle: boolean, finished: boolean }} page
  */
-export function renderStanding(participant, status, album, usable) {
+export function renderStanding(participant, status, album, { idle, finished }) {
   const { draft, outbox, history } = participant.state;
   const { min_cases: needed, protection } = status.terms;
   const labelled = album.pile("labelled");
   const agreed = labelled.filter((each) => album.suggestion(each)?.label === each.label).length;
   const left = protection.releases - participant.released;
+  const outdated = participant.whyOutdated(album.fingerprint);
+  const usable = idle && !finished;
 
   say("round", `${status.round} of ${protection.releases}`);
-  say("version", status.version ? `Version ${status.version}` : "Untrained");
+  say("version", status.finished ? "Final" : status.version ? `Version ${status.version}` : "Untrained");
   say("agreement", labelled.length ? `${percent(agreed / labelled.length)} of ${labelled.length}` : "–");
   say("released", `${participant.released} of ${protection.releases}`);
   say(
@@ -32,12 +34,14 @@ export function renderStanding(participant, status, album, usable) {
 
   let next = `Train on ${counted(labelled.length, "labelled image")}.`;
   if (labelled.length < needed) next = `Label ${counted(needed - labelled.length, "more image")} to train.`;
-  if (draft) next = `An update from ${counted(draft.cases, "image")} is ready to send.`;
+  else if (draft) next = outdated || `An update from ${counted(draft.cases, "image")} is ready to send.`;
   if (left <= 0) next = "Your clinic has sent all the updates that this study allows.";
   if (outbox) next = "An update is waiting to be sent. It goes as soon as the study answers.";
+  if (finished) next = "The study has finished, and takes no more updates.";
   say("next", next);
+  find("final").hidden = !status.finished;
   button("train").disabled = !usable || labelled.length < needed || left <= 0 || Boolean(outbox);
-  button("send").disabled = !usable || !(outbox || (draft && left > 0));
+  button("send").disabled = !usable || !(outbox || (draft && !outdated && left > 0));
 
   const receipts = new Map(status.receipts.map((receipt) => [receipt.checksum, receipt]));
   const rows = history.map((release) => {

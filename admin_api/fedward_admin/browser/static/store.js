@@ -1,10 +1,8 @@
-// What stays in this browser: one IndexedDB database for each clinic and dataset, so labels outlast a run.
+// What stays in this browser for one user and one dataset, so that labels outlast a run.
 
 /** @import { Case, RunState, Values } from "./types.js" */
-import { asProblem, Problem } from "./problem.js";
-
-const FORMAT = 1;
-const TABLES = ["cases", "files", "features", "runs"];
+import { resultOf, TABLES } from "./databases.js";
+import { asProblem } from "./problem.js";
 
 export class Store {
   #database;
@@ -12,18 +10,6 @@ export class Store {
   /** @param {IDBDatabase} database */
   constructor(database) {
     this.#database = database;
-  }
-
-  /** @param {string} name */
-  static async open(name) {
-    const opening = indexedDB.open(name, FORMAT);
-    opening.onupgradeneeded = () => TABLES.forEach((table) => opening.result.createObjectStore(table));
-    try {
-      return new Store(await resultOf(opening));
-    } catch (error) {
-      if (!(error instanceof DOMException && error.name === "VersionError")) throw error;
-      throw new Problem("format", "A later fedward stored this browser's images. Upgrade the service.");
-    }
   }
 
   /** @returns {Promise<Case[]>} */
@@ -112,12 +98,6 @@ export class Store {
     localStorage.setItem(this.#database.name, JSON.stringify(Object.fromEntries(kept)));
   }
 
-  async erase() {
-    this.#database.close();
-    localStorage.removeItem(this.#database.name);
-    await resultOf(indexedDB.deleteDatabase(this.#database.name));
-  }
-
   /** @returns {Record<string, Case>} */
   get #spilt() {
     return JSON.parse(localStorage.getItem(this.#database.name) ?? "{}");
@@ -141,16 +121,4 @@ export class Store {
       change((name) => transaction.objectStore(name));
     });
   }
-}
-
-/**
- * @template T
- * @param {IDBRequest<T>} request
- * @returns {Promise<T>}
- */
-function resultOf(request) {
-  return new Promise((resolve, reject) => {
-    request.onsuccess = () => resolve(request.result);
-    request.onerror = () => reject(request.error);
-  });
 }

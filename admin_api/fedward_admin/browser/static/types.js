@@ -64,6 +64,7 @@
  * @property {number} version
  * @property {string} digest
  * @property {Receipt[]} receipts
+ * @property {boolean} [finished] The head is the final model's.
  */
 
 /**
@@ -86,11 +87,13 @@
 /**
  * @typedef {object} Case
  * @property {string} id The SHA-256 of the file.
- * @property {string} name
+ * @property {string} name With the folders that it was added in.
  * @property {string | null} label
  * @property {boolean} rejected
  * @property {number} decided When its label last changed, in milliseconds; 0 if never.
  */
+
+/** @typedef {{ file: File, path: string }} Chosen */
 
 /**
  * @typedef {object} Release An update that has left this browser, or is about to.
@@ -105,7 +108,7 @@
  * @typedef {object} RunState
  * @property {Status | null} status The last that was heard.
  * @property {Head | null} head
- * @property {Update | null} draft Trained, and neither clipped nor noised. It never leaves.
+ * @property {Update & { labels?: string } | null} draft Neither clipped nor noised: it never leaves. `labels` is their fingerprint.
  * @property {Update | null} outbox Protected. Until the server has answered, these very bytes are sent again.
  * @property {Release[]} history
  */

@@ -117,18 +117,22 @@ class BrowserEndpoint:
         with self._lock:
             self._inbox.settle(accepted)
 
+    def overall_status(self) -> Status:
+        with self._lock:
+            return self._status(None)
+
     @property
     def _latest(self) -> Snapshot:
         return self._heads[max(self._heads)]
 
-    def _status(self, site: str) -> Status:
+    def _status(self, site: str | None) -> Status:
         return Status(
             terms=self._terms,
             round=self._round,
             lr=self._lr,
             version=self._latest.version,
             digest=self._latest.digest.hex(),
-            receipts=self._inbox.of(site),
+            receipts=self._inbox.of(site) if site else self._inbox.receipts,
         )
 
     def _receive(self, offer: Offer) -> Receipt | Refusal:

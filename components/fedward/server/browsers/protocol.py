@@ -9,6 +9,9 @@ from fedward.settings import Name
 
 BROWSER_COMMAND = "fedward.browser"
 BROWSER_FORMAT = 1
+BACKBONE_FILE, HANDOVER_FILE = CLINIC_FILES = "backbone.onnx", "browsers.json"
+"""With the model, all that a clinic's page needs once the job is gone."""
+HANDOVER_FORMAT = 1
 
 Digest = Annotated[str, StringConstraints(pattern=r"^[0-9a-f]{16}$")]
 Checksum = Annotated[str, StringConstraints(pattern=r"^[0-9a-f]{64}$")]
@@ -105,6 +108,16 @@ class Status(_Message):
     digest: Digest
     receipts: list[Receipt]
     """The asking clinic's own."""
+
+
+class Handover(BaseModel):
+    """How the run stood for its clinics at the last checkpoint."""
+
+    format: int = HANDOVER_FORMAT
+    status: Status
+    """With every clinic's receipts."""
+    head: list[str]
+    """The names of its tensors in the model's file."""
 
 
 class Head(_Message):

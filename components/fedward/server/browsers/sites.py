@@ -13,10 +13,11 @@ from fedward.messages import Counts, Trained
 from fedward.privacy.plan import plan_privacy
 from fedward.server.browsers.endpoint import BrowserEndpoint
 from fedward.server.browsers.inbox import StoredUpdate
-from fedward.server.browsers.protocol import Receipt
+from fedward.server.browsers.protocol import HANDOVER_FILE, Handover, Receipt
 from fedward.server.browsers.terms import export_backbone, terms_for
 from fedward.server.coordinator import Coordinator
 from fedward.server.received import Received
+from fedward.storage import write_atomically
 from fedward.training.trainer import learning_rate
 from fedward.update import Weights
 
@@ -50,6 +51,7 @@ class BrowserSites:
         self._heard, self._missed = time.monotonic(), False
         self.show(min(progress.round + 1, self._study.training.rounds))
         endpoint.open(coordinator.session.folder, self._terms, backbone, progress.accepted)
+        self._hand_over()
 
     @property
     def awaited(self) -> bool:
@@ -100,8 +102,15 @@ class BrowserSites:
     def settle(self) -> None:
         """After a checkpoint."""
         self._endpoint.settle(self._coordinator.progress.accepted)
+        self._hand_over()
         if fetches := self._fetches(self._coordinator.progress.round):
             self._coordinator.session.ledger.append(fetches)
+
+    def _hand_over(self) -> None:
+        coordinator = self._coordinator
+        status = self._endpoint.overall_status().model_copy(update={"round": coordinator.progress.round})
+        handover = Handover(status=status, head=[spec.name for spec in coordinator.model.layout.parameters])
+        write_atomically(coordinator.session.folder / HANDOVER_FILE, handover.model_dump_json().encode())
 
     def _rows(self, receipt: Receipt, round_number: int) -> list[Entry]:
         site, rows = receipt.site, list[Entry]()

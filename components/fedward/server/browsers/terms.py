@@ -1,6 +1,5 @@
 """What a study asks of a browser, and the frozen backbone that it is given."""
 
-import hashlib
 from pathlib import Path
 
 from torch import nn
@@ -8,15 +7,13 @@ from torch import nn
 from fedward.inference.onnx_graph import to_onnx
 from fedward.modalities import pictures
 from fedward.privacy.plan import PrivacyPlan
-from fedward.server.browsers.protocol import Preparation, Protection, Recipe, Terms
-from fedward.storage import write_atomically
+from fedward.server.browsers.protocol import BACKBONE_FILE, Preparation, Protection, Recipe, Terms
+from fedward.storage import sha256_of, write_atomically
 from fedward.study import Study
 from fedward.study.signature import Signature
 from fedward.training.layers import head_of
 from fedward.training.network import Network
 from fedward.update import Layout
-
-BACKBONE_FILE = "backbone.onnx"
 
 
 def export_backbone(study: Study, signature: Signature, folder: Path) -> Path:
@@ -30,12 +27,10 @@ def export_backbone(study: Study, signature: Signature, folder: Path) -> Path:
 
 def terms_for(study: Study, layout: Layout, backbone: Path, plan: PrivacyPlan | None) -> Terms:
     assert study.classes
-    with backbone.open("rb") as file:
-        checksum = hashlib.file_digest(file, "sha256").hexdigest()
     return Terms(
         classes=study.classes,
         features=layout.shapes[0][1],
-        backbone=checksum,
+        backbone=sha256_of(backbone),
         backbone_bytes=backbone.stat().st_size,
         min_cases=study.browsers.min_cases,
         max_staleness=study.strategy.max_staleness,
