@@ -137,8 +137,12 @@ class Client:
     def users(self) -> list[User]:
         return [User.model_validate(user) for user in self._items("users")]
 
-    def add_user(self, name: str, role: Role, site: str | None = None, password: str | None = None) -> User:
-        return self._one(User, "POST", "users", json={"name": name, "role": role, "site": site, "password": password})
+    def add_user(
+        self, name: str, role: Role, site: str | None = None, password: str | None = None, *, new_site: bool = False
+    ) -> User:
+        """`new_site` takes a site whose name looks like a slip for a known one."""
+        new = {"name": name, "role": role, "site": site, "password": password}
+        return self._one(User, "POST", "users", json=new | ({"new_site": True} if new_site else {}))
 
     def change_user(
         self,
@@ -148,9 +152,10 @@ class Client:
         site: str | None = None,
         password: str | None = None,
         disabled: bool | None = None,
+        new_site: bool = False,
     ) -> User:
         change = {"role": role, "site": site, "password": password, "disabled": disabled}
-        return self._one(User, "PATCH", "users", name, json=change)
+        return self._one(User, "PATCH", "users", name, json=change | ({"new_site": True} if new_site else {}))
 
     def tokens(self) -> list[Token]:
         return [Token.model_validate(token) for token in self._items("tokens")]
@@ -161,8 +166,10 @@ class Client:
     def revoke_token(self, token_id: str) -> Token:
         return self._one(Token, "DELETE", "tokens", token_id)
 
-    def verify(self) -> Verification:
-        return self._one(Verification, "GET", "audit", "verification", timeout=None)
+    def verify(self, head: str | None = None) -> Verification:
+        """`head` is the `audit_head` of an earlier call, which the log must still hold."""
+        params = {"head": head} if head else {}
+        return self._one(Verification, "GET", "audit", "verification", params=params, timeout=None)
 
     def _one(self, kind: type[Model], method: str, *path: str, **options: Any) -> Model:
         return kind.model_validate(self._json(method, *path, **options))

@@ -17,7 +17,9 @@ FileName = Literal["model.safetensors", "report.html", "summary.json", "ledger.j
 USER_NAME = r"^[A-Za-z0-9][A-Za-z0-9_.@+-]{0,99}$"
 UserName = Annotated[str, StringConstraints(pattern=USER_NAME, to_lower=True, strip_whitespace=True)]
 Password = Annotated[str, StringConstraints(min_length=12, max_length=256)]
-Line = Annotated[str, StringConstraints(pattern=r"^[^\x00-\x1f\x7f]+$", strip_whitespace=True, max_length=100)]
+LINE, HASH = r"^[^\x00-\x1f\x7f]+$", r"^[0-9a-fA-F]{64}$"
+Hash = Annotated[str, StringConstraints(pattern=HASH, to_lower=True, strip_whitespace=True)]
+Line = Annotated[str, StringConstraints(pattern=LINE, strip_whitespace=True, max_length=100)]
 Item = TypeVar("Item")
 
 
@@ -38,6 +40,8 @@ class Page(_Given, Generic[Item]):
 class Fault(_Given):
     key: str
     message: str
+    line: int | None = None
+    """In a study that was sent as YAML."""
 
 
 class Refusal(_Given):
@@ -102,11 +106,57 @@ class Run(Figures):
     ended: datetime | None
     rounds: int
     planned_rounds: int
-    """Zero until a recipe has made its plan."""
+    """Zero until a recipe has made its plan, and for a run that trains nothing."""
+    trains: bool = True
+    """False for a run that only scores models, or only checks the sites' data."""
+    awaiting: list[str] = Field(default_factory=list)
+    """The sites whose stewards have yet to decide. For a site member, that site alone."""
     jobs: int
     """FLARE jobs so far. Each after the first resumed the run."""
     metric: str
     fairness: Evenness | None
+
+
+class SiteReadiness(_Given):
+    """Null stands for a count that the site withheld."""
+
+    ready: bool
+    cases: int | None
+    patients: int | None
+    labels: dict[str, int | None]
+
+
+class ScoredModel(_Given):
+    run: str
+    name: str
+    test: dict[str, float | None] | None = None
+    external: dict[str, float | None] | None = None
+
+
+class PairedTest(_Given):
+    """The second model less the first, on the same cases."""
+
+    cohort: str
+    output: str | None
+    statistic: str
+    difference: float
+    interval: tuple[float, float]
+    p: float | None
+
+
+class Result(_Given):
+    """From summary.json."""
+
+    selected_round: int | None = None
+    stopped_early: bool = False
+    reasons: list[str] = Field(default_factory=list)
+    """Why that round's model was kept, and why training ended before its last round."""
+    intervals: dict[str, tuple[float, float]] = Field(default_factory=dict)
+    """Of the test scores, at 95%."""
+    readiness: dict[str, SiteReadiness] = Field(default_factory=dict)
+    models: list[ScoredModel] = Field(default_factory=list)
+    paired: list[PairedTest] = Field(default_factory=list)
+    """Over all sites."""
 
 
 class RunDetail(Run):
@@ -116,6 +166,8 @@ class RunDetail(Run):
     files: list[FileName]
     warnings: list[str] = Field(default_factory=list)
     """Those of summary.json, once the run has ended. A site member gets none that names another site."""
+    result: Result | None = None
+    """Once the run has ended."""
 
 
 class Validation(_Given):
@@ -124,6 +176,11 @@ class Validation(_Given):
     study_hash: str
     guarantees: list[str]
     outside_guarantee: list[str]
+
+
+class DatasetKind(_Given):
+    task: str
+    dimensions: int
 
 
 class Site(_Given):
@@ -135,6 +192,8 @@ class Site(_Given):
     """Registered, and allowed by the site's policy. Null until the site has said."""
     certificate_expires: datetime | None
     version: str | None
+    kinds: dict[str, DatasetKind] = Field(default_factory=dict)
+    """What each dataset looks like, once the site has said."""
 
 
 class User(_Given):
@@ -145,18 +204,22 @@ class User(_Given):
     created: datetime
 
 
-class NewUser(_Taken):
-    name: UserName
-    role: Role
+class _WithSite(_Taken):
     site: Name | None = None
     """For a member, and no one else."""
+    new_site: bool | None = None
+    """Whether the site may be one that the service has not met. By default it may, unless it looks mistyped."""
+
+
+class NewUser(_WithSite):
+    name: UserName
+    role: Role
     password: Password | None = None
     """Without one, the user has tokens alone."""
 
 
-class UserChange(_Taken):
+class UserChange(_WithSite):
     role: Role | None = None
-    site: Name | None = None
     password: Password | None = None
     disabled: bool | None = None
 
@@ -183,14 +246,28 @@ class NewToken(_Taken):
     """Without it, the token lasts until it is revoked."""
 
 
+class AuditRow(_Given):
+    number: int
+    time: datetime | None
+    """Null if the stored value is malformed."""
+    actor: str
+    address: str
+    action: str
+    subject: str
+    detail: str
+    hash: str
+
+
 class Verification(_Given):
     intact: bool
     problems: list[str]
     audit_rows: int
     audit_head: str
-    """Keep it elsewhere, to notice a log that was rewritten whole."""
+    """Keep it elsewhere, and pass it as `head` later, to notice a log that was rewritten whole."""
     runs: int
     ledger_rows: int
+    covered: list[str] = Field(default_factory=list)
+    not_covered: list[str] = Field(default_factory=list)
 
 
 class Readiness(_Given):

@@ -16,6 +16,7 @@ tokens = typer.Typer(help="Tokens for the admin service's API.", no_args_is_help
 Role = Literal["admin", "lead", "member", "auditor"]
 Name = Annotated[str, typer.Argument(help="The user's name.")]
 Site = Annotated[str | None, typer.Option(help="A member's site or clinic.")]
+NewSite = Annotated[bool, typer.Option("--new-site", help="The site is new, though its name is like another's.")]
 
 
 @users.command("list")
@@ -34,10 +35,11 @@ def add(
     role: Annotated[Role, typer.Option(help="What they may do.", show_default=False)],
     site: Site = None,
     tokens_only: Annotated[bool, typer.Option("--no-password", help="For a program, which uses tokens.")] = False,
+    new_site: NewSite = False,
 ) -> None:
     """Add a user. It asks for their first password."""
     with connect() as client:
-        user = client.add_user(name, role, site, None if tokens_only else new_password(name))
+        user = client.add_user(name, role, site, None if tokens_only else new_password(name), new_site=new_site)
     say(f"Added {user.name}, as {' at '.join(filter(None, (user.role, user.site)))}.")
 
 
@@ -46,13 +48,14 @@ def change(
     name: Name,
     role: Annotated[Role | None, typer.Option(help="A new role.")] = None,
     site: Site = None,
-    password: Annotated[bool, typer.Option("--new-password", help="Ask for a new password.")] = False,
+    password: Annotated[bool, typer.Option("--new-password", help="Ask for one. It ends their tokens.")] = False,
     disabled: Annotated[bool | None, typer.Option("--disable/--enable", help="Shut out, or let back in.")] = None,
+    new_site: NewSite = False,
 ) -> None:
     """Change a user's role, site or password, or disable them and their tokens."""
     with connect() as client:
         secret = new_password(name) if password else None
-        user = client.change_user(name, role=role, site=site, password=secret, disabled=disabled)
+        user = client.change_user(name, role=role, site=site, password=secret, disabled=disabled, new_site=new_site)
     say(f"{user.name}: {', '.join(filter(None, (user.role, user.site, 'disabled' * user.disabled)))}.")
 
 

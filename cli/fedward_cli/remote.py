@@ -14,7 +14,7 @@ from fedward_cli.terminal import say, say_json, say_privacy, say_table
 
 if TYPE_CHECKING:
     from fedward_admin.client import Client
-    from fedward_admin.schemas import Run, RunDetail
+    from fedward_admin.schemas import Result, Run, RunDetail
 
 RunId = Annotated[str, typer.Argument(metavar="RUN", help="The run's id.", show_default=False)]
 Wait = Annotated[bool, typer.Option("--wait", help="Follow the run until it is over.")]
@@ -121,7 +121,8 @@ def _progress(run: "Run") -> str:
     from fedward.targets import TARGETS
     from fedward.wording import byte_size
 
-    parts = ["aborting" if run.aborting else run.status, f"round {run.rounds}/{run.planned_rounds or '?'}"]
+    rounds = f"round {run.rounds}/{run.planned_rounds or '?'}" if run.trains else "no training"
+    parts = ["aborting" if run.aborting else run.status, rounds]
     if (score := run.test[run.metric] if run.test else run.validation) is not None:
         metric = TARGETS[run.task].metrics[run.metric]
         parts.append(f"{metric.name} {metric.text(score)} ({'test' if run.test else 'validation'})")
@@ -136,5 +137,30 @@ def _say_run(run: "RunDetail", url: str) -> None:
     for name, site in run.sites.items():
         spent, test = site.epsilon and epsilon(site.epsilon), (site.test or {}).get(run.metric)
         rows.append([name, site.cases, site.updates, figure(site.weight), spent, figure(test), site.trouble or ""])
-    say_table(["Site", "Cases", "Updates", "Weight", "ε", "Test", ""], rows)
+    if run.trains or run.troubles:
+        say_table(["Site", "Cases", "Updates", "Weight", "ε", "Test", ""], rows)
+    if run.result:
+        _say_result(run.result, run.metric)
     say(f"{url}/runs/{run.id}")
+
+
+def _say_result(result: "Result", metric: str) -> None:
+    from fedward.wording import figure, probability, with_interval, withheld
+
+    for reason in result.reasons:
+        say(reason)
+    counts = (
+        [name, "ready" if site.ready else "problems", withheld(site.patients), withheld(site.cases)]
+        for name, site in result.readiness.items()
+    )
+    say_table(["Site", "Data", "Patients", "Cases"], counts)
+    scores = (
+        [letter, model.run, model.name, *(figure((part or {}).get(metric)) for part in (model.test, model.external))]
+        for letter, model in zip("AB", result.models, strict=False)
+    )
+    say_table(["Model", "Run", "Study", "Test", "At evaluation-only sites"], scores)
+    tests = (
+        [one.cohort, one.output, one.statistic, with_interval((one.difference, *one.interval)), probability(one.p)]
+        for one in result.paired
+    )
+    say_table(["Paired test", "Of", "Statistic", "B − A (95% CI)", "p"], tests)

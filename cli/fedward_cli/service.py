@@ -1,11 +1,13 @@
 """`fedward admin` and `fedward ledger`: the admin service, on its own machine."""
 
 import os
+import re
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import asdict
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -35,7 +37,7 @@ def init(
     folder: Folder = None,
     database_url: DatabaseUrl = None,
 ) -> None:
-    """Make the first admin, or let one back in, and print a token of theirs."""
+    """Make the first admin, or let one back in with a new password, and print a token of theirs."""
     from pydantic import ValidationError
 
     with needing_the_extra():
@@ -98,40 +100,48 @@ def verify(
     run: Annotated[Path | None, typer.Argument(metavar="[RUN]", help="A run's folder, or its ledger.jsonl.")] = None,
     folder: Annotated[Path | None, typer.Option("--dir", help="Check this service's folder directly.")] = None,
     database_url: DatabaseUrl = None,
+    head: Annotated[str | None, typer.Option(metavar="HASH", help="One that an earlier check printed.")] = None,
     as_json: AsJson = False,
 ) -> None:
-    """Find a changed or removed row: in one run, or in all of the service at FEDWARD_URL. Exit 1 if there is one."""
+    """Find what was changed or removed: in one run, or in all of the service at FEDWARD_URL. Exit 1 if anything was."""
+    if head is not None and not re.fullmatch("[0-9a-f]{64}", head := head.strip().lower()):
+        raise InputError("--head takes the whole hash that an earlier check printed: 64 characters.")
     if run:
-        from fedward.evaluation.verification import verify_ledger
+        from fedward.evaluation.verification import verify_run
 
-        rows, head, problems = verify_ledger(run)
-        fields, intact = {"ledger_rows": rows, "ledger_head": head}, f"{counted(rows, 'row')}, ending in {head}"
+        cursor, findings = verify_run(run, head)
+        found: dict[str, Any] = asdict(findings) | {"ledger_rows": cursor.length, "ledger_head": cursor.head}
+        intact = f"{counted(cursor.length, 'row')}, ending in {cursor.head}"
     else:
-        found = _verify_service(folder, database_url)
-        fields, problems = found.model_dump(exclude={"intact", "problems"}), found.problems
-        intact = f"{counted(found.runs, 'run')}, and an audit log that ends in {found.audit_head}"
+        found = _verify_service(folder, database_url, head).model_dump(exclude={"intact"})
+        intact = f"{counted(found['runs'], 'run')}, and an audit log that ends in {found['audit_head']}"
     if as_json:
-        print_json(intact=not problems, problems=problems, **fields)
+        print_json(intact=not found["problems"], **found)
     else:
-        say("\n".join(problems) or f"Intact: {intact}.")
-    if problems:
+        say("\n".join(found["problems"]) or f"Intact: {intact}.")
+        for title, lines in (("Covered:", found["covered"]), ("Not covered:", found["not_covered"])):
+            if lines:
+                say("\n  ".join([title, *lines]))
+        if not found["problems"]:
+            say("Keep that hash elsewhere, and give it as --head next time.")
+    if found["problems"]:
         raise typer.Exit(1)
 
 
-def _verify_service(folder: Path | None, database_url: str | None) -> "Verification":
+def _verify_service(folder: Path | None, database_url: str | None, head: str | None) -> "Verification":
     from fedward_admin.client import Client
     from fedward_admin.settings import SQLITE_FILE
 
     if not folder:
         with Client() as client:
-            return client.verify()
+            return client.verify(head)
     with needing_the_extra():
         from fedward_admin.audit import verification
         from fedward_admin.common.database import Database
 
     if not (folder.is_dir() and (database_url or (folder / SQLITE_FILE).is_file())):
         raise InputError(f"{folder} holds no service's database. For PostgreSQL, add --database.")
-    return verification.verify(Database(settings := _settings(folder, database_url)), settings)
+    return verification.verify(Database(settings := _settings(folder, database_url)), settings, head)
 
 
 def new_password(user: str) -> str:

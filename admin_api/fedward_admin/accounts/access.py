@@ -10,7 +10,7 @@ from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
 
 from fedward_admin.accounts.users import identify
 from fedward_admin.common.caller import ROLE_NAMES, Caller
-from fedward_admin.common.errors import RequestError
+from fedward_admin.common.errors import RequestError, SignInError
 from fedward_admin.schemas import Role
 
 CSRF_HEADER = "X-CSRF-Token"
@@ -37,18 +37,19 @@ def authenticate(request: Request) -> Caller | None:
 async def require_csrf(request: Request, expected: str) -> None:
     sent = request.headers.get(CSRF_HEADER) or (await request.form()).get(CSRF_FIELD)
     if not (expected and isinstance(sent, str) and secrets.compare_digest(sent.encode(), expected.encode())):
-        raise RequestError(403, "This form is out of date, or came from another site. Load the page again.")
+        raise SignInError(403, "This form is from an earlier session, or from another site. Nothing was changed.")
 
 
 def allow(*roles: Role) -> Callable[..., Awaitable[Caller]]:
     async def authorise(request: Request, bearer: _Bearer) -> Caller:
         if not (caller := await run_in_threadpool(authenticate, request)):
             detail = "The token is wrong, revoked or expired." if bearer else "This needs a token, or signing in."
-            raise RequestError(401, detail, headers={"WWW-Authenticate": "Bearer"})
+            raise SignInError(401, detail, headers={"WWW-Authenticate": "Bearer"})
         request.state.caller = caller
         if caller.role not in roles:
             raise RequestError(403, f"This is for the role {' or '.join(ROLE_NAMES[role] for role in roles)}.")
-        if not bearer and request.method not in ("GET", "HEAD"):
+        # A page's script sends its token with every request, and so learns when another user has signed in.
+        if not bearer and (request.method not in ("GET", "HEAD") or CSRF_HEADER in request.headers):
             await require_csrf(request, caller.csrf)
         return caller
 

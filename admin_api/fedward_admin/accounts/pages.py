@@ -2,25 +2,27 @@
 
 import re
 import secrets
-from typing import Annotated, Any
+from typing import Annotated
 
 from fastapi import APIRouter, Form, Query, Request, Response
 from fastapi.concurrency import run_in_threadpool
 from fastapi.responses import RedirectResponse
-from pydantic import ValidationError
 
 from fedward_admin.accounts import users
 from fedward_admin.accounts.access import Anyone, address_of, cookie_name, require_csrf
+from fedward_admin.accounts.passwords import typed_twice
 from fedward_admin.accounts.routes import TokenId
-from fedward_admin.common.caller import Caller
 from fedward_admin.common.errors import RequestError
+from fedward_admin.common.forms import Posted, kept_form, show
 from fedward_admin.common.rendering import page
+from fedward_admin.common.tables import now
 from fedward_admin.schemas import NewToken, UserChange
-from fedward_admin.service import Service, TheService
+from fedward_admin.service import TheService
 
 router = APIRouter()
 Text = Annotated[str, Form()]
 Next = Annotated[str, Query(alias="next")]
+_OWN_ADDRESS = re.compile(r"(/|(/[\w.@+-]+)+)(\?[\w.=&%+*-]*)?", re.ASCII)
 
 
 @router.get("/login")
@@ -38,7 +40,7 @@ async def log_in(
         caller = await run_in_threadpool(service.passwords.check, name, password, address_of(request))
     except RequestError as error:
         return _login_form(request, following, error, name)
-    response = RedirectResponse(following if re.fullmatch(r"(/[\w-]+)+", following) else "/", 303)
+    response = RedirectResponse(following if _OWN_ADDRESS.fullmatch(following) else "/", 303)
     secret = await run_in_threadpool(users.open_session, service.database, caller)
     return _with_cookie(response, request, "session", secret)
 
@@ -51,42 +53,43 @@ def log_out(request: Request, caller: Anyone, service: TheService) -> Response:
 
 @router.get("/account")
 def account_page(request: Request, caller: Anyone, service: TheService) -> Response:
-    return _account(request, caller, service)
+    own = [token for token in users.list_tokens(service.database, caller) if token.user == caller.name]
+    form, url = kept_form(request), str(request.base_url).rstrip("/")
+    return page(request, "account", form=form, issued=form.take_secret(), tokens=own, url=url, now=now())
 
 
 @router.post("/account/password")
-def change_password(request: Request, caller: Anyone, service: TheService, old: Text = "", new: Text = "") -> Response:
-    try:
-        change = UserChange(password=new)
+def change_password(
+    request: Request,
+    caller: Anyone,
+    service: TheService,
+    form: Posted,
+    old: Text = "",
+    new: Text = "",
+    again: Text = "",
+) -> Response:
+    with form.attempt():
+        change = UserChange(password=typed_twice(new, again))
         service.passwords.check(caller.name, old, caller.address)
-    except (RequestError, ValidationError) as error:
-        return _account(request, caller, service, error)
-    users.change_user(service.database, caller, caller.name, change)
-    return _account(request, caller, service, changed=True)
+        users.change_user(service.database, caller, caller.name, change)
+        form.success = "Your password is changed. Your other sessions and your tokens have ended."
+    return show(request, form, "/account")
 
 
 @router.post("/account/tokens")
-def make_token(request: Request, caller: Anyone, service: TheService, label: Text = "", days: Text = "") -> Response:
-    try:
+def make_token(
+    request: Request, caller: Anyone, service: TheService, form: Posted, label: Text = "", days: Text = ""
+) -> Response:
+    with form.attempt():
         new = NewToken.model_validate({"label": label, "days": days.strip() or None})
-    except ValidationError as error:
-        return _account(request, caller, service, error)
-    return _account(request, caller, service, issued=users.issue_token(service.database, caller, new))
+        form.secret = users.issue_token(service.database, caller, new).token
+    return show(request, form, "/account")
 
 
 @router.post("/account/tokens/{token}/revoke")
 def withdraw_token(caller: Anyone, service: TheService, token: TokenId) -> Response:
     users.revoke_token(service.database, caller, token)
     return RedirectResponse("/account", 303)
-
-
-def _account(
-    request: Request, caller: Caller, service: Service, error: Exception | None = None, **outcome: Any
-) -> Response:
-    shown = RequestError.explaining(error.errors()) if isinstance(error, ValidationError) else error
-    own = [token for token in users.list_tokens(service.database, caller) if token.user == caller.name]
-    values = {"error": shown, "tokens": own, "url": str(request.base_url).rstrip("/"), "outcome": outcome}
-    return page(request, "account", 422 if error else 200, **values)
 
 
 def _login_form(request: Request, following: str, error: RequestError | None = None, name: str = "") -> Response:

@@ -2,12 +2,13 @@
 
 import hashlib
 import secrets
-from datetime import timedelta
+from datetime import UTC, timedelta
 
 from sqlalchemy import bindparam, delete
 from sqlmodel import Session, col, select
 
 from fedward_admin.accounts.passwords import hash_password
+from fedward_admin.accounts.site_names import require_site
 from fedward_admin.accounts.tables import Account, Credential
 from fedward_admin.audit import log as audit_log
 from fedward_admin.common.caller import CONSOLE, Caller
@@ -46,6 +47,8 @@ def add_user(database: Database, caller: Caller, new: NewUser) -> User:
     with database.writing() as session:
         if session.get(Account, new.name):
             raise RequestError.at("name", f"there is already a user {new.name}", 409)
+        if new.site:
+            require_site(session, new.site, new.new_site)
         session.add(account)
         audit_log.record(session, caller, "user.add", new.name, " at ".join(filter(None, (new.role, new.site))))
     return User.model_validate(account)
@@ -62,21 +65,26 @@ def appoint_admin(database: Database, name: str, password: str) -> str:
 
 
 def change_user(database: Database, caller: Caller, name: str, change: UserChange) -> User:
-    """A new password ends the user's other sessions."""
+    """A new password ends the user's sessions and tokens, except the one by which it was set."""
     password_hash = change.password and hash_password(change.password)
-    stated = change.model_dump(exclude_none=True, exclude={"password"})
+    stated = change.model_dump(exclude_none=True, exclude={"password", "new_site"})
     with database.writing() as session:
-        account = _account(session, name)
+        account = find_account(session, name)
+        if change.site:
+            require_site(session, change.site, change.new_site)
         account.sqlmodel_update(({"site": None} if change.role not in (None, "member") else {}) | stated)
         _check_site(account)
         if not session.exec(select(Account).where(Account.role == "admin", ~col(Account.disabled))).first():
             raise RequestError(409, f"{name} is the only admin. Make another first.")
         account.password_hash = password_hash or account.password_hash
+        others = (col(Credential.user) == name) & (col(Credential.id) != caller.credential)
         if password_hash or account.disabled:
-            others = (col(Credential.user) == name) & (col(Credential.id) != caller.credential)
             session.exec(delete(Credential).where(others, col(Credential.session)))
         changes = [f"{key}: {value}" for key, value in stated.items()] + ["new password"] * bool(password_hash)
         audit_log.record(session, caller, "user.change", name, ", ".join(changes))
+        if password_hash:
+            for token in session.exec(select(Credential).where(others, ~col(Credential.session))).all():
+                _revoke(session, caller, token)
     return User.model_validate(account)
 
 
@@ -94,14 +102,14 @@ def issue_token(database: Database, caller: Caller, new: NewToken) -> IssuedToke
     if user != caller.name and caller.role != "admin":
         raise RequestError(403, "Only an admin can make a token for another user.")
     with database.writing() as session:
-        _account(session, user)
+        find_account(session, user)
         life = timedelta(days=new.days) if new.days else None
         # A new token expires no later than the one that made it, or a stolen token could be extended.
         parent = session.get(Credential, caller.credential)
         if parent and not parent.session and parent.expires:
             life = min(life or timedelta.max, parent.expires - now())
         credential, secret = _issue(session, user, new.label, life, in_cookie=False)
-        audit_log.record(session, caller, "token.create", credential.id, f"for {user}: {new.label}")
+        audit_log.record(session, caller, "token.create", credential.id, token_detail(credential))
     return IssuedToken(**dict(Token.model_validate(credential)), token=secret)
 
 
@@ -110,9 +118,7 @@ def revoke_token(database: Database, caller: Caller, token: str) -> Token:
         credential = session.get(Credential, token)
         if not credential or credential.session or (credential.user != caller.name and caller.role != "admin"):
             raise RequestError(404, f"You have no token {token}.")
-        if not credential.revoked:
-            credential.revoked = now()
-            audit_log.record(session, caller, "token.revoke", token, f"of {credential.user}: {credential.label}")
+        _revoke(session, caller, credential)
     return Token.model_validate(credential)
 
 
@@ -129,6 +135,18 @@ def close_session(database: Database, caller: Caller) -> None:
         audit_log.record(session, caller, "logout", caller.name)
 
 
+def token_detail(token: Credential) -> str:
+    """For the audit log."""
+    expiry = f"{token.expires.astimezone(UTC):%Y-%m-%d}" if token.expires else "never"
+    return f"for {token.user}: {token.label} (expires {expiry})"
+
+
+def _revoke(session: Session, caller: Caller, token: Credential) -> None:
+    if not token.revoked:
+        token.revoked = now()
+        audit_log.record(session, caller, "token.revoke", token.id, f"of {token.user}: {token.label}")
+
+
 def _issue(session: Session, user: str, label: str, life: timedelta | None, in_cookie: bool) -> tuple[Credential, str]:
     secret, expires = f"fedward_{secrets.token_urlsafe(32)}", now() + life if life else None
     credential = Credential(
@@ -138,7 +156,7 @@ def _issue(session: Session, user: str, label: str, life: timedelta | None, in_c
     return credential, secret
 
 
-def _account(session: Session, name: str) -> Account:
+def find_account(session: Session, name: str) -> Account:
     if not (account := session.get(Account, name)):
         raise RequestError(404, f"There is no user {name}.")
     return account

@@ -1,46 +1,95 @@
 """Who did what, in a hash chain like a ledger's. Each row commits together with the action that it records."""
 
 from collections.abc import Iterator
-from typing import Any
+from contextlib import suppress
+from datetime import UTC, date, datetime, time
+from typing import Annotated, Any
 
-from sqlmodel import Session, col, select
+from pydantic import BaseModel, BeforeValidator, Field
+from sqlalchemy import Select, String, func, select, type_coerce
+from sqlmodel import Session, col
 
 from fedward.ledger import chain
 from fedward_admin.audit.tables import AuditHead, Event
 from fedward_admin.common.caller import Caller
+from fedward_admin.common.database import Database
 from fedward_admin.common.tables import now
-from fedward_admin.schemas import Page
+from fedward_admin.schemas import AuditRow, Line, Page
+
+_TEXTS = ("actor", "address", "action", "subject", "detail", "hash")
+_EXPORT_ROWS = 2000
+_UNLESS_BLANK = BeforeValidator(lambda given: None if isinstance(given, str) and not given.strip() else given)
+
+
+class AuditFilter(BaseModel):
+    actor: Annotated[Line | None, _UNLESS_BLANK] = None
+    action: Annotated[Line | None, _UNLESS_BLANK] = Field(None, description="Such as `run.submit`, or `run` for all.")
+    subject: Annotated[Line | None, _UNLESS_BLANK] = None
+    since: Annotated[date | None, _UNLESS_BLANK] = Field(None, description="The first day, in UTC.")
+    until: Annotated[date | None, _UNLESS_BLANK] = Field(None, description="The last day, in UTC.")
+
+    def apply(self, query: Select[Any]) -> Select[Any]:
+        if self.actor:
+            query = query.where(col(Event.actor) == self.actor.lower())
+        if self.action:
+            action = col(Event.action)
+            query = query.where((action == self.action) | action.startswith(f"{self.action}.", autoescape=True))
+        if self.subject:
+            query = query.where(col(Event.subject) == self.subject)
+        if self.since:
+            query = query.where(col(Event.time) >= datetime.combine(self.since, time.min, UTC))
+        if self.until:
+            query = query.where(col(Event.time) <= datetime.combine(self.until, time.max, UTC))
+        return query
 
 
 def record(session: Session, caller: Caller, action: str, subject: str, detail: str = "") -> None:
-    head = session.get_one(AuditHead, 1)
-    fields = {"actor": caller.name, "address": caller.address, "action": action, "subject": subject, "detail": detail}
-    event = Event(number=head.length + 1, time=now(), **fields)
-    event.hash = head.hash = chain(head.hash, _fields(event))
-    head.length = event.number
-    session.add(event)
-
-
-def newest(session: Session, before: int | None, limit: int) -> Page[Event]:
-    query = select(Event).order_by(col(Event.number).desc()).limit(limit + 1)
-    events = session.exec(query.where(Event.number < before) if before else query).all()
-    return Page(items=events[:limit], next=str(events[limit - 1].number) if len(events) > limit else None)
-
-
-def problems(session: Session) -> Iterator[str]:
-    length, previous = 0, ""
-    for event in session.exec(select(Event).order_by(col(Event.number)).execution_options(yield_per=1000)):
-        if event.number != length + 1:
-            yield f"The audit log's row {length + 1} was removed."
-        elif event.hash != chain(previous, _fields(event)):
-            yield f"The audit log's row {event.number} was changed."
-        length, previous = event.number, event.hash
+    """It also works on a log that was tampered with, or no auditor could sign in to find that."""
     head = session.get(AuditHead, 1) or AuditHead()
-    if length < head.length:
-        yield f"The audit log's last rows, from {length + 1} on, were removed."
-    elif (length, previous) != (head.length, head.hash):
-        yield f"The audit log's row {length} was changed or added."
+    number = max(head.length, session.scalar(select(func.max(Event.number))) or 0) + 1
+    fields = {"actor": caller.name, "address": caller.address, "action": action, "subject": subject, "detail": detail}
+    event = Event(number=number, time=now(), hash="", **fields)
+    event.hash = head.hash = hash_of(AuditRow.model_validate(event), head.hash)
+    head.length = number
+    session.add_all([event, head])
 
 
-def _fields(event: Event) -> dict[str, Any]:
-    return event.model_dump(mode="json", exclude={"hash"})
+def hash_of(row: AuditRow, previous: str) -> str:
+    return chain(previous, row.model_dump(mode="json", exclude={"hash"}))
+
+
+def newest(session: Session, wanted: AuditFilter, before: int | None, limit: int) -> Page[AuditRow]:
+    query = wanted.apply(_query()).order_by(col(Event.number).desc()).limit(limit + 1)
+    rows = list(_read(session, query.where(col(Event.number) < before) if before else query))
+    return Page(items=rows[:limit], next=str(rows[limit - 1].number) if len(rows) > limit else None)
+
+
+def oldest_first(session: Session) -> Iterator[AuditRow]:
+    return _read(session, _query().order_by(col(Event.number)).execution_options(yield_per=1000))
+
+
+def pages(database: Database, wanted: AuditFilter) -> Iterator[list[AuditRow]]:
+    """The oldest first. No transaction stays open while a slow client reads."""
+    query, after = wanted.apply(_query()).order_by(col(Event.number)).limit(_EXPORT_ROWS), -1
+    while True:
+        with database.reading() as session:
+            rows = list(_read(session, query.where(col(Event.number) > after)))
+        if not rows:
+            return
+        yield rows
+        after = rows[-1].number
+
+
+def _query() -> Select[Any]:
+    """The time as it is stored, so that one malformed row does not hide the others."""
+    return select(col(Event.number), type_coerce(Event.time, String), *(getattr(Event, name) for name in _TEXTS))
+
+
+def _read(session: Session, query: Select[Any]) -> Iterator[AuditRow]:
+    for row in session.connection().execute(query):
+        number, stored, *texts = list(row)
+        moment = None
+        with suppress(ValueError, OverflowError):
+            moment = datetime.fromisoformat(str(stored))
+            moment = moment.astimezone(UTC) if moment.tzinfo else moment.replace(tzinfo=UTC)
+        yield AuditRow(number=number, time=moment, **dict(zip(_TEXTS, map(str, texts), strict=True)))

@@ -1,21 +1,55 @@
-"""The page that shows the audit log."""
+"""The page that shows, filters and verifies the audit log."""
 
-from fastapi import APIRouter, Request, Response
+from typing import Annotated
+
+from fastapi import APIRouter, Query, Request, Response
+from fastapi.responses import RedirectResponse
+from pydantic import BaseModel
 
 from fedward_admin.accounts.access import AdminOrAuditor
 from fedward_admin.audit import log as audit_log
+from fedward_admin.audit.routes import AuditQuery
 from fedward_admin.audit.verification import verify
-from fedward_admin.common.paging import PAGE_ROWS, NumberCursor
+from fedward_admin.common.concurrency import LIMIT_CONCURRENCY
+from fedward_admin.common.forms import Form
+from fedward_admin.common.paging import PAGE_ROWS
 from fedward_admin.common.rendering import page
+from fedward_admin.schemas import Hash
 from fedward_admin.service import TheService
 
 router = APIRouter()
+_ACTIONS = {
+    "login": "Sign-ins",
+    "login.refused": "Refused sign-ins",
+    "user": "Changes to users",
+    "token": "Tokens",
+    "run": "All about runs",
+    "run.submit": "Submissions",
+    "run.download": "Downloads of a run's files",
+    "site.download": "Downloads of a site's rows",
+    "audit.download": "Downloads of this log",
+}
 
 
-@router.get("/audit")
+class _Earlier(BaseModel):
+    head: Hash | None
+
+
+@router.get("/audit", dependencies=LIMIT_CONCURRENCY)
 def audit_page(
-    request: Request, caller: AdminOrAuditor, service: TheService, cursor: NumberCursor = None, check: bool = False
+    request: Request, caller: AdminOrAuditor, service: TheService, asked: Annotated[AuditQuery, Query()]
 ) -> Response:
-    checked = verify(service.database, service.settings) if check else None
+    if "check" in request.query_params:
+        return RedirectResponse("/audit/verification", 301)
     with service.database.reading() as session:
-        return page(request, "audit", events=audit_log.newest(session, cursor, PAGE_ROWS), checked=checked)
+        events = audit_log.newest(session, asked, asked.cursor, PAGE_ROWS)
+    actions = _ACTIONS | ({asked.action: _ACTIONS.get(asked.action, asked.action)} if asked.action else {})
+    return page(request, "audit", events=events, filters=asked.filters, actions=actions)
+
+
+@router.get("/audit/verification")
+def verification_page(request: Request, caller: AdminOrAuditor, service: TheService, head: str = "") -> Response:
+    form, checked = Form(), None
+    with form.attempt():
+        checked = verify(service.database, service.settings, _Earlier(head=head.strip() or None).head)
+    return page(request, "verification", form=form, checked=checked, head=head)

@@ -2,6 +2,7 @@
 
 from datetime import datetime
 
+from sqlalchemy import Index
 from sqlmodel import Field
 
 from fedward_admin.common.tables import Table
@@ -9,6 +10,8 @@ from fedward_admin.common.tables import Table
 
 class Event(Table, table=True):
     """A row of the audit log."""
+
+    __table_args__ = tuple(Index(None, column, "number") for column in ("actor", "action", "subject"))
 
     number: int = Field(primary_key=True, sa_column_kwargs={"autoincrement": False})
     time: datetime

@@ -1,69 +1,101 @@
-"""Finds a changed or removed row in the audit log, in a run's ledger, or in the tables made from it."""
+"""Checks all that the service shows against its audit log, and the audit log against its hash chain."""
 
+from collections import defaultdict
 from collections.abc import Iterator
-from itertools import chain
+from functools import partial
 
-from sqlmodel import col, select
+from sqlmodel import Session, col, select
 
-from fedward.errors import InputError
-from fedward.ledger import LEDGER_FILE, Ledger
-from fedward.targets import TARGETS
+from fedward.evaluation.verification import Findings
 from fedward_admin.audit import log as audit_log
-from fedward_admin.audit.tables import AuditHead, Event
+from fedward_admin.audit.account_checks import token_problems, user_problems
+from fedward_admin.audit.run_checks import RunCheck
+from fedward_admin.audit.tables import AuditHead
 from fedward_admin.common.database import Database
-from fedward_admin.runs.ingestion import BATCH, table_rows
-from fedward_admin.runs.ledgers import Selection
-from fedward_admin.runs.tables import LEDGERS, StoredRun
-from fedward_admin.runs.totals import RunTotals
-from fedward_admin.schemas import Figures, Verification
+from fedward_admin.runs.tables import StoredRun
+from fedward_admin.schemas import AuditRow, Verification
 from fedward_admin.settings import Settings
 
+_MOST_PROBLEMS = 200
+_PASSING = ("login", "login.refused", "logout", "run.download", "run.update")
+"""These leave nothing else to compare with."""
 
-def verify(database: Database, settings: Settings) -> Verification:
+
+class _Log:
+    """What a walk along the audit log finds."""
+
+    def __init__(self) -> None:
+        self.length, self.head, self.earlier_row = 0, "", 0
+        self.events: defaultdict[str, defaultdict[str, list[AuditRow]]] = defaultdict(lambda: defaultdict(list))
+        """By the first word of the action, and by subject."""
+
+    def problems(self, session: Session, earlier_head: str | None) -> Iterator[str]:
+        for row in audit_log.oldest_first(session):
+            if row.number != self.length + 1:
+                yield f"The audit log's {_rows(self.length + 1, row.number - 1)} removed."
+            elif not row.time:
+                yield f"The audit log's row {row.number} was changed: its time is malformed."
+            elif row.hash != audit_log.hash_of(row, self.head):
+                yield f"The audit log's row {row.number} was changed."
+            self.length, self.head = row.number, row.hash
+            self.earlier_row = row.number if row.hash == earlier_head else self.earlier_row
+            if row.action not in _PASSING:
+                self.events[row.action.partition(".")[0]][row.subject].append(row)
+        if earlier_head and not self.earlier_row:
+            yield f"The audit log has no row with the hash {earlier_head}: it was emptied, cut short or rewritten."
+        if not (stated := session.get(AuditHead, 1)):
+            yield "The record of where the audit log ends was removed."
+        elif self.length < stated.length:
+            yield f"The audit log's last rows, from {self.length + 1} on, were removed."
+        elif (self.length, self.head) != (stated.length, stated.hash):
+            yield f"The audit log's row {self.length} was changed or added."
+
+
+def verify(database: Database, settings: Settings, earlier_head: str | None = None) -> Verification:
+    """It writes nothing, and sees one state of the database however long it takes."""
+    findings, log, checks = Findings(), _Log(), list[RunCheck]()
     with database.reading() as session:
-        problems = list(audit_log.problems(session))
-        head = session.get(AuditHead, 1) or AuditHead()
-        runs = session.exec(select(StoredRun).order_by(col(StoredRun.number))).all()
-        events = session.exec(select(Event).where(col(Event.action).in_(("run.submit", "run.finished")))).all()
-    stored = {run.id: run for run in runs}
-    for event in events:
-        if not (run := stored.get(event.subject)):
-            problems += [f"Run {event.subject} was removed."] * (event.action == "run.submit")
-        elif (run.study_hash if event.action == "run.submit" else run.ledger_head) not in event.detail:
-            problems.append(f"Run {run.id} is not as the audit log's row {event.number} records it.")
-    for run in runs:
-        if problem := next(_run_problems(database, settings, run), None):
-            problems.append(f"Run {run.id}: {problem}.")
+        findings.check("The audit log", partial(log.problems, session, earlier_head))
+        findings.check("The table of users", partial(user_problems, session, log.events["user"]))
+        findings.check("The table of tokens", partial(token_problems, session, log.events["token"]))
+        runs = session.exec(select(StoredRun.id).order_by(col(StoredRun.number))).all()
+        findings.problems += [f"Run {run} was removed." for run in log.events["run"] if run not in runs]
+        for run in runs:
+            checks.append(check := RunCheck(session, settings, run, log.events["run"][run]))
+            findings.check(f"Run {run}", check.problems)
+    ledger_rows, more = sum(check.ledger_rows for check in checks), len(findings.problems) - _MOST_PROBLEMS
     return Verification(
-        intact=not problems,
-        problems=problems,
-        audit_rows=head.length,
-        audit_head=head.hash,
+        intact=not findings.problems,
+        problems=findings.problems[:_MOST_PROBLEMS] + [f"There are {more:,} more problems."] * (more > 0),
+        audit_rows=log.length,
+        audit_head=log.head,
         runs=len(runs),
-        ledger_rows=sum(run.ledger_length for run in runs),
+        ledger_rows=ledger_rows,
+        covered=_covered(log, checks, ledger_rows),
+        not_covered=_not_covered(checks, earlier_head),
     )
 
 
-def _run_problems(database: Database, settings: Settings, run: StoredRun) -> Iterator[str]:
-    """Replays the ingested rows of the ledger and compares the tables. Only the first problem is reliable."""
-    cursor = Ledger(settings.run_folder(run.id) / LEDGER_FILE)
-    names = {table: name for name, table in LEDGERS.items()}
-    stored_rows = {table: chain.from_iterable(Selection(table, run.id, None).pages(database, 0)) for table in names}
-    run_totals = RunTotals(TARGETS[run.study["task"]].main_metric, {})
-    try:
-        while rows := cursor.read_new(min(BATCH, run.ledger_length - cursor.length)):
-            for row in rows:
-                for table, values in table_rows(run.id, row, run_totals):
-                    if next(stored_rows[table], None) != values:
-                        yield f"row {row.number} was changed or removed in the database's {names[table]} table"
-    except InputError as error:
-        yield str(error).replace(str(cursor.path), LEDGER_FILE)
-    if cursor.length < run.ledger_length:
-        yield f"the rows of {LEDGER_FILE} from {cursor.length + 1} on were removed"
-    if cursor.head != run.ledger_head:
-        yield f"{LEDGER_FILE} was rewritten"
-    for table, rest in stored_rows.items():
-        if (extra := next(rest, None)) and (run.ended or extra["number"] <= run.ledger_length):
-            yield f"the database's {names[table]} table has a row that the ledger lacks"
-    if Figures.model_validate(run.tally) != Figures.model_validate(dict(run_totals.pooled.totals)):
-        yield "its totals in the database are not its ledger's"
+def _covered(log: _Log, checks: list[RunCheck], ledger_rows: int) -> list[str]:
+    earlier = f", of which row {log.earlier_row:,} has the earlier hash" if log.earlier_row else ""
+    return [
+        f"the audit log's rows ({log.length:,}){earlier}",
+        "each user's role, site and state, and each token's owner, label and revocation",
+        f"the runs ({len(checks):,}): each one's submitter, study, sites, times and status",
+        f"their ledgers' rows ({ledger_rows:,}), and the tables, totals and curves made from them",
+        f"the model, summary, report, plan and job of each sealed run ({sum(check.sealed for check in checks):,})",
+        *(f"of run {check.id}, which has no seal: {', '.join(check.covered)}" for check in checks if check.covered),
+    ]
+
+
+def _not_covered(checks: list[RunCheck], earlier_head: str | None) -> list[str]:
+    return [
+        *(f"of run {check.id}: {', and '.join(check.not_covered)}" for check in checks if check.not_covered),
+        "passwords and tokens' secrets, and what sites and open runs say of their present state",
+        "a rewriting of the log and all that it vouches for"
+        + (", after the earlier hash" if earlier_head else ", which only an earlier hash can show"),
+    ]
+
+
+def _rows(first: int, last: int) -> str:
+    return f"row {first} was" if last <= first else f"rows {first} to {last} were"

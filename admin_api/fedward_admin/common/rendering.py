@@ -1,11 +1,14 @@
 """Renders the dashboard's templates. Each resource has a `templates` folder."""
 
+import math
 from datetime import UTC, datetime
 from typing import Any
 
 import jinja2
+import yaml
 from fastapi import Request
 from fastapi.responses import HTMLResponse
+from markupsafe import Markup
 
 from fedward.evaluation.record import saving
 from fedward.report.rendering import environment
@@ -18,10 +21,22 @@ def _moment(time: datetime | None) -> str:
     return f"{time.astimezone(UTC):%Y-%m-%d %H:%M} UTC" if time else "–"
 
 
+def _code(text: str) -> Markup:
+    """Messages mark commands and keys with backticks."""
+    parts = text.split("`") if text.count("`") % 2 == 0 else [text]
+    return Markup().join(Markup("<code>{}</code>").format(part) if n % 2 else part for n, part in enumerate(parts))
+
+
+def _setting(value: object) -> str:
+    """As a study file would have it."""
+    return yaml.safe_dump([value], default_flow_style=True, allow_unicode=True, width=math.inf).strip()[1:-1]
+
+
 _FOLDERS = ("common", "accounts", "audit", "runs", "sites", "browser")
 TEMPLATES = environment(*(jinja2.PackageLoader("fedward_admin", f"{folder}/templates") for folder in _FOLDERS))
 TEMPLATES.globals |= {"api": API, "roles": ROLE_NAMES, "open_statuses": OPEN, "targets": TARGETS}
-TEMPLATES.filters |= {"saving": lambda moved: saving(dict(moved)), "moment": _moment}
+TEMPLATES.filters |= {"saving": lambda moved: saving(dict(moved)), "moment": _moment, "code": _code}
+TEMPLATES.filters["setting"] = _setting
 TEMPLATES.auto_reload = False
 
 
@@ -31,6 +46,5 @@ def render(template: str, **values: Any) -> str:
 
 def page(request: Request, template: str, status: int = 200, **values: Any) -> HTMLResponse:
     caller = getattr(request.state, "caller", None)
-    return HTMLResponse(
-        render(template, caller=caller, path=request.url.path, **values).encode(errors="replace"), status
-    )
+    text = render(template, caller=caller, path=request.url.path, query=request.query_params, **values)
+    return HTMLResponse(text.encode(errors="replace"), status)

@@ -18,7 +18,7 @@ def may_control(caller: Caller, submitted_by: str) -> bool:
 def abort(service: Service, caller: Caller, run: str) -> None:
     """The request is stored, so it survives an outage or a restart."""
     with service.database.writing() as session:
-        stored = _controllable(session, caller, run)
+        stored = controllable(session, caller, run)
         if stored.status in ("finished", "failed"):
             raise RequestError(409, f"Run {run} has already {stored.status}.")
         if stored.status in OPEN and stored.wanted != "abort":
@@ -29,7 +29,7 @@ def abort(service: Service, caller: Caller, run: str) -> None:
 
 def resume(service: Service, caller: Caller, run: str) -> None:
     with service.database.writing() as session:
-        stored = _controllable(session, caller, run)
+        stored = controllable(session, caller, run)
         if stored.status == "finished" or stored.wanted == "abort":
             raise RequestError(409, f"Run {run} {'is still being aborted' if stored.wanted else 'has finished'}.")
         if stored.status not in OPEN:
@@ -39,7 +39,7 @@ def resume(service: Service, caller: Caller, run: str) -> None:
     service.supervisor.wake()
 
 
-def _controllable(session: Session, caller: Caller, run: str) -> StoredRun:
+def controllable(session: Session, caller: Caller, run: str) -> StoredRun:
     stored = find(session, caller, run)
     if not may_control(caller, stored.submitted_by):
         raise RequestError(403, f"Run {run} is {stored.submitted_by}'s. Ask them, or an admin.")

@@ -8,6 +8,7 @@ from pydantic_core import to_json
 
 from fedward.settings import Name
 from fedward_admin.accounts.access import Anyone
+from fedward_admin.audit import log as audit_log
 from fedward_admin.common.caller import Caller
 from fedward_admin.common.concurrency import LIMIT_CONCURRENCY
 from fedward_admin.common.errors import RequestError
@@ -36,6 +37,9 @@ def _answer(
         if limit:
             items, last = selection.page(session, after, limit)
             return Response(to_json({"items": items, "next": last and str(last)}), media_type="application/json")
+    with service.database.writing() as session:
+        detail = f"{name}.csv" + f" of {selection.site}" * bool(run and selection.site)
+        audit_log.record(session, caller, "run.download" if run else "site.download", run or site or "", detail)
     rows = as_csv(selection.columns, selection.pages(service.database, after))
     headers = {"Content-Disposition": f'attachment; filename="{run or site}-{name}.csv"'}
     return StreamingResponse(rows, media_type="text/csv", headers=headers)

@@ -31,6 +31,13 @@ class Selection:
         items = [dict(zip(columns, row, strict=False)) for row in rows[:limit]]
         return items, rows[limit - 1].id if len(rows) > limit else None
 
+    def rows(self, session: Session) -> Iterator[dict[str, Any]]:
+        """All of them, in one transaction."""
+        after: int | None = 0
+        while after is not None:
+            items, after = self.page(session, after, _EXPORT_ROWS)
+            yield from items
+
     def pages(self, database: Database, after: int | None) -> Iterator[list[dict[str, Any]]]:
         """Every page from `after` on. No transaction stays open while a slow client reads."""
         while after is not None:

@@ -5,8 +5,10 @@ from fastapi.responses import RedirectResponse
 from markupsafe import Markup
 from sqlmodel import select
 
+from fedward.study import Study
 from fedward.study.statement import privacy_statement
 from fedward.study.written import study_text
+from fedward.supervisor.approvals import approval_notice
 from fedward_admin.accounts.access import Anyone, Lead
 from fedward_admin.common.caller import Caller
 from fedward_admin.common.concurrency import LIMIT_CONCURRENCY
@@ -14,15 +16,16 @@ from fedward_admin.common.paging import PAGE_ROWS, NumberCursor
 from fedward_admin.common.rendering import page, render
 from fedward_admin.runs import control, queries
 from fedward_admin.runs.charts import charts_of
+from fedward_admin.runs.results import read_plan
 from fedward_admin.runs.tables import LEDGERS, POOLED, RunSite
 from fedward_admin.runs.totals import History
-from fedward_admin.schemas import Role
+from fedward_admin.schemas import OPEN, Role
 from fedward_admin.service import Service, TheService
 
 router = APIRouter()
 
 
-@router.get("/")
+@router.get("/", dependencies=LIMIT_CONCURRENCY)
 def runs_page(request: Request, caller: Anyone, service: TheService, cursor: NumberCursor = None) -> Response:
     with service.database.reading() as session:
         return page(request, "runs", runs=queries.newest(session, caller, cursor, PAGE_ROWS))
@@ -38,9 +41,17 @@ def run_page(request: Request, caller: Anyone, service: TheService, run: str) ->
         200,
         run=queries.outline(stored, caller),
         may_control=control.may_control(caller, stored.submitted_by),
+        notice=approval_notice,
         may_join=caller.site in stored.study["browsers"]["sites"],
         **request.app.state.run_sections(run, stored.revision, caller.role, caller.site),
     )
+
+
+@router.get("/runs/{run}/abort")
+def abort_page(request: Request, caller: Lead, service: TheService, run: str) -> Response:
+    with service.database.reading() as session:
+        shown = queries.outline(control.controllable(session, caller, run), caller)
+    return page(request, "abort", run=shown) if shown.status in OPEN else RedirectResponse(f"/runs/{run}", 303)
 
 
 @router.post("/runs/{run}/abort")
@@ -59,21 +70,24 @@ def render_sections(service: Service, run: str, revision: int, role: Role, site:
     """The slow parts of a run's page. The application caches them by these arguments, `revision` among them."""
     detail = service.runs.read(viewer := Caller("", role, site), run)
     with service.database.reading() as session:
-        study = queries.find(session, viewer, run).parsed_study()
+        submitted = queries.find(session, viewer, run).parsed_study()
         histories = {
             row.site: History.from_row(row)
             for row in session.exec(select(RunSite).where(RunSite.run == run))
             if row.site == POOLED or viewer.sees(row.site)
         }
     pooled = histories.pop(POOLED, History())
+    plan = read_plan(service.settings.run_folder(run)) if pooled.totals.planned_rounds else None
+    study = Study.model_validate(plan.study) if plan else submitted
     charts = charts_of(study, detail.metric, pooled, {name: histories[name] for name in detail.sites})
-    figures = render("run_figures", run=detail, study=study, charts=charts, pace=pooled.totals.pace, ledgers=LEDGERS)
+    shown = {"run": detail, "study": study, "plan": plan, "charts": charts if detail.trains else []}
+    figures = render("run_figures", **shown, pace=pooled.totals.pace, ledgers=LEDGERS)
     stated = [protection for history in histories.values() if (protection := history.totals.protection)]
     terms = render(
         "run_terms",
         run=detail,
-        text=study_text(study),
+        text=study_text(submitted),
         caution=study.strategy.caution,
-        statement=privacy_statement(study, () if role == "member" else stated),
+        statement=privacy_statement(submitted, () if role == "member" else stated),
     )
     return {"figures": Markup(figures), "terms": Markup(terms)}

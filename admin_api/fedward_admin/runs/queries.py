@@ -1,7 +1,7 @@
 """Reads runs, with only what the caller may see of them."""
 
-import json
 import re
+from contextlib import suppress
 from functools import lru_cache
 
 from sqlalchemy import bindparam
@@ -9,13 +9,15 @@ from sqlmodel import Session, col, select
 
 from fedward.data.names import natural_key
 from fedward.settings import RUN_ID
+from fedward.supervisor.approvals import approval_notice
 from fedward.targets import TARGETS
 from fedward_admin.common.caller import Caller
 from fedward_admin.common.database import Database
 from fedward_admin.common.errors import RequestError
 from fedward_admin.runs import downloads
+from fedward_admin.runs.results import read_summary, result_of
 from fedward_admin.runs.tables import POOLED, RunSite, StoredRun
-from fedward_admin.runs.totals import Totals
+from fedward_admin.runs.totals import History, Totals
 from fedward_admin.schemas import OPEN, Figures, Page, Role, Run, RunDetail, SiteFigures, Status
 from fedward_admin.settings import Settings
 
@@ -69,7 +71,9 @@ def outline(run: StoredRun, caller: Caller) -> Run:
         detail=_detail(run, caller),
         aborting=run.wanted == "abort",
         rounds=totals.round,
-        planned_rounds=totals.planned_rounds or run.study["training"].get("rounds", 0),
+        planned_rounds=totals.planned_rounds or run.study["training"].get("rounds", 0) if run.trains else 0,
+        trains=run.trains,
+        awaiting=[site for site in run.awaiting if caller.sees(site)],
         jobs=len(run.jobs),
         metric=TARGETS[run.study["task"]].main_metric,
     )
@@ -95,17 +99,25 @@ def _describe(settings: Settings, session: Session, caller: Caller, run: StoredR
             }
             sites[site] = SiteFigures.model_validate(dict(totals) | derived)
     files = downloads.available_files(settings, caller, run)
-    warnings = [line for line in _warnings(settings, run) if not _names_another_site(line, run, caller)]
-    return RunDetail(**dict(outline(run, caller)), study=run.study, sites=sites, files=files, warnings=warnings)
-
-
-def _warnings(settings: Settings, run: StoredRun) -> list[str]:
-    summary = settings.run_folder(run.id) / "summary.json"
-    return json.loads(summary.read_bytes()).get("warnings", []) if run.status not in OPEN and summary.exists() else []
+    detail = RunDetail(**dict(outline(run, caller)), study=run.study, sites=sites, files=files)
+    if run.status not in OPEN and (summary := read_summary(settings.run_folder(run.id))):
+        pooled = session.get(RunSite, (run.id, POOLED))
+        # A summary that was tampered with must not hide the rest of the run.
+        with suppress(ValueError, TypeError, KeyError, AttributeError):
+            detail.warnings = [one for one in summary.get("warnings", []) if not _names_another_site(one, run, caller)]
+            result = result_of(summary, run.parsed_study(), History.from_row(pooled) if pooled else History())
+            result.readiness = {site: counts for site, counts in result.readiness.items() if caller.sees(site)}
+            result.paired = [test for test in result.paired if not _names_another_site(test.cohort, run, caller)]
+            detail.result = result
+    return detail
 
 
 def _detail(run: StoredRun, caller: Caller) -> str:
-    return "The reason concerns another site." if _names_another_site(run.detail, run, caller) else run.detail
+    if not _names_another_site(run.detail, run, caller):
+        return run.detail
+    if caller.site and caller.site in run.awaiting:
+        return approval_notice([caller.site], run.study_hash)
+    return "The reason concerns another site."
 
 
 def _names_another_site(text: str, run: StoredRun, caller: Caller) -> bool:

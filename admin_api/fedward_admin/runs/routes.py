@@ -15,6 +15,7 @@ from fedward_admin.audit import log as audit_log
 from fedward_admin.common.concurrency import LIMIT_CONCURRENCY
 from fedward_admin.common.paging import Limit, NumberCursor
 from fedward_admin.runs import control, downloads, queries, submission
+from fedward_admin.runs.study_text import read_study
 from fedward_admin.schemas import API, OPEN, FileName, Line, Page, Run, RunDetail, Status, Validation
 from fedward_admin.service import TheService
 
@@ -36,7 +37,7 @@ _REPORT_POLICY = "default-src 'none'; style-src 'unsafe-inline'; sandbox"
 
 async def _study(request: Request) -> Study:
     as_json = request.headers.get("content-type", "").startswith("application/json")
-    return await run_in_threadpool(submission.read_study, await request.body(), as_json)
+    return await run_in_threadpool(read_study, await request.body(), as_json)
 
 
 SentStudy = Annotated[Study, Depends(_study)]

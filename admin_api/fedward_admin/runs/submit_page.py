@@ -1,82 +1,99 @@
 """The form that checks a study, states its guarantee, and only then launches it."""
 
-import secrets
-from typing import Annotated, Any
+from contextlib import suppress
+from dataclasses import dataclass, field
+from typing import Annotated
 
-import yaml
-from fastapi import APIRouter, Form, Request, Response
+from fastapi import APIRouter, Query, Request, Response
 from fastapi.responses import RedirectResponse
 
-from fedward.settings import Name
+from fedward.errors import InputError
+from fedward.study import Study, study_hash
 from fedward.study.cautions import cautions
-from fedward.study.written import study_text
+from fedward.study.loading import Examination, examine
 from fedward_admin.accounts.access import Lead
-from fedward_admin.common.caller import Caller
 from fedward_admin.common.errors import RequestError
-from fedward_admin.common.rendering import page, render
-from fedward_admin.runs import submission
-from fedward_admin.runs.queries import find
-from fedward_admin.schemas import Line
+from fedward_admin.common.forms import Form, Posted, kept_form, show
+from fedward_admin.common.rendering import page
+from fedward_admin.runs import drafts, submission
+from fedward_admin.runs.feasibility import assess
+from fedward_admin.runs.study_text import located, read_document, read_study
+from fedward_admin.schemas import Fault
 from fedward_admin.service import Service, TheService
 
 router = APIRouter()
 
 
+@dataclass
+class _Check:
+    study: Study | None = None
+    faults: list[Fault] = field(default_factory=list)
+    invited: list[str] = field(default_factory=list)
+    cautions: list[str] = field(default_factory=list)
+
+
 @router.get("/submit")
-def submit_page(request: Request, caller: Lead, service: TheService, like: str | None = None) -> Response:
-    offered = sorted({name for site in service.monitor.sites(caller) for name in site.datasets or ()})
-    with service.database.reading() as session:
-        earlier = like and study_text(find(session, caller, like).parsed_study())
-    return _form(request, caller, service, earlier or render("starter", dataset=next(iter(offered), "my-images")), [])
-
-
-@router.post("/submit")
-def submit_from_page(
+def submit_page(
     request: Request,
     caller: Lead,
     service: TheService,
-    text: Annotated[str, Form()] = "",
-    site: Annotated[list[Name] | None, Form()] = None,
-    launch: Annotated[str, Form(description="The hash of the study whose guarantee was shown.")] = "",
-    key: Annotated[Line | None, Form()] = None,
+    like: str | None = None,
+    dataset: str | None = None,
+    evaluate: Annotated[list[str] | None, Query(max_length=2)] = None,
 ) -> Response:
-    chosen = site or []
+    sites, form, check = service.monitor.sites(caller), kept_form(request), None
+    if "text" in form.fields:
+        draft = drafts.Draft(form.fields["text"], form.fields.getlist("site"))
+        check = _Check(faults=_faults_of(form.error)) if form.error else _check(service, draft)
+    elif like:
+        draft = drafts.copy_of(service, caller, like)
+    else:
+        draft = drafts.evaluation_of(service, caller, evaluate) if evaluate else drafts.starter(sites, dataset)
+    checked = submission.validation(check.study) if check and check.study and not check.faults else None
+    values = {"draft": draft, "sites": sites, "datasets": drafts.offered(sites), "check": check, "checked": checked}
+    return page(request, "submit", 200, key=form.id, **values)
+
+
+@router.post("/submit")
+def submit_from_page(request: Request, caller: Lead, service: TheService, form: Posted) -> Response:
+    """`launch` is the hash of the study whose guarantee was shown. Anything else is only checked."""
+    if (study := _readable(form)) and study_hash(study) == form.fields.get("launch"):
+        key = "".join(filter(str.isalnum, form.fields.get("key", "")))[:100]
+        with form.attempt():
+            run, _ = submission.submit(service, caller, study, form.fields.getlist("site"), key or None)
+            return RedirectResponse(f"/runs/{run}", 303)
+    return show(request, form, "/submit", "#outcome")
+
+
+def _readable(form: Form) -> Study | None:
+    with suppress(RequestError):
+        return read_study(form.fields.get("text", "").encode(errors="replace")) if "launch" in form.fields else None
+    return None
+
+
+def _check(service: Service, draft: drafts.Draft) -> _Check:
+    """Every fault at once: those of the text, and those of its sites and runs as far as the text can be read."""
+    content, check, examined = draft.text.encode(errors="replace"), _Check(), Examination()
     try:
-        study = submission.read_study(text.encode(errors="replace"))
-        if (checked := submission.validation(study)).study_hash == launch:
-            return RedirectResponse(f"/runs/{submission.submit(service, caller, study, chosen, key)[0]}", 303)
-        invited = submission.choose_sites(service, caller, study, chosen)
+        check.study = examined.study = read_study(content)
     except RequestError as error:
-        keys = [fault.key for fault in error.problems if fault.key]
-        # Text that is not YAML has a fault with no key.
-        tree = yaml.compose(text, yaml.BaseLoader) if keys else None
-        lines = {key: _line_of(tree, key) for key in keys}
-        return _form(request, caller, service, text, chosen, error, lines=lines)
-    return _form(
-        request, caller, service, text, chosen, checked=checked, study=study, invited=invited, cautions=cautions(study)
-    )
+        check.faults = _faults_of(error)
+        with suppress(RequestError, InputError):
+            examined = examine(read_document(content))
+    if not examined.study:
+        return check
+    try:
+        found = assess(service, examined.study, draft.sites, service.monitor.poll_now())
+    except RequestError as error:
+        check.faults += _faults_of(error)
+        return check
+    # Which sites a study needs depends on these sections too.
+    in_doubt = examined.set_aside & {"strategy", "browsers"}
+    certain = [one for one in found.faults if examined.is_certain(one.key) and not (in_doubt and one.key == "site")]
+    check.faults = sorted(check.faults + located(certain, content), key=lambda fault: fault.line or 0)
+    check.invited, check.cautions = found.invited, [*found.cautions, *cautions(examined.study)]
+    return check
 
 
-def _line_of(node: yaml.Node | None, key: str) -> int | None:
-    """The line of a dotted key, or of its nearest parent that is in the text."""
-    line = None
-    for part in key.split("."):
-        pairs = node.value if isinstance(node, yaml.MappingNode) else ()
-        if not (found := next((pair for pair in pairs if pair[0].value == part), None)):
-            break
-        node, line = found[1], found[0].start_mark.line + 1
-    return line
-
-
-def _form(
-    request: Request,
-    caller: Caller,
-    service: Service,
-    text: str,
-    chosen: list[str],
-    error: RequestError | None = None,
-    **outcome: Any,
-) -> Response:
-    sites = service.monitor.sites(caller)
-    values = {"text": text, "chosen": chosen, "sites": sites, "key": secrets.token_hex(16), "error": error}
-    return page(request, "submit", error.status if error else 200, **values, outcome=outcome)
+def _faults_of(error: RequestError) -> list[Fault]:
+    return error.problems or [Fault(key="", message=error.detail)]

@@ -10,6 +10,7 @@ from fedward.errors import InputError
 from fedward.supervisor import Supervision, Supervisor, UnreachableError
 from fedward.supervisor.state import SUPERVISION_FILE
 from fedward_admin.audit import log as audit_log
+from fedward_admin.audit.seal import SEAL_ACTION, seal_of
 from fedward_admin.common.caller import SERVICE
 from fedward_admin.common.database import Database
 from fedward_admin.common.tables import now
@@ -66,9 +67,10 @@ class RunSupervisor(Worker):
         """Call it after ingestion, so that a run that shows as over has all its rows."""
         wanted = "abort" if seen.wanted == "abort" and not state.over else None
         changes = state.model_dump(include={"status", "jobs", "refusals"})
-        changes |= {"detail": state.detail.replace("\0", ""), "wanted": wanted}
+        changes |= {"detail": state.detail.replace("\0", ""), "wanted": wanted, "awaiting": state.awaiting}
         if changes == seen.model_dump(include=set(changes)):
             return
+        seal = seal_of(self._settings.run_folder(seen.id), state.refusals) if state.over else None
         with self._database.writing() as session:
             run = session.get_one(StoredRun, seen.number)
             if run.wanted != seen.wanted:
@@ -76,6 +78,6 @@ class RunSupervisor(Worker):
             for job in state.jobs[len(run.jobs) :]:
                 audit_log.record(session, SERVICE, "run.job", run.id, job)
             run.sqlmodel_update(changes | {"revision": run.revision + 1, "ended": now() if state.over else None})
-            if state.over:
-                ledger = f"{run.ledger_length} ledger rows, ending in {run.ledger_head}" if run.ledger_length else ""
-                audit_log.record(session, SERVICE, f"run.{state.status}", run.id, f"{run.detail} {ledger}".strip())
+            if seal:
+                audit_log.record(session, SERVICE, f"run.{state.status}", run.id, run.ending_detail)
+                audit_log.record(session, SERVICE, SEAL_ACTION, run.id, seal.model_dump_json())

@@ -41,6 +41,8 @@ class StoredRun(Table, table=True):
     ended: datetime | None = None
     jobs: list[str] = Field(default_factory=list, sa_type=JSON)
     refusals: dict[str, str] = Field(default_factory=dict, sa_type=JSON)
+    awaiting: list[str] = Field(default_factory=list, sa_type=JSON)
+    """The sites whose stewards have yet to decide."""
     ledger_length: int = Field(default=0, sa_type=BigInteger)
     """With the next two, how far the ledger has been ingested."""
     ledger_head: str = ""
@@ -48,6 +50,16 @@ class StoredRun(Table, table=True):
     tally: dict[str, Any] = Field(default_factory=dict, sa_type=JSON)
     revision: int = 0
     """Rises with every change."""
+
+    @property
+    def trains(self) -> bool:
+        return not (self.study["evaluation"]["runs"] or self.study["readiness"] == "only")
+
+    @property
+    def ending_detail(self) -> str:
+        """What the audit log says of a run that has ended."""
+        ledger = f"{self.ledger_length} ledger rows, ending in {self.ledger_head}" if self.ledger_length else ""
+        return f"{self.detail} {ledger}".strip()
 
     def parsed_study(self) -> Study:
         return with_stated(Study.model_validate(self.study), self.stated or ())

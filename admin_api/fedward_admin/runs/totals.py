@@ -92,7 +92,7 @@ class RunTotals:
                 self._transfer(entry)
             case ledger.Contribution():
                 self._contribution(entry)
-            case ledger.Scored():
+            case ledger.Scored(model=0):
                 self._scored(entry)
             case ledger.Committed():
                 self._committed(entry, row.time)

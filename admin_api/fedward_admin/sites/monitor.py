@@ -42,7 +42,12 @@ class ServerMonitor(Worker):
             due = self._wanted_at > self._polled_at or began > self._site_info_at + _SITE_INFO_SECONDS
             site_info = {}
             if due or connected != self.connected:
-                site_info, self._site_info_at = self._admin.site_info(), began
+                site_info = self._admin.site_info()
+                # A site that is still looking at its datasets is asked again at the next poll.
+                looking = any(
+                    one.kinds is not None and len(one.kinds) < len(one.datasets) for one in site_info.values()
+                )
+                self._site_info_at = float("-inf") if looking else began
             self._store(connected, site_info)
         except UnreachableError:
             connected = None
@@ -84,7 +89,8 @@ class ServerMonitor(Worker):
             known = [site for site in session.exec(select(KnownSite)) if caller.sees(site.name)]
         return [
             Site(
-                **site.model_dump(),
+                **site.model_dump(exclude={"kinds"}),
+                kinds={name: kind for name, kind in (site.kinds or {}).items() if kind},
                 state="unknown" if connected is None else "connected" if site.name in connected else "disconnected",
             )
             for site in sorted(known, key=lambda site: natural_key(site.name))

@@ -1,6 +1,7 @@
 """The table of every site that has connected."""
 
 from datetime import datetime
+from typing import Any
 
 from sqlalchemy import JSON
 from sqlmodel import Field
@@ -14,3 +15,4 @@ class KnownSite(Table, table=True):
     datasets: list[str] | None = Field(default=None, sa_type=JSON)
     certificate_expires: datetime | None = None
     version: str | None = None
+    kinds: dict[str, Any] | None = Field(default=None, sa_type=JSON)

@@ -1,23 +1,155 @@
-"""Whether a run's folder still holds the ledger that the run wrote."""
+"""Whether a run's folder still holds what the run wrote: its ledger, and the files that the ledger vouches for."""
 
+import json
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from importlib.metadata import version
 from pathlib import Path
+from typing import Any
+
+import safetensors
 
 from fedward.errors import InputError
-from fedward.ledger import LEDGER_FILE, Ended, Ledger
+from fedward.evaluation.record import RunRecord
+from fedward.ledger import LEDGER_FILE, MODEL_FILE, Ended, Ledger, Row
+from fedward.storage import sha256_of
+from fedward.study import Study
+from fedward.study.loading import JOB_STUDY_FILE
+
+SUMMARY_FILE, REPORT_FILE, JOB_STUDY = "summary.json", "report.html", f"job/app/config/{JOB_STUDY_FILE}"
+_IN_EVERY_SUMMARY = ("run", "status", "rounds", "test", "sites", "bytes")
+
+
+@dataclass
+class Findings:
+    problems: list[str] = field(default_factory=list)
+    covered: list[str] = field(default_factory=list)
+    not_covered: list[str] = field(default_factory=list)
+
+    def check(self, subject: str, problems: Callable[[], Iterator[str]]) -> None:
+        """What was tampered with can fail in any way, and that is a finding like the others."""
+        try:
+            for problem in problems():
+                self.problems.append(problem)
+        except Exception as error:
+            self.problems.append(f"{subject} is malformed, and cannot be read ({type(error).__name__}).")
 
 
 def verify_ledger(path: Path) -> tuple[int, str, list[str]]:
-    """The rows of a run's ledger that hold, their last hash, and any fault. A cut-off end shows by the run's report."""
-    ledger = Ledger(path / LEDGER_FILE if path.is_dir() else path)
+    """The rows of a run's ledger that hold, their last hash, and any fault."""
+    ledger, findings = verify_run(path)
+    return ledger.length, ledger.head, findings.problems
+
+
+def verify_run(path: Path, earlier_head: str | None = None) -> tuple[Ledger, Findings]:
+    """`path` is a run's folder or its ledger. The ledger must have passed through `earlier_head`."""
+    ledger, findings = Ledger(path / LEDGER_FILE if path.is_dir() else path), Findings()
     if not ledger.path.is_file():
         raise InputError(f"There is no ledger at {ledger.path}.")
-    try:
-        rows = ledger.read_new()
-    except InputError as error:
-        return ledger.length, ledger.head, [str(error)]
-    report, problems = ledger.path.with_name("report.html"), []
+    rows: list[Row] = []
+    findings.check(str(ledger.path), lambda: _chain_problems(ledger, rows, earlier_head))
+    findings.covered.append("each row of the ledger" + ", and the earlier hash" * bool(earlier_head))
+    if findings.problems:
+        return ledger, findings
     if not any(isinstance(row.entry, Ended) for row in rows[-2:]):
-        problems.append(f"{ledger.path} stops after row {ledger.length}: the run is not over, or rows were removed.")
-    elif report.exists() and ledger.head.encode() not in report.read_bytes():
-        problems.append(f"{ledger.path} does not end in the hash that {report.name} states.")
-    return ledger.length, ledger.head, problems
+        problem = f"{ledger.path} stops after row {ledger.length}: the run is not over, or rows were removed."
+        findings.problems.append(problem)
+    elif ledger.path.name == LEDGER_FILE:
+        check_files(RunRecord(ledger.path.parent), findings)
+    return ledger, findings
+
+
+def check_files(record: RunRecord, findings: Findings) -> None:
+    """Those that are there, against a ledger that is intact."""
+    for name, problems, covered in (
+        (JOB_STUDY, _study_problems, "the job's study"),
+        (MODEL_FILE, _model_problems, MODEL_FILE if _model_hash(record) else f"the study and round in {MODEL_FILE}"),
+        (SUMMARY_FILE, _summary_problems, SUMMARY_FILE if _is_current(record) else f"the figures of {SUMMARY_FILE}"),
+        (REPORT_FILE, _report_problems, f"the ledger's hash in {REPORT_FILE}"),
+    ):
+        if (record.folder / name).exists():
+            findings.check(name, problems(record).__iter__)
+            findings.covered.append(covered)
+    if (record.folder / REPORT_FILE).exists():
+        findings.not_covered.append(f"the rest of {REPORT_FILE}")
+    if not (record.folder / MODEL_FILE).exists():
+        findings.not_covered += [f"{MODEL_FILE}, which is not there"] * bool(_model_hash(record))
+    elif not _model_hash(record):
+        findings.not_covered.append(f"the weights in {MODEL_FILE}, of which an earlier release kept no hash")
+
+
+def differences(stored: Any, expected: Any, whole: bool = True, place: str = "") -> Iterator[str]:
+    """The dotted places at which two JSON values differ. Unless `whole`, a key that `stored` lacks is none."""
+    if isinstance(stored, dict) and isinstance(expected, dict):
+        for key in stored | expected if whole else stored:
+            if key in stored and key in expected:
+                yield from differences(stored[key], expected[key], whole, f"{place}.{key}")
+            else:
+                yield f"{place}.{key}"[1:]
+    elif isinstance(stored, list) and isinstance(expected, list) and len(stored) == len(expected):
+        for number, (one, other) in enumerate(zip(stored, expected, strict=True)):
+            yield from differences(one, other, whole, f"{place}.{number}")
+    elif stored != expected and not _close(stored, expected):
+        yield place[1:]
+
+
+def _close(one: Any, other: Any) -> bool:
+    """Another processor may round differently."""
+    return isinstance(one, float) and isinstance(other, float) and math.isclose(one, other, rel_tol=1e-9, abs_tol=1e-12)
+
+
+def _chain_problems(ledger: Ledger, rows: list[Row], earlier_head: str | None) -> Iterator[str]:
+    heads = set()
+    try:
+        while new := ledger.read_new(1):
+            rows += new
+            heads.add(ledger.head)
+    except InputError as error:
+        yield str(error)
+    if earlier_head and earlier_head not in heads:
+        yield f"{ledger.path} has no row with the hash {earlier_head}: it was rewritten, or is another run's."
+
+
+def _model_hash(record: RunRecord) -> str | None:
+    return record.ending.model_sha256 if record.ending else None
+
+
+def _is_current(record: RunRecord) -> bool:
+    """Whether this release would write the very same summary. Earlier ones had fewer keys, and other warnings."""
+    return bool(_model_hash(record)) and record.started.versions.get("fedward") == version("fedward")
+
+
+def _study_problems(record: RunRecord) -> Iterator[str]:
+    if key := record.first_difference(Study.model_validate(json.loads((record.folder / JOB_STUDY).read_bytes()))):
+        yield f"The study in {JOB_STUDY} was changed: its `{key}` is not the ledger's."
+
+
+def _model_problems(record: RunRecord) -> Iterator[str]:
+    path = record.folder / MODEL_FILE
+    if stated := _model_hash(record):
+        intact = sha256_of(path) == stated
+    else:
+        with safetensors.safe_open(path, framework="numpy") as file:
+            notes = json.loads(file.metadata()["fedward"])
+        ran = record.study.model_copy(update={"prediction": (own := Study.model_validate(notes["study"])).prediction})
+        intact = not (record.ending and record.finished) or (
+            (own.model_dump(), notes["round"]) == (ran.model_dump(), record.ending.selected_round)
+        )
+    if not intact:
+        yield f"{MODEL_FILE} was changed: it is not the model that the ledger records."
+
+
+def _summary_problems(record: RunRecord) -> Iterator[str]:
+    stored = json.loads((record.folder / SUMMARY_FILE).read_bytes())
+    places = [key for key in _IN_EVERY_SUMMARY if key not in stored]
+    places += differences(stored, json.loads(json.dumps(record.summary())), whole := _is_current(record))
+    # A supervisor states why a run stopped, which the server may never have learnt.
+    exempt = (*(() if record.finished else ("status", "cause")), *(() if whole else ("warnings", "fairness.corr")))
+    if changed := [place for place in places if not place.startswith(exempt)]:
+        yield f"{SUMMARY_FILE} was changed: its `{changed[0]}` is not what the ledger gives."
+
+
+def _report_problems(record: RunRecord) -> Iterator[str]:
+    if record.ledger.head.encode() not in (record.folder / REPORT_FILE).read_bytes():
+        yield f"{LEDGER_FILE} does not end in the hash that {REPORT_FILE} states."

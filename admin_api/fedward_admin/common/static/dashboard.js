@@ -1,5 +1,7 @@
 // Keeps a page's live part fresh, and helps with the study form. Every page works without it.
 
+import { assist } from "./editor.js";
+
 /** @param {string} shown The markup that the live part was last given. */
 function keepFresh(shown) {
   const live = document.getElementById("live");
@@ -21,38 +23,24 @@ function keepFresh(shown) {
 }
 
 /**
- * The keyboard's focus and each table's sideways scroll stay where they were.
+ * The keyboard's focus, the ticks and each table's sideways scroll stay where they were.
  * @param {HTMLElement} old
  * @param {HTMLElement} fresh
  */
 function swap(old, fresh) {
-  const controls = (/** @type {HTMLElement} */ part) => [...part.querySelectorAll(/** @type {"a"} */ ("a, button"))];
+  const controls = (/** @type {HTMLElement} */ part) => [...part.querySelectorAll(/** @type {"a"} */ ("a, button, input"))];
+  const ticks = (/** @type {HTMLElement} */ part) => [...part.querySelectorAll(/** @type {"input"} */ ("input[type=checkbox]"))];
+  const ticked = ticks(old).flatMap((tick) => (tick.checked ? [tick.value] : []));
   const focused = controls(old).find((control) => control === document.activeElement)?.outerHTML;
   const scrolled = [...old.querySelectorAll(".scroll")].map((table) => table.scrollLeft);
   old.replaceWith(fresh);
+  for (const tick of ticks(fresh)) tick.checked = ticked.includes(tick.value);
   fresh.querySelectorAll(".scroll").forEach((table, at) => (table.scrollLeft = scrolled[at] ?? 0));
   controls(fresh).find((control) => control.outerHTML === focused)?.focus({ preventScroll: true });
 }
 
-/**
- * @param {HTMLTextAreaElement} text
- * @param {HTMLInputElement} picker
- */
-function assist(text, picker) {
-  const outdate = () => document.querySelector("button[name=launch]")?.closest("#outcome")?.remove();
-  text.form?.addEventListener("input", outdate);
-  picker.onchange = async () => (text.value = (await picker.files?.[0]?.text()) ?? text.value);
-  const marks = [...document.querySelectorAll(/** @type {"button"} */ ("button.line"))];
-  for (const mark of marks) {
-    mark.onclick = () => {
-      const [lines, at] = [text.value.split("\n"), Number(mark.dataset.line) - 1];
-      const start = lines.slice(0, at).reduce((sum, line) => sum + line.length + 1, 0);
-      text.setSelectionRange(start, start + (lines[at]?.length ?? 0));
-      text.focus();
-    };
-  }
-}
-
-const [text, picker] = ["text", "study-file"].map((id) => document.getElementById(id));
-if (text instanceof HTMLTextAreaElement && picker instanceof HTMLInputElement) assist(text, picker);
+const [text, picker, gutter] = ["text", "study-file", "line-numbers"].map((id) => document.getElementById(id));
+if (text instanceof HTMLTextAreaElement && picker instanceof HTMLInputElement && gutter) assist(text, picker, gutter);
+// A refused sign-in is the one post that is answered with a page. Reloading it must not count as another attempt.
+if ("posted" in document.body.dataset) history.replaceState(null, "", location.href);
 keepFresh(document.getElementById("live")?.outerHTML ?? "");

@@ -1,0 +1,140 @@
+"""Compares a run's row, tables and files with the audit log and with its ledger."""
+
+import re
+from collections.abc import Iterator, Sequence
+from itertools import chain
+
+from sqlmodel import Session, select
+
+from fedward.errors import InputError
+from fedward.evaluation.record import RunRecord
+from fedward.evaluation.verification import Findings, check_files, differences
+from fedward.ledger import LEDGER_FILE, Ended, Ledger, Started
+from fedward.study import Study, study_hash
+from fedward.targets import TARGETS
+from fedward_admin.audit.account_checks import at_about
+from fedward_admin.audit.seal import SEAL_ACTION, SEAL_FORMAT, Seal, seal_of
+from fedward_admin.runs.ingestion import BATCH, table_rows
+from fedward_admin.runs.ledgers import Selection
+from fedward_admin.runs.tables import LEDGERS, POOLED, RunSite, StoredRun
+from fedward_admin.runs.totals import History, RunTotals, Totals
+from fedward_admin.schemas import OPEN, AuditRow
+from fedward_admin.settings import Settings
+
+_SUBMITTED = re.compile(r"\S+ \((?P<hash>\w+)\) to (?P<sites>.*)")
+_ENDINGS = ("run.finished", "run.failed", "run.aborted")
+
+
+class RunCheck:
+    def __init__(self, session: Session, settings: Settings, run: str, events: Sequence[AuditRow]) -> None:
+        self.id, self._session, self._folder, self._events = run, session, settings.run_folder(run), events
+        self.ledger_rows, self.sealed = 0, False
+        self.covered: list[str] = []
+        """Of the files of a run without a seal."""
+        self.not_covered: list[str] = []
+        self._status_by_ledger: str | None = None
+
+    def problems(self) -> Iterator[str]:
+        run = self._session.exec(select(StoredRun).where(StoredRun.id == self.id)).one()
+        self.ledger_rows, findings = run.ledger_length, Findings()
+        findings.check("its study", lambda: self._submission_problems(run))
+        before = len(findings.problems)
+        findings.check("its ledger or one of its tables", lambda: self._ledger_problems(run))
+        ledger_holds = len(findings.problems) == before
+        findings.check("its status", lambda: self._status_problems(run, ledger_holds))
+        findings.check("one of its files", lambda: self._file_problems(run, ledger_holds))
+        return (f"Run {self.id}: {problem.removesuffix('.')}." for problem in findings.problems)
+
+    def _last(self, *actions: str) -> AuditRow | None:
+        return next((event for event in reversed(self._events) if event.action in actions), None)
+
+    def _submission_problems(self, run: StoredRun) -> Iterator[str]:
+        if not ((event := self._last("run.submit")) and (logged := _SUBMITTED.fullmatch(event.detail))):
+            yield "the audit log has no row of its submission: rows were removed, or the run was planted"
+            return
+        row = f"the audit log's row {event.number}"
+        if run.submitted_by != event.actor:
+            yield f"its submitter was changed to {run.submitted_by}; {row} has {event.actor}"
+        if not at_about(run.submitted, event):
+            yield f"its time of submission was changed from that of {row}"
+        if not logged["hash"] == run.study_hash == study_hash(study := run.parsed_study()):
+            yield f"its study was changed: it is not the one that {row} records"
+        elif ", ".join(sorted({*run.invited, *study.browsers.sites})) != logged["sites"]:
+            yield f"its sites were changed; {row} has {logged['sites']}"
+
+    def _status_problems(self, run: StoredRun, ledger_holds: bool) -> Iterator[str]:
+        jobs = [event.detail for event in self._events if event.action == "run.job"]
+        if jobs and jobs != run.jobs:
+            yield "its list of jobs was changed"
+        if (event := self._last(*_ENDINGS, "run.resume")) and event.action in _ENDINGS:
+            if f"run.{run.status}" != event.action or not at_about(run.ended, event):
+                yield f"its status or its end was changed; the audit log's row {event.number} has {event.action}"
+            elif run.ending_detail != event.detail:
+                yield f"its reason or its ledger is not as the audit log's row {event.number} records it"
+        elif run.status not in OPEN and ledger_holds and (event or run.status != self._status_by_ledger):
+            yield f"its status was changed to {run.status}, which neither the audit log nor its ledger records"
+
+    def _file_problems(self, run: StoredRun, ledger_holds: bool) -> Iterator[str]:
+        if run.status in OPEN:
+            self.not_covered.append("its job and its latest rows, until it ends")
+        elif (event := self._last(SEAL_ACTION, *_ENDINGS)) and event.action == SEAL_ACTION:
+            if (logged := Seal.model_validate_json(event.detail)).format != SEAL_FORMAT:
+                self.not_covered.append("its files, which a later release sealed")
+                return
+            self.sealed, found = True, seal_of(self._folder, run.refusals)
+            for name in sorted(logged.sha256 | found.sha256):
+                if logged.sha256.get(name) != found.sha256.get(name):
+                    how = "added" if name not in logged.sha256 else "changed" if name in found.sha256 else "removed"
+                    yield f"{name} was {how} after the audit log's row {event.number} sealed the run"
+            if logged.refusals != found.refusals:
+                yield "what its sites refused was changed"
+        elif ledger_holds and run.ledger_length:
+            check_files(RunRecord(self._folder), findings := Findings())
+            self.covered, self.not_covered = findings.covered, findings.not_covered
+            yield from findings.problems
+
+    def _ledger_problems(self, run: StoredRun) -> Iterator[str]:
+        """Replays the ingested rows. It stops at the first problem, after which nothing would agree."""
+        totals = RunTotals(TARGETS[run.study["task"]].main_metric, {})
+        if problem := next(chain(self._replay(run, totals), self._totals_problems(run, totals)), None):
+            yield problem
+
+    def _replay(self, run: StoredRun, totals: RunTotals) -> Iterator[str]:
+        cursor, names = Ledger(self._folder / LEDGER_FILE), {table: name for name, table in LEDGERS.items()}
+        stored = {table: Selection(table, run.id, None).rows(self._session) for table in names}
+        try:
+            while rows := cursor.read_new(min(BATCH, run.ledger_length - cursor.length)):
+                for row in rows:
+                    if isinstance(entry := row.entry, Started) and not _is_same_study(entry, run):
+                        yield f"its study is not the one that {LEDGER_FILE} began with"
+                    if isinstance(entry, Ended):
+                        self._status_by_ledger = entry.status
+                    for table, values in table_rows(run.id, row, totals):
+                        if next(stored[table], None) != values:
+                            yield f"row {row.number} was changed or removed in the database's {names[table]} table"
+        except InputError as error:
+            yield str(error).replace(str(cursor.path), LEDGER_FILE)
+        if cursor.length < run.ledger_length:
+            yield f"the rows of {LEDGER_FILE} from {cursor.length + 1} on were removed"
+        if (cursor.head, cursor.offset) != (run.ledger_head, run.ledger_offset):
+            yield f"{LEDGER_FILE} was rewritten"
+        for table in (table for table, rest in stored.items() if next(rest, None)):
+            yield f"the database's {names[table]} table has a row that the ledger lacks"
+
+    def _totals_problems(self, run: StoredRun, totals: RunTotals) -> Iterator[str]:
+        stored = {row.site: History.from_row(row) for row in self._session.exec(select(RunSite).filter_by(run=run.id))}
+        sites = {*run.invited, *run.study["browsers"]["sites"], *totals.sites}
+        if (sites ^ stored.keys()) - {POOLED}:
+            yield "its list of sites in the database was changed"
+        # Earlier releases kept the second of two models' test scores, and failed each such run.
+        two_models = len(run.study["evaluation"]["runs"]) > 1
+        exempt = ("totals.test",) if two_models and self._last("run.failed") else ()
+        listed = History(totals=Totals.model_validate(run.tally), curves=totals.pooled.curves)
+        for site, history in (*stored.items(), (POOLED, listed)):
+            places = differences(history.model_dump(mode="json"), totals.sites[site].model_dump(mode="json"))
+            if place := next((place for place in places if not place.startswith(exempt)), None):
+                yield f"the totals of {site or 'all sites'} in the database are not its ledger's, at `{place}`"
+
+
+def _is_same_study(started: Started, run: StoredRun) -> bool:
+    return study_hash(Study.model_validate(started.study)) == run.study_hash

@@ -1,0 +1,54 @@
+"""How a request that cannot be carried out is answered: with JSON for a program, and with a page for a person."""
+
+import logging
+import re
+from urllib.parse import quote
+
+from fastapi import Request, Response
+from fastapi.exceptions import RequestValidationError
+from fastapi.responses import JSONResponse, RedirectResponse
+from sqlalchemy.exc import OperationalError
+from starlette.exceptions import HTTPException
+
+from fedward_admin.common.errors import RequestError, SignInError
+from fedward_admin.common.forms import posted_form
+from fedward_admin.common.rendering import page
+from fedward_admin.schemas import API
+
+HANDLED = (RequestError, RequestValidationError, HTTPException, OperationalError, Exception)
+_PAGE_OF = re.compile(r"/(submit|account|audit|sites|users(/[\w.@+-]+(?=/))?|runs/\w+)")
+"""The page that holds a form or a download."""
+_UNEXPECTED = "The service met an unexpected error, which is in its log. If it stays, verify the records."
+
+
+async def error_response(request: Request, error: Exception) -> Response:
+    failure, path = _as_request_error(error), request.url.path
+    if path.startswith("/api/") and "text/html" not in request.headers.get("accept", ""):
+        return JSONResponse(failure.as_json(), failure.status, failure.headers)
+    if not isinstance(failure, SignInError):
+        return page(request, "error", failure.status, error=failure)
+    if request.method == "GET" and not path.startswith(API):
+        following = f"{path}?{request.url.query}".removesuffix("?")
+    else:
+        following = found[0] if (found := _PAGE_OF.match(path.removeprefix(API))) else "/"
+    # Another website must not be able to fill in a form for someone.
+    if request.method == "POST" and request.headers.get("sec-fetch-site", "same-origin") == "same-origin":
+        form = await posted_form(request)
+        following += f"?form={request.app.state.forms.keep(form)}" if form.fields else ""
+    if failure.status == 403:
+        return page(request, "error", 403, error=failure, back=following)
+    return RedirectResponse(f"/login?next={quote(following)}", 303)
+
+
+def _as_request_error(error: Exception) -> RequestError:
+    match error:
+        case RequestError():
+            return error
+        case RequestValidationError():
+            return RequestError.explaining(error.errors(), skip=1)
+        case HTTPException():
+            return RequestError(error.status_code, error.detail, headers=error.headers)
+        case OperationalError():
+            logging.getLogger(__name__).error("The database does not answer: %s", error)
+            return RequestError(503, "The database does not answer. Try again.", headers={"Retry-After": "10"})
+    return RequestError(500, _UNEXPECTED)
