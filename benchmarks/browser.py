@@ -78,7 +78,7 @@ def _take_part(page: Page, client: Client, study: Study, own: dict[Path, str]) -
         if sent < study.training.rounds:
             expect(page.locator("#round")).to_contain_text(f"{sent + 1} of")
     ended = list(client.follow(run))[-1]
-    expect(page.locator("#study-notice")).to_contain_text("finished")
+    expect(page.locator("#version")).to_have_text("Final")
     figures = {
         "Suggestions right, first": before,
         "Suggestions right, last": _right(page, labels),

@@ -17,6 +17,7 @@ from fedward.study import load_study
 from fedward_admin.accounts import users
 from fedward_admin.common.caller import Caller
 from fedward_admin.common.database import Database
+from fedward_admin.common.paging import PAGE_ROWS
 from fedward_admin.runs import submission
 from fedward_admin.runs.ingestion import ingest
 from fedward_admin.runs.tables import LEDGERS
@@ -44,14 +45,16 @@ def synthetic_rows(rounds: int) -> Iterator[ledger.Entry]:
     yield ledger.Fairness(metric="auc", spread=0.1, worst_site=None, contributions=dict.fromkeys(SITES, 0.5))
 
 
-def fill(settings: Settings, rows: int) -> tuple[str, str]:
-    """Through the service's own ingestion. Returns the run's id and a token."""
+def fill(settings: Settings, rows: int) -> tuple[str, str, str]:
+    """Through the service's own ingestion. Returns the long run's id, an empty run's, and a token."""
     database, rounds = Database(settings), -(-rows // (3 * len(SITES)))
     token = users.appoint_admin(database, "admin", "for this benchmark alone")
     keys = [f"training.rounds={rounds}", "privacy={unit: site, epsilon: 8}"]
     study = load_study(ROOT / "jobs" / "blood" / "study.yaml", keys)
     with database.writing() as session:
-        (run := submission.store(session, Caller("admin", "admin"), study, SITES)).status = "finished"
+        runs = [submission.store(session, Caller("admin", "admin"), study, SITES) for _ in range(PAGE_ROWS)]
+        for run in runs:
+            run.status = "finished"
     started = ledger.Started(run=run.id, study=run.study, versions={})
     file = ledger.Ledger(settings.run_folder(run.id) / ledger.LEDGER_FILE)
     file.append([started])
@@ -60,7 +63,7 @@ def fill(settings: Settings, rows: int) -> tuple[str, str]:
     ingest(database, run, file.path.parent)
     print(f"Ingested {file.length:,} rows in {time.monotonic() - began:.0f} s.\n")
     database.close()
-    return run.id, token
+    return run.id, runs[0].id, token
 
 
 async def milliseconds(url: str, token: str, address: Callable[[], str]) -> list[float]:
@@ -83,11 +86,14 @@ def main() -> None:
     parser.add_argument("--database", help="an empty PostgreSQL database's URL; default: SQLite")
     options, draw = parser.parse_args(), random.Random(0)
     with tempfile.TemporaryDirectory(prefix="fedward-") as scratch:
-        run, token = fill(settings := Settings(Path(scratch, "service"), options.database), options.rows)
+        run, other, token = fill(settings := Settings(Path(scratch, "service"), options.database), options.rows)
         kit = Poc.prepare(Path(scratch, "poc"), 1).admin_kit
         command = [FEDWARD, "admin", "serve", "--kit", kit, "--dir", settings.folder, "--port", "0"]
         command += ["--database", options.database] if options.database else []
-        addresses = {"The run's page": lambda: f"/runs/{run}", "`/runs/{id}`": lambda: f"/api/v1/runs/{run}"}
+        pages = {"The run's page": f"/runs/{run}", "The list of runs": "/", "New study": "/submit", "Sites": "/sites"}
+        pages |= {"A comparison": f"/compare?run={run}&run={other}", "Users": "/users", "The audit log": "/audit"}
+        pages |= {"`/runs/{id}`": f"/api/v1/runs/{run}"}
+        addresses = {name: lambda address=address: address for name, address in pages.items()}
         for name in LEDGERS:
             depth = options.rows // 3 if name in ("communication", "contributions", "privacy") else 1
             for owner, place in (("runs/{id}", f"runs/{run}"), ("sites/{site}", "sites/site-7")):

@@ -320,6 +320,8 @@ class Ended(_Entry):
     cause: str | None = None
     selected_round: int | None = None
     stopped_early: bool = False
+    model_sha256: str | None = None
+    """Of the model's file."""
 
 
 Entry = (

@@ -10,6 +10,11 @@ def inert(cell: object) -> object:
     return f"'{cell}" if formula else cell
 
 
+def as_meant(cell: str) -> str:
+    """Undoes `inert`."""
+    return cell[1:] if cell.startswith("'") and inert(cell[1:]) == cell else cell
+
+
 def csv_text(rows: Iterable[Iterable[object]]) -> str:
     csv.writer(text := io.StringIO()).writerows(map(inert, row) for row in rows)
     return text.getvalue()

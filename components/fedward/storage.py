@@ -2,6 +2,7 @@
 
 import errno
 import fcntl
+import hashlib
 import json
 import os
 import tempfile
@@ -73,6 +74,11 @@ def load_arrays(path: Path) -> tuple[dict[str, NDArray[Any]], dict[str, Any]]:
         notes = json.loads(file.metadata()["fedward"])
         require_format(path, notes.pop("format"), ARRAYS_FORMAT)
         return {name: file.get_tensor(name) for name in file.keys()}, notes  # noqa: SIM118
+
+
+def sha256_of(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 def read_document(path: Path, kind: type[Document], known: int, otherwise: str) -> Document:

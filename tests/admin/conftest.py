@@ -13,6 +13,7 @@ import psycopg
 import pytest
 
 from admin.rig import PRIVATE, Harness
+from browser.rig import STUDY, new_page
 from fedward_admin.service import Service
 from fedward_admin.settings import Settings
 from fedward_provision.poc import Poc
@@ -72,3 +73,16 @@ def harness(settings, kit):
     service = Service(settings, kit)
     yield Harness(service)
     service.stop()
+
+
+@pytest.fixture(scope="session")
+def with_clinics(tmp_path_factory, shades):
+    """A finished run that invited the browsers of `clinic` and `practice`, and did not wait for them."""
+    keys = ("browsers.per_round=0", "training.rounds=6", "training.lr=0.05")
+    return trained(tmp_path_factory.mktemp("clinics"), shades, *keys, document=STUDY).record()
+
+
+@pytest.fixture
+def page(chromium, harness):
+    with harness.serving() as url, new_page(chromium, url) as page:
+        yield page

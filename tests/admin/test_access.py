@@ -20,14 +20,17 @@ from fedward_admin.schemas import API, UserChange
 ALLOWED = {
     (None, *ROLES): "check_health check_readiness login_page",
     ROLES: "validate_study list_runs read_run follow_run download_file list_sites list_tokens create_token revoke_token"
-    " log_out account_page change_password make_token withdraw_token runs_page sites_page run_page "
+    " log_out account_page change_password make_token withdraw_token runs_page sites_page run_page compare_page "
     + " ".join(f"run_{name} site_{name}" for name in LEDGERS),
-    ("admin",): "add_user change_user",
+    ("admin",): "add_user change_user add_from_page user_page change_role reset_password change_access",
     (
         "admin",
         "lead",
-    ): "submit_study abort_run resume_run abort_from_page resume_from_page submit_page submit_from_page",
-    ("admin", "auditor"): "list_users read_audit_log verify_records read_metrics audit_page",
+    ): "submit_study abort_run resume_run abort_page abort_from_page resume_from_page submit_page submit_from_page",
+    (
+        "admin",
+        "auditor",
+    ): "list_users read_audit_log verify_records read_metrics audit_page verification_page users_page",
     ("member",): "clinic_page runtime_file read_browser_status download_head download_backbone send_update",
     # It needs the form's own cookie, whoever asks.
     (): "log_in",

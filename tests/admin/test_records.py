@@ -76,8 +76,7 @@ def test_a_sites_rows_span_runs_and_a_csv_cell_is_no_formula(harness, finished):
 def test_verification_finds_a_changed_or_removed_row(harness, finished, statement, problem):
     harness.adopt(finished)
     auditor = harness.client("auditor")
-    with harness.database.writing() as session:
-        session.exec(text(statement))
+    harness.execute(statement)
     assert problem in auditor.get("/audit/verification").json()["problems"][0]
 
 

@@ -5,6 +5,7 @@ from unittest.mock import create_autospec
 
 from nvflare.apis.client import Client
 from nvflare.fuel.hci.conn import Connection
+from nvflare.fuel.hci.server.constants import ConnProps
 from nvflare.private.fed.client.admin import FedAdminAgent
 from nvflare.private.fed.client.client_engine import ClientEngine
 from nvflare.private.fed.server.admin import FedAdminServer
@@ -20,7 +21,7 @@ def test_an_answer_travels_from_a_site_to_the_admin_session_and_a_silent_site_is
     # Its constructor needs a connection.
     agent = FedAdminAgent.__new__(FedAdminAgent)
     agent.processors = {}
-    answer_at_site(SimpleNamespace(get_engine=lambda: SimpleNamespace(admin_agent=agent)), "topic", lambda: "answer")
+    answer_at_site(SimpleNamespace(get_engine=lambda: SimpleNamespace(admin_agent=agent)), "topic", str.upper)
 
     def send_requests(requests, *_, **__):
         reply = agent.processors[requests["1"].topic].process(requests["1"], None)
@@ -32,9 +33,10 @@ def test_an_answer_travels_from_a_site_to_the_admin_session_and_a_silent_site_is
     monkeypatch.setattr(ServerCommandModules, "cmd_modules", [])
     register_at_server("topic")
 
-    def do_command(name):
+    def do_command(name, props):
         commands = {spec.name: spec for spec in ServerCommandModules.cmd_modules[0].get_spec().cmd_specs}
-        commands[name].handler_func(connection := Connection(engine), [name])
+        (connection := Connection(engine)).set_prop(ConnProps.CMD_PROPS, props)
+        commands[name].handler_func(connection, [name])
         return json.loads(connection.close())
 
-    assert ask_sites(SimpleNamespace(do_command=do_command), "topic") == {"north": "answer"}
+    assert ask_sites(SimpleNamespace(do_command=do_command), "topic", "word") == {"north": "WORD"}

@@ -51,6 +51,7 @@ def test_a_run_waits_only_while_an_approval_could_let_it_start(objections, secti
 
 def test_a_site_of_an_earlier_release_answers_only_in_a_job_and_is_tried_again_later():
     assert not approvals.note_refusals(state_of(), {"a": WAITS, "b": Fault.TRANSPORT})
+    assert not approvals.note_refusals(state_of(**QUORUM), {"a": WAITS, "b": Cause.BAD_DATA})
     state = state_of()
     assert approvals.note_refusals(state, {"a": WAITS})
     approvals.note_answers(state, {"b": None, "uninvited": WAITS})

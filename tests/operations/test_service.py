@@ -1,6 +1,7 @@
 """The admin service, its dashboard and a clinic's browser, on a real POC."""
 
 import json
+import re
 import shutil
 from concurrent.futures import ThreadPoolExecutor
 
@@ -9,17 +10,18 @@ import pytest
 import yaml
 from playwright.sync_api import expect
 
+from browser.rig import PASSWORD, STUDY, assert_fits_a_phone, click, new_page, sign_in
 from fedward.errors import InputError
 from fedward.ledger import Committed, Contribution, Transfer
 from fedward_admin.browser.runtime import runtime_folder
 from fedward_admin.client import Client
 from fedward_admin.poc_service import USER, PocService
-from operations.rig import PATIENCE, kill, succeed, tiny_study, until, whole_record, write_study
+from operations.rig import kill, succeed, tiny_study, until, whole_record, write_study
 
 pytestmark = [pytest.mark.process, pytest.mark.timeout(600)]
 SITES = 2
-PASSWORD = "a password for tests"
-expect.set_options(timeout=1000 * PATIENCE / 2)
+LONG = tiny_study(rounds=40, description="{job_id} {0}")
+"""Tests share its run, by the key `once`."""
 
 
 @pytest.fixture
@@ -35,26 +37,36 @@ def client(service):
 
 @pytest.fixture
 def page(chromium, service):
-    """No script may fail, and nothing may come from another address."""
-    context, faults, url = chromium.new_context(base_url=service.url), [], service.url
-    context.on("weberror", lambda error: faults.append(error.error))
-    context.on("request", lambda request: url in request.url or faults.append(request.url))
-    context.set_default_timeout(1000 * PATIENCE / 2)
-    yield context.new_page()
-    context.close()
-    assert faults == []
+    with new_page(chromium, service.url) as page:
+        yield page
 
 
-def sign_in(page, address, name, password):
-    page.goto(address)
-    page.get_by_label("Name").fill(name)
-    page.get_by_label("Password").fill(password)
-    page.get_by_role("button", name="Sign in").click()
+@pytest.fixture
+def stewards(poc):
+    """`stewards(site, *words)` runs a command there. Both sites require approval meanwhile."""
+    policies = [poc.nodes[site].home / "policy.yaml" for site in poc.sites]
+    for policy in policies:
+        policy.write_text("require_approval: true")
+    yield lambda site, *words: succeed(*words, home=poc.nodes[site].home)
+    for policy in policies:
+        policy.unlink()
+
+
+def check(page, text):
+    page.get_by_label("The study file").fill(text)
+    click(page, "Check")
+    return page.locator("#outcome")
+
+
+def launch(page):
+    """Returns the run's id."""
+    click(page, "Launch")
+    return page.url.rpartition("/")[2]
 
 
 def test_a_service_that_is_killed_in_mid_run_loses_and_doubles_no_row(poc, service, client, tmp_path):
     access = {"FEDWARD_URL": service.url, "FEDWARD_TOKEN": service.login()["token"]}
-    study = tiny_study(rounds=40, description="{job_id} {0}")
+    study = LONG
     with pytest.raises(InputError, match="On offer: pictures"):
         client.submit(tiny_study(dataset="absent"))
     with ThreadPoolExecutor(3) as pool:
@@ -80,25 +92,118 @@ def test_a_service_that_is_killed_in_mid_run_loses_and_doubles_no_row(poc, servi
     assert sites == [("connected", ["pictures"], True)] * 2
 
 
-def test_a_lead_signs_in_mends_a_study_launches_it_sees_its_curves_move_and_aborts_it(page, service):
+def test_a_lead_mends_a_study_launches_it_sees_its_curves_move_aborts_it_and_copies_it(page, service, client):
+    until(lambda: all(site.kinds for site in client.sites()))
     sign_in(page, "/submit", USER, service.login()["password"])
+    starter = page.get_by_label("The study file").input_value()
+    assert (yaml.safe_load(starter)["task"], yaml.safe_load(starter)["dataset"]) == ("classification", "pictures")
+    expect(check(page, starter)).not_to_contain_text("looks like")
+    expect(check(page, "name: a\ntask: segmentation\ndataset: pictures")).to_contain_text(
+        "looks like data for task: cl"
+    )
+    faulty = "name: a\ntask: classification\ndataset: absent\ntraining: {rounds: many}\nmodel: {name: unet}\n"
+    faults = check(page, faulty + "evaluation:\n  runs: [0123456789ab]\n  sites: [site-9]").locator(".notice")
+    told = ["not on offer.*Line 3", "many.*Line 4", "unet.*Line 5", "no run 0123456789ab.*Line 7", "site-9 has.*Line 8"]
+    expect(faults).to_have_text([re.compile(words, re.DOTALL) for words in told])
+
+    page.get_by_label("site-2").check()
     text = yaml.safe_dump(tiny_study(rounds=2000).model_dump(mode="json"))
-    page.get_by_label("The study file").fill(text.replace("rounds: 2000", "rounds: many"))
-    page.get_by_role("button", name="Check").click()
-    expect(page.get_by_role("alert")).to_contain_text("rounds: many")
-    page.get_by_label("The study file").fill(text)
-    page.get_by_role("button", name="Check").click()
-    expect(page.locator("#outcome")).to_contain_text("There is no differential privacy")
-    page.get_by_role("button", name="Launch").click()
+    expect(check(page, text)).to_contain_text("There is no differential privacy")
+    run = launch(page)
     curve = page.locator("figure", has_text="Learning").locator("polyline").first
     expect(curve).not_to_have_attribute("points", curve.get_attribute("points"))
-    page.set_viewport_size({"width": 375, "height": 700})
-    assert page.evaluate("document.documentElement.scrollWidth") == 375
-    page.get_by_role("button", name="Abort").click()
-    page.get_by_role("button", name="Resume").click()
+    assert_fits_a_phone(page)
+    click(page, "Abort")
+    assert not client.run(run).aborting
+    click(page, "Abort the run")
+    click(page, "Resume")
     expect(page.locator("h1 .badge")).to_have_text("running")
-    page.get_by_role("button", name="Abort").click()
+    client.abort(run)
     expect(page.locator("h1 .badge")).to_have_text("aborted")
+    page.get_by_role("link", name="Start another from this").click()
+    assert [box.is_checked() for box in page.get_by_role("checkbox").all()] == [False, True]
+
+
+def test_a_study_waits_for_its_stewards_and_goes_on_by_itself_and_a_rejection_names_its_site(
+    page, service, client, stewards
+):
+    run = client.submit(tiny_study(rounds=1, name="approved", evaluation={"sites": ["site-2"]})).id
+    client.add_user("steward", "member", "site-2", PASSWORD)
+    until(lambda: client.run(run).awaiting == ["site-1", "site-2"])
+    sign_in(page, f"/runs/{run}", "steward")
+    expect(page.get_by_role("status")).to_contain_text("Waiting for approval at site-2.")
+    assert "site-1" not in page.content()
+    words = page.locator("[role=status] code").inner_text().split()[1:]
+    stewards("site-1", *words)
+    waiting = until(lambda: (latest := client.run(run)).awaiting == ["site-2"] and latest)
+    assert (waiting.status, waiting.jobs, "site-1" in waiting.detail) == ("waiting", 0, False)
+    stewards("site-2", *words)
+    expect(page.locator("h1 .badge")).to_have_text("finished")
+    assert (client.run(run).jobs, client.run(run).troubles, client.run(run).awaiting) == (1, 0, [])
+
+    rejected = client.submit(tiny_study(rounds=1, name="rejected"))
+    until(lambda: client.run(rejected.id).awaiting)
+    stewards("site-2", "site", "reject", rejected.study_hash)
+    page.goto(f"/runs/{rejected.id}")
+    expect(page.get_by_role("status")).to_have_text("The steward of site-2 rejected the study.")
+    expect(page.locator("h1 .badge")).to_have_text("failed")
+
+
+@pytest.mark.faults
+def test_with_a_quorum_a_run_starts_without_a_steward_and_takes_their_site_in_once_they_approve(client, stewards):
+    run = client.submit(tiny_study(rounds=2000, name="late", strategy={"quorum": 1}))
+    until(lambda: client.run(run.id).awaiting == ["site-1", "site-2"])
+    stewards("site-1", "site", "approve", run.study_hash)
+    until(lambda: client.run(run.id).rounds)
+    assert client.run(run.id).awaiting == ["site-2"]
+    stewards("site-2", "site", "approve", run.study_hash)
+    until(lambda: client.run(run.id).sites["site-2"].updates)
+    client.abort(run.id)
+    assert list(client.follow(run.id))[-1].jobs == 2
+
+
+def test_runs_that_train_nothing_finish_with_their_results(page, service, client):
+    def finish(study, key=None):
+        return list(client.follow(client.submit(study, key=key).id))[-1]
+
+    ready = finish(tiny_study(readiness="only"))
+    assert (ready.status, ready.jobs, sum(site.cases for site in ready.result.readiness.values())) == (
+        "finished",
+        1,
+        72,
+    )
+    sign_in(page, f"/runs/{ready.id}", USER, service.login()["password"])
+    expect(page.locator("#readiness .badge")).to_have_text(["ready", "ready"])
+    with pytest.raises(InputError, match="it trained none"):
+        client.submit(tiny_study(evaluation={"runs": [ready.id]}))
+
+    runs = [finish(LONG, "once"), finish(tiny_study(1))]
+    page.goto(f"/compare?run={runs[0].id}&run={runs[1].id}")
+    page.get_by_role("link", name="Run a paired test").click()
+    click(page, "Check")
+    run = launch(page)
+    expect(page.get_by_role("heading", name="Paired tests")).to_be_visible()
+    assert_fits_a_phone(page)
+    scored = client.run(run)
+    assert (scored.status, scored.jobs, scored.test) == ("finished", 1, scored.result.models[0].test)
+    assert [model.test for model in scored.result.models] == [pytest.approx(one.test, abs=1e-3) for one in runs]
+    access = {"FEDWARD_URL": service.url, "FEDWARD_TOKEN": service.login()["token"]}
+    assert "B − A" in succeed("runs", run, **access)
+    assert client.verify().problems == []
+
+
+def test_browsers_alone_need_no_site_that_offers_the_dataset(page, service):
+    sign_in(page, "/submit", USER, service.login()["password"])
+    study = STUDY | {"dataset": "nowhere", "browsers": {"sites": ["practice"], "alone": True}}
+    expect(check(page, yaml.safe_dump(study))).to_contain_text("No user belongs to the clinic practice")
+    run = launch(page)
+    with Client(service.url, service.login()["token"]) as client:
+        client.add_user("optician", "member", "practice", PASSWORD)
+        click(page, "Sign out")
+        sign_in(page, f"/runs/{run}/clinic", "optician")
+        expect(page.locator("#version")).to_have_text("Untrained")
+        client.abort(run)
+        assert list(client.follow(run))[-1].status == "aborted"
 
 
 def test_a_clinic_labels_and_trains_beside_two_flare_sites(
@@ -139,15 +244,23 @@ def test_a_clinic_labels_and_trains_beside_two_flare_sites(
         page.locator("#train").click()
         expect(page.locator("#next")).to_contain_text("ready to send")
         if lost_connection:
+            page.locator("#pile-labelled").click()
+            page.keyboard.press("r")
+            expect(page.locator("#next")).to_contain_text("Your labels have changed since you trained")
+            expect(page.locator("#send")).to_be_disabled()
+            page.keyboard.press("u")
             page.context.set_offline(True)
             page.locator("#send").click()
             expect(page.locator("#training-notice")).to_contain_text("connection to the service is lost")
             page.context.set_offline(False)
+            expect(page.locator("#training-notice")).to_be_empty()
         page.locator("#send").click()
         expect(page.locator("#training-note")).to_have_text("The study has your update.")
     assert list(client.follow(run))[-1].status == "finished"
+    expect(page.locator("#version")).to_have_text("Final")
+    expect(page.locator("#training-note, #study-notice")).to_have_text(["", ""])
+    expect(page.locator("#releases tr")).to_contain_text(["In version", "In version"])
     page.reload()
-    expect(page.locator("#study-notice")).to_contain_text("Your images and labels are kept")
     expect(page.locator("#count-labelled")).to_have_text("10")
 
     record = whole_record(service.folder / "runs" / run)
@@ -164,8 +277,7 @@ def test_a_clinic_labels_and_trains_beside_two_flare_sites(
     page.locator("#erase").click()
     with page.expect_navigation():
         page.locator("#confirm").click()
-    expect(page.locator("#study-notice")).to_contain_text("finished")
-    expect(page.locator("#work")).to_be_hidden()
+    expect(page.locator("#count-labelled")).to_have_text("0")
 
 
 # A read waits for the writes that began before it.

@@ -27,12 +27,11 @@ def require_site(session: Session, site: str, is_new: bool | None) -> None:
         return
     # site-3 is no slip for site-2, and nor is clinic-b for clinic-a.
     others = {name.lower(): name for name in known if not _in_one_series(name, site)}
-    if near := difflib.get_close_matches(site.lower(), others, n=1, cutoff=0.8):
-        raise RequestError.at(
-            "site", f"there is no {site}. Did you mean {others[near[0]]}? If not, mark it as a new site"
-        )
-    if is_new is not None:
-        raise RequestError.at("site", f"there is no {site}. Choose one of the list, or mark it as a new site")
+    near = difflib.get_close_matches(site.lower(), others, n=1, cutoff=0.8)
+    if near or is_new is not None:
+        guess = f" Did you mean {others[near[0]]}?" if near else ""
+        remedy = "add --new-site, or `new_site` in the API" if is_new is None else "mark it as new"
+        raise RequestError.at("site", f"there is no {site}.{guess} If the name is right, {remedy}.")
 
 
 def _in_one_series(one: str, other: str) -> bool:

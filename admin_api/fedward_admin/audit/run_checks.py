@@ -8,8 +8,8 @@ from sqlmodel import Session, select
 
 from fedward.errors import InputError
 from fedward.evaluation.record import RunRecord
-from fedward.evaluation.verification import Findings, check_files, differences
-from fedward.ledger import LEDGER_FILE, Ended, Ledger, Started
+from fedward.evaluation.verification import SUMMARY_FILE, Findings, check_files, differences
+from fedward.ledger import LEDGER_FILE, MODEL_FILE, Ended, Ledger, Started
 from fedward.study import Study, study_hash
 from fedward.targets import TARGETS
 from fedward_admin.audit.account_checks import at_about
@@ -76,10 +76,10 @@ class RunCheck:
 
     def _file_problems(self, run: StoredRun, ledger_holds: bool) -> Iterator[str]:
         if run.status in OPEN:
-            self.not_covered.append("its job and its latest rows, until it ends")
+            self.not_covered.append("the job and the latest rows, while the run is open")
         elif (event := self._last(SEAL_ACTION, *_ENDINGS)) and event.action == SEAL_ACTION:
             if (logged := Seal.model_validate_json(event.detail)).format != SEAL_FORMAT:
-                self.not_covered.append("its files, which a later release sealed")
+                self.not_covered.append("the files, whose seal only a later release can read")
                 return
             self.sealed, found = True, seal_of(self._folder, run.refusals)
             for name in sorted(logged.sha256 | found.sha256):
@@ -92,6 +92,8 @@ class RunCheck:
             check_files(RunRecord(self._folder), findings := Findings())
             self.covered, self.not_covered = findings.covered, findings.not_covered
             yield from findings.problems
+            for name in (SUMMARY_FILE, *[MODEL_FILE] * run.trains) if run.status == "finished" else ():
+                yield from [f"{name} was removed"] * (not (self._folder / name).exists())
 
     def _ledger_problems(self, run: StoredRun) -> Iterator[str]:
         """Replays the ingested rows. It stops at the first problem, after which nothing would agree."""

@@ -6,6 +6,7 @@ from functools import partial
 
 from sqlmodel import Session, col, select
 
+from fedward.data.names import some
 from fedward.evaluation.verification import Findings
 from fedward_admin.audit import log as audit_log
 from fedward_admin.audit.account_checks import token_problems, user_problems
@@ -84,17 +85,25 @@ def _covered(log: _Log, checks: list[RunCheck], ledger_rows: int) -> list[str]:
         f"the runs ({len(checks):,}): each one's submitter, study, sites, times and status",
         f"their ledgers' rows ({ledger_rows:,}), and the tables, totals and curves made from them",
         f"the model, summary, report, plan and job of each sealed run ({sum(check.sealed for check in checks):,})",
-        *(f"of run {check.id}, which has no seal: {', '.join(check.covered)}" for check in checks if check.covered),
+        *_by_run({check.id: check.covered for check in checks}),
     ]
 
 
 def _not_covered(checks: list[RunCheck], earlier_head: str | None) -> list[str]:
     return [
-        *(f"of run {check.id}: {', and '.join(check.not_covered)}" for check in checks if check.not_covered),
+        *_by_run({check.id: check.not_covered for check in checks}),
         "passwords and tokens' secrets, and what sites and open runs say of their present state",
         "a rewriting of the log and all that it vouches for"
         + (", after the earlier hash" if earlier_head else ", which only an earlier hash can show"),
     ]
+
+
+def _by_run(notes: dict[str, list[str]]) -> Iterator[str]:
+    """Runs with the same notes share a line."""
+    runs = defaultdict(list)
+    for run, own in notes.items():
+        runs["; ".join(own)].append(run)
+    return (f"of the unsealed run{'s' * (len(own) > 1)} {some(own)}: {text}" for text, own in runs.items() if text)
 
 
 def _rows(first: int, last: int) -> str:

@@ -23,7 +23,8 @@ _UNEXPECTED = "The service met an unexpected error, which is in its log. If it s
 
 async def error_response(request: Request, error: Exception) -> Response:
     failure, path = _as_request_error(error), request.url.path
-    if path.startswith("/api/") and "text/html" not in request.headers.get("accept", ""):
+    in_browser = "text/html" in request.headers.get("accept", "") and "authorization" not in request.headers
+    if path.startswith("/api/") and not in_browser:
         return JSONResponse(failure.as_json(), failure.status, failure.headers)
     if not isinstance(failure, SignInError):
         return page(request, "error", failure.status, error=failure)

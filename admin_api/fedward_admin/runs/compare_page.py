@@ -6,6 +6,7 @@ from typing import Annotated
 
 from fastapi import APIRouter, Query, Request, Response
 from markupsafe import Markup
+from sqlmodel import select
 
 from fedward.errors import InputError
 from fedward.evaluation.arms import require_one_task
@@ -20,7 +21,7 @@ from fedward_admin.common.rendering import page, render
 from fedward_admin.runs import queries
 from fedward_admin.runs.results import read_plan
 from fedward_admin.runs.tables import POOLED, RunSite
-from fedward_admin.runs.totals import History
+from fedward_admin.runs.totals import History, Totals
 from fedward_admin.schemas import Role, RunDetail
 from fedward_admin.service import Service, TheService
 
@@ -35,6 +36,8 @@ class _Compared:
     study: Study
     """As it ran."""
     history: History
+    test_cases: object
+    """All that decides which cases were scored, and against which truth."""
 
     @property
     def score(self) -> float | None:
@@ -43,12 +46,6 @@ class _Compared:
     @property
     def interval(self) -> tuple[float, float] | None:
         return self.run.result.intervals.get(self.run.metric) if self.run.result else None
-
-    @property
-    def test_cases(self) -> object:
-        """What decides which cases are held out."""
-        sites = [name for name, site in self.run.sites.items() if site.test]
-        return self.study.dataset, self.study.seed, self.study.holdout, self.study.evaluation.sites, sites
 
 
 @router.get("/compare", dependencies=LIMIT_CONCURRENCY)
@@ -85,9 +82,15 @@ def render_comparison(service: Service, revisions: Sequence[tuple[str, int]], ro
 def _read(service: Service, viewer: Caller, letter: str, run: str) -> _Compared:
     detail = service.runs.read(viewer, run)
     with service.database.reading() as session:
-        history = History.from_row(row) if (row := session.get(RunSite, (run, POOLED))) else History()
+        rows = session.exec(select(RunSite).filter_by(run=run)).all()
+    history = next((History.from_row(row) for row in rows if row.site == POOLED), History())
     plan = read_plan(service.settings.run_folder(run)) if history.totals.planned_rounds else None
-    return _Compared(letter, detail, Study.model_validate(plan.study if plan else detail.study), history)
+    study = Study.model_validate(plan.study if plan else detail.study)
+    # A site that noises its scores holds out other patients.
+    totals = {row.site: Totals.model_validate(row.tally) for row in rows}
+    sites = {site: bool(own.protection and own.protection.noised) for site, own in totals.items() if own.test}
+    keys = study.model_dump(include={"dataset", "seed", "holdout", "classes", "regions"})
+    return _Compared(letter, detail, study, history, (keys, sites))
 
 
 def _verdict(runs: list[_Compared]) -> Iterator[str]:
@@ -100,11 +103,12 @@ def _verdict(runs: list[_Compared]) -> Iterator[str]:
         return
     best, second, *_ = scored
     if any(one.test_cases != best.test_cases for one in scored):
-        yield "The runs differ in dataset, seed, holdout or sites. They were tested on other cases, and are not ranked."
+        yield "The runs had other test cases, and are not ranked: their data, seed, holdout or sites differ."
     elif any(one.study.strategy.personalised for one in scored):
         yield "In some of these runs each site has a model of its own. Compare them site by site, and not pooled."
-    elif best.score == second.score:
-        yield f"{best.letter} and {second.letter} have the same test score ({metric.name}, {metric.text(best.score)})."
+    elif metric.text(best.score) == metric.text(second.score):
+        letters = " and ".join(sorted((best.letter, second.letter)))
+        yield f"{letters} share the highest test score ({metric.name}, {metric.text(best.score)})."
     else:
         figures = f"{metric.text(best.score)} against {metric.text(second.score)} for {second.letter}"
         yield f"{best.letter} has the highest test score ({metric.name}): {figures}."

@@ -9,6 +9,7 @@ from typing import Any
 from fedward.controllers.liveness import SiteLiveness
 from fedward.ledger import LEDGER_FILE, MODEL_FILE
 from fedward.messages import JOB_RESULTS
+from fedward.server.browsers.protocol import CLINIC_FILES
 from fedward.server.checkpoint import CHECKPOINT_FILE
 from fedward.server.lifecycle import AbortedError
 
@@ -47,7 +48,7 @@ class AdminCommands:
     def copy_results(self, job_folder: Path) -> None:
         """Copy the model and the ledger into the job's folder, which is what FLARE offers for download."""
         (job_folder / JOB_RESULTS).mkdir(exist_ok=True)
-        for name in (MODEL_FILE, LEDGER_FILE):
+        for name in (MODEL_FILE, *CLINIC_FILES, LEDGER_FILE):
             if (self._folder / name).exists():
                 draft = shutil.copyfile(self._folder / name, job_folder / JOB_RESULTS / "draft")
                 draft.replace(job_folder / JOB_RESULTS / name)

@@ -22,7 +22,7 @@ from fedward.server.evaluation_sites import EvaluationSites, evaluate_finished, 
 from fedward.server.planning import adopt_plan
 from fedward.server.readiness import survey
 from fedward.server.session import Session
-from fedward.storage import load_arrays, save_arrays
+from fedward.storage import load_arrays, save_arrays, sha256_of
 from fedward.study import Study
 from fedward.study.signature import with_largest_components
 from fedward.study.statement import privacy_statement
@@ -111,7 +111,7 @@ def _conclude(coordinator: Coordinator, enrolment: Enrolment, evaluators: Evalua
     scores = {site: scoring.score(statistics) for site, statistics in scored["test"].items()}
     fairness = assess_fairness(study.target.fairness_metric, scores, coordinator.contributions.scores())
     ending = Ended(status="finished", selected_round=best_round, stopped_early=coordinator.stopped_early)
-    session.record(*rows, fairness, ending)
+    session.record(*rows, fairness, ending.model_copy(update={"model_sha256": sha256_of(session.folder / MODEL_FILE)}))
 
 
 def _choose_components(coordinator: Coordinator, validation: Mapping[str, Statistics]) -> tuple[int, ...]:

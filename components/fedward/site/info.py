@@ -7,6 +7,7 @@ from pydantic import AwareDatetime, BaseModel, Field, StringConstraints
 
 from fedward.errors import InputError
 from fedward.settings import Name
+from fedward.site.dataset_kinds import DatasetKind
 from fedward.site.policy import Policy
 from fedward.site.registry import Registry
 
@@ -18,6 +19,8 @@ class SiteInfo(BaseModel):
     datasets: Annotated[list[Name], Field(max_length=MOST_DATASETS)]
     certificate_expires: AwareDatetime
     version: Annotated[str, StringConstraints(pattern=r"^[\w.+!-]{1,40}$")]
+    kinds: Annotated[dict[Name, DatasetKind | None], Field(max_length=MOST_DATASETS)] | None = None
+    """Of the datasets that the site has looked at so far. None for one that it cannot read."""
 
 
 def datasets_on_offer(home: Path) -> list[str]:

@@ -23,11 +23,11 @@ def note_answers(state: Supervision, answers: Mapping[str, Cause | None]) -> Non
 def note_refusals(state: Supervision, causes: Mapping[str, object]) -> bool:
     """Of a job that failed. Returns whether stewards alone stopped it, so that their decisions settle the run."""
     decisions = {site: cause for site, cause in causes.items() if isinstance(cause, Cause) and cause in _DECISIONS}
-    if not decisions or not can_run_without(state, causes.keys() - decisions):
+    if can_run_without(state, decisions) or not can_run_without(state, causes.keys() - decisions):
         return False
     state.objections |= decisions
     state.objections_expire = time.time() + _RETRY_SECONDS
-    return not can_run_without(state, causes)
+    return True
 
 
 def why_declined(state: Supervision) -> str | None:

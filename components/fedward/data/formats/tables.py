@@ -12,6 +12,7 @@ from fedward.data.cases import FileError
 from fedward.data.formats.files import has_image_suffix, reading, require_file
 from fedward.data.limits import MAX_CASES, MAX_CELLS, MAX_COLUMNS, MAX_TABLE_BYTES
 from fedward.data.names import fold_heading, some
+from fedward.spreadsheet import as_meant
 
 Cells = list[list[str]]
 _SEPARATORS = ",;\t|"
@@ -161,7 +162,7 @@ def _only_table(path: Path, scores: Mapping[str, int]) -> str:
 
 
 def _tidy(cells: list[list[object]]) -> Cells:
-    return [[str(cell).strip().strip("\u200b\ufeff\u201c\u201d\u201e") for cell in row] for row in cells]
+    return [[as_meant(str(cell).strip().strip("\u200b\ufeff\u201c\u201d\u201e")) for cell in row] for row in cells]
 
 
 def _refuse_above(path: Path, count: int, limit: int, unit: str) -> None:

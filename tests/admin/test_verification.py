@@ -1,0 +1,191 @@
+"""Verification names each kind of tampering, in the service and in a run's folder."""
+
+import json
+import re
+import shutil
+import sqlite3
+from contextlib import closing
+
+import pytest
+
+from admin.rig import PASSWORD, Harness
+from fedward.ledger import chain
+from fedward.storage import load_arrays, save_arrays
+from fedward_admin.audit import log as audit_log
+from fedward_admin.audit.tables import AuditHead, Event
+from fedward_admin.common.caller import CONSOLE
+from fedward_admin.common.database import Database
+from fedward_admin.service import Service
+from fedward_admin.settings import Settings
+from release.stored import command, json_of, unpack
+
+EMPTIED = ("DELETE FROM event", "UPDATE audithead SET length = 0, hash = ''")
+
+
+def edit(path, old, new):
+    assert old in path.read_text()
+    path.write_text(path.read_text().replace(old, new))
+
+
+def change_a_weight(folder):
+    tensors, notes = load_arrays(folder / "model.safetensors")
+    name = next(iter(tensors))
+    save_arrays(folder / "model.safetensors", tensors | {name: tensors[name] + 1}, notes)
+
+
+def change_the_summary(folder, **fields):
+    summary = json.loads((folder / "summary.json").read_text())
+    (folder / "summary.json").write_text(json.dumps(summary | (fields or {"test": summary["test"] | {"auc": 0.999}})))
+
+
+def change_the_jobs_study(folder):
+    edit(folder / "job/app/config/study.json", '"seed": 0', '"seed": 1')
+
+
+def replacing(table, column, old, new):
+    return f"UPDATE {table} SET {column} = replace({column}, '{old}', '{new}')"
+
+
+IN_TABLES = {
+    "its submitter was changed to admin": ["UPDATE storedrun SET submitted_by = 'admin'"],
+    "its study was changed": [replacing("storedrun", "study", '"epsilon": 8.0', '"epsilon": 1.0')],
+    "its sites were changed": [replacing("storedrun", "invited", ', "c"', "")],
+    "its time of submission": ["UPDATE storedrun SET submitted = '2020-01-01 00:00:00'"],
+    "its status or its end was changed": ["UPDATE storedrun SET status = 'failed'"],
+    "its reason": ["UPDATE storedrun SET detail = 'All was well.'"],
+    "its list of jobs": ["UPDATE storedrun SET jobs = '[]'"],
+    "totals of all sites": [replacing("storedrun", "tally", '"round": 3', '"round": 30')],
+    "totals of b .* `totals.updates`": [
+        replacing("standing", "tally", '"updates": 3', '"updates": 4') + " WHERE site = 'b'"
+    ],
+    "`curves.": ["UPDATE standing SET curves = '{}' WHERE site = 'a'"],
+    "its list of sites": ["INSERT INTO standing SELECT id, 'onlooker', '{}', '{}' FROM storedrun"],
+    "user member was changed: `site`": ["UPDATE account SET site = 'a' WHERE name = 'member'"],
+    "user lead was changed: `role`": ["UPDATE account SET role = 'admin' WHERE name = 'lead'"],
+    r"token \w+ was changed": ["UPDATE credential SET expires = '2090-01-01 00:00:00'"],
+    "audit log has no row of its submission": EMPTIED,
+    "where the audit log ends was removed": ["DELETE FROM event", "DELETE FROM audithead"],
+    "row 2 was changed: its time is malformed": ["UPDATE event SET time = 'noon' WHERE number = 2"],
+    "row 3 was changed": ["UPDATE event SET detail = x'00ff' WHERE number = 3"],
+    r"Run \w+ is malformed": ["UPDATE storedrun SET study = '{'"],
+    "its study is malformed": ["UPDATE storedrun SET study = '{}'"],
+    "one of its tables is malformed": ["UPDATE privacy SET time = 'noon'"],
+    "table of users is malformed": ["UPDATE account SET created = 'noon' WHERE name = 'lead'"],
+}
+IN_FILES = {
+    "model.safetensors was changed": change_a_weight,
+    "summary.json was changed": change_the_summary,
+    "job.zip was changed": change_the_jobs_study,
+    "report.html was changed": lambda folder: edit(folder / "report.html", "<h1>", "<h1>Approved: "),
+    "model.safetensors was removed": lambda folder: (folder / "model.safetensors").unlink(),
+    "plan.yaml was added": lambda folder: (folder / "plan.yaml").write_text("seed: 1"),
+}
+
+
+@pytest.fixture(scope="module")
+def intact(tmp_path_factory, kit, finished):
+    """A service's folder. Each test tampers with a copy."""
+    service = Service(Settings(tmp_path_factory.mktemp("intact")), kit)
+    harness = Harness(service)
+    harness.adopt(finished)
+    harness.client("auditor")
+    service.stop()
+    return service.settings.folder
+
+
+@pytest.fixture
+def folder(intact, tmp_path):
+    return shutil.copytree(intact, tmp_path / "service")
+
+
+def execute(folder, statements):
+    with closing(sqlite3.connect(folder / "service.sqlite")) as database, database:
+        for statement in statements:
+            assert database.execute(statement).rowcount
+
+
+@pytest.mark.parametrize("problem", [*IN_TABLES, *IN_FILES])
+def test_the_command_names_each_tampering(folder, problem):
+    if problem in IN_TABLES:
+        execute(folder, IN_TABLES[problem])
+    else:
+        IN_FILES[problem](next(folder.glob("runs/*")))
+    printed = command("ledger", "verify", "--dir", folder, code=1)
+    assert re.search(problem, printed) and "Intact" not in printed, printed
+
+
+def test_it_says_what_it_covered_and_a_kept_hash_shows_a_log_that_was_rewritten_whole(folder):
+    found = json_of("ledger", "verify", "--dir", folder)
+    assert "each sealed run (1)" in " ".join(found["covered"]) and "passwords" in " ".join(found["not_covered"])
+    with closing(Database(Settings(folder))) as database, database.writing() as session:
+        audit_log.record(session, CONSOLE, "login", "lead")
+    printed = command("ledger", "verify", "--dir", folder, "--head", found["audit_head"].upper())
+    assert f"row {found['audit_rows']} has the earlier hash" in printed
+
+    execute(folder, ["UPDATE storedrun SET submitted_by = 'admin'", replacing("event", "actor", "lead", "admin")])
+    with closing(Database(Settings(folder))) as database, database.writing() as session:
+        head = ""
+        for row in list(audit_log.oldest_first(session)):
+            session.get_one(Event, row.number).hash = head = audit_log.hash_of(row, head)
+        session.get_one(AuditHead, 1).hash = head
+    assert json_of("ledger", "verify", "--dir", folder)["intact"]
+    assert "rewritten" in command("ledger", "verify", "--dir", folder, "--head", found["audit_head"], code=1)
+    assert "64 characters" in command("ledger", "verify", "--dir", folder, "--head", "abc", code=2)
+
+
+def test_the_api_names_a_changed_submitter_and_an_emptied_log_and_still_logs(harness, finished):
+    harness.adopt(finished)
+    auditor = harness.client("auditor")
+    harness.client("admin").patch("/users/member", json={"role": "lead", "password": PASSWORD, "disabled": True})
+    before = auditor.get("/audit/verification").json()
+    assert before["problems"] == []
+    harness.execute("UPDATE storedrun SET submitted_by = 'admin'")
+    assert "submitter was changed" in auditor.get("/audit/verification").json()["problems"][0]
+    harness.execute("DELETE FROM event", "DELETE FROM audithead")
+    assert auditor.get("/audit?format=csv").status_code == 200
+    problems = auditor.get("/audit/verification", params={"head": before["audit_head"]}).json()["problems"]
+    assert "emptied" in problems[0] and any("no row of its submission" in problem for problem in problems)
+
+
+def add_a_row_of_no_kind(folder):
+    last = json.loads((folder / "ledger.jsonl").read_text().splitlines()[-1])
+    row = {"number": last["number"] + 1, "kind": "other"}
+    with (folder / "ledger.jsonl").open("a") as file:
+        print(json.dumps(row | {"hash": chain(last["hash"], row)}), file=file)
+
+
+@pytest.mark.parametrize(
+    ("tamper", "problem"),
+    [
+        (change_a_weight, "model.safetensors was changed"),
+        (change_the_summary, "summary.json was changed: its `test.auc`"),
+        (lambda folder: change_the_summary(folder, warnings=[]), "its `warnings`"),
+        (lambda folder: (folder / "summary.json").write_text("[1"), "summary.json is malformed"),
+        (change_the_jobs_study, "study.json was changed: its `seed`"),
+        (add_a_row_of_no_kind, "ledger.jsonl is malformed"),
+    ],
+)
+def test_a_runs_folder_is_verified_by_its_ledger(folder, tamper, problem):
+    run = next(folder.glob("runs/*"))
+    head = json_of("ledger", "verify", run)["ledger_head"]
+    assert "Intact" in command("ledger", "verify", run, "--head", head)
+    assert "no row with the hash" in command("ledger", "verify", run, "--head", "0" * 64, code=1)
+    tamper(run)
+    assert problem in command("ledger", "verify", run, code=1)
+
+
+@pytest.mark.parametrize(
+    ("tamper", "problem"),
+    [
+        (lambda folder: execute(folder, IN_TABLES["its submitter was changed to admin"]), "its submitter"),
+        (lambda folder: execute(folder, IN_TABLES["its study was changed"]), "its study was changed"),
+        (lambda folder: execute(folder, EMPTIED), "no row of its submission"),
+        (lambda folder: change_the_summary(next(folder.glob("runs/*"))), "summary.json was changed"),
+        (lambda folder: next(folder.glob("runs/*/model.safetensors")).unlink(), "model.safetensors was removed"),
+    ],
+)
+def test_the_releases_database_is_verified_as_far_as_its_contents_allow(tmp_path, tamper, problem):
+    found = json_of("ledger", "verify", "--dir", unpack("service", tmp_path))
+    assert found["intact"] and "the weights in model.safetensors" in found["not_covered"][0]
+    tamper(tmp_path)
+    assert problem in command("ledger", "verify", "--dir", tmp_path, code=1)
