@@ -11,6 +11,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import aiohttp
+import psutil
 
 from fedward import ledger
 from fedward.study import load_study
@@ -80,6 +81,14 @@ async def milliseconds(url: str, token: str, address: Callable[[], str]) -> list
     return [taken for times in await asyncio.gather(*(reader() for _ in range(READERS))) for taken in times]
 
 
+def measure(service: psutil.Process, url: str, token: str, address: Callable[[], str]) -> list[str]:
+    """Other work on the machine stretches the waits, but hardly the service's CPU time."""
+    before = sum(service.cpu_times()[:2])
+    times = asyncio.run(milliseconds(url, token, address))
+    cpu, cuts = 1000 * (sum(service.cpu_times()[:2]) - before) / len(times), statistics.quantiles(times, n=20)
+    return [f"{cuts[9]:.0f}", f"{cuts[18]:.0f}", f"{cpu:.1f}"]
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rows", type=int, default=1_000_000)
@@ -99,16 +108,13 @@ def main() -> None:
             for owner, place in (("runs/{id}", f"runs/{run}"), ("sites/{site}", "sites/site-7")):
                 route = f"/api/v1/{place}/{name}?cursor="
                 addresses[f"`/{owner}/{name}`"] = lambda route=route, depth=depth: f"{route}{draw.randrange(depth)}"
-        with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as service:
+        with psutil.Popen(command, stdout=subprocess.PIPE, text=True) as service:
             try:
                 url = service.stdout.readline().split()[-1]
-                times = {name: asyncio.run(milliseconds(url, token, address)) for name, address in addresses.items()}
+                rows = [[name, *measure(service, url, token, address)] for name, address in addresses.items()]
             finally:
                 service.terminate()
-    cuts = {name: statistics.quantiles(taken, n=20) for name, taken in times.items()}
-    table(
-        ["", "Median (ms)", "95th percentile"], ([name, f"{at[9]:.0f}", f"{at[18]:.0f}"] for name, at in cuts.items())
-    )
+    table(["", "Median (ms)", "95th percentile", "CPU for each request"], rows)
 
 
 if __name__ == "__main__":
