@@ -11,12 +11,14 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import aiohttp
+import psutil
 
 from fedward import ledger
 from fedward.study import load_study
 from fedward_admin.accounts import users
 from fedward_admin.common.caller import Caller
 from fedward_admin.common.database import Database
+from fedward_admin.common.paging import PAGE_ROWS
 from fedward_admin.runs import submission
 from fedward_admin.runs.ingestion import ingest
 from fedward_admin.runs.tables import LEDGERS
@@ -44,14 +46,16 @@ def synthetic_rows(rounds: int) -> Iterator[ledger.Entry]:
     yield ledger.Fairness(metric="auc", spread=0.1, worst_site=None, contributions=dict.fromkeys(SITES, 0.5))
 
 
-def fill(settings: Settings, rows: int) -> tuple[str, str]:
-    """Through the service's own ingestion. Returns the run's id and a token."""
+def fill(settings: Settings, rows: int) -> tuple[str, str, str]:
+    """Through the service's own ingestion. Returns the long run's id, an empty run's, and a token."""
     database, rounds = Database(settings), -(-rows // (3 * len(SITES)))
     token = users.appoint_admin(database, "admin", "for this benchmark alone")
     keys = [f"training.rounds={rounds}", "privacy={unit: site, epsilon: 8}"]
     study = load_study(ROOT / "jobs" / "blood" / "study.yaml", keys)
     with database.writing() as session:
-        (run := submission.store(session, Caller("admin", "admin"), study, SITES)).status = "finished"
+        runs = [submission.store(session, Caller("admin", "admin"), study, SITES) for _ in range(PAGE_ROWS)]
+        for run in runs:
+            run.status = "finished"
     started = ledger.Started(run=run.id, study=run.study, versions={})
     file = ledger.Ledger(settings.run_folder(run.id) / ledger.LEDGER_FILE)
     file.append([started])
@@ -60,7 +64,7 @@ def fill(settings: Settings, rows: int) -> tuple[str, str]:
     ingest(database, run, file.path.parent)
     print(f"Ingested {file.length:,} rows in {time.monotonic() - began:.0f} s.\n")
     database.close()
-    return run.id, token
+    return run.id, runs[0].id, token
 
 
 async def milliseconds(url: str, token: str, address: Callable[[], str]) -> list[float]:
@@ -77,32 +81,40 @@ async def milliseconds(url: str, token: str, address: Callable[[], str]) -> list
     return [taken for times in await asyncio.gather(*(reader() for _ in range(READERS))) for taken in times]
 
 
+def measure(service: psutil.Process, url: str, token: str, address: Callable[[], str]) -> list[str]:
+    """Other work on the machine stretches the waits, but hardly the service's CPU time."""
+    before = sum(service.cpu_times()[:2])
+    times = asyncio.run(milliseconds(url, token, address))
+    cpu, cuts = 1000 * (sum(service.cpu_times()[:2]) - before) / len(times), statistics.quantiles(times, n=20)
+    return [f"{cuts[9]:.0f}", f"{cuts[18]:.0f}", f"{cpu:.1f}"]
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rows", type=int, default=1_000_000)
     parser.add_argument("--database", help="an empty PostgreSQL database's URL; default: SQLite")
     options, draw = parser.parse_args(), random.Random(0)
     with tempfile.TemporaryDirectory(prefix="fedward-") as scratch:
-        run, token = fill(settings := Settings(Path(scratch, "service"), options.database), options.rows)
+        run, other, token = fill(settings := Settings(Path(scratch, "service"), options.database), options.rows)
         kit = Poc.prepare(Path(scratch, "poc"), 1).admin_kit
         command = [FEDWARD, "admin", "serve", "--kit", kit, "--dir", settings.folder, "--port", "0"]
         command += ["--database", options.database] if options.database else []
-        addresses = {"The run's page": lambda: f"/runs/{run}", "`/runs/{id}`": lambda: f"/api/v1/runs/{run}"}
+        pages = {"The run's page": f"/runs/{run}", "The list of runs": "/", "New study": "/submit", "Sites": "/sites"}
+        pages |= {"A comparison": f"/compare?run={run}&run={other}", "Users": "/users", "The audit log": "/audit"}
+        pages |= {"`/runs/{id}`": f"/api/v1/runs/{run}"}
+        addresses = {name: lambda address=address: address for name, address in pages.items()}
         for name in LEDGERS:
             depth = options.rows // 3 if name in ("communication", "contributions", "privacy") else 1
             for owner, place in (("runs/{id}", f"runs/{run}"), ("sites/{site}", "sites/site-7")):
                 route = f"/api/v1/{place}/{name}?cursor="
                 addresses[f"`/{owner}/{name}`"] = lambda route=route, depth=depth: f"{route}{draw.randrange(depth)}"
-        with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as service:
+        with psutil.Popen(command, stdout=subprocess.PIPE, text=True) as service:
             try:
                 url = service.stdout.readline().split()[-1]
-                times = {name: asyncio.run(milliseconds(url, token, address)) for name, address in addresses.items()}
+                rows = [[name, *measure(service, url, token, address)] for name, address in addresses.items()]
             finally:
                 service.terminate()
-    cuts = {name: statistics.quantiles(taken, n=20) for name, taken in times.items()}
-    table(
-        ["", "Median (ms)", "95th percentile"], ([name, f"{at[9]:.0f}", f"{at[18]:.0f}"] for name, at in cuts.items())
-    )
+    table(["", "Median (ms)", "95th percentile", "CPU for each request"], rows)
 
 
 if __name__ == "__main__":

@@ -24,7 +24,7 @@ from fedward.server.planning import adopt_plan
 from fedward.server.probing import commit_probe
 from fedward.server.readiness import survey
 from fedward.server.session import Session
-from fedward.storage import load_arrays, save_arrays
+from fedward.storage import load_arrays, save_arrays, sha256_of
 from fedward.study import Study
 from fedward.study.signature import with_largest_components
 from fedward.study.statement import privacy_statement
@@ -116,7 +116,7 @@ def _conclude(coordinator: Coordinator, enrolment: Enrolment, evaluators: Evalua
     shapley = (probed := session.last(Probed)) and probed.shapley if study.strategy.probe_only else None
     fairness = assess_fairness(study.target.fairness_metric, scores, shapley or coordinator.contributions.scores())
     ending = Ended(status="finished", selected_round=best_round, stopped_early=coordinator.stopped_early)
-    session.record(*rows, fairness, ending)
+    session.record(*rows, fairness, ending.model_copy(update={"model_sha256": sha256_of(session.folder / MODEL_FILE)}))
 
 
 def _choose_components(coordinator: Coordinator, validation: Mapping[str, Statistics]) -> tuple[int, ...]:
