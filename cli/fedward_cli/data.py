@@ -58,11 +58,15 @@ OneCasePerPatient = Annotated[
 Partition = Annotated[
     Path | None, typer.Option(metavar="TABLE", help="A table of each case's site.", rich_help_panel=_PANEL)
 ]
+Attributes = Annotated[
+    Path | None,
+    typer.Option(metavar="TABLE", help="A table of each patient's sex, age and the like.", rich_help_panel=_PANEL),
+]
 Rename = Annotated[
     list[str] | None,
     typer.Option(
         metavar="OLD=NEW",
-        help="Read a class, a sequence, a structure or a mask value as another. Repeatable.",
+        help="Read a class, a sequence, a structure, a mask value or ATTRIBUTE:VALUE as another. Repeatable.",
         rich_help_panel=_PANEL,
     ),
 ]
@@ -79,21 +83,27 @@ def add(
     patient_pattern: PatientPattern = None,
     partition: Partition = None,
     rename: Rename = None,
+    attributes: Attributes = None,
 ) -> None:
     """Let studies use a dataset by name. Nothing is copied."""
+    from fedward.data.attributes import doubtful_ages
     from fedward.data.discovery import find_cases
     from fedward.site.image_index import index_earlier_datasets
     from fedward.site.registry import home_of, register
 
-    entry = entry_of({"path": path}, images, columns, patient_pattern, partition, rename).anchored(Path.cwd())
+    entry = entry_of({"path": path}, images, columns, patient_pattern, partition, rename, attributes).anchored(
+        Path.cwd()
+    )
     entry = entry.model_copy(update={"one_case_per_patient": one_case_per_patient})
     dataset = find_cases(entry, None)
+    doubts = doubtful_ages(dataset, entry)
     index_earlier_datasets(home_of())
     register(home_of(), name, entry, replace=replace)
     problems = f", and {counted(len(dataset.problems), 'problem')} so far" if dataset.problems else ""
     kind = f"{dataset.task} in {dataset.dimensions}D ({dataset.layout})"
     say(f"Registered {name}: {counted(len(dataset.cases), 'case')} for {kind}{problems}.")
     say(f"To read every file: fedward data check {name} --study STUDY")
+    say_findings("warning", doubts, _WARNINGS_SHOWN)
 
 
 @app.command("list")
@@ -132,6 +142,7 @@ def check(
     patient_pattern: PatientPattern = None,
     partition: Partition = None,
     rename: Rename = None,
+    attributes: Attributes = None,
 ) -> None:
     """Read every file once, and list all problems. Exits with 2 if there are any."""
     from fedward.data.cases import FileError
@@ -140,7 +151,7 @@ def check(
     if sheet and (sheet.suffix.lower() != ".png" or _exists(sheet)):
         raise InputError(f"--sheet {sheet}: give the name of a .png file that does not exist yet.")
     study = _study_of(study_file, overrides)
-    entry = entry_of(stored_options(data, study), images, columns, patient_pattern, partition, rename)
+    entry = entry_of(stored_options(data, study), images, columns, patient_pattern, partition, rename, attributes)
     try:
         report = _check_with_progress(entry, study)
     except FileError as error:
@@ -241,6 +252,7 @@ def entry_of(
     patient_pattern: str | None,
     partition: Path | None,
     rename: Sequence[str] | None,
+    attributes: Path | None = None,
 ) -> "Entry":
     from pydantic import ValidationError
 
@@ -252,6 +264,7 @@ def entry_of(
         "columns": stored.get("columns", {}) | _pairs("--column", columns or (), "label=Diagnosis"),
         "patient_pattern": patient_pattern,
         "partition": partition,
+        "attributes": attributes,
         "rename": stored.get("rename", {}) | _pairs("--rename", rename or (), "4=3"),
     }
     try:

@@ -14,6 +14,7 @@ from fedward.evaluation.record import RunRecord, saving
 from fedward.evaluation.warnings import warnings_of
 from fedward.ledger import (
     Committed,
+    Enlisted,
     Entered,
     Extracting,
     Joined,
@@ -21,6 +22,7 @@ from fedward.ledger import (
     Probed,
     Readiness,
     Score,
+    SubrunBegun,
     Trouble,
     UnusableGpu,
 )
@@ -28,7 +30,7 @@ from fedward.machine import UNUSABLE_GPU
 from fedward.simulation.preparation import Simulation
 from fedward.study import Study
 from fedward.wording import byte_size, duration, epsilon, figure, withheld
-from fedward_cli.tables import paired_table, plain_console, plain_table
+from fedward_cli.tables import evidence_tables, paired_table, plain_console, plain_table
 from fedward_cli.terminal import counted, plan_in_words, say_privacy
 
 _WARNINGS_SHOWN = 3
@@ -84,6 +86,9 @@ class RunDisplay:
             self._console.print(f"Warning: {row.site} trains on its CPU: {UNUSABLE_GPU}", soft_wrap=True)
         for share in [row.entry.share for row in fresh if isinstance(row.entry, Extracting)][-1:]:
             self._show(f"computing features: {share:.0%}" if share < 1 else "fitting the head", share * self._rounds)
+        for name in (row.entry.name for row in fresh if isinstance(row.entry, SubrunBegun)):
+            names = record.entries(Enlisted)[0].subruns
+            self._show(f"{name}: {names.index(name) + 1} of {len(names)} folds and baselines", 0)
         if any(isinstance(row.entry, Committed | Joined) for row in fresh):
             self._show(self._describe(record), record.rounds)
 
@@ -147,9 +152,13 @@ def _print_scores(record: RunRecord, console: Console) -> None:
         console.print(_score_table(record, summary["sites"], model))
     if tests := paired_tests(record):
         console.print(paired_table(tests, study.metrics))
+    for table in evidence_tables(record):
+        console.print(table)
     moved = summary["bytes"]
     fewer = f", {saving(moved):.1f}× fewer bytes than at full precision" if saving(moved) >= 1.05 else ""
     console.print(f"Moved {byte_size(moved['up'])} up and {byte_size(moved['down'])} down{fewer}.", soft_wrap=True)
+    if more := summary.get("subrun_bytes"):
+        console.print(f"The folds and baselines moved {byte_size(more['up'] + more['down'])} more.", soft_wrap=True)
     if sent := summary.get("pretrained", {}).get("bytes"):
         console.print(
             f"Apart from that, sites were sent {byte_size(sent)} of pretrained weights, once.", soft_wrap=True

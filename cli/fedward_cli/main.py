@@ -17,6 +17,7 @@ from fedward_cli import (
     poc,
     provisioning,
     remote,
+    reports,
     runs,
     service,
     studies,
@@ -27,7 +28,7 @@ from fedward_cli.terminal import say
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
 for commands in (
     (runs.demo, studies.init, studies.validate, studies.schema, plan.plan, runs.run),
-    (sweeps.sweep, comparing.compare, evaluating.evaluate, models.predict, models.export),
+    (reports.report, sweeps.sweep, comparing.compare, evaluating.evaluate, models.predict, models.export),
     (remote.submit, remote.runs, remote.abort, remote.resume, remote.download),
     (provisioning.provision, provisioning.doctor),
 ):

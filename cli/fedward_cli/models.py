@@ -52,6 +52,10 @@ def predict(
         float | None,
         typer.Option(metavar="P", help="Call a finding, or the second of two classes, from this probability up."),
     ] = None,
+    coverage: Annotated[
+        float | None,
+        typer.Option(metavar="0.9", help="Also give a set of labels that holds the true one this often."),
+    ] = None,
     kind: Annotated[
         PredictionFormat,
         typer.Option("--format", help="A volume's mask. dicom-seg refers to the input's DICOM images."),
@@ -69,7 +73,7 @@ def predict(
 
     out = out or unused_folder("predictions")
     source = entry_of({"path": data}, images, columns, patient_pattern, None, rename)
-    with _writing(out):
+    with writing(out):
         require_empty(out)
         model, console = _model(run, site), Console(stderr=True)
         from fedward.inference import prediction
@@ -81,6 +85,7 @@ def predict(
             pictures=pictures,
             probabilities=probabilities,
             threshold=threshold,
+            coverage=coverage,
             dicom_seg=kind == PredictionFormat.dicom_seg,
             track=lambda cases: track(
                 cases, "Predicting", console=console, transient=True, disable=not console.is_terminal
@@ -110,7 +115,7 @@ def export(
     kind = kind or (ExportFormat.onnx if out and out.suffix.lower() == ".onnx" else ExportFormat.bundle)
     model = _model(run, site)
     out = out or Path(f"{model.study.name}{'.onnx' if kind == ExportFormat.onnx else '-bundle'}")
-    with _writing(out):
+    with writing(out):
         if kind == ExportFormat.onnx:
             from fedward.inference.onnx_export import onnx_model
 
@@ -140,7 +145,7 @@ def plots(
     from fedward.storage import write_atomically
 
     page = site_plots(model)
-    with _writing(out):
+    with writing(out):
         write_atomically(out, page.encode())
     say(f"Wrote {out}. It shows single cases, so keep it at this site.")
 
@@ -157,7 +162,7 @@ def _require_new(file: Path) -> None:
 
 
 @contextmanager
-def _writing(out: Path) -> Iterator[None]:
+def writing(out: Path) -> Iterator[None]:
     try:
         yield
     except OSError as error:

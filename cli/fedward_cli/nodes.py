@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Literal
 import typer
 
 from fedward.errors import InputError, RunError
-from fedward_cli import models, provisioning, stewardship, supervised
+from fedward_cli import models, provisioning, reports, stewardship, supervised
 from fedward_cli.options import AsJson
 from fedward_cli.provisioning import KitFolder, kit_folder
 from fedward_cli.terminal import print_json
@@ -109,5 +109,6 @@ for command in (
     stewardship.budget,
     stewardship.sent,
     models.plots,
+    reports.cases,
 ):
     site.command()(command)

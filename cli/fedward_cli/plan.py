@@ -35,6 +35,7 @@ def plan(
 
     from fedward.planning import plan_study
     from fedward.study import load_study
+    from fedward.study.subruns import count_runs
     from fedward.wording import byte_size, duration
     from fedward_cli.tables import plain_console
 
@@ -46,6 +47,9 @@ def plan(
         study, simulated = _say_recipe(study, data)
     elif data:
         raise InputError("--data is for a study that leaves keys to `recipe: auto`.")
+    if study.has_subruns:
+        runs = count_runs(study, sites or simulated)
+        say(f"With its folds and baselines it trains {runs} models. Time and bytes are given for one of them.")
     if study.strategy.probe_only:
         return _say_probe(study, sites or simulated, speed)
     found = plan_study(study, sites or simulated)
@@ -69,7 +73,7 @@ def plan(
         )
     console.print(table)
     if study.privacy.differential:
-        _say_noise(study, cases or _TYPICAL_SITES)
+        _say_noise(study, cases or _TYPICAL_SITES, found.sites)
     if study.privacy.secure_aggregation:
         return say(
             "Secure aggregation takes only linear or none as uplink, so the last row applies. It counts the keys."
@@ -108,6 +112,7 @@ def _say_probe(study: "Study", sites: int, speed: int) -> None:
     from fedward.planning import probe_bytes
     from fedward.privacy.plan import PROBE, plan_statistics
     from fedward.privacy.shared_noise import margin_of
+    from fedward.study.subruns import count_runs
     from fedward.wording import byte_size, duration
 
     up, weights = probe_bytes(study)
@@ -117,7 +122,7 @@ def _say_probe(study: "Study", sites: int, speed: int) -> None:
     )
     say_privacy(study)
     if study.privacy.differential:
-        planned = plan_statistics(study, noised=study.privacy.scores == "noised")
+        planned = plan_statistics(study, study.privacy.scores == "noised", runs=count_runs(study, sites))
         noises = [noise for name, noise in planned.items() if name.startswith(PROBE)]
         doses = sites / margin_of(study, sites).honest if study.privacy.noise == "shared" else sites
         whole = sum(noise**-2 for noise in noises) ** -0.5
@@ -127,18 +132,21 @@ def _say_probe(study: "Study", sites: int, speed: int) -> None:
         )
 
 
-def _say_noise(study: "Study", sizes: Sequence[int]) -> None:
+def _say_noise(study: "Study", sizes: Sequence[int], sites: int) -> None:
+    from fedward.privacy.accounting import epsilon_of
     from fedward.privacy.plan import COUNTS, plan_privacy, plan_statistics
+    from fedward.study.subruns import count_runs
     from fedward.wording import epsilon
 
     say_privacy(study)
-    statistics = plan_statistics(study, noised=study.privacy.scores == "noised")
+    runs = count_runs(study, sites)
+    statistics = plan_statistics(study, study.privacy.scores == "noised", runs=runs)
     rows, in_training = [], study.privacy.in_training
     for size in sizes if in_training else [1]:
-        found = plan_privacy(study, size, statistics)
+        found = plan_privacy(study, size, statistics, runs)
         noise, rate, steps = found.training
         first = found.epsilon_after(1, statistics.keys() & {COUNTS})
-        spent = epsilon(first), epsilon(found.epsilon_after(found.releases, statistics))
+        spent = epsilon(first), epsilon(epsilon_of(found.whole, study.privacy.delta))
         rows.append([f"{size:,}" if in_training else "any", f"{rate:.3g}", f"{steps:,}", f"{noise:.3f}", *spent])
     counted = "Patients" if study.privacy.unit == "patient" else "Cases"
     say_table([f"{counted} at a site", "Sampling rate", "Steps", "Noise multiplier", "ε, one round", "ε, all"], rows)

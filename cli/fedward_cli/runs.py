@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from fedward_cli.data import stored_options
+from fedward_cli.data import Attributes, stored_options
 from fedward_cli.options import Overrides, StudyFile
 from fedward_cli.studies import template
 
@@ -37,6 +37,7 @@ def run(
         typer.Option(help="The results of this study with strategy.name=local, to report each site's gain."),
     ] = None,
     resume: Annotated[bool, typer.Option("--resume", help="Go on with the interrupted run in --out.")] = False,
+    attributes: Attributes = None,
 ) -> None:
     """Run a study in FLARE's simulator, with one dataset split into sites."""
     from fedward.site.registry import Entry
@@ -44,7 +45,8 @@ def run(
     from fedward_cli.display import print_results
 
     study = load_study(study_file, overrides or ())
-    print_results(simulate(study, Entry(**stored_options(data, study)), out, resume, baseline=baseline), out)
+    source = Entry(**stored_options(data, study) | ({"attributes": attributes} if attributes else {}))
+    print_results(simulate(study, source, out, resume, baseline=baseline), out)
 
 
 def demo(

@@ -1,6 +1,6 @@
 """Tables in the terminal. Names come from users, so nothing here is read as markup."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -10,6 +10,9 @@ from rich.table import Column, Table
 
 from fedward.evaluation.comparison import Comparison
 from fedward.evaluation.paired import PairedTest, paired_tests
+from fedward.evaluation.record import RunRecord
+from fedward.evaluation.subgroups import POPULATIONS, subgroups_of
+from fedward.evaluation.subruns import baselines_of, folds_of
 from fedward.simulation.grid import in_words
 from fedward.wording import Metric, byte_size, figure, probability
 
@@ -36,6 +39,28 @@ def paired_table(tests: Sequence[PairedTest], metrics: Mapping[str, Metric]) -> 
         words = (test.cohort, test.output or "mean", metric.name)
         table.add_row(*words, metric.interval(test.difference), probability(test.p))
     return table
+
+
+def evidence_tables(record: RunRecord) -> Iterator[Table]:
+    """Of the main metric: each site's gain over the baselines, the folds, and the subgroups."""
+    key, metric = record.metric, record.study.metrics[record.metric]
+    if baselines := baselines_of(record):
+        table = plain_table([f"{metric.name}, federated less"], [one.title.lower() for one in baselines])
+        for site in baselines[0].federated:
+            table.add_row(site, *(metric.interval(one.gains.get(site, {}).get(key)) for one in baselines))
+        table.add_row("Mean (95% CI)", *(metric.interval(one.mean_gain.get(key)) for one in baselines), style="bold")
+        yield table
+    if folds := folds_of(record):
+        table = plain_table(["Fold"], ["Cases", f"{metric.name} (95% CI)"])
+        for cohort in filter(None, folds.cohorts.values()):
+            table.add_row(cohort.name, f"{cohort.score.count:,}", metric.interval(cohort.intervals.get(key)))
+        table.add_row("Mean ± SD", "", " ± ".join(map(metric.text, folds.means.get(key, ()))), style="bold")
+        yield table
+    for population, found in subgroups_of(record).items():
+        table = plain_table([f"Subgroup of {POPULATIONS[population]}"], ["Cases", f"{metric.name} (95% CI)"])
+        for attribute, name, cohort in ((one.attribute, *group) for one in found for group in one.groups.items()):
+            table.add_row(f"{attribute}: {name}", f"{cohort.score.count:,}", metric.interval(cohort.intervals.get(key)))
+        yield table
 
 
 def print_comparison(comparison: Comparison) -> None:

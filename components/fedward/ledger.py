@@ -264,6 +264,15 @@ class Scored(_Entry):
     """Its place in `evaluation.runs`."""
 
 
+class Design(NamedTuple):
+    """How alike the scored cases of one patient are; see `fedward.metrics.clustering`."""
+
+    cases: int
+    patients: int
+    effects: tuple[tuple[str, float], ...]
+    """For each metric, and for each output's AUC under that output's place."""
+
+
 class SparseTally(_Entry):
     """A table of counts, by the places of those that are not zero, row after row."""
 
@@ -272,6 +281,7 @@ class SparseTally(_Entry):
     counts: list[int]
     noise: float = 0.0
     """The deviation of the noise on each count, over its statistic's bound."""
+    design: Design | None = None
 
 
 class Tallied(_Entry):
@@ -281,6 +291,76 @@ class Tallied(_Entry):
     part: ScoredPart
     model: int = 0
     sites: dict[str, SparseTally]
+
+
+class Simulated(_Entry):
+    """A site that, by its own word, holds a share of one dataset which several sites read."""
+
+    kind: Literal["simulated"] = "simulated"
+    site: str
+    split: str
+    sites: int
+    alpha: float
+    seed: int
+
+
+class Enlisted(_Entry):
+    """The sites of the folds and baselines. A resumed run keeps to them."""
+
+    kind: Literal["enlisted"] = "enlisted"
+    sites: list[str]
+    subruns: list[str]
+
+
+class SubrunBegun(_Entry):
+    kind: Literal["subrun_begun"] = "subrun_begun"
+    name: str
+
+
+class SubrunScored(_Entry):
+    """A fold or a baseline has finished. Its rounds are in a ledger of its own."""
+
+    kind: Literal["subrun_scored"] = "subrun_scored"
+    name: str
+    round: int
+    """The one whose model was tested."""
+    sites: dict[str, SparseTally]
+    matrix: dict[str, dict[str, Score]] = {}
+    """For each site whose own model travelled, its scores at the other sites."""
+    up: int
+    down: int
+    """These bytes are in no `transfer` of this ledger."""
+    ledger: str
+    """The last hash of its own."""
+
+
+class Correlated(_Entry):
+    """For each site, baseline and metric: the correlation of its score with the final model's, on the same cases."""
+
+    kind: Literal["correlated"] = "correlated"
+    sites: dict[str, dict[str, dict[str, float]]]
+
+
+Population = Literal["cohort", "test", "folds"]
+"""All of a site's cases, those that tested the final model, or each as its fold tested it."""
+
+
+class GroupTally(_Entry):
+    population: Population
+    site: str
+    attribute: str
+    """Empty for all of a site's cases together."""
+    group: str
+    cases: int | None
+    patients: int | None
+    tally: SparseTally | None = None
+
+
+class Grouped(_Entry):
+    """The subgroups that the sites released."""
+
+    kind: Literal["grouped"] = "grouped"
+    groups: list[GroupTally]
 
 
 class Entered(_Entry):
@@ -379,6 +459,12 @@ Entry = (
     | Trouble
     | Scored
     | Tallied
+    | Simulated
+    | Enlisted
+    | SubrunBegun
+    | SubrunScored
+    | Correlated
+    | Grouped
     | Entered
     | Appraising
     | Paired

@@ -3,7 +3,7 @@
 import math
 import zlib
 from collections.abc import Sequence
-from typing import Annotated, NamedTuple, get_args
+from typing import Annotated, Literal, NamedTuple, get_args
 
 import numpy as np
 from pydantic import Field
@@ -13,14 +13,14 @@ from fedward.compression.downlink import ModelTransfer
 from fedward.compression.entropy import Integers, decode_integers, encode_integers
 from fedward.compression.wire import pack, require, unpacker
 from fedward.errors import PayloadError
-from fedward.ledger import Contrast
+from fedward.ledger import Contrast, Design, Population
 from fedward.machine import Machine
 from fedward.metrics.fingerprint import Fingerprint
 from fedward.metrics.statistics import Schema, Statistics, table_shape
 from fedward.privacy.secure_sum.protocol import Advert
 from fedward.probe.private import STAGE_SHARES
 from fedward.probe.queries import Query
-from fedward.settings import RunId
+from fedward.settings import Name, RunId
 from fedward.strategies.fedbuff import MOST_REPEATS
 from fedward.study.privacy import ProtectedUnit
 from fedward.study.signature import Signature
@@ -49,6 +49,7 @@ class Table(NamedTuple):
     values: Integers
     """Noised ones can be negative, so 0, −1, 1, −2 … are coded as 0, 1, 2, 3 …"""
     noise: Annotated[float, Field(ge=0)]
+    design: Design | None = None
 
 
 Coded = Integers | Table | None
@@ -69,8 +70,61 @@ class Protection(NamedTuple):
     spending: Spending | None
 
 
+class SimulatedSplit(NamedTuple):
+    """How a simulated site's cases were drawn from one dataset."""
+
+    split: Literal["iid", "dirichlet", "natural", "pooled"]
+    sites: Natural
+    alpha: Annotated[float, Field(gt=0)]
+    seed: Annotated[int, Field(ge=0)]
+
+
+class Group(NamedTuple):
+    """See `fedward.ledger.GroupTally`."""
+
+    population: Population
+    attribute: Annotated[str, Field(max_length=100)]
+    name: Annotated[str, Field(max_length=100)]
+    cases: Natural | None
+    patients: Natural | None
+    statistics: Coded = None
+
+
+Groups = Annotated[tuple[Group, ...], Field(max_length=1000)]
+
+
 class Describe(NamedTuple):
     run: RunId
+
+
+class Enlist(NamedTuple):
+    """Names the sites of the run's folds and baselines, once and for all."""
+
+    run: RunId
+    sites: Annotated[tuple[Name, ...], Field(min_length=1, max_length=10_000)]
+
+
+class Enlisted(NamedTuple):
+    pass
+
+
+class InSubrun(NamedTuple):
+    """Around a task of a fold or a baseline. The reply has no such wrapping."""
+
+    run: RunId
+    name: Annotated[str, Field(max_length=100)]
+    task: bytes
+
+
+class TryModel(NamedTuple):
+    """Score on the test cases the model that another site trained alone."""
+
+    run: RunId
+    model: bytes
+
+
+class ModelTried(NamedTuple):
+    tally: Coded
 
 
 class Survey(NamedTuple):
@@ -245,10 +299,13 @@ class Appraised(NamedTuple):
     tallies: tuple[Coded, ...] = ()
     contrasts: tuple[Contrast, ...] = ()
     protection: Protection | None = None
+    groups: Groups = ()
+    simulated: SimulatedSplit | None = None
 
 
 class Described(NamedTuple):
     offer: Signature
+    simulated: SimulatedSplit | None = None
 
 
 class Surveyed(NamedTuple):
@@ -298,6 +355,11 @@ class Evaluated(NamedTuple):
     validation: Coded = None
     """Of the tested classifier, with histograms, from which its thresholds are chosen."""
     protection: Protection | None = None
+    groups: Groups = ()
+    correlations: tuple[tuple[str, str, Annotated[float, Field(ge=-1, le=1)]], ...] = ()
+    """A baseline, a metric, and how that score goes with this model's."""
+    own_model: bytes = b""
+    """Of the baseline `local`, where the site's policy lets it leave."""
 
 
 # The steps of secure aggregation around `Train`, in order; see `fedward.privacy.secure_sum.protocol`.
@@ -363,7 +425,19 @@ ProbeTask = Extract | Sum | TryHeads
 ProbeReply = Extracted | Summed | HeadsTried
 Protectable = Surveyed | Measured | Summed | Ready | Evaluated | Appraised
 Task = (
-    Describe | Survey | Measure | Plan | OfferWeights | Setup | Train | Evaluate | Appraise | ProbeTask | SecureSumTask
+    Describe
+    | Survey
+    | Measure
+    | Plan
+    | OfferWeights
+    | Setup
+    | Train
+    | Evaluate
+    | Appraise
+    | Enlist
+    | TryModel
+    | ProbeTask
+    | SecureSumTask
 )
 Reply = (
     Described
@@ -375,13 +449,15 @@ Reply = (
     | Trained
     | Evaluated
     | Appraised
+    | Enlisted
+    | ModelTried
     | ProbeReply
     | SecureSumReply
     | Failed
 )
 
 # A message's place here is its number on the wire: add to the end.
-_KINDS: tuple[type[Task | Reply], ...] = (
+_KINDS: tuple[type[Task | InSubrun | Reply], ...] = (
     Failed,
     Describe,
     Described,
@@ -417,9 +493,14 @@ _KINDS: tuple[type[Task | Reply], ...] = (
     Summed,
     TryHeads,
     HeadsTried,
+    Enlist,
+    Enlisted,
+    InSubrun,
+    TryModel,
+    ModelTried,
 )
 _UNPACKERS = tuple(unpacker(kind) for kind in _KINDS)
-_FIRST_FIELDS = {Setup: 4, Surveyed: 4, Ready: 1, Evaluate: 5, Evaluated: 3, Appraised: 3}
+_FIRST_FIELDS = {Described: 1, Setup: 4, Surveyed: 4, Ready: 1, Evaluate: 5, Evaluated: 3, Appraised: 3}
 """Later fields are left off while they say nothing. Bytes set the pace of `adaptive`, and so change a seeded run."""
 FINGERPRINT_TICKET = 0
 """Names the secure sum of the fingerprints. Each round's sum has the round's number."""
@@ -438,6 +519,8 @@ REPLIES: dict[type[Task], type[Reply]] = {
     Train: Trained,
     Evaluate: Evaluated,
     Appraise: Appraised,
+    Enlist: Enlisted,
+    TryModel: ModelTried,
     Identify: Identified,
     Advertise: Advertised,
     Share: Shared,
@@ -453,7 +536,7 @@ def task_name(kind: type[Task]) -> str:
 SECURE_SUM_TASKS = frozenset(map(task_name, get_args(SecureSumTask)))
 
 
-def encode_message(message: Task | Reply) -> bytes:
+def encode_message(message: Task | InSubrun | Reply) -> bytes:
     stated: tuple[object, ...] = message
     while len(stated) > _FIRST_FIELDS.get(type(message), len(stated)) and not stated[-1]:
         stated = stated[:-1]
@@ -465,7 +548,7 @@ WITHHELD = encode_message(Failed(Cause.UNPROTECTED))
 """Stands in for an update until it has passed every filter."""
 
 
-def decode_message(content: bytes) -> Task | Reply:
+def decode_message(content: bytes) -> Task | InSubrun | Reply:
     view = memoryview(content)
     if len(view) < 7 or zlib.crc32(view[:-4]) != int.from_bytes(view[-4:], "little"):
         raise PayloadError("it is truncated or corrupt")
@@ -482,14 +565,15 @@ def encode_statistics(statistics: Statistics | None, layouts: Sequence[Schema]) 
     if statistics.noise:
         return Table(len(layouts) - 1, encode_integers(2 * np.abs(values) - (values < 0)), statistics.noise)
     layout = layouts.index(statistics.schema)
-    return Table(layout, encode_integers(values), 0.0) if layout else encode_integers(values)
+    integers = encode_integers(values)
+    return Table(layout, integers, 0.0, statistics.design) if layout or statistics.design else integers
 
 
 def decode_statistics(coded: Coded, layouts: Sequence[Schema]) -> Statistics | None:
     if coded is None:
         return None
-    layout, integers, noise = coded if isinstance(coded, Table) else Table(0, coded, 0.0)
+    layout, integers, noise, design = coded if isinstance(coded, Table) else Table(0, coded, 0.0)
     require(layout == len(layouts) - 1 if noise else layout < len(layouts) - 1)
     shape = table_shape(layouts[layout])
     values = decode_integers(integers, math.prod(shape)).reshape(shape)
-    return Statistics(layouts[layout], (values >> 1) ^ -(values & 1) if noise else values, noise)
+    return Statistics(layouts[layout], (values >> 1) ^ -(values & 1) if noise else values, noise, design)

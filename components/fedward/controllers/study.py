@@ -25,8 +25,9 @@ from fedward.messages import DROP_COMMAND, MAKE_WAY_COMMAND, ROWS_COMMAND
 from fedward.server.browsers.endpoint import BrowserEndpoint
 from fedward.server.browsers.protocol import BROWSER_COMMAND, REQUESTS, UNAVAILABLE
 from fedward.server.buffered import train_with_buffer
-from fedward.server.lifecycle import AbortedError, Schedule, run_study
+from fedward.server.lifecycle import AbortedError, run_study
 from fedward.server.rounds import train_in_rounds
+from fedward.server.training import Schedule
 from fedward.settings import RunId
 from fedward.site.registry import home_of
 from fedward.site.state import run_folder

@@ -63,6 +63,8 @@ class Case:
     """Multi-label: the findings that the data says yes or no to. None: each finding that `label` omits is absent."""
     findings: tuple[str, ...] | None = None
     """Multi-label: the findings that are present. Where the label is a value: the target's outputs."""
+    row: int = field(default=0, compare=False)
+    """In the dataset's manifest."""
 
     @property
     def names(self) -> tuple[str, ...]:
@@ -123,6 +125,7 @@ class Dataset:
     """The study's."""
     assumes_binary: bool = False
     """Nothing names the regions, so the masks are taken to have just one."""
+    manifest: Path | None = field(default=None, compare=False)
 
     @property
     def target(self) -> Target:

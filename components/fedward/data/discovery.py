@@ -88,7 +88,11 @@ def _read_folder(source: Source, study: Study | None) -> tuple[Dataset, list[Tab
     """The dataset, and the other tables at the top of its folder."""
     root = source.path
     top = [Path(entry) for entry in entries(root)]
-    tables = [open_table(p, source) for p in top if p.suffix.lower() in TABLE_SUFFIXES and p != source.partition]
+    tables = [
+        open_table(p, source)
+        for p in top
+        if p.suffix.lower() in TABLE_SUFFIXES and p not in (source.partition, source.attributes)
+    ]
     manifests = [table for table in tables if is_manifest(table, source)]
     others = [path for path in top if path.name.lower() == "dataset.json" or path.suffix.lower() == ".npz"]
     if len(listings := [*others, *(table.path for table in manifests)]) > 1:

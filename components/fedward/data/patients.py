@@ -86,18 +86,22 @@ def _root(patient: str, parents: Mapping[str, str]) -> str:
     return patient
 
 
-def _header_id(case: Case) -> str:
+def dicom_of(case: Case) -> Path | None:
+    """A file whose header describes the case."""
     if case.array or not case.images or case.images[0].name.lower().endswith(PICTURE_SUFFIXES):
-        return ""
+        return None
     try:
         image = case.images[0]
         is_folder = not has_image_suffix(image.name) and image.is_dir()
-        path = next(filter(is_dicom, map(Path, entries(image)) if is_folder else [image]), None)
+        return next(filter(is_dicom, map(Path, entries(image)) if is_folder else [image]), None)
     except FileError:
-        return ""  # The check reports it.
-    if path is None:
-        return ""
-    from fedward.data.formats.dicom import patient_id_of
+        return None  # The check reports it.
 
-    stated = patient_id_of(path)
+
+def _header_id(case: Case) -> str:
+    if not (path := dicom_of(case)):
+        return ""
+    from fedward.data.formats.dicom import header_text
+
+    stated = header_text(path, "PatientID")
     return "" if _PLACEHOLDER.fullmatch(fold_heading(stated)) else stated

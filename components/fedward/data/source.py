@@ -25,6 +25,8 @@ class Source(Section):
     """The steward's word that no patient has two cases, which stands in for patient ids."""
     partition: Path | None = None
     """A table that gives each case's site."""
+    attributes: Path | None = None
+    """A table with a row for each patient, and columns such as sex and age."""
     rename: dict[Label, Label] = Field(default_factory=dict)
     """The site's classes, sequences or mask values, each with what studies call it."""
 

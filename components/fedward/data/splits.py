@@ -5,6 +5,7 @@ import zlib
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
+from itertools import chain
 from typing import TypeVar
 
 import numpy as np
@@ -53,16 +54,33 @@ def assign_parts(cases: Sequence[Case], holdout: Holdout, seed: int) -> list[Cas
     return sorted(assigned, key=lambda case: case.id)
 
 
+def assign_fold(cases: Sequence[Case], holdout: Holdout, seed: int, fold: int, folds: int) -> list[Case]:
+    """The fold's patients test, and the rest train or validate, whatever split came with the data.
+
+    Every patient is in one fold. With no folds, none tests.
+    """
+    cases, tested = with_copies_joined([replace(case, part=None) for case in cases]), set[str]()
+    home = {case.patient: case.site or "" for case in cases}
+    for site, own in grouped(cases, lambda case: home[case.patient]).items() if folds else ():
+        if holdout.method == "independent":
+            tested |= {case.patient for case in own if int(_draw(f"fold {seed}", case.patient) * folds) == fold}
+        else:
+            strata = patients_by_class(own, np.random.default_rng([seed, zlib.crc32(site.encode()), 1]))
+            tested |= {patient[0].patient for patient in list(chain(*strata))[fold::folds]}
+    rest = [case for case in cases if case.patient not in tested]
+    held = [replace(case, part="test") for case in cases if case.patient in tested]
+    return sorted(held + assign_parts(rest, holdout.model_copy(update={"test": 0}), seed), key=lambda case: case.id)
+
+
+def _draw(seed: object, patient: str) -> float:
+    return int.from_bytes(hashlib.sha256(f"{seed} {patient}".encode(errors="surrogateescape")).digest()[:8]) / 2**64
+
+
 def _drawn_alone(cases: Sequence[Case], shares: dict[Part, float], seed: int) -> list[Case]:
     """A patient's part depends on no other patient, so datasets that differ in one train on sets that differ in one."""
     parts: list[Part] = [*shares, "train"]
     edges = np.cumsum(list(shares.values()))
-
-    def part_of(patient: str) -> Part:
-        draw = int.from_bytes(hashlib.sha256(f"{seed} {patient}".encode(errors="surrogateescape")).digest()[:8])
-        return parts[np.searchsorted(edges, draw / 2**64, side="right")]
-
-    return [replace(case, part=part_of(case.patient)) for case in cases]
+    return [replace(case, part=parts[np.searchsorted(edges, _draw(seed, case.patient), "right")]) for case in cases]
 
 
 def hold_out(cases: Sequence[Case], shares: dict[Part, float], random: np.random.Generator) -> list[Case]:

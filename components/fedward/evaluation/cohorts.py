@@ -9,7 +9,7 @@ import numpy as np
 
 from fedward.evaluation.ledger_view import LedgerView
 from fedward.evaluation.scoring import Scoring
-from fedward.ledger import Agreed, Score, ScoredPart, Tallied
+from fedward.ledger import Agreed, Score, ScoredPart, SparseTally, Tallied
 from fedward.metrics import diagnostics
 from fedward.metrics.diagnostics import Calibration
 from fedward.metrics.intervals import Estimate
@@ -102,6 +102,14 @@ def cohorts_of(record: LedgerView, model: int = 0) -> dict[ScoredPart, Cohort]:
         if (by_site := statistics_of(record, part, model))
     }
     return {part: cohort for part, cohort in cohorts.items() if cohort.score.count}
+
+
+def cohort_of(record: LedgerView, name: str, tallies: Mapping[str, SparseTally]) -> Cohort | None:
+    """Of a fold, a baseline or a subgroup. None where it counts no case."""
+    if not (tallies and (scoring := _scoring_of(record))):
+        return None
+    cohort = Cohort(name, scoring, {site: scoring.from_ledger(own) for site, own in tallies.items()}, Thresholds())
+    return cohort if cohort.score.count else None
 
 
 def statistics_of(record: LedgerView, part: ScoredPart, model: int = 0) -> dict[str, Statistics]:

@@ -10,9 +10,10 @@ from typing import Any, NamedTuple
 
 from fedward.errors import InputError
 from fedward.evaluation.arms import SWEEP_FILE, Arm, arms_of, arms_of_sweep, require_one_task
+from fedward.evaluation.ledger_view import metrics_of
 from fedward.evaluation.paired import paired_tests
 from fedward.evaluation.record import RunRecord, saving
-from fedward.ledger import Entered, Scored, ScoredPart
+from fedward.ledger import Entered, ScoredPart
 from fedward.metrics.intervals import cohens_h
 from fedward.spreadsheet import csv_file
 from fedward.study import Study
@@ -43,16 +44,17 @@ class Outcome:
     arm: Arm
     reference: Arm
     target: float | None
+    within_sites: bool = False
 
     def scores(self, part: ScoredPart = "test") -> dict[str, Mean]:
-        return _scores(self.arm, part)
+        return _scores(self.arm, part, self.within_sites)
 
     @property
     def cohens_h(self) -> float | None:
         run = self.arm.runs[0]
         if not run.study.metrics[metric := run.metric].proportion:
             return None
-        own, theirs = (_scores(arm, "test").get(metric) for arm in (self.arm, self.reference))
+        own, theirs = (_scores(arm, "test", self.within_sites).get(metric) for arm in (self.arm, self.reference))
         return cohens_h(own.mean, theirs.mean) if own and theirs and self.arm is not self.reference else None
 
     @cached_property
@@ -60,7 +62,7 @@ class Outcome:
         """For each run that reached the target: the first round at which it did, and the bytes until then."""
         arrivals = []
         for run in self.arm.finished if self.target is not None else ():
-            moved, curve = run.bytes_so_far(), run.learning_curve()
+            moved, curve = run.bytes_so_far(), run.learning_curve(self.within_sites)
             if reached := [
                 number for number in curve if number in moved and number and curve[number] >= (self.target or 0)
             ]:
@@ -103,13 +105,9 @@ class Outcome:
         }
 
 
-def _scores(arm: Arm, part: ScoredPart) -> dict[str, Mean]:
-    tested: list[Scored] = [scored for run in arm.finished if (scored := run.test(part))]
-    means = (
-        {name: mean_of(one.pooled.metrics[name] for one in tested) for name in tested[0].pooled.metrics}
-        if tested
-        else {}
-    )
+def _scores(arm: Arm, part: ScoredPart, within_sites: bool) -> dict[str, Mean]:
+    tested = [metrics_of(scored, within_sites) for run in arm.finished if (scored := run.test(part))]
+    means = {name: mean_of(one.get(name) for one in tested) for name in (tested or [{}])[0]}
     return {name: mean for name, mean in means.items() if mean}
 
 
@@ -152,6 +150,11 @@ class Comparison:
         return self.arms[0].runs[0].metric
 
     @cached_property
+    def within_sites(self) -> bool:
+        """Where the sites of any arm have models of their own, every arm goes by the mean of its sites' scores."""
+        return any(run.pools_different_models for arm in self.arms for run in arm.runs)
+
+    @cached_property
     def blocks(self) -> dict[str, list[Outcome]]:
         """With several axes, each level of the first is a block. A block's reference is its first arm with a result."""
         grouped = defaultdict(list)
@@ -162,11 +165,13 @@ class Comparison:
         blocks = {}
         for level, arms in grouped.items():
             reference = next((arm for arm in arms if arm.finished), arms[0])
-            best = mean_of(max(run.learning_curve().values(), default=None) for run in reference.finished)
+            best = mean_of(
+                max(run.learning_curve(self.within_sites).values(), default=None) for run in reference.finished
+            )
             target = self.stated_target
             if best and target is None:
                 target = round(best.mean - _TARGET_SHORTFALL * abs(best.mean), 3)
-            blocks[level] = [Outcome(arm, reference, target) for arm in arms]
+            blocks[level] = [Outcome(arm, reference, target, self.within_sites) for arm in arms]
         return blocks
 
     @property
@@ -180,10 +185,20 @@ class Comparison:
         runs, cautions = [run for arm in self.arms for run in arm.runs], []
         cautions += [f"{run.folder.name} did not finish, and is in no mean." for run in runs if not run.finished]
         cautions += dict.fromkeys(filter(None, (run.study.strategy.caution for run in runs)))
-        splits = {(run.study.dataset, run.study.holdout, tuple(run.study.evaluation.sites)) for run in runs}
+        splits = {(run.study.dataset, run.study.holdout.split, tuple(run.study.evaluation.sites)) for run in runs}
         seeds = {frozenset(run.study.seed for run in arm.finished) for arm in self.arms if arm.finished}
         if len(splits) > 1 or len(seeds) > 1:
             cautions.append("The arms differ in dataset, holdout or seeds, so they were not tested on the same cases.")
+        if self.within_sites:
+            cautions.append(
+                "In some arms each site has a model of its own, so every score is the mean of the sites' scores, "
+                "weighted by their cases. Pooling would reward a model for knowing its site's mix of labels."
+            )
+            if len({tuple(test.sites) for run in runs if (test := run.test())}) > 1:
+                cautions.append(
+                    "The arms were scored at different sites, so those means are not quite alike. "
+                    "`evaluation.baselines: [local, pooled]` tests all three models at the same sites."
+                )
         if len(self.arms) > 1 and any(len(own) == 1 for own in seeds):
             cautions.append("With one seed, a small difference between arms may be chance.")
         return cautions
@@ -210,6 +225,7 @@ class Comparison:
         return {
             "format": COMPARISON_FORMAT,
             "metric": self.metric,
+            "within_sites": self.within_sites,
             "axes": list(self.axes),
             "arms": [outcome.as_json() for outcome in self.outcomes],
             "paired": [
@@ -231,7 +247,7 @@ class Comparison:
                         f"{part}_{name}": v
                         for part, one in tests.items()
                         if one
-                        for name, v in one.pooled.metrics.items()
+                        for name, v in metrics_of(one, self.within_sites).items()
                     }
                     | run.bytes_moved()
                 )

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import TypeVar
 
 from fedward.errors import InputError
+from fedward.evaluation.scoring import site_mean
 from fedward.ledger import (
     LEDGER_FILE,
     Committed,
@@ -29,6 +30,10 @@ from fedward.study.written import with_stated
 
 BYTE_COUNTS = ("up", "down", "up_uncompressed", "down_uncompressed")
 E = TypeVar("E")
+
+
+def metrics_of(scored: Scored, within_sites: bool) -> dict[str, float | None]:
+    return site_mean(scored.sites) if within_sites else scored.pooled.metrics
 
 
 class LedgerView:
@@ -107,10 +112,10 @@ class LedgerView:
     def test(self, part: str = "test", model: int = 0) -> Scored | None:
         return next(reversed(self.scored(part, model)), None)
 
-    def learning_curve(self) -> dict[int, float]:
-        """The pooled validation score after each round."""
+    def learning_curve(self, within_sites: bool = False) -> dict[int, float]:
+        """The validation score after each round: pooled, or the mean of the sites' own."""
         metric = self.metric
-        scores = {entry.round: entry.pooled.metrics[metric] for entry in self.scored("validation")}
+        scores = {entry.round: metrics_of(entry, within_sites).get(metric) for entry in self.scored("validation")}
         return {number: score for number, score in scores.items() if score is not None}
 
     def bytes_so_far(self) -> dict[int, dict[str, int]]:
@@ -139,6 +144,11 @@ class LedgerView:
         study = self.study
         # Under differential privacy, fine-tuned models' scores stay at the sites.
         return study.strategy.keep_local != "none" if study.privacy.differential else study.strategy.personalised
+
+    @property
+    def pools_different_models(self) -> bool:
+        """Such a pooled score rewards each model for knowing its own site's mix of labels. A mean over cases cannot."""
+        return self.personalised() and not self.study.target.dense
 
     def protection(self) -> dict[str, Protected]:
         """Each site's last word on it."""

@@ -6,6 +6,10 @@ from fedward.evaluation.cohorts import cohorts_of
 from fedward.evaluation.fairness import correlate
 from fedward.evaluation.ledger_view import LedgerView
 from fedward.evaluation.paired import paired_tests
+from fedward.evaluation.prediction_sets import sets_as_json
+from fedward.evaluation.scoring import site_mean
+from fedward.evaluation.subgroups import subgroups_as_json
+from fedward.evaluation.subruns import subruns_as_json
 from fedward.evaluation.warnings import warnings_of
 from fedward.ledger import (
     Appraising,
@@ -17,6 +21,7 @@ from fedward.ledger import (
     Pretrained,
     Probed,
     Readiness,
+    Simulated,
     Trouble,
 )
 
@@ -42,6 +47,11 @@ class RunRecord(LedgerView):
             "troubles": len(self.entries(Trouble)),
             "warnings": warnings_of(self),
         }
+        if test := self.test():
+            summary["site_mean"] = site_mean(test.sites)
+        if simulated := self.last(Simulated):
+            summary["simulated"] = simulated.model_dump(exclude={"kind", "site"})
+        summary |= subruns_as_json(self) | subgroups_as_json(self) | sets_as_json(self)
         if planned := self.last(Planned):
             summary["plan"] = planned.model_dump(include={"minutes", "megabytes", "gpu_megabytes"})
         if delivered := self.entries(Pretrained):

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass
+from statistics import fmean
 
 import numpy as np
 
@@ -38,7 +39,7 @@ class Scoring:
             possible = statistics.could_come_from(cases) and count <= cases and self.target.is_consistent(statistics)
         else:
             raise PayloadError("its scores count no case")
-        if not possible:
+        if not (possible and self._is_possible(statistics)):
             raise PayloadError("its scores are impossible")
 
     def estimate(self, statistics: Statistics) -> Statistics:
@@ -79,7 +80,19 @@ class Scoring:
         table[stored.places] = stored.counts
         *exact, noised = self.layouts(final=True)
         schema = noised if stored.noise else next((one for one in exact if table_shape(one) == stored.shape), exact[-1])
-        return Statistics(schema, table.reshape(stored.shape), stored.noise)
+        return Statistics(schema, table.reshape(stored.shape), stored.noise, stored.design)
+
+    def _is_possible(self, statistics: Statistics) -> bool:
+        if not (design := statistics.design):
+            return True
+        keys = {*self.target.metrics, *map(str, range(len(self.outputs)))}
+        effects = all(key in keys and 0 < effect < _GREATEST_NOISED for key, effect in design.effects)
+        return (
+            effects
+            and not statistics.noise
+            and 0 <= design.patients <= design.cases < _GREATEST_NOISED
+            and design.cases > 0
+        )
 
     def _score(self, estimate: Statistics) -> Score:
         score = self.target.score(estimate, self.outputs) if self.target.count(estimate) else Score(count=0, metrics={})
@@ -87,7 +100,18 @@ class Scoring:
         return score.model_copy(update={"metrics": score.metrics | unknown})
 
 
+def site_mean(scores: Mapping[str, Score]) -> dict[str, float | None]:
+    """Each site's own score, weighted by its cases. Unlike a pooled score, it never ranks cases of different sites."""
+    means = {}
+    for key in dict.fromkeys(key for score in scores.values() for key in score.metrics):
+        known = [(value, one.count) for one in scores.values() if (value := one.metrics.get(key)) is not None]
+        means[key] = fmean(*zip(*known, strict=True)) if known else None
+    return means
+
+
 def for_ledger(statistics: Statistics) -> SparseTally:
     table, places = statistics.table, np.flatnonzero(statistics.table)
     counts = table.ravel()[places].tolist()
-    return SparseTally(shape=table.shape, places=places.tolist(), counts=counts, noise=statistics.noise)
+    return SparseTally(
+        shape=table.shape, places=places.tolist(), counts=counts, noise=statistics.noise, design=statistics.design
+    )

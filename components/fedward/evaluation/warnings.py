@@ -4,13 +4,16 @@ from collections.abc import Iterator
 
 from fedward.evaluation.cohorts import cohorts_of
 from fedward.evaluation.ledger_view import LedgerView
+from fedward.evaluation.scoring import site_mean
+from fedward.evaluation.subgroups import POPULATIONS, subgroups_of
 from fedward.ledger import Entered, Joined, Protected, UnusableGpu
 from fedward.machine import UNUSABLE_GPU
 from fedward.study import Study
 
 
 def warnings_of(record: LedgerView) -> list[str]:
-    return [*_at_chance(record), *_protection(record), *_unscored(record), *_unusable_gpus(record)]
+    kinds = (_at_chance, _different_models, _subgroups, _protection, _unscored, _unusable_gpus)
+    return [warning for kind in kinds for warning in kind(record)]
 
 
 def _at_chance(record: LedgerView) -> Iterator[str]:
@@ -46,6 +49,36 @@ def _remedy(study: Study, wide: bool, noised: bool) -> str:
             " batches and `optimizer: sgd` as in jobs/private, or raise privacy.epsilon."
         )
     return "Train for more rounds, try another training.lr, and check the labels with `fedward data check`."
+
+
+def _different_models(record: LedgerView) -> Iterator[str]:
+    if (test := record.test()) and len(test.sites) > 1 and record.pools_different_models:
+        metric = record.study.metrics[record.metric]
+        yield (
+            "Each site scored a model of its own, so the pooled score also rewards knowing a site's mix of labels. "
+            f"To compare with a shared model, use the mean of the sites' scores "
+            f"({metric.name}, {metric.text(site_mean(test.sites)[record.metric])})."
+        )
+
+
+def _subgroups(record: LedgerView) -> Iterator[str]:
+    populations, metric = subgroups_of(record), record.study.metrics[record.metric]
+    clear = {
+        one.attribute: (key, one.gap)
+        for key, own in populations.items()
+        for one in own
+        if one.gap and one.gap.size.low > 0
+    }
+    for attribute, (key, gap) in clear.items():
+        yield (
+            f"The model does worse where {attribute} is {gap.worst} than where it is {gap.best}: "
+            f"{metric.name} is lower by {metric.interval(gap.size)}, on {POPULATIONS[key]}."
+        )
+    scored = {one.attribute for own in populations.values() for one in own}
+    for attribute in (
+        one.name for one in record.study.evaluation.attributes if record.finished and one.name not in scored
+    ):
+        yield f"No site gave scores by {attribute}: the groups are too small, or the sites' policies do not list it."
 
 
 def _protection(record: LedgerView) -> Iterator[str]:

@@ -11,8 +11,9 @@ import torch
 
 from fedward.inference.bundle_steps import bundle_steps
 from fedward.inference.classifier import classifier_of
-from fedward.inference.description import NOTICE, describe_model, require_exportable
+from fedward.inference.description import NOTICE, card_of, describe_model, require_exportable
 from fedward.inference.trained import TrainedModel
+from fedward.report.model_card import MODEL_CARD_FILE
 from fedward.study import Study
 from fedward.study.signature import count_inputs
 from fedward.training.monai_networks import monai_network
@@ -73,6 +74,7 @@ def write_bundle(model: TrainedModel, folder: Path) -> None:
         "configs/inference.json": json.dumps(inference, indent=2) + "\n",
         "configs/metadata.json": json.dumps(_as_text(_metadata(model)), indent=2) + "\n",
         "docs/README.md": readme,
+        MODEL_CARD_FILE: card_of(model),
     }
     for name, text in texts.items():
         (folder / name).parent.mkdir(exist_ok=True)

@@ -1,4 +1,4 @@
-"""The metadata of an exported model: how to use it and how it was protected, and nothing else of the study."""
+"""What an exported model says of itself: metadata on its use and its protection, and its model card."""
 
 from importlib.metadata import version
 from typing import Any
@@ -9,6 +9,7 @@ from torch import nn
 
 from fedward.errors import InputError
 from fedward.inference.trained import TrainedModel
+from fedward.report.model_card import card_without_record, model_card
 from fedward.targets import Target
 
 EXPORT_FORMAT = 1
@@ -41,6 +42,12 @@ def describe_model(model: TrainedModel) -> dict[str, Any]:
     if study.windows:
         description["window"] = [window.model_dump() for window in study.windows]
     return description
+
+
+def card_of(model: TrainedModel) -> str:
+    """The run's own card does not describe a model that a site has changed."""
+    record = model.record if model.shared or not model.study.strategy.personalised else None
+    return model_card(record) if record else card_without_record(model.study, model.signature.outputs, model.private)
 
 
 def require_exportable(model: TrainedModel) -> None:

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 import torch
+from scipy.special import logit
 from torch import Tensor
 from torch.nn.functional import interpolate
 
@@ -19,6 +20,7 @@ from fedward.inference.trained import TrainedModel
 from fedward.study import Study
 from fedward.study.signature import count_inputs
 from fedward.targets.base import Answer
+from fedward.targets.multilabel import SEPARATOR
 from fedward.training.device import Device
 from fedward.update import Array
 
@@ -35,7 +37,11 @@ def batch_size_of(study: Study) -> int:
 
 
 class LabelPredictor:
-    def __init__(self, model: TrainedModel, output: Output, pictures: bool, threshold: float | None) -> None:
+    def __init__(
+        self, model: TrainedModel, output: Output, pictures: bool, threshold: float | None, cut: float | None = None
+    ) -> None:
+        """With a `cut`, each row also has the set of outputs whose log-odds reach it."""
+        self._cut = cut
         self._model, self._output, self._pictures, self._threshold = model, output, pictures, threshold
         self._device = Device.best("float32")
         self._classifier = classifier_of(model).to(self._device.name)
@@ -75,7 +81,9 @@ class LabelPredictor:
             so_far = self._patient_sums.get(case.patient, 0)
             self._patient_sums[case.patient] = so_far + self._classifier.to_average(features)
             self._patient_images[case.patient] += 1
-        answer = self._answer(self._classifier.logits(features))
+        # Where patients were scored, the sets were calibrated for patients and not for one of their images.
+        alone = not (self._model.signature.per_patient and case.patient != case.id)
+        answer = self._answer(self._classifier.logits(features), with_set=alone)
         picture = [self._draw(case, answer)] if self._pictures else []
         self._output.summaries[case.id] = answer.summary
         return [case.id, *answer.cells.values(), *picture]
@@ -85,9 +93,17 @@ class LabelPredictor:
             logits = self._classifier.patient_logits(self._patient_sums[patient] / images)
             yield [patient, images, *self._answer(logits).cells.values()]
 
-    def _answer(self, logits: Tensor) -> Answer:
-        target, outputs = self._model.label_target, self._model.signature.outputs
-        return target.answer(logits.double().cpu().numpy(), outputs, self._threshold)
+    def _answer(self, logits: Tensor, with_set: bool = True) -> Answer:
+        target, outputs, values = self._model.label_target, self._model.signature.outputs, logits.double().cpu().numpy()
+        answer = target.answer(values, outputs, self._threshold)
+        if self._cut is None:
+            return answer
+        chances = target.probabilities(values[None])[0]
+        inside = [outputs[place] for place in np.argsort(-chances).tolist() if logit(chances[place]) >= self._cut]
+        if not with_set:
+            return answer._replace(cells=answer.cells | {"set": "", "set_size": ""})
+        cells = answer.cells | {"set": SEPARATOR.join(inside), "set_size": len(inside)}
+        return Answer(cells, f"{answer.summary}  {{{', '.join(inside)}}}", answer.explained)
 
     @cached_property
     def _saliency(self) -> "Saliency":

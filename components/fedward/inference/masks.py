@@ -38,7 +38,7 @@ class MaskPredictor:
 
     def _row(self, case: Case, scan: Scan) -> list[Cell]:
         signature, form, stem = self._model.signature, self._format, self._output.stem(case)
-        logits = self._logits(scan)
+        logits = _logits(self._model, scan, self._device)
         mask = label_map(logits, signature.mask_values)
         regions = list(regions_in(mask, signature.mask_values))
         sizes = [form.size(region, scan) for region in regions]
@@ -56,11 +56,17 @@ class MaskPredictor:
         self._output.summaries[case.id] = ", ".join(legend)
         return [case.id, *sizes, *files]
 
-    def _logits(self, scan: Scan) -> Array:
-        modality = self._model.modality
-        image, placement = modality.fit(scan)
-        try:
-            logits = finished_logits(self._model.module, image, self._model.study, self._model.signature, self._device)
-        except FloatingPointError:
-            raise not_finite(scan.name) from None
-        return modality.restore(logits, placement, scan.image.shape[1:])
+
+def predicted_mask(model: TrainedModel, case: Case) -> Array:
+    (device := Device.best("float32")).place(model.module)
+    return label_map(_logits(model, model.modality.read(case), device), model.signature.mask_values)
+
+
+def _logits(model: TrainedModel, scan: Scan, device: Device) -> Array:
+    modality = model.modality
+    image, placement = modality.fit(scan)
+    try:
+        logits = finished_logits(model.module, image, model.study, model.signature, device)
+    except FloatingPointError:
+        raise not_finite(scan.name) from None
+    return modality.restore(logits, placement, scan.image.shape[1:])

@@ -8,12 +8,13 @@ import safetensors
 from torch import nn
 
 from fedward.errors import InputError
+from fedward.evaluation.record import RunRecord
 from fedward.ledger import MODEL_FILE
 from fedward.modalities import Modality, modality_of
 from fedward.settings import RUN_ID
 from fedward.site.registry import home_of
 from fedward.site.state import run_folder
-from fedward.storage import load_arrays
+from fedward.storage import load_arrays, sha256_of
 from fedward.study import Study, parse_study
 from fedward.study.signature import Signature, bound_to, read_signature
 from fedward.targets import LabelTarget
@@ -49,6 +50,17 @@ class TrainedModel:
     def private(self) -> bool:
         """Whether the study's privacy guarantee covers it. A site fits its personalised model without noise."""
         return self.study.privacy.differential and (self.shared or not self.study.strategy.personalised)
+
+    @property
+    def record(self) -> RunRecord | None:
+        """Of its run, if that lies beside it or, for a simulated site's model, above it."""
+        folder = self.path.absolute().parent
+        above = folder.parents[3:4] if folder.match("sites/*/runs/*") else ()
+        record = RunRecord(folder if self.shared or not above else above[0])
+        if not (record.finished and record.ending and record.study.name == self.study.name):
+            return None
+        ours = record.ending.model_sha256 in (None, sha256_of(self.path)) if self.shared else record.run == folder.name
+        return record if ours else None
 
 
 def locate_model(run: str, site: str | None = None) -> Path:

@@ -21,31 +21,38 @@ def class_scores(confusion: Array) -> dict[str, float | None]:
     }
 
 
-def quadratic_kappa(confusion: Array, patients: int) -> Estimate | None:
-    """Cohen's, with its interval by the delta method. None where labels and predictions are all one grade."""
-    shares, costs = confusion / confusion.sum(), _distances(confusion) ** 2
+def kappa_with_slopes(confusion: Array) -> tuple[float, Array] | None:
+    """Cohen's quadratic kappa, and how a case in each cell moves it. None where all cases lie in one grade's cell."""
+    shares, costs = confusion / confusion.sum(), grade_distances(confusion) ** 2
     by_truth, by_prediction = costs @ shares.sum(axis=0), shares.sum(axis=1) @ costs
     observed, expected = (shares * costs).sum(), shares.sum(axis=1) @ by_truth
     if not expected:
         return None
     slopes = (observed * (by_truth[:, None] + by_prediction) - expected * costs) / expected**2
-    kappa, low, high = around(float(1 - observed / expected), _error(slopes, shares, patients))
+    return float(1 - observed / expected), slopes
+
+
+def quadratic_kappa(confusion: Array, patients: float) -> Estimate | None:
+    """With its interval by the delta method, for so many independent cases."""
+    if not (found := kappa_with_slopes(confusion)):
+        return None
+    kappa, low, high = around(found[0], _error(found[1], confusion / confusion.sum(), patients))
     return Estimate(kappa, max(low, -1.0), min(high, 1.0))
 
 
-def mean_absolute_error(confusion: Array, patients: int) -> Estimate:
+def mean_absolute_error(confusion: Array, patients: float) -> Estimate:
     """In grades."""
-    shares, distances = confusion / confusion.sum(), _distances(confusion)
+    shares, distances = confusion / confusion.sum(), grade_distances(confusion)
     mean, low, high = around(float((shares * distances).sum()), _error(distances, shares, patients))
     return Estimate(mean, max(low, 0.0), high)
 
 
-def _distances(confusion: Array) -> Array:
+def grade_distances(confusion: Array) -> Array:
     grades = np.arange(len(confusion))
     return np.abs(grades[:, None] - grades)
 
 
-def _error(values: Array, shares: Array, patients: int) -> float:
+def _error(values: Array, shares: Array, patients: float) -> float:
     """Of the mean of a value that each cell gives its cases.
 
     Two more patients are spread over all cells, as in Agresti and Coull's interval, so that no error is not certainty.

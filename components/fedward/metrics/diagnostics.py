@@ -1,7 +1,7 @@
 """Curves and diagnostic statistics of one class against the rest, from its two histograms.
 
-Histograms do not show which images are one patient's. Intervals therefore count patients and not images, as if a
-patient's images always agreed. That is exact with one image each, and otherwise errs on the wide side.
+Histograms do not show which images are one patient's. Where the sites told no design effect, intervals therefore count
+patients, as if a patient's images always agreed. That is exact with one image each, and otherwise too wide.
 A cut is the first bin that is called positive.
 """
 
@@ -93,7 +93,8 @@ def auc_with_error(one: Histograms) -> tuple[float, float]:
         (one.own, share_below(one.others), one.own_patients),
         (one.others, 1 - share_below(one.own), one.other_patients),
     ):
-        variance += histogram @ (placements - area) ** 2 / histogram.sum() / max(patients - 1, 1)
+        independent = max(histogram.sum() - 1, 1) / one.inflation if one.inflation else max(patients - 1, 1)
+        variance += histogram @ (placements - area) ** 2 / histogram.sum() / independent
     return area, float(np.sqrt(variance))
 
 

@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from fedward.metrics.clustering import inflation_of
 from fedward.metrics.statistics import Schema, Statistic, Statistics
 from fedward.update import Array
 
@@ -31,6 +32,8 @@ class Histograms(NamedTuple):
     others: Array
     own_patients: int
     other_patients: int
+    inflation: float | None = None
+    """Of the AUC's variance over that of independent cases, where the sites told it."""
 
     @property
     def two_sided(self) -> bool:
@@ -84,7 +87,8 @@ def histograms_of(statistics: Statistics) -> list[Histograms]:
         return []
     scores = statistics["positive_scores"], statistics["negative_scores"]
     patients = statistics["positive_patients"].tolist(), statistics["negative_patients"].tolist()
-    return [Histograms(*one) for one in zip(*scores, *patients, strict=True)]
+    inflations = (inflation_of(statistics.design, str(place)) for place in range(len(scores[0])))
+    return [Histograms(*one) for one in zip(*scores, *patients, inflations, strict=True)]
 
 
 def mean_area(statistics: Statistics) -> float | None:

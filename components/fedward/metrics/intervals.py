@@ -23,11 +23,23 @@ def wilson(share: float, count: float) -> Estimate:
     return Estimate(share, max(centre - half, 0.0), min(centre + half, 1.0))
 
 
-def mean_of_independent(parts: Sequence[Estimate]) -> Estimate:
+def mean_of_independent(parts: Sequence[Estimate], weights: Sequence[float] | None = None) -> Estimate:
     """Each side's width is recovered from the parts' own (MOVER), so a part at 0 or 1 still counts."""
-    mean = statistics.fmean(part.value for part in parts)
-    below, above = (math.hypot(*(part[side] - part.value for part in parts)) / len(parts) for side in (1, 2))
+    weights = weights or [1] * len(parts)
+    mean, pairs = statistics.fmean([part.value for part in parts], weights), list(zip(parts, weights, strict=True))
+    below, above = (math.hypot(*((one[side] - one.value) * w for one, w in pairs)) / sum(weights) for side in (1, 2))
     return Estimate(mean, mean - below, mean + above)
+
+
+def difference(first: Estimate, second: Estimate, correlation: float = 0.0) -> Estimate:
+    """The first less the second, by variance recovery (Newcombe, 1998; Zou and Donner, 2008)."""
+
+    def width(one: float, other: float) -> float:
+        return math.sqrt(max(one**2 + other**2 - 2 * correlation * one * other, 0))
+
+    value = first.value - second.value
+    below = width(first.value - first.low, second.high - second.value)
+    return Estimate(value, value - below, value + width(first.high - first.value, second.value - second.low))
 
 
 def mean_of_dependent(parts: Sequence[Estimate]) -> Estimate:

@@ -9,9 +9,10 @@ import numpy as np
 import scipy
 
 from fedward.metrics import diagnostics
+from fedward.metrics.clustering import inflation_of
 from fedward.metrics.diagnostics import Decisions
 from fedward.metrics.histograms import Histograms, histograms_of
-from fedward.metrics.intervals import Estimate, mean_of_dependent
+from fedward.metrics.intervals import Estimate, mean_of_dependent, mean_of_independent
 from fedward.metrics.noise import widened
 from fedward.metrics.statistics import Statistics, total
 
@@ -85,7 +86,11 @@ def output_scores(
     return found
 
 
-def auc_interval(statistics: Statistics) -> dict[str, Estimate]:
-    """Of the mean AUC, where there is one."""
-    areas = [diagnostics.auc(one) for one in histograms_of(statistics) if one.two_sided]
+def auc_interval(statistics: Statistics, shown: range) -> dict[str, Estimate]:
+    """Of the mean AUC, where there is one. Its design effect also holds how the outputs' AUCs vary together."""
+    each = histograms_of(statistics)
+    if inflation := inflation_of(statistics.design, "auc"):
+        areas = [diagnostics.auc(each[place]._replace(inflation=inflation)) for place in shown if each[place].two_sided]
+        return {"auc": mean_of_independent(areas)} if areas else {}
+    areas = [diagnostics.auc(one) for one in each if one.two_sided]
     return {"auc": mean_of_dependent(areas)} if areas else {}

@@ -13,6 +13,7 @@ import numpy as np
 import scipy
 
 from fedward.ledger import Contrast, PairedStatistic
+from fedward.metrics.clustering import influence, placements
 from fedward.metrics.segmentation import means_of
 from fedward.metrics.statistics import Statistics
 from fedward.update import Array
@@ -72,42 +73,23 @@ def contrast_scores(
 def _class_effects(
     first: Array, second: Array, cuts: Sequence[float | None], events: Array, patients: Array
 ) -> Iterator[tuple[PairedStatistic, _Effect]]:
-    def influence(values: Array) -> Array:
-        return _influence(values, events, patients) + _influence(values, ~events, patients)
+    def of_both(values: Array) -> Array:
+        return influence(values, events, patients) + influence(values, ~events, patients)
 
     def net(values: Array) -> float:
         return float(values[events].mean() - values[~events].mean())
 
     def improvement(before: Array | None, change: Array) -> _Effect:
         """Events should rise and the others fall."""
-        return _Effect(
-            None if before is None else net(before), net(change), influence(np.where(events, change, -change))
-        )
+        return _Effect(None if before is None else net(before), net(change), of_both(np.where(events, change, -change)))
 
-    before, after = _placements(first, events), _placements(second, events)
-    yield "auc", _Effect(before[events].mean(), (after - before)[events].mean(), influence(after - before))
+    before, after = placements(first, events), placements(second, events)
+    yield "auc", _Effect(before[events].mean(), (after - before)[events].mean(), of_both(after - before))
     if cuts[0] is not None and cuts[1] is not None:
         called = [(scores >= cut).astype(float) for scores, cut in zip((first, second), cuts, strict=True)]
         yield "nri", improvement(called[0], called[1] - called[0])
     yield "continuous_nri", improvement(None, np.sign(second - first))
     yield "idi", improvement(scipy.special.expit(first), scipy.special.expit(second) - scipy.special.expit(first))
-
-
-def _placements(scores: Array, events: Array) -> Array:
-    """For each case, the share of the other side that it is rightly ordered against. Ties count half."""
-
-    def below(side: Array) -> Array:
-        ordered = np.sort(scores[side])
-        return (np.searchsorted(ordered, scores, "left") + np.searchsorted(ordered, scores, "right")) / 2 / len(ordered)
-
-    return np.where(events, below(~events), 1 - below(events))
-
-
-def _influence(values: Array, chosen: Array, patients: Array) -> Array:
-    """Of each patient on the mean of the chosen values."""
-    own, count = values[chosen], len(np.unique(patients[chosen]))
-    sums = np.bincount(patients[chosen], own - own.mean(), minlength=patients.max() + 1)
-    return sums / len(own) * np.sqrt(count / (count - 1))
 
 
 def contrast_regions(
@@ -124,7 +106,7 @@ def contrast_regions(
         for statistic in REGION_STATISTICS:
             start, end = (np.array([means[statistic][region] for means in cases]) for cases in (before, after))
             change = end - start
-            effect = _Effect(start[scored].mean(), change[scored].mean(), _influence(change, scored, patients))
+            effect = _Effect(start[scored].mean(), change[scored].mean(), influence(change, scored, patients))
             contrasts.append(_contrast(region, statistic, behind, 0, effect))
     return contrasts
 

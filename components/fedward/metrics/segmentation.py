@@ -138,12 +138,11 @@ class Spread(NamedTuple):
     deviation: float | None
     quartiles: tuple[float, ...] | None
 
-    @property
-    def interval(self) -> Estimate | None:
-        """Of the mean of a metric from 0 to 1."""
+    def interval(self, inflation: float = 1.0) -> Estimate | None:
+        """Of the mean of a metric from 0 to 1, with so many times the variance of independent cases."""
         if self.deviation is None:
             return None
-        mean, low, high = around(self.mean, self.deviation / self.cases**0.5, self.cases - 1)
+        mean, low, high = around(self.mean, self.deviation * (inflation / self.cases) ** 0.5, self.cases - 1)
         return Estimate(mean, max(low, 0.0), min(high, 1.0))
 
 

@@ -8,6 +8,8 @@ from typing import Self
 import numpy as np
 
 from fedward.errors import PayloadError
+from fedward.ledger import Design
+from fedward.metrics.clustering import pooled_design
 from fedward.update import Array
 
 
@@ -57,8 +59,10 @@ def table_shape(schema: Schema) -> tuple[int, int]:
 class Statistics:
     """The values of a schema's statistics. `statistics[name]` is a view of `table`."""
 
-    def __init__(self, schema: Schema, table: Array | None = None, noise: float = 0.0) -> None:
-        self.schema = tuple(schema)
+    def __init__(
+        self, schema: Schema, table: Array | None = None, noise: float = 0.0, design: Design | None = None
+    ) -> None:
+        self.schema, self.design = tuple(schema), design
         self.noise = noise
         """The deviation of the Gaussian noise on each value, over its statistic's bound."""
         self.draws: Sequence[Statistics] = ()
@@ -92,7 +96,8 @@ class Statistics:
         first, second = (self.coarsened(), other.coarsened()) if self.noise or other.noise else (self, other)
         if first.schema != second.schema:
             raise PayloadError("its scores come from another release of fedward")
-        return Statistics(first.schema, first.table + second.table, math.hypot(self.noise, other.noise))
+        noise, design = math.hypot(self.noise, other.noise), pooled_design(self.design, other.design)
+        return Statistics(first.schema, first.table + second.table, noise, design)
 
     def coarsened(self) -> "Statistics":
         """In the schema of noised statistics."""

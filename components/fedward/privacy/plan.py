@@ -10,10 +10,20 @@ from fedward.study import Study
 from fedward.study.privacy import Privacy
 
 COUNTS, READINESS, TEST, LAST_VALIDATION = "counts", "readiness", "test", "validation"
-FINGERPRINT, PROBE = "fingerprint", "probe"
+FINGERPRINT, PROBE, COHORT, SUBGROUPS = "fingerprint", "probe", "cohort", "subgroups"
+_ONCE = (READINESS, FINGERPRINT, COHORT, SUBGROUPS)
+"""A run releases these once. Each of its folds and baselines releases the others again."""
 
 # Shares of the square of Gaussian DP's μ, which is what adds up over releases. Training gets the rest.
-_SHARES = {COUNTS: 0.01, READINESS: 0.02, FINGERPRINT: 0.1, LAST_VALIDATION: 0.04, TEST: 0.15}
+_SHARES = {
+    COUNTS: 0.01,
+    READINESS: 0.02,
+    FINGERPRINT: 0.1,
+    LAST_VALIDATION: 0.04,
+    TEST: 0.15,
+    COHORT: 0.02,
+    SUBGROUPS: 0.1,
+}
 _SIZE_ALONE = 0.02
 """For the fingerprint of images with labels, from which the recipe takes little more than their size."""
 _PROBE_BEFORE_TUNING = 0.5
@@ -32,6 +42,8 @@ class PrivacyPlan:
     expected_batch: float
     statistics: Mapping[str, float] = field(default_factory=dict)
     """The noise of each statistic that the site may release, once, beside its updates."""
+    runs: int = 1
+    """The run with its folds and baselines. All take the same steps with the same noise, so they compose exactly."""
     _curves: dict[frozenset[str], Callable[[int], float]] = field(default_factory=dict, repr=False, compare=False)
 
     @property
@@ -40,7 +52,7 @@ class PrivacyPlan:
 
     @property
     def whole(self) -> tuple[Steps, ...]:
-        return self.training, *as_steps(self.statistics.values())
+        return self.training._replace(number=self.training.number * self.runs), *all_steps(self.statistics, self.runs)
 
     @property
     def deviation(self) -> float:
@@ -58,18 +70,26 @@ def as_steps(noises: Collection[float]) -> tuple[Steps, ...]:
     return tuple(Steps(noise, 1.0, 1) for noise in sorted(noises))
 
 
-def plan_privacy(study: Study, units: float = 1, statistics: Mapping[str, float] | None = None) -> PrivacyPlan:
+def all_steps(statistics: Mapping[str, float], runs: int) -> tuple[Steps, ...]:
+    return tuple(sorted(Steps(noise, 1.0, 1 if name in _ONCE else runs) for name, noise in statistics.items()))
+
+
+def plan_privacy(
+    study: Study, units: float = 1, statistics: Mapping[str, float] | None = None, runs: int = 1
+) -> PrivacyPlan:
     """`units` is about how many images or patients the site trains on. The unit `site` does not depend on it."""
     privacy, training, statistics = study.privacy, study.training, statistics or {}
     assert privacy.epsilon
     per_epoch = math.ceil(units / training.batch_size) if privacy.in_training else 1
     steps = (training.local_steps or per_epoch * training.local_epochs) if privacy.in_training else 1
-    others = as_steps(statistics.values())
-    noise = calibrate(privacy.epsilon, privacy.delta, 1 / per_epoch, steps * training.rounds, others)
-    return PrivacyPlan(privacy, Steps(noise, 1 / per_epoch, steps), training.rounds, units / per_epoch, statistics)
+    others = all_steps(statistics, runs)
+    noise = calibrate(privacy.epsilon, privacy.delta, 1 / per_epoch, steps * training.rounds * runs, others)
+    return PrivacyPlan(
+        privacy, Steps(noise, 1 / per_epoch, steps), training.rounds, units / per_epoch, statistics, runs
+    )
 
 
-def plan_statistics(study: Study, noised: bool, trains: bool = True) -> dict[str, float]:
+def plan_statistics(study: Study, noised: bool, trains: bool = True, runs: int = 1) -> dict[str, float]:
     """The noise of each statistic. Even with exact scores, DP-SGD needs a noised count to set its sampling rate by."""
     privacy = study.privacy
     assert privacy.epsilon
@@ -80,6 +100,8 @@ def plan_statistics(study: Study, noised: bool, trains: bool = True) -> dict[str
     # The model depends on its plan, so an exact fingerprint would void the guarantee even where scores are exact.
     if study.recipe == "auto" and privacy.in_training and trains and study.readiness != "only":
         shares[FINGERPRINT] = _SHARES[FINGERPRINT] if study.target.dense else _SIZE_ALONE
+    if noised and study.evaluation.subgroups:
+        shares |= {name: _SHARES[name] for name in (COHORT, SUBGROUPS)}
     if noised and trains:
         names = [*validation_rounds(study), LAST_VALIDATION] if study.training.select == "best" else []
         shares |= {name: _SHARES[LAST_VALIDATION] / len(names) for name in names} | {TEST: _SHARES[TEST]}
@@ -90,7 +112,7 @@ def plan_statistics(study: Study, noised: bool, trains: bool = True) -> dict[str
         rest = (1 - sum(shares.values())) * (1 if probe_only else _PROBE_BEFORE_TUNING)
         shares |= {name_of_stage(stage): rest * share for stage, share in enumerate(STAGE_SHARES)}
     whole = calibrate(privacy.epsilon, privacy.delta, 1, 1)
-    return {name: whole / math.sqrt(share) for name, share in shares.items()}
+    return {name: whole / math.sqrt(share if name in _ONCE else share / runs) for name, share in shares.items()}
 
 
 def validation_rounds(study: Study) -> dict[str, int]:

@@ -16,10 +16,13 @@ def noised_counts(counts: Array, deviation: float) -> Array:
     return np.rint(with_noise(np.ravel(counts), deviation)).astype(np.int64).reshape(np.shape(counts))
 
 
-def patient_sums(target: Target, schema: Schema, results: Results | None, final: bool) -> Statistics:
+def patient_sums(
+    target: Target, schema: Schema, results: Results | None, final: bool, chosen: Array | None = None
+) -> Statistics:
     """The statistics that may be noised, in which each patient counts once: by the mean of their cases.
 
     One more image then moves a patient's mean by less than the bound too, so this serves either unit.
+    Of the `chosen` cases, each keeps the weight that it has among all, so a patient in two groups counts once.
     """
     released = noised_schema(schema)
     sums = Statistics(released, np.zeros_like(Statistics(released).table, np.float64))
@@ -27,8 +30,8 @@ def patient_sums(target: Target, schema: Schema, results: Results | None, final:
         return sums
     _, whose, sizes = np.unique(results.patients, return_inverse=True, return_counts=True)
     for size in np.unique(sizes):
-        alike = results.only(sizes[whose] == size)
-        sums.table += target.statistics(alike, final).coarsened().table / size
+        if (alike := (sizes[whose] == size) & (True if chosen is None else chosen)).any():
+            sums.table += target.statistics(results.only(alike), final).coarsened().table / size
     return sums
 
 

@@ -9,7 +9,8 @@ from scipy.special import expit
 from fedward.metrics.histograms import histograms_of, mean_area
 from fedward.metrics.statistics import Statistics
 from fedward.probe.discriminant import Direction, Discriminant
-from fedward.probe.head import Head
+from fedward.probe.head import Head, stated_shift
+from fedward.study import Study
 from fedward.targets import Target
 from fedward.update import Array
 
@@ -59,6 +60,15 @@ class Candidates(NamedTuple):
 
 Validate = Callable[[Candidates, bool], list[Statistics]]
 """Each candidate's statistics, with score histograms if asked. It is empty where no site gives any."""
+
+
+def fit_exactly(
+    study: Study, outputs: Sequence[str], discriminant: Discriminant, validate: Validate
+) -> tuple[Head, Settings]:
+    settings = tune(discriminant, validate)
+    direction = discriminant.direction(settings.ridge)
+    settings = settings._replace(shift=settings.shift + stated_shift(study, outputs, direction.prior))
+    return settings.head_of(direction), settings
 
 
 def tune(discriminant: Discriminant, validate: Validate) -> Settings:

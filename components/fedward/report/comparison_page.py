@@ -11,8 +11,10 @@ from fedward.errors import InputError
 from fedward.evaluation.arms import Arm
 from fedward.evaluation.cohorts import cohorts_of
 from fedward.evaluation.comparison import Comparison, Mean, Outcome, mean_of
+from fedward.evaluation.ledger_view import metrics_of
 from fedward.evaluation.paired import paired_tests
 from fedward.metrics import diagnostics
+from fedward.report.methods import simulation_note
 from fedward.report.plots import (
     GUIDE,
     Line,
@@ -65,6 +67,8 @@ def render_comparison(comparison: Comparison) -> str:
         "comparison",
         comparison.study,
         comparison=comparison,
+        metrics_of=metrics_of,
+        simulated=list(dict.fromkeys(filter(None, (simulation_note(arm.runs[0]) for arm in comparison.arms)))),
         overview=_overview(comparison, styled, blocked),
         curves={level: _curves(comparison.study.metrics[comparison.metric], block) for level, block in styled.items()},
         keys={level: [(label, own) for _, label, own in block] for level, block in styled.items()},
@@ -105,7 +109,7 @@ def _curves(metric: Metric, block: Styled) -> list[Plot]:
     low, high = (0, 1) if metric.proportion else (-np.inf, np.inf)
     for outcome, name, own in block:
         runs = outcome.arm.finished
-        curves, moved = [run.learning_curve() for run in runs], [run.bytes_so_far() for run in runs]
+        curves, moved = [run.learning_curve(outcome.within_sites) for run in runs], [run.bytes_so_far() for run in runs]
         # Only the rounds that every seed has, or the mean would jump where one stopped.
         rounds = sorted(set(curves[0]).intersection(*curves, *moved) - {0})
         scores = [mean for number in rounds if (mean := mean_of(curve[number] for curve in curves))]
@@ -114,7 +118,7 @@ def _curves(metric: Metric, block: Styled) -> list[Plot]:
             marks = list(zip(xs, scores, strict=True))
             spans = [(x, max(y.mean - y.sd, low), min(y.mean + y.sd, high)) for x, y in marks if y.sd is not None]
             lines.append(Line(name, [(x, score.mean) for x, score in marks], own, spans))
-        rocs.append(Line(name, _mean_roc(outcome.arm), own))
+        rocs.append(Line(name, _mean_roc(outcome), own))
     plots, target = [], block[0][0].target if block else None
     if widths(by_round):
         y = linear(f"{metric.name}, validation", heights(by_round) + ([] if target is None else [target]))
@@ -130,12 +134,13 @@ def _curves(metric: Metric, block: Styled) -> list[Plot]:
     return plots
 
 
-def _mean_roc(arm: Arm) -> list[tuple[float, float]]:
-    """Averaged vertically, over seeds and outputs. Empty where the target has no score histograms."""
+def _mean_roc(outcome: Outcome) -> list[tuple[float, float]]:
+    """Averaged vertically, over seeds, outputs and any sites. Empty where the target has no score histograms."""
     curves = [
         np.interp(_RATES, *np.array(diagnostics.roc(finding.histograms)).T)
-        for run in arm.finished
-        if (cohort := cohorts_of(run).get("test"))
+        for run in outcome.arm.finished
+        if (whole := cohorts_of(run).get("test"))
+        for cohort in (whole.sites if outcome.within_sites else [whole])
         for finding in cohort.shown
         if finding.auc
     ]

@@ -4,7 +4,7 @@ import io
 import re
 import threading
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Literal
 
@@ -25,6 +25,8 @@ _POINTS_AN_INCH = 72
 _TEXT = "#39434e"
 _STYLE = {
     "svg.fonttype": "none",
+    # Journals refuse the default, Type 3.
+    "pdf.fonttype": 42,
     "svg.hashsalt": "fedward",
     "text.parse_math": False,
     "text.color": _TEXT,
@@ -43,6 +45,7 @@ _STYLE = {
     "lines.scale_dashes": False,
     "lines.solid_capstyle": "butt",
 }
+_ALONE = 340, 290
 _STYLE_LOCK = threading.Lock()
 _ROW, _ABOVE, _BELOW = 20, 8, 40
 """The height of a forest's row, and the room above and below a plot's axes."""
@@ -74,20 +77,47 @@ class Canvas:
         # With a place of its own, the empty title makes matplotlib measure no ticks.
         self._axes.set_title("", y=1)
         self._frames: dict[object, str] = {}
+        self.drawn: list[Plot | Forest] = []
 
     def plot(self, plot: Plot, width: int, height: int) -> Markup:
         axes, x, y = self._axes, plot.x, plot.y
-        self._place(x, y, width, height, left=max(50, 24 + 7 * max(len(text) for _, text in y.ticks)), right=26)
+        self.drawn.append(plot)
+        self._place_plot(plot, width, height)
         if (
             key := (width, height, *((axis.label, axis.low, axis.high, *axis.ticks) for axis in (x, y)))
         ) not in self._frames:
             self._label(x, y, grid="y")
             self._frames[key] = self._take()
-        for line in plot.lines:
+        for line in (line for line in plot.lines if line.points):
             _draw_line(axes, line, plot)
         return _svg(f"{plot.title}: {y.label} against {x.label}", width, height, self._frames[key] + self._take())
 
     def forest(self, forest: Forest) -> Markup:
+        self.drawn.append(forest)
+        return _svg(forest.title, *self._draw_forest(forest), self._take())
+
+    def files(self, figure: Plot | Forest, formats: Sequence[str]) -> list[bytes]:
+        """One figure by itself, with its legend. It takes a canvas that has drawn nothing."""
+        if isinstance(figure, Forest):
+            self._draw_forest(figure)
+        else:
+            self._place_plot(figure, *_ALONE)
+            self._label(figure.x, figure.y, grid="y")
+            lines = [(_draw_line(self._axes, line, figure), line.name) for line in figure.lines if line.points]
+            if len(named := [(line, _short(name, 40)) for line, name in lines if name]) > 1:
+                self._axes.legend(*zip(*named, strict=True), loc="upper left", bbox_to_anchor=(1, 1), frameon=False)
+        contents = []
+        for kind in formats:
+            undated = {"CreationDate" if kind == "pdf" else "Date": None}
+            self._svg.figure.savefig(file := io.BytesIO(), format=kind, bbox_inches="tight", metadata=undated)
+            contents.append(file.getvalue())
+        return contents
+
+    def _place_plot(self, plot: Plot, width: int, height: int) -> None:
+        left = max(50, 24 + 7 * max(len(text) for _, text in plot.y.ticks))
+        self._place(plot.x, plot.y, width, height, left, right=26)
+
+    def _draw_forest(self, forest: Forest) -> tuple[int, int]:
         axes, rows, width, left, right = self._axes, len(forest.bars), 510, 160, 165
         y, height = Axis("", rows - 0.5, -0.5, []), _ROW * rows + _BELOW + _ABOVE
         self._place(forest.x, y, width, height, left, right)
@@ -104,7 +134,7 @@ class Canvas:
             axes.add_artist(interval)
             for x, side, text in ((-left / span, "left", _short(bar.label, 25)), (1 + right / span, "right", bar.text)):
                 axes.text(x, row, text, transform=beside, ha=side, va="center_baseline", weight=weight)
-        return _svg(forest.title, width, height, self._take())
+        return width, height
 
     def _place(self, x: Axis, y: Axis, width: int, height: int, left: int, right: int) -> None:
         """Margins are fixed, because matplotlib's own layout would draw each figure twice."""
@@ -146,9 +176,7 @@ def _svg(description: str, width: int, height: int, elements: str) -> Markup:
     return svg.format(width, height, _short(description, 200), Markup(elements))
 
 
-def _draw_line(axes: Axes, line: Line, plot: Plot) -> None:
-    if not line.points:
-        return
+def _draw_line(axes: Axes, line: Line, plot: Plot) -> Artist:
     to_x, to_y, (colour, dashes, width) = np.vectorize(plot.x.scale), np.vectorize(plot.y.scale), line.pen
     if line.spans:
         at, low, high = np.transpose(line.spans)
@@ -162,7 +190,7 @@ def _draw_line(axes: Axes, line: Line, plot: Plot) -> None:
     drawn.set_clip_on(bool(ys.min() < plot.y.low))
     if line.dots or len(xs) == 1:
         drawn.set(marker="o", markersize=6.6, markeredgecolor="white", markeredgewidth=0.8)
-    axes.add_artist(drawn)
+    return axes.add_artist(drawn)
 
 
 def _short(text: str, most: int) -> str:

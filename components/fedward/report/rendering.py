@@ -1,25 +1,51 @@
 """Pages that are one file each, with no script and nothing to fetch."""
 
+import re
 from typing import Any
 
 import jinja2
+from markupsafe import Markup
 
 from fedward import wording
 from fedward.evaluation.record import saving
-from fedward.report import figures
+from fedward.report import evidence_figures, figures
+from fedward.report.plots import Forest, Plot
 from fedward.study import Study
 
+_MARKDOWN = re.compile(r"[\\`*\[\]|~]|(?<![^\W_])_|_(?![^\W_])|[<&](?=\S)|^[#>+=-](?!\d)")
 
-def render(page: str, study: Study, **values: Any) -> str:
-    """A page of one target's runs. It and the target's fragment see `study`, `metrics`, `figures` and `canvas`."""
+
+def render(page: str, study: Study, drawn: list[Plot | Forest] | None = None, **values: Any) -> str:
+    """A page of one target's runs. It and its fragments see `study`, `metrics`, `figures`, `evidence` and `canvas`.
+
+    `drawn` is given the page's figures, in order.
+    """
     # matplotlib takes half a second to load, and the service and the supervisor seldom need it.
     from fedward.report.drawing import open_canvas
 
     pages = environment()
     with open_canvas() as canvas:
-        pages.globals |= {"study": study, "metrics": study.metrics, "figures": figures, "canvas": canvas}
+        pages.globals |= {
+            "study": study,
+            "metrics": study.metrics,
+            "figures": figures,
+            "evidence": evidence_figures,
+            "canvas": canvas,
+        }
         fragment = pages.get_template(f"targets/{study.target.name}.html.jinja").module
+        canvas.drawn = [] if drawn is None else drawn
         return pages.get_template(f"{page}.html.jinja").render(values, fragment=fragment)
+
+
+def render_markdown(page: str, **values: Any) -> str:
+    """Every value is text on one line, and no markup."""
+
+    def as_text(value: object) -> object:
+        plain = isinstance(value, str) and not isinstance(value, Markup)
+        return _MARKDOWN.sub(r"\\\g<0>", " ".join(str(value).split())) if plain else value
+
+    pages = environment().overlay(autoescape=False, finalize=as_text, keep_trailing_newline=True)
+    return pages.get_template(f"{page}.md.jinja").render(values)
 
 
 def environment(*others: jinja2.BaseLoader) -> jinja2.Environment:

@@ -4,7 +4,10 @@ import json
 
 from fedward.evaluation.cohorts import cohorts_of
 from fedward.evaluation.paired import paired_tests
+from fedward.evaluation.prediction_sets import sets_by_site
 from fedward.evaluation.record import RunRecord
+from fedward.evaluation.subgroups import POPULATIONS, cohort_table, subgroups_of
+from fedward.evaluation.subruns import baselines_of, folds_of
 from fedward.ledger import (
     Agreed,
     Appraising,
@@ -17,9 +20,11 @@ from fedward.ledger import (
     Trouble,
 )
 from fedward.report import figures
+from fedward.report.methods import simulation_note, statement_of
+from fedward.report.model_card import MODEL_CARD_FILE, has_model, model_card
+from fedward.report.plots import Forest, Plot
 from fedward.report.rendering import render
 from fedward.study.loading import WRITTEN_STUDY_FILE, study_hash
-from fedward.study.statement import privacy_statement
 from fedward.study.written import plan_text, study_text
 
 PLAN_FILE = "plan.yaml"
@@ -33,6 +38,8 @@ def write_views(record: RunRecord) -> None:
     if plan := plan_of(record):
         (record.folder / PLAN_FILE).write_text(plan, encoding="utf-8")
     (record.folder / "report.html").write_text(render_report(record), encoding="utf-8")
+    if has_model(record):
+        (record.folder / MODEL_CARD_FILE).write_text(model_card(record), encoding="utf-8", errors="replace")
 
 
 def plan_of(record: RunRecord) -> str | None:
@@ -40,22 +47,27 @@ def plan_of(record: RunRecord) -> str | None:
     return plan_text(record.submitted, record.study, planned.reasons) if planned else None
 
 
-def render_report(record: RunRecord) -> str:
+def render_report(record: RunRecord, drawn: list[Plot | Forest] | None = None) -> str:
     study, summary, transfers = record.study, record.summary(), record.entries(Transfer)
     entered, tests = record.entries(Entered), paired_tests(record)
     return render(
         "report",
         study,
+        drawn,
         record=record,
         study_text=study_text(record.submitted),
         study_hash=study_hash(record.submitted),
         plan_text=plan_of(record),
         components=record.last(ComponentsChosen),
         summary=summary,
-        # A ledger that does not say how its sites protected the run has only the words that the run began with.
-        statement=privacy_statement(study, protection.values())
-        if (protection := record.protection())
-        else record.started,
+        statement=statement_of(record),
+        simulated=simulation_note(record),
+        baselines=baselines_of(record),
+        folds=folds_of(record),
+        cohort_table=cohort_table(record),
+        subgroups=subgroups_of(record),
+        populations=POPULATIONS,
+        sets=sets_by_site(record),
         agreed=record.last(Agreed),
         readiness=record.last(Readiness),
         fairness=record.last(Fairness),

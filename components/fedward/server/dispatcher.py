@@ -9,11 +9,14 @@ from typing import Protocol, get_args
 
 from fedward.causes import Cause, Fault
 from fedward.compression.pacing import Traffic
+from fedward.compression.wire import pack
 from fedward.errors import PayloadError
 from fedward.ledger import Transfer, Trouble
 from fedward.messages import (
     REPLIES,
     SECURE_SUM_TASKS,
+    Described,
+    Enlist,
     Evaluate,
     Failed,
     Measure,
@@ -155,15 +158,20 @@ class Dispatcher:
                 up_uncompressed=self.layout.nbytes if trained else 0,
                 down_payload=sum(map(len, payloads)) + first_model,
                 up_payload=len(outcome.payload) if isinstance(outcome, Trained) else 0,
-            )
+            ),
+            len(pack(outcome.simulated)) if isinstance(outcome, Described) and outcome.simulated else 0,
         )
 
-    def _add(self, transfer: Transfer) -> None:
+    def _add(self, transfer: Transfer, unpaced: int = 0) -> None:
+        """`unpaced` are bytes that only a simulated site sends. Real sites must give the same model."""
         self.transfers.append(transfer)
-        if transfer.task in (*SECURE_SUM_TASKS, *map(task_name, (Measure, Plan, OfferWeights, *get_args(ProbeTask)))):
+        if transfer.task in (
+            *SECURE_SUM_TASKS,
+            *map(task_name, (Enlist, Measure, Plan, OfferWeights, *get_args(ProbeTask))),
+        ):
             # Keys, shares and the probe do not shrink with the model, and would leave a small one no bytes at all.
             # A plan that is run as a study has no planning to pay for, and must give the same model.
             return
         up, down = self.totals
-        up.add(transfer.up, transfer.up_payload, transfer.task == task_name(Train))
+        up.add(transfer.up - unpaced, transfer.up_payload, transfer.task == task_name(Train))
         down.add(transfer.down, transfer.down_payload, transfer.task == task_name(Train))

@@ -14,6 +14,7 @@ from fedward.ledger import (
     Contrast,
     Ended,
     Entry,
+    Grouped,
     Paired,
     Scored,
     ScoredPart,
@@ -25,11 +26,9 @@ from fedward.metrics.operating_points import Thresholds
 from fedward.metrics.paired import REGION_STATISTICS
 from fedward.metrics.statistics import Statistics
 from fedward.server.finished_models import FinishedModel, common_signature, find_finished
+from fedward.server.replies import UNSTATED, read_groups
 from fedward.server.session import Session
 from fedward.study.signature import Signature
-
-_UNSTATED = 2**31
-"""The most cases that a site may score without having said how many it has."""
 
 
 class EvaluationSites:
@@ -63,10 +62,11 @@ class EvaluationSites:
         session, study = self._session, self._session.study
         scoring = Scoring(study.target, signature.outputs)
         scored: defaultdict[tuple[int, ScoredPart], dict[str, Statistics]] = defaultdict(dict)
-        contrasts = {}
+        contrasts, groups = {}, []
         for site, reply in self._ask(lambda site: Appraise(session.run, signature, models_for(site)), now):
             try:
                 own = _checked(reply, scoring, len(rounds))
+                groups += read_groups(site, reply.groups, study, scoring)
             except PayloadError as error:
                 self._handle_trouble(Trouble.of(site, now, Fault.BAD_REPLY, error))
                 continue
@@ -77,6 +77,7 @@ class EvaluationSites:
             if reply.contrasts:
                 contrasts[site] = list(reply.contrasts)
         rows = [final_rows(scoring, own, part, rounds[model], model) for (model, part), own in sorted(scored.items())]
+        rows += [[Grouped(groups=groups)]] * bool(groups)
         return [row for own in rows for row in own] + ([Paired(sites=contrasts)] if contrasts else [])
 
     def _ask(self, task_for: Callable[[str], Appraise], now: int) -> Iterator[tuple[str, Appraised]]:
@@ -146,7 +147,7 @@ def _as_sent(model: FinishedModel, thresholds: Thresholds, site: str) -> Evaluat
 
 
 def _checked(reply: Appraised, scoring: Scoring, models: int) -> dict[int, Statistics]:
-    cases = _UNSTATED if reply.cases is None else reply.cases
+    cases = UNSTATED if reply.cases is None else reply.cases
     distinct = len({(one.output, one.statistic) for one in reply.contrasts}) == len(reply.contrasts)
     if len(reply.tallies) != models or (reply.contrasts and models < 2):
         raise PayloadError("it scores other models than it was sent")

@@ -75,7 +75,7 @@ def common_signature(study: Study, models: Sequence[FinishedModel], sites: Seque
         for site in (site for site in sites if site in trained and study.evaluation.only_at(site)):
             raise InputError(f"{name} trained at {site}, so not all of that site's cases can test it. {other_data}")
         split = not all(map(study.evaluation.only_at, sites))
-        if split and (began.seed, began.holdout) != (study.seed, study.holdout):
+        if split and (began.seed, began.holdout.split) != (study.seed, study.holdout.split):
             raise InputError(f"{name} had another seed or holdout, so it trained on these test cases. {other_data}")
     # Paired tests need one unit, and images can be pooled into patients but not the other way.
     return first._replace(per_patient=any(model.signature.per_patient for model in models))

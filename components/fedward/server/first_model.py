@@ -16,8 +16,14 @@ def first_model(session: Session, signature: Signature) -> tuple[Network, bytes]
     network, model = Network(session.study, signature), session.study.model
     if not network.pretrained:
         return network, b""
-    sha256 = _deliver(session, read_files(network.pretrained, model.is_backbone))
-    if not model.from_probe:
+    delivered = session.parent and session.parent.last(Pretrained)
+    sha256 = (
+        bytes.fromhex(delivered.sha256)
+        if delivered
+        else _deliver(session, read_files(network.pretrained, model.is_backbone))
+    )
+    # A site that trains alone finds its own head.
+    if not model.from_probe or session.study.strategy.keep_local == "all":
         return network, b""
     head = find_head(session, signature, sha256, len(network.tensors()["centre"]))
     network.load(head.tensors())

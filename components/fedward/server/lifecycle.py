@@ -1,35 +1,31 @@
 """A run from its first ledger row to its last."""
 
-from collections.abc import Callable, Mapping
-from functools import partial
-from importlib.metadata import version
+from collections.abc import Mapping
 from pathlib import Path
 
 import safetensors.numpy
 
-from fedward.compression.downlink import Snapshot
 from fedward.errors import InputError, RunError
 from fedward.evaluation.fairness import assess_fairness
-from fedward.ledger import MODEL_FILE, ComponentsChosen, Ended, Probed, Resumed, ScoredPart, Started
+from fedward.evaluation.record import RunRecord
+from fedward.ledger import MODEL_FILE, Correlated, Ended, Fairness, Grouped, Probed, ScoredPart, SubrunScored
 from fedward.messages import EvaluatedModel
-from fedward.metrics.segmentation import means_of
-from fedward.metrics.statistics import Statistics, total
 from fedward.server.checkpoint import Checkpoint
 from fedward.server.coordinator import Coordinator
 from fedward.server.dispatcher import Transport
-from fedward.server.enrolment import Enrolment, enrol, settle
+from fedward.server.enrolment import enrol, settle
 from fedward.server.evaluation_sites import EvaluationSites, evaluate_finished, final_rows
 from fedward.server.first_model import first_model
 from fedward.server.planning import adopt_plan
-from fedward.server.probing import commit_probe
 from fedward.server.readiness import survey
+from fedward.server.replies import Scores
 from fedward.server.session import Session
+from fedward.server.subruns import enlist, run_subruns
+from fedward.server.training import Schedule, choose_model, final_scores, open_run, train
 from fedward.storage import load_arrays, save_arrays, sha256_of
 from fedward.study import Study
 from fedward.study.signature import with_largest_components
-from fedward.study.statement import privacy_statement
 
-Schedule = Callable[[Coordinator], None]
 _PARTS_OF_A_REPLY: tuple[ScoredPart, ...] = ("test", "shared_test", "validation")
 
 
@@ -42,7 +38,7 @@ def run_study(study: Study, run: str, folder: Path, transport: Transport, schedu
     session = Session(study, run, folder, transport)
     if any(isinstance(entry, Ended) and entry.status == "finished" for entry in session.earlier):
         return
-    checkpoint = _open(session)
+    checkpoint = open_run(session)
     try:
         evaluators = EvaluationSites(session)
         evaluators.require_sites()
@@ -57,24 +53,12 @@ def run_study(study: Study, run: str, folder: Path, transport: Transport, schedu
         raise
 
 
-def _open(session: Session) -> Checkpoint | None:
-    if not session.earlier:
-        versions = {package: version(package) for package in ("fedward", "nvflare", "torch", "monai")}
-        study, statement = session.study.model_dump(mode="json"), vars(privacy_statement(session.study))
-        stated = list(session.study.stated)
-        session.record(Started(run=session.run, study=study, stated=stated, versions=versions, **statement))
-        return None
-    if not isinstance(started := session.earlier[0], Started) or Study.model_validate(started.study) != session.study:
-        raise InputError(f"Run {session.run} began with another study, and cannot go on with this one.")
-    checkpoint = Checkpoint.recover(session.folder, session.ledger)
-    session.record(Resumed(round=checkpoint.progress.round if checkpoint else 0))
-    return checkpoint
-
-
 def _train(session: Session, evaluators: EvaluationSites, checkpoint: Checkpoint | None, schedule: Schedule) -> None:
     study = session.study
     session.require_sites()
     signature = checkpoint.progress.signature if checkpoint else settle(session)
+    if study.has_subruns:
+        enlist(session)
     if study.readiness != "none" and not checkpoint:
         session.sites = sorted(session.sites + evaluators.sites)
         survey(session, signature)
@@ -84,61 +68,48 @@ def _train(session: Session, evaluators: EvaluationSites, checkpoint: Checkpoint
     if study.open_keys:
         signature = adopt_plan(session, signature)
     evaluators.check_data(signature)
-    enrolment = enrol(session, signature, *first_model(session, signature))
-    session.record()
-    coordinator = Coordinator(session, enrolment, checkpoint)
-    if session.study.strategy.probe_only:
-        commit_probe(coordinator)
-    elif not coordinator.stopped_early:
-        schedule(coordinator)
-    return _conclude(coordinator, enrolment, evaluators)
+    first = first_model(session, signature)
+    # Before the run's own model, so that the sites can compare that with them, and the run ends with it.
+    if not checkpoint:
+        run_subruns(session, signature, schedule)
+    return _conclude(train(session, enrol(session, signature, *first), checkpoint, schedule), evaluators)
 
 
-def _conclude(coordinator: Coordinator, enrolment: Enrolment, evaluators: EvaluationSites) -> None:
-    session, study, scoring = coordinator.session, coordinator.study, coordinator.scoring
-    progress, signature, last = coordinator.progress, enrolment.signature, coordinator.model.latest
-    coordinator.validated(progress.round, validation := _evaluate(coordinator, last, final=False)["test"], last)
-    best, best_round = coordinator.selection.choose(last)
-    largest = _choose_components(coordinator, validation) if study.prediction.largest_component == "validated" else ()
-    study = with_largest_components(study, signature, largest)
+def _conclude(coordinator: Coordinator, evaluators: EvaluationSites) -> None:
+    session, scoring, enrolment = coordinator.session, coordinator.scoring, coordinator.enrolment
+    signature, chosen = enrolment.signature, choose_model(coordinator)
+    study = with_largest_components(coordinator.study, signature, chosen.largest)
 
-    tensors = enrolment.network.tensors() | coordinator.model.layout.scatter(best.weights)
-    notes = {"study": study.model_dump(mode="json"), "signature": signature._asdict(), "round": best_round}
+    tensors = enrolment.network.tensors() | coordinator.model.layout.scatter(chosen.model.weights)
+    notes = {"study": study.model_dump(mode="json"), "signature": signature._asdict(), "round": chosen.round}
     save_arrays(session.folder / MODEL_FILE, tensors, notes)
 
-    scored = _evaluate(coordinator, best, True, largest)
-    rows = [row for part, own in scored.items() for row in final_rows(scoring, own, part, best_round)]
+    replies, rows = final_scores(coordinator, chosen, session.sites), []
+    for part in _PARTS_OF_A_REPLY:
+        scored = {site: own.statistics[part] for site, own in replies.items() if part in own.statistics}
+        rows += final_rows(scoring, scored, part, chosen.round)
+    if groups := [group for own in replies.values() for group in own.groups]:
+        rows.append(Grouped(groups=groups))
+    if correlations := {site: own.correlations for site, own in replies.items() if own.correlations}:
+        rows.append(Correlated(sites=correlations))
     if evaluators.sites:
         whole = safetensors.numpy.save(load_arrays(session.folder / MODEL_FILE)[0])
         sent = EvaluatedModel(session.run, study.model_dump_json(), signature.channels, whole, personalised=False)
-        rows += evaluators.evaluate(signature, lambda site: (sent,), [best_round], progress.round)
-    scores = {site: scoring.score(statistics) for site, statistics in scored["test"].items()}
-    shapley = (probed := session.last(Probed)) and probed.shapley if study.strategy.probe_only else None
-    fairness = assess_fairness(study.target.fairness_metric, scores, shapley or coordinator.contributions.scores())
-    ending = Ended(status="finished", selected_round=best_round, stopped_early=coordinator.stopped_early)
-    session.record(*rows, fairness, ending.model_copy(update={"model_sha256": sha256_of(session.folder / MODEL_FILE)}))
+        rows += evaluators.evaluate(signature, lambda site: (sent,), [chosen.round], coordinator.progress.round)
+    ending = Ended(
+        status="finished",
+        selected_round=chosen.round,
+        stopped_early=coordinator.stopped_early,
+        model_sha256=sha256_of(session.folder / MODEL_FILE),
+    )
+    session.record(*rows, _fairness(coordinator, replies), ending)
 
 
-def _choose_components(coordinator: Coordinator, validation: Mapping[str, Statistics]) -> tuple[int, ...]:
-    """The regions for which the last model scores better with only their largest component. Noise cannot tell."""
-    names, gains = coordinator.scoring.outputs, {}
-    if exact := [site for site, statistics in validation.items() if not statistics.noise]:
-        again = _evaluate(coordinator, coordinator.model.latest, False, tuple(range(len(names))))["test"]
-        if sites := [site for site in exact if site in again and not again[site].noise]:
-            before, after = (means_of(total(one[site] for site in sites))["dice"] for one in (validation, again))
-            gains = {name: float(gain) for name, gain in zip(names, after - before, strict=True) if gain > 0}
-    coordinator.session.note(ComponentsChosen(gains=gains))
-    return tuple(map(names.index, gains))
-
-
-def _evaluate(
-    coordinator: Coordinator, model: Snapshot, final: bool, largest: tuple[int, ...] = ()
-) -> dict[ScoredPart, dict[str, Statistics]]:
-    """Each part's statistics, by site. Unless `final`, `test` holds those of the validation cases, and is alone."""
-    session, now = coordinator.session, coordinator.progress.round
-    task_for = partial(coordinator.evaluate_task, model=model, final=final, largest=largest)
-    by_site = session.collect(session.sites, task_for, coordinator.replies.read_scores, now)
-    return {
-        part: {site: statistics for site, own in by_site.items() if (statistics := own[part]) is not None}
-        for part in _PARTS_OF_A_REPLY
-    }
+def _fairness(coordinator: Coordinator, replies: Mapping[str, Scores]) -> Fairness:
+    study, scoring, record = coordinator.study, coordinator.scoring, RunRecord(coordinator.session.folder)
+    scores = {site: scoring.score(own.statistics["test"]) for site, own in replies.items() if "test" in own.statistics}
+    shapley = (probed := record.last(Probed)) and probed.shapley if study.strategy.probe_only else None
+    local = next((row.sites for row in record.entries(SubrunScored) if row.name == "local"), {})
+    alone = {site: scoring.score(scoring.from_ledger(tally)) for site, tally in local.items()}
+    contributions = shapley or coordinator.contributions.scores()
+    return assess_fairness(study.target.fairness_metric, scores, contributions, alone or None, record.weights())

@@ -25,14 +25,13 @@ from fedward.probe.head import pack_floats, unpack_floats
 from fedward.probe.private import Noised
 from fedward.probe.tuning import Candidates
 from fedward.server.enrolment import leave_out
+from fedward.server.replies import UNSTATED
 from fedward.server.secure_sum import SecureSumServer
 from fedward.server.session import Session
 from fedward.signed_terms import terms_of_sum
 from fedward.study import study_hash
 from fedward.study.signature import Signature
 from fedward.update import Array
-
-_MOST_CASES = 2**31
 
 
 class ProbeTasks:
@@ -103,7 +102,7 @@ class ProbeTasks:
             require(len(scored) in (0, candidates.scales.size))
             for statistics in scored:
                 require(statistics.schema == tuple(layouts[-2]))
-                self.scoring.validate(statistics, _MOST_CASES)
+                self.scoring.validate(statistics, UNSTATED)
             return scored
 
         replies = session.collect(session.sites, lambda site: task, read, self.round)

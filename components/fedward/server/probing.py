@@ -19,7 +19,7 @@ from fedward.probe.head import Head, stated_shift
 from fedward.probe.private import Noised, fit_privately
 from fedward.probe.queries import Query, Shapes
 from fedward.probe.shapley import Coalition, shapley_values
-from fedward.probe.tuning import Candidates, Settings, tune
+from fedward.probe.tuning import Candidates, Settings, fit_exactly
 from fedward.server.coordinator import Coordinator
 from fedward.server.probe_tasks import ProbeTasks, added
 from fedward.server.session import Session
@@ -35,7 +35,8 @@ def find_head(session: Session, signature: Signature, weights_hash: bytes, width
     """A resumed run takes the head that it had found."""
     study, file, tasks = session.study, session.folder / HEAD_FILE, ProbeTasks(session, signature, weights_hash)
     if not (file.exists() and any(isinstance(row, Probed) for row in session.earlier)):
-        tasks.extract()
+        if not session.parent:
+            tasks.extract()
         shapes = Shapes(study.target, width, len(signature.outputs))
         head, probed = (_private if study.privacy.differential else _exact)(session, tasks, shapes)
         save_arrays(file, head.tensors())
@@ -68,13 +69,12 @@ def _exact(session: Session, tasks: ProbeTasks, shapes: Shapes) -> tuple[Head, d
     if not discriminant.counts.any():
         raise RunError("The probe has no case to learn from: the sites' policies leave out every label as too rare.")
     try:
-        settings = tune(discriminant, tasks.validate_together)
-        direction = discriminant.direction(settings.ridge)
-        settings = settings._replace(shift=settings.shift + stated_shift(study, outputs, direction.prior))
-        valued = _shapley(session, tasks, discriminant, settings) if study.strategy.probe_only else {}
+        head, settings = fit_exactly(study, outputs, discriminant, tasks.validate_together)
+        wanted = study.strategy.probe_only and not session.parent
+        valued = _shapley(session, tasks, discriminant, settings) if wanted else {}
     except np.linalg.LinAlgError:
         raise RunError("A site's sums are impossible: no features could give its Gram matrix.") from None
-    return settings.head_of(direction), {"ridge": settings.ridge, "calibrated": settings.validated} | valued
+    return head, {"ridge": settings.ridge, "calibrated": settings.validated} | valued
 
 
 def _shapley(session: Session, tasks: ProbeTasks, whole: Discriminant, settings: Settings) -> dict[str, Any]:
@@ -136,9 +136,8 @@ def _private(session: Session, tasks: ProbeTasks, shapes: Shapes) -> tuple[Head,
     head = head._replace(bias=head.bias + stated_shift(study, tasks.scoring.outputs))
     if study.privacy.noise == "own":
         return head, {}
-    honest, planned = (
-        margin_of(study, len(tasks.secure_sums.sites)).honest,
-        plan_statistics(study, study.privacy.scores == "noised"),
-    )
+    # Folds and baselines only divide these shares, so the whole is the same or, with `local`, a little less.
+    honest = margin_of(study, len(tasks.secure_sums.sites)).honest
+    planned = plan_statistics(study, study.privacy.scores == "noised")
     alone = [noise / math.sqrt(honest if name.startswith(PROBE) else 1) for name, noise in planned.items()]
     return head, {"own_epsilon": epsilon_of(as_steps(alone), study.privacy.delta)}

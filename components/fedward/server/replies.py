@@ -1,18 +1,44 @@
 """The checks on what sites send during and after training. Nothing reaches the model or a score without them."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
 from weakref import WeakSet
 
-from fedward.evaluation.scoring import Scoring
-from fedward.ledger import ScoredPart
-from fedward.messages import Coded, Counts, Evaluate, Evaluated, Train, Trained, decode_statistics
+from fedward.compression.wire import require
+from fedward.evaluation.scoring import Scoring, for_ledger
+from fedward.ledger import GroupTally, ScoredPart
+from fedward.messages import Coded, Counts, Evaluate, Evaluated, Group, Train, Trained, decode_statistics
 from fedward.metrics.statistics import Statistics
 from fedward.server.received import Received
 from fedward.server.session import Session
+from fedward.study import Study
 from fedward.update import Layout
 
+UNSTATED = 2**31
+"""The most cases that a site may score without having said how many it has."""
 _MOST_DECODED = 4
 """The server reads an update three more times. Keeping only a few decoded bounds its memory to a few models."""
+
+
+class Scores(NamedTuple):
+    statistics: dict[ScoredPart, Statistics]
+    """Unless the task is final, `test` holds those of the validation cases."""
+    groups: list[GroupTally]
+    correlations: dict[str, dict[str, float]]
+    own_model: bytes
+
+
+def read_groups(site: str, groups: Sequence[Group], study: Study, scoring: Scoring) -> list[GroupTally]:
+    names, tallies = {"", *(attribute.name for attribute in study.evaluation.attributes)}, []
+    require(len({group[:3] for group in groups}) == len(groups) and all(one.attribute in names for one in groups))
+    for population, attribute, name, cases, patients, coded in groups:
+        statistics = decode_statistics(coded, scoring.layouts(final=True))
+        require((statistics is None) == (population == "cohort"))
+        if statistics is not None:
+            scoring.validate(statistics, UNSTATED)
+        counts: dict[str, Any] = {"cases": cases, "patients": patients, "tally": statistics and for_ledger(statistics)}
+        tallies.append(GroupTally(population=population, site=site, attribute=attribute, group=name, **counts))
+    return tallies
 
 
 class ReplyChecker:
@@ -33,15 +59,23 @@ class ReplyChecker:
     def read_validation(self, site: str, reply: Trained) -> Statistics | None:
         return self._checked(reply.validation, self._counts[site].validation_cases, final=False)
 
-    def read_scores(self, site: str, task: Evaluate, reply: Evaluated) -> dict[ScoredPart, Statistics | None]:
-        """Unless the task is final, `test` holds the statistics of the validation cases."""
-        counts = self._counts[site]
+    def read_test(self, site: str, coded: Coded) -> Statistics | None:
+        return self._checked(coded, self._counts[site].test_cases, final=True)
+
+    def read_scores(self, site: str, task: Evaluate, reply: Evaluated) -> Scores:
+        counts, study = self._counts[site], self._session.study
         cases = counts.test_cases if task.final else counts.validation_cases
-        return {
+        parts: dict[ScoredPart, Statistics | None] = {
             "test": self._checked(reply.tally, cases, task.final),
             "shared_test": self._checked(reply.shared_tally, cases, task.final),
             "validation": self._checked(reply.validation, counts.validation_cases, final=True),
         }
+        correlations: dict[str, dict[str, float]] = {}
+        for baseline, metric, value in reply.correlations:
+            require(baseline in study.evaluation.baselines and metric in study.target.metrics)
+            correlations.setdefault(baseline, {})[metric] = round(value, 2)
+        statistics = {part: own for part, own in parts.items() if own is not None}
+        return Scores(statistics, read_groups(site, reply.groups, study, self._scoring), correlations, reply.own_model)
 
     def _checked(self, coded: Coded, cases: int | None, final: bool) -> Statistics | None:
         if (statistics := decode_statistics(coded, self._scoring.layouts(final))) is not None:

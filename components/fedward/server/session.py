@@ -6,8 +6,20 @@ from typing import Any, TypeVar
 
 from fedward.causes import Cause, Fault
 from fedward.errors import PayloadError, RunError
-from fedward.ledger import LEDGER_FILE, Contribution, Ended, Entry, Ledger, Protected, Scored, Spent, Transfer, Trouble
-from fedward.messages import Protectable, Task, Train, Trained
+from fedward.ledger import (
+    LEDGER_FILE,
+    Contribution,
+    Ended,
+    Entry,
+    Ledger,
+    Protected,
+    Scored,
+    Simulated,
+    Spent,
+    Transfer,
+    Trouble,
+)
+from fedward.messages import Appraised, Described, Protectable, Task, Train, Trained
 from fedward.privacy.secure_sum.signing import ProtocolError
 from fedward.server.dispatcher import Answer, Dispatcher, Transport
 from fedward.study import Study
@@ -17,15 +29,18 @@ _PAST_TENSE = {"failed": "failed", "late": "was late", "rejected": "had its repl
 
 
 class Session:
-    def __init__(self, study: Study, run: str, folder: Path, transport: Transport) -> None:
-        self.study, self.run, self.folder = study, run, folder
+    def __init__(
+        self, study: Study, run: str, folder: Path, transport: Transport, parent: "Session | None" = None
+    ) -> None:
+        """A fold or a baseline has its run's session as `parent`."""
+        self.study, self.run, self.folder, self.transport, self.parent = study, run, folder, transport, parent
         self.sites = [] if study.browsers.alone else sorted(transport.sites)
         """Those still taking part."""
         self.dispatcher = Dispatcher(transport, study.strategy.deadline)
         self.ledger = Ledger(folder / LEDGER_FILE)
         self.earlier = [row.entry for row in self.ledger.read_new()]
         """What earlier jobs of this run wrote."""
-        self._noted: list[Entry] = []
+        self.noted: list[Entry] = []
         self._protected = {row.site: row for row in self.earlier if isinstance(row, Protected)}
 
     def require_sites(self) -> None:
@@ -33,7 +48,7 @@ class Session:
             raise RunError(f"The study needs {needed} sites, and {len(self.sites)} are connected.")
 
     def note(self, entry: Entry) -> None:
-        self._noted.append(entry)
+        self.noted.append(entry)
 
     def last(self, kind: type[T]) -> T | None:
         """Of the rows that any job of this run has written."""
@@ -41,19 +56,19 @@ class Session:
         return next((entry for entry in rows if isinstance(entry, kind)), None)
 
     def note_once(self, entry: Entry) -> None:
-        if entry not in self.earlier:
+        if entry not in self.earlier and entry not in self.noted:
             self.note(entry)
 
     def record_failure(self, ending: Ended) -> None:
         """Keep the open round's transfers and troubles. A resumed run writes its other rows again."""
-        self._noted = [entry for entry in self._noted if not isinstance(entry, Contribution | Scored)]
+        self.noted = [entry for entry in self.noted if not isinstance(entry, Contribution | Scored)]
         self.record(ending)
 
     def drain(self) -> list[Entry]:
         """The entries since the last call, in an order that does not depend on who answered first."""
         transfers: list[Transfer] = sorted(self.dispatcher.transfers, key=lambda row: (row.round, row.site))
-        entries = [*transfers, *self._noted]
-        self.dispatcher.transfers, self._noted = [], []
+        entries = [*transfers, *self.noted]
+        self.dispatcher.transfers, self.noted = [], []
         return entries
 
     def record(self, *entries: Entry) -> None:
@@ -64,6 +79,10 @@ class Session:
         while True:
             answer = self.dispatcher.next_answer()
             self._note_privacy(answer, round_number)
+            if isinstance(answer.outcome, Described | Appraised) and (split := answer.outcome.simulated):
+                # Single precision has changed its last digits.
+                stated = split._asdict() | {"alpha": float(f"{split.alpha:.6g}")}
+                self.note_once(Simulated(site=answer.site, **stated))
             out_of_sync = isinstance(answer.outcome, Trouble) and answer.outcome.code is Cause.OUT_OF_SYNC
             model = getattr(answer.task, "model", None)
             if not (out_of_sync and model and model.base is not None):

@@ -112,7 +112,7 @@ def register_share(study: Study, source: Source, site: str, home: Path) -> None:
     # Features are patient data, so they stay out of a run's folder, which people pass on. Later runs reuse them.
     Registry(datasets={study.dataset: entry}, store=store_of(home_of()).absolute()).write(home)
     if study.privacy.noise == "shared" and not (home / POLICY_FILE).exists():
-        write_atomically(home / POLICY_FILE, b"allow_shared_noise: true\n")
+        write_atomically(home / POLICY_FILE, b"allow_shared_noise: true\nattributes: all\n")
 
 
 def _interrupted_run(study: Study, out: Path) -> str:
@@ -131,6 +131,8 @@ def _check_sites(study: Study, sites: list[str]) -> None:
             raise InputError(f"{key}: got {site!r}; the sites are {', '.join(sites)}")
     if not (study.evaluation.runs or (sites := [site for site in sites if site not in apart])):
         raise InputError("evaluation.sites: it lists every site, and leaves none to train")
+    if study.holdout.folds == "sites" and len(sites) < 2:
+        raise InputError("holdout.folds: to leave one site out, two must train")
     for key, count in (("quorum", study.strategy.quorum), ("sites_per_round", study.strategy.sites_per_round)):
         if count and count > len(sites):
             raise InputError(f"strategy.{key}: got {count}; there are {len(sites)} sites")
@@ -173,7 +175,13 @@ def _scores_alone(study: Study, baseline: Path) -> dict[str, Score]:
     record = RunRecord(baseline)
     if record.study.strategy.keep_local != "all" or not (test := record.test()):
         raise InputError(f"--baseline: {baseline} is not a finished run with strategy.name: local.")
-    splitting = {"task": True, "dataset": True, "seed": True, "holdout": True, "simulation": set(Split.model_fields)}
+    splitting = {
+        "task": True,
+        "dataset": True,
+        "seed": True,
+        "holdout": {"validation", "test", "method"},
+        "simulation": set(Split.model_fields),
+    }
     theirs, ours = (one.model_dump(include=splitting) for one in (record.study, study))  # type: ignore[arg-type]
     for key in (key for key in splitting if theirs[key] != ours[key]):
         raise InputError(f"--baseline: {baseline} differs in `{key}`, so its sites were tested on other cases.")

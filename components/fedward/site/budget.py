@@ -10,6 +10,7 @@ from fedward.privacy.plan import PROBE
 from fedward.site.database import SiteDatabase
 from fedward.site.policy import Policy, RefusalError
 from fedward.site.sent_log import run_totals
+from fedward.site.state import whole_run
 
 UPDATE = "update"
 
@@ -108,13 +109,18 @@ class Account:
     dataset: str
     run: str
     whole: Sequence[Steps]
-    """All that the run plans to release."""
+    """All that the run plans to release, with its folds and baselines."""
     epsilon_of: Callable[[tuple[Steps, ...], float], float]
     """The run asks for the same ε at every task, and one answer takes tenths of a second, so it remembers them."""
 
     def kinds(self) -> Counter[str]:
         """The run's releases so far."""
         return Counter(kind for (kind,) in self.database.execute("SELECT kind FROM spending WHERE run = ?", [self.run]))
+
+    def spent(self) -> list[Steps]:
+        """By the run, with its folds and baselines."""
+        releases = releases_of(self.database, self.dataset)
+        return [one.steps for one in releases if whole_run(one.run) == whole_run(self.run)]
 
     def require_whole(self) -> None:
         self._require(self._with_whole())
@@ -142,7 +148,9 @@ class Account:
     def _with_whole(self) -> float:
         if not self.policy.max_lifetime_epsilon:
             return 0.0
-        others = (one.steps for one in releases_of(self.database, self.dataset) if one.run != self.run)
+        others = (
+            one.steps for one in releases_of(self.database, self.dataset) if whole_run(one.run) != whole_run(self.run)
+        )
         return self.epsilon_of((*others, *self.whole), self.policy.max_delta)
 
     def _require(self, needed: float) -> None:

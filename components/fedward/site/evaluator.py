@@ -1,5 +1,6 @@
 """Scoring finished models at a site that trains none of them."""
 
+import hashlib
 import json
 import shutil
 from collections.abc import Callable, Sequence
@@ -15,9 +16,12 @@ from fedward.ledger import MODEL_FILE
 from fedward.messages import Appraise, EvaluatedModel
 from fedward.settings import PLUGIN_PREFIX
 from fedward.site.gate import drafts
+from fedward.site.gate.gate import Gate
 from fedward.site.local_dataset import LocalDataset
-from fedward.site.policy import Policy, RefusalError
+from fedward.site.policy import RefusalError
+from fedward.site.results import CaseResults
 from fedward.site.state import run_folder
+from fedward.site.testing import subgroups_of
 from fedward.storage import load_arrays
 from fedward.study import Study
 from fedward.study.loading import parse_study
@@ -36,9 +40,12 @@ _CACHE_BYTES = 100_000_000
 
 @dataclass(frozen=True)
 class Evaluator:
-    dataset: LocalDataset
-    policy: Policy
+    gate: Gate
     checkpoint: Callable[[], None]
+
+    @property
+    def dataset(self) -> LocalDataset:
+        return self.gate.dataset
 
     @property
     def study(self) -> Study:
@@ -54,7 +61,14 @@ class Evaluator:
             results = [self._results(study, task, model, cases) if cases else None for model in task.models]
         finally:
             shutil.rmtree(self._cache(task), ignore_errors=True)
-        return drafts.ModelScores(task, cases, results)
+        if len(results) != 1:
+            self.dataset.groups(self.gate.terms.policy)
+            return drafts.ModelScores(task, cases, results)
+        if tested := results[0] and CaseResults.of(cases, task.signature, results[0]):
+            tested.save(run_folder(self.dataset.home, task.run), study, task.signature)
+        model = hashlib.sha256(task.models[0].tensors).hexdigest()
+        subgroups = subgroups_of(self.gate, self.dataset.cases, task.signature, model, tested)
+        return drafts.ModelScores(task, cases, results, subgroups)
 
     def _results(self, study: Study, task: Appraise, model: EvaluatedModel, cases: Sequence[Case]) -> Results:
         workload, network, machine = self._load(study, task, model)
@@ -86,7 +100,7 @@ class Evaluator:
         # A plugin is code, so only the one that the site's policy saw is loaded.
         if model.name.startswith(PLUGIN_PREFIX) and (model.name, model.options) != (ours.name, ours.options):
             raise RefusalError(Cause.MODEL_FORBIDDEN, f"A model is the {model.name}, which the study does not name.")
-        self.policy.require(provisional(self.study).model_copy(update={"model": model}))
+        self.gate.terms.policy.require(provisional(self.study).model_copy(update={"model": model}))
         return design.model_copy(update={"training": self.study.training, "evaluation": self.study.evaluation})
 
     def _workload(self, study: Study, task: Appraise, signature: Signature | None = None) -> Workload:

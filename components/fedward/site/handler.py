@@ -10,15 +10,16 @@ import torch
 
 from fedward.causes import Cause
 from fedward.errors import InputError, PayloadError
-from fedward.messages import WITHHELD, Failed, Reply, Task, Trained, decode_message, encode_message
+from fedward.messages import WITHHELD, Failed, InSubrun, Reply, Task, Trained, decode_message, encode_message
 from fedward.privacy.secure_sum.signing import ProtocolError
 from fedward.site.gate import drafts
 from fedward.site.gate.gate import Gate
+from fedward.site.gate.subruns import SubrunGate
 from fedward.site.local_dataset import UnknownDatasetError
 from fedward.site.participant import Participant
 from fedward.site.policy import RefusalError
 from fedward.site.secure_aggregation import Kit
-from fedward.site.state import SITE_LOG
+from fedward.site.state import SITE_LOG, subrun_id
 from fedward.study import Study
 from fedward.training.plugins import NotInstalledError
 
@@ -54,8 +55,9 @@ class TaskHandler:
     ) -> None:
         self._home = home
         self._gate_for = lambda run: Gate(site, study, run, home)
-        self._participant_for = lambda gate: Participant(gate, checkpoint, kit)
+        self._participant_for = lambda gate, parent=None: Participant(gate, checkpoint, kit, parent)
         self._run: tuple[Gate, Participant] | None = None
+        self._subrun: tuple[Gate, Participant] | None = None
         self._task: Task | None = None
         self._held: drafts.LocalUpdate | None = None
         self._released: Reply | None = None
@@ -101,15 +103,24 @@ class TaskHandler:
 
     @property
     def _gate(self) -> Gate:
-        assert self._run
-        return self._run[0]
+        current = self._subrun or self._run
+        assert current
+        return current[0]
 
     def _work(self, message: bytes) -> bytes:
-        if not isinstance(task := decode_message(message), Task):
+        outer = decode_message(message)
+        name, task = (outer.name, decode_message(outer.task)) if isinstance(outer, InSubrun) else (None, outer)
+        if not isinstance(task, Task):
             raise PayloadError("it is not a task")
-        if not (self._run and self._gate.run == task.run):
+        if not (self._run and self._run[0].run == task.run):
             self._run = (gate := self._gate_for(task.run)), self._participant_for(gate)
-        self._task, (gate, participant) = task, self._run
+        if self._subrun and self._subrun[0].run != subrun_id(task.run, name or ""):
+            self._subrun = None
+        self._task = task
+        if name is not None and not self._subrun:
+            self._run[0].admit(task)
+            self._subrun = (gate := SubrunGate(self._run[0], name)), self._participant_for(gate, self._run[1])
+        gate, participant = self._subrun or self._run
         gate.admit(task)
         if isinstance(draft := participant.answer(task), drafts.LocalUpdate):
             self._held = draft

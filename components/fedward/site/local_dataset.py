@@ -1,21 +1,25 @@
 """The cases that a site brings to a study."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
+from fedward.data.attributes import find_groups
 from fedward.data.cases import PARTS, Case, Dataset, Part, Problem
 from fedward.data.checks.overlap import patients_in_two_splits
 from fedward.data.discovery import find_cases
 from fedward.data.partition import partition
 from fedward.data.source import Source
-from fedward.data.splits import assign_parts, grouped
+from fedward.data.splits import assign_fold, assign_parts, grouped
 from fedward.errors import InputError
+from fedward.site.policy import Policy
 from fedward.site.registry import Entry, Registry
 from fedward.study import Study
+from fedward.study.attributes import Attribute
 from fedward.study.privacy import Privacy
 from fedward.study.signature import Signature
+from fedward.study.subruns import Subrun
 
 
 class UnknownDatasetError(InputError):
@@ -71,6 +75,12 @@ class LocalDataset:
             raise InputError("The dataset has no case to train on.")
         return parts
 
+    def groups(self, policy: Policy) -> dict[Attribute, dict[str, str]]:
+        """Each case's group, for the study's attributes. Those that the policy does not list are not even read."""
+        return find_groups(
+            self.found, self.entry, list(filter(policy.allows, self.study.evaluation.attributes))
+        ).of_cases
+
     def own_cases(self, dataset: Dataset) -> list[Case]:
         """With their parts. Simulated sites share one dataset, so they must all split it by the study's seed."""
         holdout, seed = self.study.holdout, self.study.seed
@@ -82,6 +92,45 @@ class LocalDataset:
             for secret in self.secrets
         )
         return [min(same, key=lambda case: case.part == "test") for same in zip(*splits, strict=True)]
+
+
+@dataclass(frozen=True, kw_only=True)
+class SubrunDataset(LocalDataset):
+    """The same cases, as a fold or a baseline splits them."""
+
+    whole: LocalDataset
+    subrun: Subrun
+
+    @property
+    def found(self) -> Dataset:
+        return self.whole.found
+
+    @cached_property
+    def cases(self) -> list[Case]:
+        subrun, own, share = self.subrun, self.whole.cases, self.entry.share
+        if subrun.name == "local":
+            return own
+        if self.site not in subrun.trainers:
+            return [replace(case, part="test") for case in own if case.part == "test" or not subrun.is_baseline]
+        if subrun.name == "pooled":
+            assert share
+            sites = partition(assign_parts(self.found.cases, self.study.holdout, self.study.seed), share, share.seed)
+            others = (case for site in subrun.testers if site != self.site for case in sites[site])
+            return own + [case for case in others if case.part != "test"]
+        holdout, secret, ids = self.study.holdout, None if share else self.secrets[0], {case.id for case in own}
+        holdout = holdout if secret is None else holdout.model_copy(update={"method": "independent"})
+        folds = holdout.folds if isinstance(holdout.folds, int) else 0
+        seed = self.study.seed if secret is None else secret
+        return [
+            case for case in assign_fold(self.found.cases, holdout, seed, subrun.fold or 0, folds) if case.id in ids
+        ]
+
+    @cached_property
+    def parts(self) -> dict[Part, list[Case]]:
+        parts = {part: [case for case in self.cases if case.part == part] for part in PARTS}
+        if self.whole.parts and self.site in self.subrun.trainers and not parts["train"]:
+            raise InputError(f"The dataset has no case to train on in {self.subrun.name}.")
+        return parts
 
 
 def names_patients(source: Source, cases: Sequence[Case]) -> bool:

@@ -11,7 +11,7 @@ import numpy as np
 
 from fedward.causes import Cause
 from fedward.compression.downlink import receive
-from fedward.compression.lossless import unpack_exactly
+from fedward.compression.lossless import pack_exactly, unpack_exactly
 from fedward.data.cases import Case, Part
 from fedward.data.checks.check import check_dataset
 from fedward.errors import PayloadError
@@ -19,6 +19,7 @@ from fedward.ledger import MODEL_FILE
 from fedward.messages import (
     Appraise,
     Describe,
+    Enlist,
     Evaluate,
     Extract,
     Measure,
@@ -31,6 +32,7 @@ from fedward.messages import (
     Task,
     Train,
     TryHeads,
+    TryModel,
 )
 from fedward.probe.head import Head
 from fedward.site.case_selection import select_cases
@@ -44,13 +46,16 @@ from fedward.site.policy import RefusalError
 from fedward.site.pretrained import PretrainedWeights
 from fedward.site.probe import SiteProbe
 from fedward.site.registry import Registry
+from fedward.site.results import CaseResults
 from fedward.site.secure_aggregation import Kit, SecureAggregation
 from fedward.site.state import RunState, run_folder
+from fedward.site.testing import baselines_of, subgroups_of
 from fedward.site.uplink import Uplink
 from fedward.storage import load_arrays, save_arrays
 from fedward.study import Study, study_hash
-from fedward.study.signature import read_signature, with_largest_components
+from fedward.study.signature import Signature, read_signature, with_largest_components
 from fedward.targets import Results
+from fedward.training.cache import CaseCache
 from fedward.training.device import has_unusable_gpu, this_machine
 from fedward.training.network import Network
 from fedward.training.personalisation import personalise
@@ -60,10 +65,14 @@ from fedward.update import Weights
 
 
 class Participant:
-    def __init__(self, gate: Gate, checkpoint: Callable[[], None], kit: Kit) -> None:
+    def __init__(
+        self, gate: Gate, checkpoint: Callable[[], None], kit: Kit, parent: "Participant | None" = None
+    ) -> None:
+        """A fold or a baseline shares its `parent`'s weights, features and prepared cases."""
         self.site, self.folder = gate.site, run_folder(gate.home, gate.run)
         self._state = RunState(self.folder)
-        self._gate, self._checkpoint = gate, checkpoint
+        self._gate, self._checkpoint, self._parent = gate, checkpoint, parent
+        self._cached: tuple[Signature, CaseCache] | None = None
         self._secure = SecureAggregation(self.site, lambda: gate.study, kit, self._state)
 
     @property
@@ -74,7 +83,7 @@ class Participant:
         dataset, task = self._gate.dataset, self._secure.admit(task)
         match task:
             case Appraise():
-                return Evaluator(dataset, self._gate.terms.policy, self._checkpoint).answer(task)
+                return Evaluator(self._gate, self._checkpoint).answer(task)
             case Describe():
                 # A survey goes on in spite of problems, and reports the site as not ready beside its counts.
                 refuse_problems(dataset.found.problems if self.study.readiness == "none" else ())
@@ -84,6 +93,10 @@ class Participant:
                 report = check_dataset(dataset.entry, self.study)
                 cases = dataset.own_cases(report.dataset)
                 return drafts.Readiness(task.signature, not report.problems, cases, report.cases_with)
+            case Enlist():
+                return drafts.SitesEnlisted()
+            case TryModel() if self._parent:
+                return self._try_model(task)
             case Measure():
                 return self._measure(task)
             case Plan():
@@ -108,11 +121,12 @@ class Participant:
 
     @property
     def _weights(self) -> PretrainedWeights:
-        return PretrainedWeights(self._gate.home, self.folder, self.study.model)
+        return PretrainedWeights(self._gate.home, (self._parent or self).folder, self.study.model)
 
     @cached_property
     def _probe(self) -> SiteProbe:
-        return SiteProbe(self._gate, self._weights, self._secure, self._checkpoint)
+        parent = self._parent._probe if self._parent else None
+        return SiteProbe(self._gate, self._weights, self._secure, self._checkpoint, parent)
 
     @cached_property
     def _trainer(self) -> Trainer:
@@ -125,13 +139,18 @@ class Participant:
         network.load(first_model)
         memory = Registry.read(self._gate.home).cache_megabytes * 10**6
         features = self._probe.features.of if self.study.strategy.probe_only else None
-        workload = workload_of(self.study, signature, memory, self.folder / "cache", features)
+        whole = self._parent or self
+        workload = workload_of(self.study, signature, memory, whole.folder / "cache", features)
+        if whole._cached and whole._cached[0] == signature:
+            workload.samples = whole._cached[1]
+        whole._cached = signature, workload.samples
         workload.device.place(network.module)
         return Trainer(network, workload, self._checkpoint)
 
     @cached_property
     def _training(self) -> list[Case]:
-        return select_cases(self._trainer, self._parts["train"], self.folder, self._random(0))
+        cases = self._parts["train"]
+        return cases and select_cases(self._trainer, cases, self.folder, self._random(0))
 
     def _measure(self, task: Measure) -> drafts.Measurements:
         dataset, hide, cases = self._gate.dataset, self._secure.hiding(task), self._parts["train"]
@@ -153,7 +172,7 @@ class Participant:
         if not self.study.strategy.probe_only:
             self.__dict__.pop("_probe", None)
         network, workload, parts = self._trainer.network, self._trainer.workload, self._parts
-        if self.study.model.from_probe:
+        if task.head:
             network.load(
                 Head.unpack(task.head, len(network.tensors()["centre"]), len(task.signature.outputs)).tensors()
             )
@@ -163,12 +182,16 @@ class Participant:
             )
         if (first_model := network.read(network.whole)).digest() != task.digest:
             return drafts.FirstModelNeeded()
+        if self.study.model.from_probe and self.study.strategy.keep_local == "all":
+            network.load(self._probe.fit_alone().tensors())
         # Frozen tensors are checked only now, so a later process may rebuild only those that it holds by their hash.
         tensors, by_hash = network.tensors(), self.study.model.is_backbone and not task.first_model
         kept = {name: own for name, own in tensors.items() if not (by_hash and name.startswith("backbone."))}
         save_arrays(self.folder / "setup.safetensors", kept, {"signature": task.signature, "needs_pretrained": by_hash})
         workload.preload([case for cases in parts.values() for case in cases], self._checkpoint)
-        if budget and not (budget.has_trained or self.study.strategy.probe_only):
+        # A table that cannot be read should stop the run now, and not after its last round.
+        self._gate.dataset.groups(self._gate.terms.policy)
+        if budget and parts["train"] and not (budget.has_trained or self.study.strategy.probe_only):
             budget.require_room()
         self._hold(0, others=None)
         self._secure.note_setup(task, workload.signature, first_model)
@@ -203,17 +226,50 @@ class Participant:
         trainer = replace(self._trainer, workload=self._trainer.workload.predicting_as(study))
         if not task.final:
             return drafts.Scores(task, signature, drafts.HeldOut(_results(trainer, parts["validation"])))
-        scored = (parts["test"], [] if self.study.target.dense else parts["validation"])
-        shared, personalised = drafts.HeldOut(*(_results(trainer, cases, final=True) for cases in scored)), None
+        scored = (parts["test"], [] if self.study.target.dense or self._parent else parts["validation"])
+        own = shared = drafts.HeldOut(*(_results(trainer, cases, final=True) for cases in scored))
         tensors = trainer.network.tensors()
         if self.study.strategy.personalised:
             tensors, results = personalise(trainer, self._training, parts["validation"], scored, self._random(0))
-            personalised = drafts.HeldOut(*results)
-        notes = {"study": study.model_dump(mode="json"), "signature": signature._asdict()}
-        save_arrays(self.folder / MODEL_FILE, tensors, notes)
-        shutil.rmtree(self.folder / "cache", ignore_errors=True)
+            # Fine-tuning and the SBELM get no noise, so under differential privacy their scores stay here.
+            own = shared if self._gate.budget else drafts.HeldOut(*results)
+        if tested := own.scored and CaseResults.of(parts["test"], signature, own.scored):
+            tested.save(self.folder, study, signature)
+        if self._parent:
+            self.__dict__["_trainer"] = trainer
+            return drafts.Scores(task, signature, own, own_model=self._own_model)
+        save_arrays(
+            self.folder / MODEL_FILE,
+            tensors,
+            {"study": study.model_dump(mode="json"), "signature": signature._asdict()},
+        )
+        self._tidy()
+        beside = shared.scored if own is not shared and self.study.strategy.keep_local == "none" else None
+        subgroups = subgroups_of(self._gate, self._gate.dataset.cases, signature, task.model.digest.hex(), tested)
+        return drafts.Scores(task, signature, own, beside, subgroups, baselines_of(self._gate, tested))
+
+    def _tidy(self) -> None:
+        """Removes the prepared cases, and the models of the folds and baselines."""
+        for folder in (self.folder / "cache", *self.folder.glob("*/versions")):
+            shutil.rmtree(folder, ignore_errors=True)
+        for file in self.folder.glob("*/setup.safetensors"):
+            file.unlink()
+        self._cached = None
         self.__dict__.pop("_trainer")
-        return drafts.Scores(task, signature, shared, personalised)
+
+    def _own_model(self) -> bytes:
+        return pack_exactly(self._trainer.network.read(self._trainer.network.own).buffers)
+
+    def _try_model(self, task: TryModel) -> drafts.OtherModelScores:
+        trainer, network = self._trainer, self._trainer.network
+        ours = network.read(network.own)
+        try:
+            network.write(network.own, replace(ours, buffers=unpack_exactly(task.model, network.own.buffers)))
+            # Noised scores have no share of ε for these.
+            results = _results(trainer, [] if self._gate.terms.noised else self._parts["test"], final=True)
+        finally:
+            network.write(network.own, ours)
+        return drafts.OtherModelScores(trainer.workload.signature, results)
 
     def _quality(self) -> float | None:
         cases = self._parts["validation"] if self._gate.wants_quality else []

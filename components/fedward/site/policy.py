@@ -1,14 +1,15 @@
 """The hospital's own terms, in a file that no job can reach."""
 
 from pathlib import Path
-from typing import Annotated, Self
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, ValidationError, model_validator
+from pydantic import Field, ValidationError, field_validator, model_validator
 
 from fedward.causes import Cause
 from fedward.errors import InputError
-from fedward.settings import Choice, Name, Positive, Section
+from fedward.settings import Choice, Label, Name, Positive, Section, fold_choice
 from fedward.study import Study
+from fedward.study.attributes import Attribute, attribute_key
 from fedward.study.loading import explain, invalid
 from fedward.study.privacy import UNITS, Delta, ProtectedUnit
 from fedward.study.recipe import provisional
@@ -48,6 +49,15 @@ class Policy(Section):
     release_counts: bool = True
     release_metrics: bool = True
     """Scores show how many cases were scored, so none leaves without `release_counts` either."""
+    release_own_model: bool = False
+    """Let the other sites score the model that this one trains alone, as a baseline."""
+    attributes: list[Label] | Literal["all"] = Field(default_factory=list)
+    """Those by which studies may count and score cases, such as sex and age."""
+
+    @field_validator("attributes", mode="before")
+    @classmethod
+    def _list_a_single_name(cls, given: Any) -> Any:
+        return [given] if isinstance(given, str) and fold_choice(given) != "all" else given
 
     @model_validator(mode="after")
     def _limit_a_unit(self) -> Self:
@@ -69,7 +79,7 @@ class Policy(Section):
         if path not in named:
             for file in named:
                 raise InputError(f"{file} is not read. Name it {POLICY_FILE}, or move it away.")
-            return cls()
+            return cls(release_own_model=True, attributes="all")
         if not isinstance(document := read_yaml(path), dict):
             raise InputError(f"{path} is not a policy: it needs lines such as `require_unit: patient`.")
         for key in (key for key, value in document.items() if value is None):
@@ -90,6 +100,9 @@ class Policy(Section):
 
     def offers(self, dataset: str) -> bool:
         return self.datasets is None or dataset in self.datasets
+
+    def allows(self, attribute: Attribute) -> bool:
+        return self.attributes == "all" or attribute.key in map(attribute_key, self.attributes)
 
     def require(self, study: Study) -> None:
         privacy = study.privacy

@@ -1,6 +1,6 @@
 """A site's part in the probe: its features, its sums over them, and its scores of the server's candidates."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
 
 import numpy as np
@@ -8,11 +8,14 @@ import numpy as np
 from fedward.causes import Cause
 from fedward.data.cases import Case
 from fedward.errors import PayloadError
-from fedward.messages import FEATURE_PARTS, PROBE_TICKET, Extract, ProbeTask, Sum, TryHeads
+from fedward.messages import FEATURE_PARTS, PROBE_TICKET, Extract, ProbeTask, Sum, Summed, TryHeads
+from fedward.metrics.statistics import Statistics
 from fedward.modalities import modality_of
-from fedward.probe.head import marks_of, unpack_floats
-from fedward.probe.queries import Shapes
-from fedward.probe.tuning import Candidates
+from fedward.probe.discriminant import Discriminant, moments_of
+from fedward.probe.head import Head, marks_of, stated_shift, unpack_floats
+from fedward.probe.private import Noised, fit_privately
+from fedward.probe.queries import Query, Shapes
+from fedward.probe.tuning import Candidates, fit_exactly
 from fedward.signed_terms import terms_of_sum
 from fedward.site.gate import drafts
 from fedward.site.gate.gate import Gate
@@ -20,6 +23,7 @@ from fedward.site.policy import RefusalError
 from fedward.site.pretrained import PretrainedWeights
 from fedward.site.registry import features_folder
 from fedward.site.secure_aggregation import SecureAggregation
+from fedward.site.state import whole_run
 from fedward.storage import load_arrays, save_arrays
 from fedward.study import study_hash
 from fedward.study.signature import Signature, read_signature
@@ -33,8 +37,15 @@ from fedward.update import Array
 
 class SiteProbe:
     def __init__(
-        self, gate: Gate, weights: PretrainedWeights, secure: SecureAggregation, checkpoint: Callable[[], None]
+        self,
+        gate: Gate,
+        weights: PretrainedWeights,
+        secure: SecureAggregation,
+        checkpoint: Callable[[], None],
+        parent: "SiteProbe | None" = None,
     ) -> None:
+        """A fold or a baseline takes the features of its `parent`."""
+        self._parent = parent
         self._gate, self._weights, self._secure, self._checkpoint = gate, weights, secure, checkpoint
         self._file = weights.run_folder / "probe.safetensors"
 
@@ -50,6 +61,8 @@ class SiteProbe:
     @cached_property
     def features(self) -> Features:
         """From a network of their own, so that nothing trained or sent later can reach the store."""
+        if self._parent:
+            return self._parent.features
         study, folder, sha256 = self._gate.study, self._weights.folder(), self._weights.sha256
         if not (folder and sha256):
             raise PayloadError("the site has not been sent the pretrained weights")
@@ -66,6 +79,25 @@ class SiteProbe:
     @property
     def _shapes(self) -> Shapes:
         return Shapes(self._gate.study.target, self.features.width, len(self._signature.outputs))
+
+    def fit_alone(self) -> Head:
+        """From this site's cases only. Under differential privacy it pays for each sum, although none leaves."""
+        study, shapes, outputs, run = self._gate.study, self._shapes, self._signature.outputs, whole_run(self._gate.run)
+
+        def ask(stage: int, query: Query, parameters: bytes) -> Noised:
+            summed = self._gate.release(self._sum(Sum(run, stage, query, parameters)))
+            assert isinstance(summed, Summed)
+            return Noised(unpack_floats(summed.values, (shapes.of_sum(query),))[0], summed.noise)
+
+        def validate(candidates: Candidates, histograms: bool) -> list[Statistics]:
+            return [study.target.statistics(results, histograms) for results in self._results_of(candidates)]
+
+        if study.privacy.differential:
+            head = fit_privately(shapes, ask)
+            return head._replace(bias=head.bias + stated_shift(study, outputs))
+        own = self._sum(Sum(run))
+        discriminant = Discriminant(study.target, moments_of(own.features, own.marks), shapes.width)
+        return fit_exactly(study, outputs, discriminant, validate)[0]
 
     def _extract(self, task: Extract) -> drafts.FeaturesReady:
         # Before the long wait, so that a run which its budget cannot cover is declined at once.
@@ -95,12 +127,16 @@ class SiteProbe:
         return drafts.FeatureSums(task, key, shapes, cases, self.features.of(cases), truth, marks, hidden)
 
     def _try_heads(self, task: TryHeads) -> drafts.HeadScores:
-        cases, shapes, sizes = self._gate.dataset.parts["validation"], self._shapes, (task.heads, task.variants)
+        shapes, sizes = self._shapes, (task.heads, task.variants)
         layout = (task.heads, shapes.outputs, shapes.width), sizes, (*sizes, shapes.outputs)
-        candidates = Candidates(*unpack_floats(task.candidates, *layout))
+        results = self._results_of(Candidates(*unpack_floats(task.candidates, *layout)))
+        return drafts.HeadScores(self._signature, results, task.histograms)
+
+    def _results_of(self, candidates: Candidates) -> Iterator[Results]:
+        cases = self._gate.dataset.parts["validation"]
         truth, patients = self._truth(cases), np.array([case.patient for case in cases])
         logits = candidates.logits(self.features.of(cases).astype(float)) if cases else ()
-        return drafts.HeadScores(self._signature, (Results(one, truth, patients) for one in logits), task.histograms)
+        return (Results(one, truth, patients) for one in logits)
 
     def _truth(self, cases: Sequence[Case]) -> Array:
         target = self._gate.study.target

@@ -19,6 +19,15 @@ def run_folder(home: Path, run: str) -> Path:
     return home / "runs" / run
 
 
+def subrun_id(run: str, name: str) -> str:
+    """In the site's database. It also puts a fold's or a baseline's folder inside its run's."""
+    return f"{run}/{name}"
+
+
+def whole_run(run: str) -> str:
+    return run.partition("/")[0]
+
+
 class RunState:
     """State that belongs to an update counts only once the server has accepted that update.
 

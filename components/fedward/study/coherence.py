@@ -8,6 +8,7 @@ from fedward.study.model import Prediction, Study, holder_of
 from fedward.study.privacy_rules import privacy_conflicts
 from fedward.study.probe_rules import probe_conflicts
 from fedward.study.strategy import PRESETS
+from fedward.study.subruns import subrun_conflicts
 
 _TARGET_METHODS = ("core_set", "focal", "sbelm", "per_patient", "structure")
 """The keys of `strategy` that only some targets take."""
@@ -32,6 +33,7 @@ def conflicts(study: Study) -> Iterator[str]:
     yield from _strategy_conflicts(study)
     yield from privacy_conflicts(study)
     yield from _evaluation_conflicts(study)
+    yield from subrun_conflicts(study)
 
 
 def _task_conflicts(study: Study) -> Iterator[str]:

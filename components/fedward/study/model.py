@@ -10,6 +10,7 @@ from pydantic import (
     Field,
     JsonValue,
     PrivateAttr,
+    ValidationError,
     field_validator,
     model_serializer,
     model_validator,
@@ -28,6 +29,7 @@ from fedward.wording import Metric
 MAX_CLASSES = 256
 MAX_REGIONS = 64
 MAX_SIMULATED_SITES = 100
+MAX_FOLDS = 20
 
 
 def _as_list(value: Any) -> Any:
@@ -212,6 +214,21 @@ class Holdout(Section):
     """Share of each site's patients."""
     method: Literal["stratified", "independent"] = "stratified"
     """Exact shares of each class, or a draw for each patient alone. Default: independent under DP-SGD."""
+    folds: Annotated[int, Field(ge=2, le=MAX_FOLDS)] | Literal["sites"] | None = None
+    """Also cross-validate: in so many folds of each site's patients, or leaving out each site in turn."""
+
+    @property
+    def split(self) -> tuple[float, float, str]:
+        """All that decides, beside the seed, which cases test the study's own model."""
+        return self.validation, self.test, self.method
+
+    @field_validator("folds", mode="wrap")
+    @classmethod
+    def _explain_folds(cls, given: Any, validate: Callable[[Any], Any]) -> Any:
+        try:
+            return validate(given)
+        except ValidationError:
+            raise ValueError(f"got {given!r:.80}; give a number from 2 to {MAX_FOLDS}, or sites") from None
 
     @model_validator(mode="after")
     def _leave_training_cases(self) -> Self:
@@ -279,6 +296,8 @@ class Study(Section):
     """`auto` chooses the image, model and training keys that are not stated, from the sites' data."""
     description: Annotated[str, Field(max_length=2000)] = ""
     """Shown in the report."""
+    intended_use: Annotated[str, Field(max_length=2000)] = ""
+    """For the model card: on whom, by whom and for what the model is meant to be used. Default: the description."""
     classes: Annotated[list[Label], Field(min_length=1, max_length=MAX_CLASSES)] | None = None
     """The classes, findings or grades, in order. Default: all that the sites' data has."""
     regions: Annotated[dict[Label, MaskValues], Field(min_length=1, max_length=MAX_REGIONS)] | None = None
@@ -394,6 +413,11 @@ class Study(Section):
     def stated(self) -> tuple[str, ...]:
         """The dotted keys that the author wrote. Empty where that is not known; see `fedward.study.written`."""
         return self._stated.keys
+
+    @property
+    def has_subruns(self) -> bool:
+        """Whether folds or baselines are trained beside its own model."""
+        return bool(self.holdout.folds or self.evaluation.baselines)
 
     @property
     def target(self) -> Target:

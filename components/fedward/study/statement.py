@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from fedward.ledger import Protected
 from fedward.study import Study
+from fedward.study.attributes import LEAST_PATIENTS
 
 _PROTECTED = {
     "sample": "each image or volume. A patient with several is protected less",
@@ -51,6 +52,14 @@ def privacy_statement(study: Study, sites: Collection[Protected] = ()) -> Statem
         outside = [f"{whose}, from which training images can be inferred.{single}", *outside]
         outside += ["Each site's training loss."] * (not probe_only)
         outside += ["The size of each site's core set."] if strategy.core_set else []
+    if study.has_subruns and privacy.differential:
+        guarantees.append(
+            "That ε covers the folds and baselines too, which share it equally with the study's own model."
+        )
+    if "local" in study.evaluation.baselines and not (privacy.differential or privacy.secure_aggregation):
+        outside.append(
+            "The model that each site trains alone, to the server and the other sites, if its policy allows."
+        )
     if privacy.secure_aggregation and trains:
         guarantees.append(f"Secure aggregation: the server sees only the sum of more than half of the sites' {sent}.")
 
@@ -103,6 +112,10 @@ def _exact(study: Study) -> list[str]:
         ),
         "Whether every patient's images have one class.": strategy.sbelm or strategy.per_patient,
         "Sums and histograms of scores on validation and test cases.": study.readiness != "only",
+        "The same scores for each fold and baseline.": study.has_subruns,
+        f"Counts and scores for groups of {LEAST_PATIENTS} or more patients, by the attributes that a site allows.": (
+            study.evaluation.subgroups
+        ),
         "At sites that only evaluate, sums and histograms of scores on all their cases.": study.evaluation.sites,
         "Differences between the two models' scores, with their standard errors.": len(study.evaluation.runs) == 2,
     }

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, Literal, NamedTuple, Protocol
 import numpy as np
 
 from fedward.ledger import Contrast, Score
+from fedward.metrics.clustering import Terms
 from fedward.metrics.intervals import Estimate
 from fedward.metrics.operating_points import Cuts, Thresholds
 from fedward.metrics.statistics import Schema, Statistics
@@ -131,6 +132,18 @@ class Target(ABC):
     def contrasts(self, models: Sequence[Results], thresholds: Sequence[Cuts], smallest_cell: int) -> list[Contrast]:
         """Paired tests of two models' final results on the same cases."""
         return []
+
+    def terms(self, results: Results) -> Terms:
+        """How single cases move each final score that has an interval."""
+        return {}
+
+    def presence(self, results: Results) -> Array:
+        """(cases, outputs): a value for each kind of case that an output's statistics count apart."""
+        return np.empty((len(results.patients), 0))
+
+    def without(self, results: Results, outputs: Array) -> tuple[Results, Array]:
+        """With nothing of the chosen outputs, and which cases still count."""
+        return results, np.ones(len(results.patients), bool)
 
     # Scores, anywhere
 

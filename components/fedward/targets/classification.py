@@ -7,6 +7,7 @@ import numpy as np
 import scipy
 
 from fedward.ledger import Contrast, Score
+from fedward.metrics.clustering import Term, Terms, auc_terms, inflation_of
 from fedward.metrics.confusion import class_scores, confusion_matrix
 from fedward.metrics.disclosure import distinct, merged_predictions, suppress_scores
 from fedward.metrics.histograms import (
@@ -14,7 +15,6 @@ from fedward.metrics.histograms import (
     FIRST_BINS,
     count_scores,
     histogram_schema,
-    histograms_of,
     mean_area,
     with_patients,
 )
@@ -121,6 +121,18 @@ class Classification(LabelTarget):
         scores = [log_odds(model.values.astype(np.float64)) for model in models]
         return contrast_scores(scores, thresholds, np.eye(logits.shape[1])[truth], patients, smallest_cell)
 
+    def terms(self, results: Results) -> Terms:
+        logits, truth, _ = results
+        hits, classes = (self.predict(logits) == truth).astype(float), logits.shape[1]
+        recalls = [Term(hits, truth == one) for one in np.unique(truth)]
+        return {"balanced_accuracy": recalls} | auc_terms(log_odds(logits), np.eye(classes)[truth], self.shown(classes))
+
+    def presence(self, results: Results) -> Array:
+        return np.eye(results.values.shape[1])[results.truth]
+
+    def without(self, results: Results, outputs: Array) -> tuple[Results, Array]:
+        return results, ~outputs[results.truth]
+
     def count(self, statistics: Statistics) -> int:
         return int(statistics["confusion"].sum())
 
@@ -138,12 +150,14 @@ class Classification(LabelTarget):
         return Score(count=count, metrics=metrics, confusion=confusion.tolist())
 
     def intervals(self, statistics: Statistics) -> dict[str, Estimate]:
+        confusion, inflation = statistics["confusion"], inflation_of(statistics.design, "balanced_accuracy")
+        cases = confusion.sum(axis=1)
+        independent = cases / inflation if inflation else np.minimum(statistics["positive_patients"], cases)
         recalls = [
-            wilson(float(row[place] / row.sum()), max(min(one.own_patients, row.sum()), 1))
-            for place, (one, row) in enumerate(zip(histograms_of(statistics), statistics["confusion"], strict=True))
-            if row.any()
+            wilson(float(confusion[own, own] / cases[own]), max(float(independent[own]), 1))
+            for own in cases.nonzero()[0]
         ]
-        return {"balanced_accuracy": mean_of_independent(recalls)} | auc_interval(statistics)
+        return {"balanced_accuracy": mean_of_independent(recalls)} | auc_interval(statistics, self.shown(len(cases)))
 
     def details(
         self, outputs: Sequence[str], by_site: Mapping[str, Statistics], thresholds: Thresholds

@@ -7,6 +7,7 @@ import numpy as np
 import scipy
 
 from fedward.ledger import Contrast, Score
+from fedward.metrics.clustering import Terms, auc_terms
 from fedward.metrics.diagnostics import Decisions, decide
 from fedward.metrics.disclosure import suppress_scores
 from fedward.metrics.histograms import (
@@ -110,6 +111,15 @@ class MultiLabel(LabelTarget):
         scores = [model.values.astype(np.float64) for model in models]
         return contrast_scores(scores, thresholds, models[0].truth, models[0].patients, smallest_cell)
 
+    def terms(self, results: Results) -> Terms:
+        return auc_terms(results.values, results.truth, range(results.truth.shape[1]))
+
+    def presence(self, results: Results) -> Array:
+        return results.truth
+
+    def without(self, results: Results, outputs: Array) -> tuple[Results, Array]:
+        return results._replace(truth=np.where(outputs, UNKNOWN, results.truth)), np.ones(len(results.truth), bool)
+
     def count(self, statistics: Statistics) -> int:
         return int(statistics["cases"].max())
 
@@ -127,7 +137,7 @@ class MultiLabel(LabelTarget):
         return Score(count=self.count(statistics), metrics=metrics)
 
     def intervals(self, statistics: Statistics) -> dict[str, Estimate]:
-        return auc_interval(statistics)
+        return auc_interval(statistics, range(len(statistics.table)))
 
     def details(
         self, outputs: Sequence[str], by_site: Mapping[str, Statistics], thresholds: Thresholds

@@ -6,10 +6,17 @@ import numpy as np
 
 from fedward.errors import InputError
 from fedward.ledger import Score
-from fedward.metrics.confusion import mean_absolute_error, quadratic_kappa
+from fedward.metrics.clustering import Term, Terms, inflation_of
+from fedward.metrics.confusion import (
+    confusion_matrix,
+    grade_distances,
+    kappa_with_slopes,
+    mean_absolute_error,
+    quadratic_kappa,
+)
 from fedward.metrics.intervals import Estimate
 from fedward.metrics.statistics import Schema, Statistics
-from fedward.targets.base import Loss
+from fedward.targets.base import Loss, Results
 from fedward.targets.classification import Classification
 from fedward.update import Array
 from fedward.wording import Metric
@@ -58,6 +65,12 @@ class Ordinal(Classification):
         graded = {name: estimate.value for name, estimate in _graded(statistics, score.count).items()}
         return score.model_copy(update={"metrics": {"kappa": None} | graded | score.metrics})
 
+    def terms(self, results: Results) -> Terms:
+        cells, everyone = (results.truth, self.predict(results.values)), np.ones(len(results.truth), bool)
+        confusion = confusion_matrix(*cells, results.values.shape[1])
+        kappa = [Term(found[1][cells], everyone)] if (found := kappa_with_slopes(confusion)) else []
+        return {"kappa": kappa, "mae": [Term(grade_distances(confusion)[cells], everyone)], **super().terms(results)}
+
     def earlier_schemas(self, outputs: int, final: bool) -> list[Schema]:
         return []
 
@@ -73,6 +86,9 @@ class Ordinal(Classification):
 
 
 def _graded(statistics: Statistics, patients: int) -> dict[str, Estimate]:
+    def independent(metric: str) -> float:
+        return confusion.sum() / inflation if (inflation := inflation_of(statistics.design, metric)) else patients
+
     confusion = statistics["confusion"]
-    kappa = quadratic_kappa(confusion, patients)
-    return ({"kappa": kappa} if kappa else {}) | {"mae": mean_absolute_error(confusion, patients)}
+    kappa = quadratic_kappa(confusion, independent("kappa"))
+    return ({"kappa": kappa} if kappa else {}) | {"mae": mean_absolute_error(confusion, independent("mae"))}

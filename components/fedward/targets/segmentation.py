@@ -6,8 +6,9 @@ from typing import TYPE_CHECKING, Any, ClassVar
 import numpy as np
 
 from fedward.ledger import Contrast, Score
+from fedward.metrics.clustering import Term, Terms, inflation_of
 from fedward.metrics.disclosure import MIN_PATIENTS, distinct, microaggregated
-from fedward.metrics.intervals import Estimate, mean_of_dependent, wilson
+from fedward.metrics.intervals import Estimate, mean_of_dependent, mean_of_independent, wilson
 from fedward.metrics.operating_points import Cuts, Thresholds
 from fedward.metrics.paired import contrast_regions
 from fedward.metrics.segmentation import (
@@ -91,6 +92,16 @@ class Segmentation(Target):
         first, second = (_by_case(model, final=True) for model in models)
         return contrast_regions(first, second, models[0].patients, smallest_cell)
 
+    def terms(self, results: Results) -> Terms:
+        dices = np.array([means_of(case)["dice"] for case in _by_case(results, final=True)])
+        return {"dice": [Term(own, scored == 1) for own, scored in zip(dices.T, self.presence(results).T, strict=True)]}
+
+    def presence(self, results: Results) -> Array:
+        return np.array([case["scored"] for case in _by_case(results, final=True)])
+
+    def without(self, results: Results, outputs: Array) -> tuple[Results, Array]:
+        return results._replace(values=results.values * ~outputs[:, None]), np.ones(len(results.values), bool)
+
     def count(self, statistics: Statistics) -> int:
         return cases_in(statistics)
 
@@ -108,9 +119,11 @@ class Segmentation(Target):
     def intervals(self, statistics: Statistics) -> dict[str, Estimate]:
         dices = [spreads["dice"] for spreads in spreads_of(statistics) if spreads]
         # Noised statistics show no spread, so take the greatest that a score from 0 to 1 can have.
-        means = [wilson(one.mean, one.cases) if statistics.draws else one.interval for one in dices]
-        known = [mean for mean in means if mean]
-        return {"dice": mean_of_dependent(known)} if known and len(known) == len(means) else {}
+        inflation = inflation_of(statistics.design, "dice")
+        means = [wilson(one.mean, one.cases) if statistics.draws else one.interval(inflation or 1) for one in dices]
+        if not (known := [mean for mean in means if mean]) or len(known) < len(means):
+            return {}
+        return {"dice": mean_of_independent(known) if inflation else mean_of_dependent(known)}
 
     def details(
         self, outputs: Sequence[str], by_site: Mapping[str, Statistics], thresholds: Thresholds

@@ -71,6 +71,9 @@ class Network:
         """Every tensor, for the first model."""
         self.layout = self._layout((n for n in trained if n not in kept), (n for n in buffers if n not in kept))
         self.local = self._layout((n for n in trained if n in kept), (n for n in buffers if n in kept))
+        fitted = {spec.name for spec in (*self.local.parameters, *self.local.buffers)} | {"centre"}
+        self.own = self._layout([], (name for name in names if name in fitted))
+        """What makes a model that a site has trained alone."""
         if self.whole.nbytes > MAX_MODEL_BYTES:
             raise InputError(
                 f"model: it takes {self.whole.nbytes / 1e6:.0f} MB, and the limit is {MAX_MODEL_BYTES / 1e6:.0f} MB."

@@ -10,6 +10,7 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
+from fedward.data.attributes import doubtful_ages, find_groups
 from fedward.data.cases import Case, Dataset, Problem, file_of
 from fedward.data.checks.inspection import Inspection, inspect_picture, inspect_volumes
 from fedward.data.checks.overlap import doubtful_patients, judge_copies, patients_in_two_splits
@@ -62,7 +63,9 @@ def check_dataset(
 ) -> Report:
     dataset = find_cases(source, study)
     problems = [*dataset.problems, *patients_in_two_splits(dataset.cases)]
-    warnings = list(dataset.warnings)
+    attributes = study.evaluation.attributes if study else []
+    doubts = find_groups(dataset, source, attributes).warnings if attributes else doubtful_ages(dataset, source)
+    warnings = [*doubts, *dataset.warnings]
     measurements = Measurements()
     copies: dict[bytes, list[Case]] = defaultdict(list)
     mask_values: dict[str, tuple[int, ...]] = {}

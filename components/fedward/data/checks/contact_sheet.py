@@ -2,9 +2,10 @@
 
 import io
 import posixpath
-from collections.abc import Sequence
-from itertools import product, zip_longest
+from collections.abc import Callable, Mapping, Sequence
+from itertools import islice, product, zip_longest
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
@@ -22,25 +23,48 @@ from fedward.update import Array
 _SIDE, _GAP, _LINE, _COLUMNS, _TILES = 160, 8, 15, 8, 48
 _MOST_SEQUENCES = 4
 
-Tile = tuple[Image.Image, str, str]
+Drawn = tuple[Image.Image, str, str]
+Predict = Callable[[Case], Array]
+"""Gives a case's predicted mask, on its file's grid."""
+
+
+class Tile(NamedTuple):
+    image: Image.Image
+    caption: str
+    name: str
+    note: str = ""
 
 
 def write_contact_sheet(dataset: Dataset, path: Path) -> None:
-    """Labelled cases are drawn from every class. A volume shows its middle axial slice, or that with most regions."""
+    """Labelled cases are drawn from every class."""
+    dense, count = dataset.target.dense, _TILES // _tiles_of_a_case(dataset)
+    cases = _spaced(dataset.cases, count) if dense else _from_each_class(dataset, count)
+    title = "" if dense else f"A sample of each {'finding' if dataset.target.several else 'class'}."
+    write_sheet(dataset, dict.fromkeys(cases, ""), title, path)
+
+
+def write_sheet(
+    dataset: Dataset, notes: Mapping[Case, str], title: str, path: Path, predict: Predict | None = None
+) -> None:
+    """As many of the first cases as fit, each with its note.
+
+    A volume shows its middle axial slice, or that with most regions.
+    """
     values: set[int] = set()
-    dense = dataset.target.dense
-    shown = max(1, min(len(dataset.channels), _MOST_SEQUENCES)) + dense
+    shown, tiles = _tiles_of_a_case(dataset) + bool(predict), list[Tile]()
     columns = shown * max(2, _COLUMNS // shown)
-    cases = _spaced(dataset.cases, _TILES // shown) if dense else _from_each_class(dataset, _TILES // shown)
     draw_case = _picture_tiles if dataset.dimensions == 2 else _volume_tiles
-    tiles = [tile for case in cases for tile in draw_case(case, dataset, shown, values)]
+    for case, note in islice(notes.items(), _TILES // shown):
+        own = draw_case(case, dataset, values, predict) or [_faulty(case)] * shown
+        tiles += [Tile(*tile) for tile in own[:-1]] + [Tile(*own[-1], note)]
     titles = {
-        f"A sample of each {'finding' if dataset.target.several else 'class'}.": not dense,
+        title: title,
         "Axial slices, anterior up, the patient's right on the left.": dataset.dimensions == 3,
-        "Mask values:": dense,
+        "Mask values:": dataset.target.dense,
     }
     title = "   ".join(text for text, applies in titles.items() if applies)
-    width, height = _SIDE + _GAP, _SIDE + 2 * _LINE + _GAP
+    lines = 2 + any(notes.values())
+    width, height = _SIDE + _GAP, _SIDE + lines * _LINE + _GAP
     sheet = Image.new("RGB", (columns * width + _GAP, -(-len(tiles) // columns) * height + 3 * _LINE), BACKGROUND)
     draw, font = ImageDraw.Draw(sheet), ImageFont.load_default(12)
     draw.text((_GAP, _LINE), title, "white", font)
@@ -53,10 +77,14 @@ def write_contact_sheet(dataset: Dataset, path: Path) -> None:
     for place, (image, *captions) in enumerate(tiles):
         x, y = _GAP + place % columns * width, 3 * _LINE + place // columns * height
         sheet.paste(image, (x + (_SIDE - image.width) // 2, y + (_SIDE - image.height) // 2))
-        for line, (caption, colour) in enumerate(zip(captions, ("white", "#aaaaaa"), strict=True)):
+        for line, (caption, colour) in enumerate(zip(captions, ("white", "#aaaaaa", "#ffb347"), strict=True)):
             draw.text((x, y + _SIDE + 2 + line * _LINE), shortened(caption, font, _SIDE), colour, font)
     sheet.save(content := io.BytesIO(), "PNG")
     write_atomically(path, content.getvalue())
+
+
+def _tiles_of_a_case(dataset: Dataset) -> int:
+    return max(1, min(len(dataset.channels), _MOST_SEQUENCES)) + dataset.target.dense
 
 
 def _spaced(cases: Sequence[Case], count: int) -> list[Case]:
@@ -75,29 +103,31 @@ def _caption(case: Case) -> str:
     return "" if case.mask else ", ".join(case.names) or "no finding"
 
 
-def _picture_tiles(case: Case, dataset: Dataset, shown: int, values: set[int]) -> list[Tile]:
+def _picture_tiles(case: Case, dataset: Dataset, values: set[int], predict: Predict | None) -> list[Drawn]:
     """The picture, and again under any mask."""
     try:
         pixels = as_colours(read_picture(case, dataset.windows[:1]))
         marks = read_mask_picture(case, pixels.shape[:2]) if case.mask else None
     except InputError:
-        return [_faulty(case)] * shown
+        return []
     height, width, _ = pixels.shape
     name = posixpath.basename(case.id) if case.array else case.images[0].name
     tiles = [(fitted(pixels, _SIDE, width, height), _caption(case) or "image", name)]
     if case.mask and marks is not None:
         caption = "mask" if marks.any() else "empty mask"
         tiles.append((fitted(_overlaid(pixels, marks, values), _SIDE, width, height), caption, case.mask.name))
+    if predict:
+        tiles.append((fitted(_overlaid(pixels, predict(case), values), _SIDE, width, height), "predicted", name))
     return tiles
 
 
-def _volume_tiles(case: Case, dataset: Dataset, shown: int, values: set[int]) -> list[Tile]:
+def _volume_tiles(case: Case, dataset: Dataset, values: set[int], predict: Predict | None) -> list[Drawn]:
     """Each sequence, and the first again under any mask."""
     from nibabel import orientations
 
     reading = read_case(case)
     if reading.problems or len(image := reading.image()) != len(dataset.channels):
-        return [_faulty(case)] * shown
+        return []
     grid = reading.images[0]
     turn = orientations.io_orientation(grid.affine)
     mask = orientations.apply_orientation(reading.mask.voxels[..., 0], turn) if reading.mask else None
@@ -114,9 +144,13 @@ def _volume_tiles(case: Case, dataset: Dataset, shown: int, values: set[int]) ->
         (fitted(grey, _SIDE, width, height), ": ".join(filter(None, [_caption(case), name])), case.id)
         for name, grey in zip(names, greys, strict=False)
     ]
-    if mask is not None:
-        overlay = _overlaid(greys[0], mask[::-1, ::-1, level].T, values)
-        tiles.append((fitted(overlay, _SIDE, width, height), "mask", case.id))
+    for caption, own in (
+        ("mask", mask),
+        ("predicted", predict and orientations.apply_orientation(predict(case), turn)),
+    ):
+        if own is not None:
+            overlay = _overlaid(greys[0], own[::-1, ::-1, level].T, values)
+            tiles.append((fitted(overlay, _SIDE, width, height), caption, case.id))
     return tiles
 
 
@@ -129,5 +163,5 @@ def _overlaid(pixels: Array, marks: Array, values: set[int]) -> Array:
     return overlay
 
 
-def _faulty(case: Case) -> Tile:
+def _faulty(case: Case) -> Drawn:
     return Image.new("RGB", (_SIDE, _SIDE), "#602020"), "has a problem", case.id

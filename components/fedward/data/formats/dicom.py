@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 from pydicom import uid
 from pydicom.filereader import read_partial
 from pydicom.pixels import apply_color_lut, apply_modality_lut, apply_voi, get_decoder, iter_pixels, pixel_array
+from pydicom.tag import Tag
 
 from fedward.data.cases import FileError
 from fedward.data.formats import dicom_codecs
@@ -27,7 +28,7 @@ Kind = Literal["slice", "frames", "structures", "other"]
 _AIR = -1024
 _STRUCTURES = ("SEG", "RTSTRUCT")
 _NO_IMAGES = ("RTDOSE", "RTPLAN", "RTRECORD", "SR", "PR", "KO", "REG", "DOC")
-_NUMBER_OF_FRAMES, _PATIENT_ID = 0x0028_0008, 0x0010_0020
+_NUMBER_OF_FRAMES = 0x0028_0008
 # Named, so that every site gets the same values whatever else it has installed.
 _DECODERS = {
     uid.JPEGBaseline8Bit: "pillow",
@@ -97,11 +98,11 @@ def kind_in(file: pydicom.Dataset) -> Kind:
     return "frames" if count_frames(file) > 1 else "slice"
 
 
-def patient_id_of(path: Path) -> str:
+def header_text(path: Path, keyword: str) -> str:
     """Empty where the file has none, or cannot be read."""
     try:
         with reading(path, "DICOM"):
-            return str(_peek(path, _PATIENT_ID).get("PatientID") or "").strip()
+            return str(_peek(path, Tag(keyword)).get(keyword) or "").strip()
     except FileError:
         return ""
 

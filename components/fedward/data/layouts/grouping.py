@@ -56,7 +56,7 @@ def with_partition(dataset: Dataset, table: Table, source: Source) -> Dataset:
     cases, problems = [], []
     for case in dataset.cases:
         try:
-            if not (numbers := next((rows[name] for name in _names(case) if name in rows), None)):
+            if not (numbers := next((rows[name] for name in names_of(case) if name in rows), None)):
                 raise FileError(table.path, f"has no row for the case {case.id}", "Add one, or move the case away")
             if len(stated := {grouping(table, number, columns) for number in numbers}) > 1:
                 message = f"the rows {some(numbers)} disagree about {cell(table, numbers[0], key)}"
@@ -70,7 +70,8 @@ def with_partition(dataset: Dataset, table: Table, source: Source) -> Dataset:
     return replace(dataset, cases=tuple(cases), problems=(*dataset.problems, *dict.fromkeys(problems)))
 
 
-def _names(case: Case) -> tuple[str, ...]:
+def names_of(case: Case) -> tuple[str, ...]:
+    """By which a table may mean it."""
     name = posixpath.basename(case.id)
     return case.id, name, without_suffix(name), case.patient
 

@@ -69,6 +69,7 @@ def read_manifest(table: Table, source: Source, study: Study | None) -> Dataset:
         task="segmentation" if labels is None else "multilabel" if labels.findings else "classification",
         dimensions=_dimensions(rows.cases or rows.rejected, study),
         layout="manifest",
+        manifest=table.path,
     )
 
 
@@ -149,6 +150,7 @@ class _Rows:
             site=site,
             part=part,
             identified=self._identified,
+            row=number,
             **label._asdict(),
         )
         self._seen[name] += 1

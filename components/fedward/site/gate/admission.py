@@ -7,7 +7,7 @@ from pathlib import Path
 
 from fedward.causes import Cause
 from fedward.ledger import MODEL_FILE
-from fedward.messages import Appraise, Describe, Extract, Measure, Plan, Setup, Survey, Task, Train
+from fedward.messages import Appraise, Describe, Enlist, Extract, Measure, Plan, Setup, Survey, Task, Train
 from fedward.site.approvals import note_study, require_consent
 from fedward.site.database import SiteDatabase, open_database
 from fedward.site.local_dataset import LocalDataset
@@ -107,6 +107,8 @@ def _require_part_of(study: Study, site: str, task: Task) -> None:
     match task:
         case Describe():
             foreseen = trains
+        case Enlist():
+            foreseen = trains and study.has_subruns
         case Survey():
             foreseen = study.readiness != "none"
         case Appraise():

@@ -5,14 +5,17 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from fedward.data.cases import Case, Part
+from fedward.ledger import Population
 from fedward.machine import Machine
 from fedward.messages import Appraise, Evaluate, SecureSumReply, Sum
 from fedward.metrics.fingerprint import Measures, fingerprint_schema
 from fedward.metrics.statistics import Schema
 from fedward.probe.queries import Shapes
+from fedward.site.results import CaseResults
 from fedward.site.secure_aggregation import Hidden
 from fedward.site.uplink import Uplink
 from fedward.strategies.method import Saved
+from fedward.study.attributes import Attribute
 from fedward.study.signature import Signature
 from fedward.targets import Results
 from fedward.update import Array, Update, Weights
@@ -119,11 +122,38 @@ class HeldOut(NamedTuple):
 
 
 @dataclass(frozen=True)
+class Subgroups:
+    signature: Signature
+    model: str
+    """Says which model was tested."""
+    cases: Sequence[Case]
+    """All of the site's."""
+    groups: Mapping[Attribute, Mapping[str, str]]
+    """Each case's, by its id."""
+    scored: Mapping[Population, CaseResults]
+
+
+@dataclass(frozen=True)
 class Scores:
     task: Evaluate
     signature: Signature
-    shared: HeldOut
-    personalised: HeldOut | None = None
+    own: HeldOut
+    shared: Results | None = None
+    """The shared model's, where `own` is a personalised one's."""
+    subgroups: Subgroups | None = None
+    baselines: Mapping[str, CaseResults] = field(default_factory=dict)
+    own_model: Callable[[], bytes] = bytes
+
+
+@dataclass(frozen=True)
+class OtherModelScores:
+    signature: Signature
+    results: Results | None
+
+
+@dataclass(frozen=True)
+class SitesEnlisted:
+    pass
 
 
 @dataclass(frozen=True)
@@ -132,6 +162,7 @@ class ModelScores:
     cases: Sequence[Case]
     results: Sequence[Results | None]
     """For each model."""
+    subgroups: Subgroups | None = None
 
 
 Draft = (
@@ -148,6 +179,8 @@ Draft = (
     | LocalUpdate
     | Scores
     | ModelScores
+    | OtherModelScores
+    | SitesEnlisted
     | SecureSumReply
 )
 """The steps of a secure sum hold keys and shares, and nothing of the data."""

@@ -9,10 +9,12 @@ from fedward.data.cases import Case
 from fedward.data.checks.readiness import count_site
 from fedward.ledger import Contrast
 from fedward.messages import Counts, Surveyed
+from fedward.metrics.clustering import correlation_of, design_of
 from fedward.metrics.disclosure import MIN_PATIENTS, distinct
 from fedward.metrics.fingerprint import exact_fingerprint
 from fedward.metrics.operating_points import Cuts
 from fedward.metrics.statistics import Statistics
+from fedward.privacy.plan import TEST
 from fedward.site.gate import drafts
 from fedward.site.policy import Policy
 from fedward.study.signature import Signature
@@ -33,7 +35,7 @@ class ExactRules:
         dropped = [case for case in train if case.id not in used]
         core = train if _patients(dropped) < self.policy.smallest_cell else draft.core
         held_out = (self.scored_count(draft.cases[part], draft.signature) for part in ("validation", "test"))
-        return Counts(self._count(train), self._count(core), *held_out)
+        return Counts(self._count(train) or None, self._count(core) or None, *held_out)
 
     def scored_count(self, cases: Sequence[Case], signature: Signature) -> int | None:
         """Without the cases that the scores leave out, or the difference would give their number."""
@@ -66,7 +68,20 @@ class ExactRules:
             return None
         statistics = self.target.statistics(results, final)
         self.target.suppress(statistics, results, self.policy.smallest_cell)
+        if name.startswith(TEST):
+            statistics.design = design_of(self.target.terms(results), results.patients, self.policy.smallest_cell)
         return statistics if self.target.count(statistics) else None
+
+    def correlations(self, ours: Results | None, theirs: Results) -> dict[str, float]:
+        """Between two models' scores on the same cases, for each headline metric."""
+        if not ((ours := self._scorable(ours)) and (other := self._scorable(theirs))):
+            return {}
+        first, second = self.target.terms(ours), self.target.terms(other)
+        found = {
+            key: correlation_of(first[key], second[key], ours.patients) for key in self.target.metrics if key in first
+        }
+        enough = distinct(ours.patients) > MIN_PATIENTS
+        return {key: value for key, value in found.items() if value is not None and enough}
 
     def figures(self, figures: Mapping[str, float | None], training: Sequence[Case]) -> Mapping[str, float | None]:
         enough = _patients(training) >= max(MIN_PATIENTS, self.policy.smallest_cell)

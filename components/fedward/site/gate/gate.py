@@ -13,15 +13,19 @@ from fedward.messages import (
     Appraised,
     Coded,
     Described,
+    Enlisted,
     Evaluated,
     Extracted,
+    Group,
     HasWeights,
     HeadsTried,
     Measured,
+    ModelTried,
     Protection,
     Ready,
     Reply,
     SecureSumReply,
+    SimulatedSplit,
     Summed,
     Task,
     Train,
@@ -34,8 +38,9 @@ from fedward.site.database import open_database
 from fedward.site.gate import drafts
 from fedward.site.gate.admission import admit, as_protected, dataset_of
 from fedward.site.gate.exact import ExactRules
+from fedward.site.gate.groups import exact_groups, noised_groups
 from fedward.site.gate.noised import NoisedRules
-from fedward.site.gate.planning import study_for
+from fedward.site.gate.planning import enlisted_sites, study_for
 from fedward.site.gate.run_budget import RunBudget
 from fedward.site.gate.sums import exact_sums, noised_sums
 from fedward.site.local_dataset import LocalDataset
@@ -44,16 +49,20 @@ from fedward.site.sent_log import record_sent
 from fedward.site.state import run_folder
 from fedward.study import Study
 from fedward.study.signature import Signature
+from fedward.study.subruns import Subrun, count_runs, subruns_of
 from fedward.targets import Results
 
 
 class Gate:
     """One run's. Call `admit` before anything else, and again before a reply leaves."""
 
+    subrun: Subrun | None = None
+
     def __init__(self, site: str, study: Study, run: str, home: Path) -> None:
         self.site, self.run, self.home = site, run, home
         self._submitted = self.study = study
         """`study` becomes the plan, once a recipe has made one."""
+        self._enlisted: tuple[str, ...] = ()
 
     def admit(self, task: Task) -> None:
         self.terms = admit(self.home, self.site, self._submitted, self.run, task)
@@ -62,6 +71,16 @@ class Gate:
             for name in ("dataset", "budget"):
                 self.__dict__.pop(name, None)
         self._as_protected = as_protected(self.dataset, self.terms.policy)
+        if self.dataset.trains:
+            self._enlisted = enlisted_sites(task, self.study, run_folder(self.home, self.run))
+
+    @property
+    def releases_own_model(self) -> bool:
+        return False
+
+    @property
+    def subruns(self) -> list[Subrun]:
+        return subruns_of(self.study, self._enlisted) if self._enlisted else []
 
     @cached_property
     def dataset(self) -> LocalDataset:
@@ -71,7 +90,8 @@ class Gate:
     def budget(self) -> RunBudget | None:
         if not self.study.privacy.differential:
             return None
-        return RunBudget(self.home, self.run, self._as_protected, self.dataset, self.terms.began_with)
+        runs = count_runs(self.study, len(self._enlisted)) if self._enlisted else 1
+        return RunBudget(self.home, self.run, self._as_protected, self.dataset, self.terms.began_with, runs)
 
     def wants_validation(self, task: Train) -> bool:
         """So that the site does not compute what would stay here."""
@@ -94,7 +114,11 @@ class Gate:
         rules = self._rules
         match draft:
             case drafts.Offer():
-                return Described(self._offer(draft.signature))
+                return Described(self._offer(draft.signature), self._simulated())
+            case drafts.SitesEnlisted():
+                return Enlisted()
+            case drafts.OtherModelScores():
+                return ModelTried(self._coded("", "", draft.results, draft.signature, final=True))
             case drafts.Readiness():
                 return rules.readiness(draft)._replace(protection=self._protection())
             case drafts.Measurements():
@@ -150,6 +174,16 @@ class Gate:
         spending = self.budget.spending() if self.budget and (noised or spent) else None
         return Protection(covered, noised, smallest, spending) if covered or smallest > 1 else None
 
+    def _simulated(self) -> SimulatedSplit | None:
+        share = self.dataset.entry.share
+        return SimulatedSplit(share.split, share.sites, share.alpha, share.seed) if share else None
+
+    def _groups(self, draft: drafts.Subgroups | None) -> tuple[Group, ...]:
+        if not draft:
+            return ()
+        rules = self._rules
+        return tuple(exact_groups(draft, rules) if isinstance(rules, ExactRules) else noised_groups(draft, rules))
+
     def _offer(self, found: Signature) -> Signature:
         """Whether every patient has one class is a fact of the data, told only to a study that goes by it."""
         strategy = self.study.strategy
@@ -192,11 +226,15 @@ class Gate:
         def coded(results: Results | None, name: str = "") -> Coded:
             return self._coded(name, key, results, draft.signature, final)
 
-        # Fine-tuning and the SBELM get no noise, so under differential privacy their scores stay here.
-        own = draft.shared if self.budget or not draft.personalised else draft.personalised
-        beside = own is not draft.shared and self.study.strategy.keep_local == "none"
-        scored = coded(own.scored, TEST if final else LAST_VALIDATION)
-        return Evaluated(scored, coded(draft.shared.scored) if beside else None, coded(own.tuning), self._protection())
+        scored, groups = coded(draft.own.scored, TEST if final else LAST_VALIDATION), self._groups(draft.subgroups)
+        correlations = tuple(
+            (name, metric, value)
+            for name, baseline in draft.baselines.items()
+            for metric, value in self._rules.correlations(draft.own.scored, baseline.results).items()
+        )
+        own_model = draft.own_model() if final and self.releases_own_model else b""
+        shared, tuning = coded(draft.shared), coded(draft.own.tuning)
+        return Evaluated(scored, shared, tuning, self._protection(), groups, correlations, own_model)
 
     def _model_scores(self, draft: drafts.ModelScores) -> Appraised:
         task, rules = draft.task, self._rules
@@ -206,7 +244,8 @@ class Gate:
             for place, (model, results) in enumerate(zip(task.models, draft.results, strict=True))
         )
         contrasts = rules.contrasts(draft.results, [model.thresholds for model in task.models])
-        return Appraised(cases, coded, tuple(contrasts), self._protection())
+        groups = self._groups(draft.subgroups)
+        return Appraised(cases, coded, tuple(contrasts), self._protection(), groups, self._simulated())
 
     def _coded(self, name: str, key: str, results: Results | None, signature: Signature, final: bool) -> Coded:
         layouts = Scoring(self.study.target, signature.outputs).layouts(final)

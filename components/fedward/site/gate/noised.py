@@ -14,7 +14,7 @@ from fedward.ledger import Contrast
 from fedward.messages import Counts, Surveyed
 from fedward.metrics.fingerprint import fingerprint_sums
 from fedward.metrics.operating_points import Cuts
-from fedward.metrics.statistics import Statistics, noised_schema
+from fedward.metrics.statistics import Schema, Statistics, noised_schema
 from fedward.privacy.plan import FINGERPRINT, READINESS
 from fedward.privacy.statistics import noised_counts, noised_statistics, patient_sums
 from fedward.site.gate import drafts
@@ -53,7 +53,7 @@ class NoisedRules:
             bound = math.sqrt(1 + (len(outputs) if target.dense or target.several else 1))
             return noised_counts(np.array([len(units), *labels]), noise * bound)
 
-        counts = self.budget.release(READINESS, repr(outputs), draw) if self._may_count else None
+        counts = self.budget.release(READINESS, repr(outputs), draw) if self.may_count else None
         total, *labels = [None] * (1 + len(outputs)) if counts is None else map(self._shown, counts.tolist())
         by_sample = self.study.privacy.unit == "sample"
         return Surveyed(draft.ready, total if by_sample else None, None if by_sample else total, tuple(labels))
@@ -62,13 +62,13 @@ class NoisedRules:
         """Zeros where nothing may be told."""
         sums = fingerprint_sums(draft.schema, draft.cases, draft.patients)
         scale, table = math.sqrt(len(sums.schema)), None
-        if self._may_count:
+        if self.may_count:
             table = self.budget.release(FINGERPRINT, "", lambda noise: noised_statistics(sums, noise * scale))
         noise = 0.0 if table is None else self.budget.statistics[FINGERPRINT] * scale
         return Statistics(sums.schema, table, noise)
 
     def wants_scores(self, name: str, key: str) -> bool:
-        return self._may_count and self.policy.release_metrics and self.budget.is_open(name, key)
+        return self.may_count and self.policy.release_metrics and self.budget.is_open(name, key)
 
     def scores(
         self, name: str, key: str, results: Results | None, signature: Signature, final: bool
@@ -77,13 +77,18 @@ class NoisedRules:
             return None
         target = self.study.target
         schema = target.schema(len(signature.outputs), final)
-        released = noised_schema(schema)
-        # Where a patient's images give one prediction, one more image can move it from one cell to another.
-        moves = 2 if signature.per_patient and self.study.privacy.unit == "sample" else 1
-        noise = self.budget.statistics[name] * math.sqrt(moves * len(released))
+        released, noise = noised_schema(schema), self.noise_on(name, schema, signature)
         sums = patient_sums(target, schema, results, final)
         table = self.budget.release(name, key, lambda _: noised_statistics(sums, noise)) if released else None
         return None if table is None else Statistics(released, table, noise)
+
+    def noise_on(self, name: str, schema: Schema, signature: Signature) -> float:
+        # Where a patient's images give one prediction, one more image can move it from one cell to another.
+        moves = 2 if signature.per_patient and self.study.privacy.unit == "sample" else 1
+        return self.budget.statistics[name] * math.sqrt(moves * len(noised_schema(schema)))
+
+    def correlations(self, ours: Results | None, theirs: Results) -> dict[str, float]:
+        return {}
 
     def figures(self, figures: Mapping[str, float | None], training: Sequence[Case]) -> Mapping[str, float | None]:
         return {}
@@ -92,12 +97,12 @@ class NoisedRules:
         return []
 
     @property
-    def _may_count(self) -> bool:
+    def may_count(self) -> bool:
         """Noise that hid a whole site would leave nothing of a count."""
         return self.policy.release_counts and self.policy.require_unit != "site"
 
     def _part_counts(self) -> list[int | None]:
-        counts = self.budget.counts if self._may_count else None
+        counts = self.budget.counts if self.may_count else None
         return [None] * 3 if counts is None else [self._shown(count) for count in counts]
 
     def _shown(self, count: int) -> int | None:

@@ -1,16 +1,29 @@
-"""A run's plan at a site. The site applies the recipe's rules itself, once, and its policy binds the result."""
+"""A run's plan and its subruns' sites. A site takes each once, and its policy binds the plan."""
 
 from pathlib import Path
 
 from fedward.causes import Cause
-from fedward.messages import Appraise, Describe, Measure, Plan, SecureSumTask, Survey, Task
+from fedward.messages import Appraise, Describe, Enlist, Measure, Plan, SecureSumTask, Survey, Task
 from fedward.site.policy import Policy, RefusalError
 from fedward.storage import load_arrays, save_arrays
 from fedward.study import Study
 from fedward.study.loading import parse_study
 from fedward.study.recipe import make_plan
 
-_PLAN_FILE = "recipe.safetensors"
+_PLAN_FILE, _SITES_FILE = "recipe.safetensors", "enlisted.safetensors"
+
+
+def enlisted_sites(task: Task, study: Study, folder: Path) -> tuple[str, ...]:
+    """Their number decides how ε is shared out, so nothing is released before they are known."""
+    file = folder / _SITES_FILE
+    if isinstance(task, Enlist) and not file.exists():
+        save_arrays(file, {}, {"sites": task.sites})
+    sites = tuple(load_arrays(file)[1]["sites"]) if file.exists() else ()
+    if isinstance(task, Enlist) and not (task.sites == sites and len(set(sites)) == len(sites)):
+        raise RefusalError(Cause.UNPROTECTED, "The run began its folds and baselines with other sites.")
+    if study.has_subruns and not (sites or isinstance(task, Describe)):
+        raise RefusalError(Cause.UNPROTECTED, "The run has not yet named the sites of its folds and baselines.")
+    return sites
 
 
 def study_for(task: Task, study: Study, policy: Policy, folder: Path) -> Study:
@@ -24,7 +37,7 @@ def study_for(task: Task, study: Study, policy: Policy, folder: Path) -> Study:
     elif isinstance(task, Plan):
         made = make_plan(study, task.signature, task.fingerprint, task.machines)
         planned = parse_study(made.study.model_dump(mode="json"), "The plan")
-    elif isinstance(task, Describe | Survey | Measure | Appraise | SecureSumTask):
+    elif isinstance(task, Describe | Enlist | Survey | Measure | Appraise | SecureSumTask):
         return study
     else:
         raise RefusalError(Cause.UNPROTECTED, "The run has no plan yet.")

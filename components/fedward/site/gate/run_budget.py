@@ -7,6 +7,7 @@ import hashlib
 import secrets
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import cached_property, lru_cache
 from pathlib import Path
 
@@ -19,7 +20,7 @@ from fedward.data.cases import PARTS
 from fedward.messages import Spending, Train, Trained, decode_message, encode_message
 from fedward.privacy.accounting import Steps, epsilon_of
 from fedward.privacy.noise import clipped, with_noise
-from fedward.privacy.plan import COUNTS, PrivacyPlan, as_steps, plan_privacy, plan_statistics
+from fedward.privacy.plan import COUNTS, PrivacyPlan, all_steps, as_steps, plan_privacy, plan_statistics
 from fedward.privacy.statistics import noised_counts
 from fedward.site.budget import UPDATE, Account
 from fedward.site.database import open_database
@@ -34,16 +35,26 @@ from fedward.update import Array, Update, Weights
 
 
 class RunBudget:
-    def __init__(self, home: Path, run: str, study: Study, dataset: LocalDataset, began_with: Scores) -> None:
-        """`study` has the unit that this site's data really allows."""
+    def __init__(
+        self, home: Path, run: str, study: Study, dataset: LocalDataset, began_with: Scores, runs: int = 1
+    ) -> None:
+        """`study` has the unit that this site's data really allows. `runs` counts its folds and baselines too."""
         self._home, self._run, self._folder = home, run, run_folder(home, run)
         self._study, self._dataset, self._format_1 = study, dataset, began_with is Scores.FORMAT_1
         # Sites that share their noise must all plan alike, so then a policy cannot add noised scores to the plan.
         noised = began_with is Scores.NOISED and (study.privacy.noise == "own" or study.privacy.scores == "noised")
-        self.statistics = {} if self._format_1 else plan_statistics(study, noised, dataset.trains)
+        self.statistics = {} if self._format_1 else plan_statistics(study, noised, dataset.trains, runs)
+        self._runs = runs
+        self._parent: RunBudget | None = None
         self._last_update = self._folder / "released.safetensors"
         self._whole: Sequence[Steps] = ()
         self._epsilon_of = lru_cache(maxsize=1)(epsilon_of)
+
+    def of_subrun(self, run: str, study: Study, dataset: LocalDataset) -> "RunBudget":
+        """For the same releases, with the same noise."""
+        own = RunBudget(self._home, run, study, dataset, Scores.EXACT, self._runs)
+        own.statistics, own._parent, own._epsilon_of = self.statistics, self, self._epsilon_of
+        return own
 
     @cached_property
     def plan(self) -> PrivacyPlan:
@@ -56,7 +67,9 @@ class RunBudget:
                 raise RefusalError(Cause.STUDY_SPENT, f"Run {self._run} has lost the count that it paid for.")
             # A count far below the truth would make every step too long.
             units = max(counts[0], self.statistics[COUNTS])
-        plan = plan_privacy(self._study, units, self.statistics)
+        if self._parent:
+            return replace(self._parent.plan, expected_batch=units * self._parent.plan.release.rate)
+        plan = plan_privacy(self._study, units, self.statistics, self._runs)
         self._whole = plan.whole
         return plan
 
@@ -131,7 +144,10 @@ class RunBudget:
 
     def spending(self) -> Spending | None:
         with self._account() as account:
-            kinds = account.kinds()
+            kinds, spent = account.kinds(), account.spent() if self._runs > 1 else []
+        if spent:
+            noise = self.plan.release.noise if UPDATE in kinds else min(steps.noise for steps in spent)
+            return Spending(epsilon_of(spent, self._study.privacy.delta), noise)
         if updates := kinds.pop(UPDATE, 0):
             return Spending(self.plan.epsilon_after(updates, kinds), self.plan.release.noise)
         noises = [self.statistics[name] for name in kinds]
@@ -139,23 +155,27 @@ class RunBudget:
 
     def begin(self) -> None:
         """A run begins only if all of it fits. Until its count is paid for, that is judged without its data's size."""
+        if self._parent:
+            return self._parent.begin()
         with self._account() as account:
-            if account.kinds():
-                return
+            if account.spent() if self._runs > 1 else account.kinds():
+                return None
         index_images(self._home, self._study, self._dataset.cases)
         if self._study.readiness != "only" and not self._whole:
             trains = self._dataset.trains and not self._study.strategy.probe_only
             self._whole = (
-                plan_privacy(self._study, 1, self.statistics).whole if trains else as_steps(self.statistics.values())
+                plan_privacy(self._study, 1, self.statistics, self._runs).whole
+                if trains
+                else all_steps(self.statistics, self._runs)
             )
         with self._account() as account:
-            account.require_whole()
+            return account.require_whole()
 
     @contextmanager
     def _account(self) -> Iterator[Account]:
         with open_database(self._home) as database:
-            policy = Policy.read(self._home)
-            yield Account(database, policy, self._study.dataset, self._run, self._whole, self._epsilon_of)
+            policy, whole = Policy.read(self._home), (self._parent or self)._whole
+            yield Account(database, policy, self._study.dataset, self._run, whole, self._epsilon_of)
 
 
 def _name_of(task: Train) -> str:

@@ -1,0 +1,56 @@
+"""Commands that turn a finished run into evidence."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from fedward.errors import InputError
+from fedward_cli.models import Site, writing
+from fedward_cli.runs import unused_folder
+from fedward_cli.terminal import say
+
+
+def report(
+    folder: Annotated[Path, typer.Argument(metavar="RUN", help="A run's folder.")],
+    paper: Annotated[
+        Path | None,
+        typer.Option(metavar="DIR", help="A new or empty folder for figures, tables, methods and checklists."),
+    ] = None,
+) -> None:
+    """Write a run's report, summary and model card anew from its ledger, or with --paper the files for a manuscript."""
+    from fedward.evaluation.record import RunRecord
+    from fedward.job import require_empty
+    from fedward.report.run_page import write_views
+    from fedward.storage import write_atomically
+
+    record = RunRecord(folder)
+    if record.started and not paper:
+        with writing(folder):
+            write_views(record)
+        return say(f"Report: {folder / 'report.html'}")
+    if not (paper and record.finished):
+        raise InputError(f"--paper: the run in {folder} has not finished.")
+    from fedward.report.paper import paper_files
+
+    with writing(paper):
+        require_empty(paper)
+        for name, content in paper_files(record).items():
+            write_atomically(paper / name, content)
+    return say(f"Wrote {paper}. captions.csv lists its tables and figures, and checklists.md what is left to you.")
+
+
+def cases(
+    run: Annotated[str, typer.Argument(metavar="RUN", help="A run's id at this site, or a simulation's folder.")],
+    out: Annotated[Path | None, typer.Option(help="A new or empty folder.", show_default="cases-N")] = None,
+    site: Site = None,
+) -> None:
+    """List this site's test cases with their predictions, worst first, and draw the worst. They stay at the site."""
+    from fedward.inference.site_cases import locate_results, write_cases
+    from fedward.job import require_empty
+
+    out = out or unused_folder("cases")
+    with writing(out):
+        require_empty(out)
+        names = write_cases(locate_results(run, site), out)
+    say(f"Wrote {', '.join(names)} in {out}. They name and show patients, so keep them at this site.")

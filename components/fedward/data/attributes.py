@@ -1,0 +1,185 @@
+"""Each case's sex, age and other attributes: from a clinical table, or else its manifest, or else its DICOM header."""
+
+import re
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+
+from fedward.data.cases import Case, Dataset, FileError, Problem, file_of
+from fedward.data.formats.tables import Table
+from fedward.data.layouts.columns import CASE_HEADINGS, find_columns, open_table
+from fedward.data.layouts.grouping import names_of
+from fedward.data.names import fold, fold_heading, renamed, some, usual_spellings
+from fedward.data.patients import dicom_of
+from fedward.data.source import Source
+from fedward.study.attributes import MOST_GROUPS, Attribute, attribute_key
+
+_OLDEST, _LONGEST_NAME = 120, 100
+_UNKNOWN = {"", "na", "nan", "null", "nil", "unknown", "unk", "missing", "notavailable", "notreported", "notapplicable"}
+_SEXES = {"f": "female", "w": "female", "woman": "female", "m": "male", "man": "male", "o": "other", "u": None}
+_NUMBER = re.compile(r"(?:[>≥]=? ?)?([-+]?\d+(?:[.,]\d+)?)\+? ?([a-z/ ]*)")
+_YEARS = {"y": 1, "j": 1, "m": 1 / 12, "w": 7 / 365.25, "d": 1 / 365.25}
+"""By a unit's first letter, as in DICOM's 018M."""
+# None of these names a person, a place or a day.
+_DICOM_KEYWORDS = """
+PatientSex PatientAge PatientWeight EthnicGroup Modality Manufacturer ManufacturerModelName ViewPosition
+PatientPosition BodyPartExamined Laterality MagneticFieldStrength SliceThickness ConvolutionKernel KVP
+"""
+
+Stated = Callable[[Case], str]
+
+
+@dataclass
+class Groups:
+    of_cases: dict[Attribute, dict[str, str]] = field(default_factory=dict)
+    """For each attribute, the group of each case, by its id."""
+    warnings: list[Problem] = field(default_factory=list)
+
+
+def find_groups(dataset: Dataset, source: Source, attributes: Sequence[Attribute]) -> Groups:
+    """A value that cannot be right counts as missing, with a warning."""
+    groups, tables = Groups(), list(_tables(dataset, source)) if attributes else []
+    for attribute in attributes:
+        sources = [own for table, rows in tables if (own := _column(table, rows, attribute, source, groups.warnings))]
+        sources += _header(attribute)
+        stated = {case.id: next(filter(_is_known, (own(case) for own in sources)), "") for case in dataset.cases}
+        values = _values_of(attribute, list(stated.values()), source)
+        groups.of_cases[attribute] = {case: attribute.group_of(values.get(text)) for case, text in stated.items()}
+        groups.warnings += _doubts(dataset, source, attribute, stated, values)
+    return groups
+
+
+def doubtful_ages(dataset: Dataset, source: Source) -> list[Problem]:
+    """For a check without subgroups. It opens no image, and says nothing of a dataset that has no ages."""
+    age = Attribute("age", (0,))
+    if not any(_columns(table, age, source) for table, _ in _tables(dataset, source)):
+        return []
+    try:
+        return find_groups(dataset, source, [age]).warnings
+    except FileError as error:
+        return [error.problem]
+
+
+def _tables(dataset: Dataset, source: Source) -> Iterator[tuple[Table, dict[str, list[int]]]]:
+    """Each with the rows of every case."""
+    if source.attributes:
+        table = open_table(source.attributes, source)
+        yield table, _rows_by_patient(table, dataset, source)
+    if dataset.manifest:
+        yield open_table(dataset.manifest, source), {case.id: [case.row] for case in dataset.cases}
+
+
+def _rows_by_patient(table: Table, dataset: Dataset, source: Source) -> dict[str, list[int]]:
+    headings = set(map(fold_heading, table.headings))
+    columns = find_columns(table, {role: own for role, own in source.columns.items() if fold_heading(own) in headings})
+    keys = [
+        one for one in (table.column(*CASE_HEADINGS), columns.get("path"), columns.get("patient_id")) if one is not None
+    ]
+    if not keys:
+        raise table.lacks("column of patients", "Head that column `patient_id`")
+    for key in keys:
+        exact, loose = defaultdict(list), defaultdict(list)
+        for number, row in table.rows.items():
+            exact[row[key]].append(number)
+            loose[_loosely(row[key])].append(number)
+        rows = {
+            case.id: next(
+                (exact[name] for name in names_of(case) if name in exact), loose.get(_loosely(case.patient), [])
+            )
+            for case in dataset.cases
+        }
+        if any(rows.values()) or not dataset.cases:
+            return rows
+    message = f"names none of the dataset's patients: it has {some(table.values(keys[-1]), 2)}"
+    remedy = f"Spell the ids as the data does ({dataset.cases[0].patient}), or use `--patient-pattern`"
+    raise FileError(table.path, message, remedy)
+
+
+def _loosely(patient: str) -> str:
+    """A spreadsheet drops the zeros with which an id begins."""
+    return re.sub(r"^0+(?=\d+$)", "", fold(patient))
+
+
+def _columns(table: Table, attribute: Attribute, source: Source) -> list[int]:
+    named = {column: renamed(heading, source.rename) for column, heading in enumerate(table.headings)}
+    alike = [column for column, heading in named.items() if attribute_key(heading) == attribute.key]
+    return [column for column in alike if fold_heading(named[column]) == fold_heading(attribute.name)] or alike
+
+
+def _column(
+    table: Table, rows: dict[str, list[int]], attribute: Attribute, source: Source, warnings: list[Problem]
+) -> Stated | None:
+    if not (columns := _columns(table, attribute, source)):
+        return None
+    if len({tuple(table.values(column)) for column in columns}) > 1:
+        rivals = " and ".join(repr(table.headings[column]) for column in columns)
+        remedy = f"Choose one with `--rename HEADING={attribute.name}`"
+        raise FileError(table.path, f"the columns {rivals} differ, and either could be {attribute.name}", remedy)
+    found = {
+        case: {fold(text): text for number in own if _is_known(text := table.rows[number][columns[0]])}
+        for case, own in rows.items()
+    }
+    if torn := [rows[case] for case, values in found.items() if len(values) > 1]:
+        message = f"the rows {some(torn[0])} give one patient different values of {attribute.name}, so none is used"
+        warnings.append(Problem(str(table.path), message, "Keep one row for each patient, or key the table by case"))
+    return lambda case: next(iter(values.values())) if len(values := found[case.id]) == 1 else ""
+
+
+def _header(attribute: Attribute) -> list[Stated]:
+    def read(case: Case, keyword: str) -> str:
+        if not (path := dicom_of(case)):
+            return ""
+        from fedward.data.formats.dicom import header_text
+
+        return header_text(path, keyword)
+
+    keyword = next((one for one in _DICOM_KEYWORDS.split() if attribute_key(one) == attribute.key), None)
+    return [lambda case: read(case, keyword)] if keyword else []
+
+
+def _is_known(text: str) -> bool:
+    return fold_heading(text) not in _UNKNOWN
+
+
+def _values_of(attribute: Attribute, texts: Sequence[str], source: Source) -> dict[str, str | float | None]:
+    """What each text means. One that cannot be right is left out."""
+    meant = {text: renamed(f"{attribute.key}:{text}", source.rename) for text in set(texts) - {""}}
+    meant = {text: text if new == f"{attribute.key}:{text}" else new for text, new in meant.items()}
+    if attribute.cuts:
+        return {text: number for text, new in meant.items() if (number := _number(new, attribute)) is not None}
+    if attribute.key == "sex":
+        return {text: _SEXES.get(fold(new), fold(new)[:_LONGEST_NAME]) for text, new in meant.items()}
+    usual = usual_spellings(meant[text] for text in texts if text)
+    return {text: re.sub(r"^(\d+)[.,]0$", r"\1", usual[new])[:_LONGEST_NAME] for text, new in meant.items()}
+
+
+def _number(text: str, attribute: Attribute) -> float | None:
+    if not (match := _NUMBER.fullmatch(fold(text))):
+        return None
+    number = float(match[1].replace(",", "."))
+    if attribute.key != "age":
+        return number
+    years = number * _YEARS.get(match[2][:1] or "y", float("nan"))
+    return years if 0 <= years <= _OLDEST else None
+
+
+def _doubts(
+    dataset: Dataset,
+    source: Source,
+    attribute: Attribute,
+    stated: dict[str, str],
+    values: dict[str, str | float | None],
+) -> Iterator[Problem]:
+    where, name = str(source.attributes or source.path), attribute.name
+    if wrong := [case for case in dataset.cases if stated[case.id] and stated[case.id] not in values]:
+        more = f", as do those of {len(wrong) - 1:,} more cases" * (len(wrong) > 1)
+        message = f"its {name} is {stated[wrong[0].id]!r:.40}, which cannot be right and counts as missing{more}"
+        yield Problem(file_of(wrong[0]), message, "Correct it, or leave it empty")
+    elif not values:
+        yield Problem(where, f"gives no case's {name}", "Add that column, or a table of patients with `--attributes`")
+    if attribute.key == "sex" and (codes := sorted({str(one) for one in values.values() if one} - {*attribute.groups})):
+        remedy = f"Say what each means, as in `--rename sex:{codes[0]}=female`"
+        yield Problem(where, f"gives sex as {some(codes)}, which other sites may code otherwise", remedy)
+    elif not attribute.groups and len(set(values.values())) > MOST_GROUPS:
+        remedy = f"List groups or limits in the study, as in `{{{name}: [10, 20]}}`"
+        yield Problem(where, f"has more than {MOST_GROUPS} values of {name}, and only the commonest are groups", remedy)

@@ -1,0 +1,133 @@
+"""What a run's subgroups show: who is in the cohort, each group's scores, and the greatest gap between groups."""
+
+import statistics
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NamedTuple
+
+from fedward.evaluation.cohorts import Cohort, cohort_of
+from fedward.evaluation.ledger_view import LedgerView
+from fedward.evaluation.subruns import scores_as_json
+from fedward.ledger import Grouped, GroupTally
+from fedward.metrics.intervals import Estimate, Z, difference
+from fedward.study.attributes import LEAST_PATIENTS, MISSING, OTHER, Attribute
+
+POPULATIONS = {
+    "subgroups": "the test cases",
+    "fold_subgroups": "all cases, each scored by the model of its fold",
+    "external_subgroups": "the evaluation-only sites' cases",
+}
+"""By their keys in summary.json."""
+_ABOVE_NOISE = 3
+"""In deviations. Noise alone gives an empty group a count."""
+
+
+class Gap(NamedTuple):
+    best: str
+    worst: str
+    size: Estimate
+    """Its interval is widened for the number of pairs from which it was picked, by Bonferroni's rule."""
+
+
+@dataclass(frozen=True)
+class Subgroups:
+    """Of one attribute, in one population."""
+
+    attribute: str
+    groups: Mapping[str, Cohort]
+    metric: str
+
+    @cached_property
+    def gap(self) -> Gap | None:
+        scores = {name: own for name, cohort in self.groups.items() if (own := cohort.intervals.get(self.metric))}
+        if len(scores) < 2:
+            return None
+        worst, *_, best = sorted(scores, key=scores.__getitem__)
+        value, low, high = difference(scores[best], scores[worst])
+        wider = statistics.NormalDist().inv_cdf(1 - 0.05 / (len(scores) * (len(scores) - 1))) / Z
+        return Gap(best, worst, Estimate(value, value - wider * (value - low), value + wider * (high - value)))
+
+
+CohortTable = dict[str, dict[str, dict[str, GroupTally]]]
+"""By attribute, group and site. The attribute and the group "" are a site's totals."""
+
+
+def cohort_table(record: LedgerView) -> CohortTable:
+    rows = [row for row in _rows(record) if row.population == "cohort"]
+    attributes = (Attribute(""), *record.study.evaluation.attributes)
+    return {one.name: groups for one in attributes if (groups := _by_group(rows, one))}
+
+
+def subgroups_of(record: LedgerView) -> dict[str, list[Subgroups]]:
+    """By population. Each group pools the sites that released it."""
+    evaluation, populations = record.study.evaluation, defaultdict(list)
+    for row in (row for row in _rows(record) if row.population != "cohort"):
+        prefix = "fold_" if row.population == "folds" else "external_" * evaluation.only_at(row.site)
+        populations[f"{prefix}subgroups"].append(row)
+    found = {
+        key: [
+            Subgroups(one.name, _cohorts(record, populations[key], one), record.metric) for one in evaluation.attributes
+        ]
+        for key in POPULATIONS
+    }
+    return {key: kept for key, own in found.items() if (kept := [one for one in own if one.groups])}
+
+
+def subgroups_as_json(record: LedgerView) -> dict[str, Any]:
+    if not (record.study.evaluation.subgroups and record.finished):
+        return {}
+    summary: dict[str, Any] = {"subgroups": {}, "subgroup_gaps": {}}
+    for key, found in subgroups_of(record).items():
+        summary[key] = {
+            one.attribute: {
+                name: scores_as_json(own) | {"sites": list(own.by_site)} for name, own in one.groups.items()
+            }
+            for one in found
+        }
+        summary[f"{key[:-1]}_gaps"] = {
+            one.attribute: {
+                "metric": one.metric,
+                **gap._asdict(),
+                "size": gap.size.value,
+                "interval": list(gap.size[1:]),
+            }
+            for one in found
+            if (gap := one.gap)
+        }
+    summary["cohort"] = {
+        attribute or "all": {
+            group or "all": {site: {"cases": row.cases, "patients": row.patients} for site, row in sites.items()}
+            for group, sites in groups.items()
+        }
+        for attribute, groups in cohort_table(record).items()
+    }
+    return summary
+
+
+def _rows(record: LedgerView) -> list[GroupTally]:
+    return [row for grouped in record.entries(Grouped) for row in grouped.groups]
+
+
+def _by_group(rows: Sequence[GroupTally], attribute: Attribute) -> dict[str, dict[str, GroupTally]]:
+    """In the study's order. Sites may spell a value in different letter cases."""
+    spellings = {name.casefold(): name for name in attribute.groups}
+    groups: defaultdict[str, dict[str, GroupTally]] = defaultdict(dict)
+    for row in (row for row in rows if row.attribute == attribute.name):
+        groups[spellings.setdefault(row.group.casefold(), row.group)][row.site] = row
+    order = [*(name for name in (*attribute.groups, *sorted(groups)) if name not in (OTHER, MISSING)), OTHER, MISSING]
+    return {name: groups[name] for name in order if name in groups}
+
+
+def _cohorts(record: LedgerView, rows: Sequence[GroupTally], attribute: Attribute) -> dict[str, Cohort]:
+    cohorts = {
+        name: cohort_of(record, name, {site: row.tally for site, row in sites.items() if row.tally})
+        for name, sites in _by_group(rows, attribute).items()
+    }
+    return {name: cohort for name, cohort in cohorts.items() if cohort and _is_more_than_noise(cohort)}
+
+
+def _is_more_than_noise(cohort: Cohort) -> bool:
+    counts = [cohort.scoring.target.count(draw) for draw in cohort.statistics.draws]
+    return not counts or cohort.score.count >= max(LEAST_PATIENTS, _ABOVE_NOISE * statistics.stdev(counts))

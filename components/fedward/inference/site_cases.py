@@ -1,0 +1,141 @@
+"""A site's own test cases with their predictions and errors, worst first. They never leave the site."""
+
+import re
+from collections.abc import Mapping
+from functools import partial
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import torch
+
+from fedward.data.attributes import find_groups
+from fedward.data.cases import Case, Dataset
+from fedward.data.checks.contact_sheet import write_sheet
+from fedward.data.discovery import find_cases
+from fedward.errors import InputError
+from fedward.inference.masks import predicted_mask
+from fedward.inference.trained import load_model
+from fedward.ledger import MODEL_FILE
+from fedward.metrics.segmentation import means_of
+from fedward.metrics.statistics import Statistics
+from fedward.settings import RUN_ID
+from fedward.site.registry import Registry, home_of
+from fedward.site.results import RESULTS_FILE, CaseResults
+from fedward.site.state import run_folder
+from fedward.spreadsheet import csv_file
+from fedward.storage import load_arrays, write_atomically
+from fedward.study import Study
+from fedward.study.signature import Signature, bound_to, read_signature
+from fedward.targets import LabelTarget
+from fedward.update import Array
+
+CASES_FILE, SHEET_FILE = "cases.csv", "worst.png"
+Cells = dict[str, str | float | None]
+
+
+class Row(NamedTuple):
+    case: str
+    error: float
+    cells: Cells
+    caption: str
+
+
+def locate_results(run: str, site: str | None) -> Path:
+    """The site's folder of a run. `run` is its id at this site, or a simulation's output."""
+    if Path(run).is_dir():
+        folders = {
+            file.parents[2].name: file.parent for file in sorted(Path(run).glob(f"sites/*/runs/*/{RESULTS_FILE}"))
+        }
+        if folders and site not in folders:
+            raise InputError(f"--site: choose one of {', '.join(folders)}.")
+        folder = folders.get(site or "")
+    else:
+        folder = run_folder(home_of(site), run) if re.fullmatch(RUN_ID, run) else None
+    if not (folder and (folder / RESULTS_FILE).is_file()):
+        raise InputError(
+            f"No test results of {run} are here. At a site, give the id of a finished run (see `fedward site sent`). "
+            "For a run of an earlier release, use `fedward predict`."
+        )
+    return folder
+
+
+def write_cases(folder: Path, out: Path) -> list[str]:
+    """Returns the files' names. Each baseline has a table of its own, and all folds share one."""
+    notes, home = load_arrays(folder / RESULTS_FILE)[1], folder.absolute().parents[1]
+    signature = read_signature(notes["signature"])
+    study = bound_to(Study.model_validate(notes["study"]), signature)
+    if not (entry := Registry.read(home).datasets.get(study.dataset)):
+        raise InputError(f"No dataset is registered as {study.dataset} in {home}.")
+    dataset = find_cases(entry, study)
+    groups = {one.name: own for one, own in find_groups(dataset, entry, study.evaluation.attributes).of_cases.items()}
+    tables = {CASES_FILE: _rows(folder, study, signature, groups)}
+    for subrun in sorted(file.parent for file in folder.glob(f"*/{RESULTS_FILE}")):
+        rows = _rows(subrun, study, signature, groups)
+        if subrun.name in study.evaluation.baselines:
+            tables[f"{subrun.name}.csv"] = rows
+        else:
+            tables.setdefault("folds.csv", []).extend(
+                row._replace(cells={"fold": subrun.name} | row.cells) for row in rows
+            )
+    out.mkdir(mode=0o700, parents=True, exist_ok=True)
+    for name, rows in tables.items():
+        rows.sort(key=lambda row: -row.error)
+        write_atomically(out / name, csv_file([list(rows[0].cells), *(row.cells.values() for row in rows)]))
+    return [*tables, *[SHEET_FILE] * _write_worst(tables[CASES_FILE], dataset, folder / MODEL_FILE, out / SHEET_FILE)]
+
+
+def _rows(folder: Path, study: Study, signature: Signature, groups: Mapping[str, Mapping[str, str]]) -> list[Row]:
+    stored, target, rows = CaseResults.load(folder), study.target, []
+    assert stored
+    for case, values, truth, patient in zip(stored.ids.tolist(), *stored.results, strict=True):
+        if isinstance(target, LabelTarget):
+            error, cells, caption = _of_label(target, study, signature.outputs, values, truth)
+        else:
+            error, cells, caption = _of_mask(study, signature.outputs, values)
+        own: Cells = {f"group_{name}": of_case.get(case) for name, of_case in groups.items()}
+        rows.append(Row(case, error, {"case": case, "patient": str(patient), **cells, **own}, caption))
+    return rows
+
+
+def _of_label(
+    target: LabelTarget, study: Study, outputs: tuple[str, ...], logits: Array, truth: Array
+) -> tuple[float, Cells, str]:
+    loss = target.loss(target.losses[0], study.training.focal_gamma)
+    tensors = torch.tensor(logits[None]).double(), torch.tensor(np.array([truth])), torch.ones(len(outputs))
+    error, answer = float(target.sample_losses(loss, *tensors)), target.answer(logits.astype(float), outputs, None)
+    if target.several:
+        true = target.label_of(name for name, own in zip(outputs, truth, strict=True) if own == 1)
+        unknown: Cells = {"unknown": target.label_of(name for name, own in zip(outputs, truth, strict=True) if own < 0)}
+    else:
+        true, unknown = outputs[truth] if target.activation else float(truth), {}  # type: ignore[assignment]
+    right = bool(np.all((target.predict(logits[None])[0] == truth) | (truth < 0)))
+    cells = {"prediction" if key == "label" else key: value for key, value in answer.cells.items()}
+    return error, {"truth": true, **unknown, "correct": int(right), "loss": error, **cells}, f"as {answer.summary}"
+
+
+def _of_mask(study: Study, regions: tuple[str, ...], table: Array) -> tuple[float, Cells, str]:
+    """A region that neither mask has gets no score."""
+    statistics = Statistics(study.target.schema(len(regions), final=True), table)
+    means, scored = means_of(statistics), statistics["scored"] > 0
+    dice = round(float(means["dice"][scored].mean()), 4) if scored.any() else None
+    cells: Cells = {
+        f"{metric}_{name}": round(float(own[place]), 4) if scored[place] else None
+        for metric, own in means.items()
+        for place, name in enumerate(regions)
+    }
+    return (
+        -1 if dice is None else 1 - dice,
+        {"dice": dice} | cells,
+        "both empty" if dice is None else f"Dice {dice:.2f}",
+    )
+
+
+def _write_worst(rows: list[Row], dataset: Dataset, model_file: Path, path: Path) -> bool:
+    """Of those that the dataset still has. A site that only evaluates has no model to draw masks with."""
+    by_id = {case.id: case for case in dataset.cases}
+    notes: dict[Case, str] = {by_id[row.case]: row.caption for row in rows if row.case in by_id}
+    predict = partial(predicted_mask, load_model(model_file)) if dataset.target.dense and model_file.exists() else None
+    if notes:
+        write_sheet(dataset, notes, "The worst test cases first.", path, predict)
+    return bool(notes)

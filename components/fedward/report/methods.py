@@ -1,0 +1,113 @@
+"""What really ran, in sentences for a model card or a paper's methods."""
+
+from collections.abc import Iterator
+
+from fedward.evaluation.record import RunRecord
+from fedward.ledger import Joined, Simulated, Started
+from fedward.study import Study
+from fedward.study.statement import Statement, privacy_statement
+
+_SPLITS = {
+    "iid": "dealt evenly to {sites} sites (IID)",
+    "dirichlet": "shared out to {sites} sites by a Dirichlet draw for each class (α = {alpha:g})",
+    "natural": "divided by its own site column",
+    "pooled": "given whole to one site",
+}
+_OPTIMISERS = {"sgd": "SGD", "adam": "Adam", "adamw": "AdamW"}
+_BASELINES = {"local": "at each site alone", "pooled": "on all sites' data pooled"}
+
+
+def simulation_note(record: RunRecord) -> str | None:
+    if not (rows := record.entries(Simulated)):
+        return None
+    real = sorted(record.summary()["sites"].keys() - {row.site for row in rows})
+    how = _SPLITS[rows[0].split].format(sites=rows[0].sites, alpha=rows[0].alpha)
+    drawn = f", with seed {rows[0].seed}" * (rows[0].split in ("iid", "dirichlet"))
+    whose = f"The sites other than {', '.join(real)}" if real else "The sites"
+    return f"{whose} were simulated on one machine: one dataset was {how}{drawn}."
+
+
+def statement_of(record: RunRecord) -> Statement | Started:
+    """A ledger that does not say how its sites protected the run has only the words that the run began with."""
+    protection = record.protection()
+    return privacy_statement(record.study, protection.values()) if protection else record.started
+
+
+def describe_data(record: RunRecord) -> Iterator[str]:
+    study, joined = record.study, record.entries(Joined)
+    yield from filter(None, [simulation_note(record)])
+    if joined:
+        sites = list(dict.fromkeys(row.site for row in joined))
+        yield f"The dataset “{study.dataset}” was held at {len(sites)} site(s): {', '.join(sites)}."
+        last = {row.site: row for row in joined}.values()
+        counts = [[getattr(row, key) for row in last] for key in ("cases", "validation_cases", "test_cases")]
+        if not any(None in own for own in counts):
+            noised = any(row.noised for row in record.protection().values())
+            unit = "patients" if noised and study.privacy.unit != "sample" else "cases"
+            train, validation, test = (f"{sum(own):,}" for own in counts)
+            yield f"{'About ' * noised}{train} {unit} trained the model, {validation} validated and {test} tested it."
+    if external := record.test("external"):
+        yield f"All {external.pooled.count:,} cases of {', '.join(external.sites)} served only as an external test."
+
+
+def describe_model(study: Study) -> Iterator[str]:
+    image, model, training = study.image, study.model, study.training
+    size, resampled = " × ".join(map(str, study.shape)), image.spacing and any(image.spacing)
+    steps = [f"resampled to {' × '.join(f'{mm:g}' if mm else 'their own' for mm in image.spacing or ())} mm"] * bool(
+        resampled
+    )
+    windows = ", ".join(f"{one.level:g}/{one.width:g}" for one in study.windows)
+    scaling = {"range": "scaled by their bit depth", "minmax": "scaled to their own range", "zscore": "z-scored"}
+    steps.append(f"windowed at {windows} HU (level/width)" if windows else scaling[image.intensity])
+    patches = study.target.dense and study.dimensions == 3
+    steps.append(
+        f"{'cut into patches of' if patches else 'cropped or padded to' if resampled else 'resized to'} {size}"
+    )
+    yield f"{'Volumes' if study.dimensions == 3 else 'Images'} were {', '.join(steps[:-1])} and {steps[-1]}."
+    if study.strategy.probe_only:
+        yield f"The model is a linear head on the frozen {model.pretrained}, fitted from sums over the sites' cases."
+        return
+    start = f"from the weights {model.pretrained}" if model.pretrained else "from random weights"
+    parts = {
+        "its last layer": model.head_only,
+        f"adapters of rank {model.lora} and its head": model.lora,
+        f"its last {model.blocks} blocks and its head": model.blocks,
+    }
+    trained = next((f"; only {part} were trained" for part, applies in parts.items() if applies), "")
+    yield f"The network was {model.name}, starting {start}{trained.replace('layer were', 'layer was')}."
+    work = f"{training.local_steps} step(s)" if training.local_steps else f"{training.local_epochs} epoch(s)"
+    yield (
+        f"It was trained by {study.strategy.label} for up to {training.rounds} rounds of {work}, with "
+        f"{_OPTIMISERS[training.optimizer]} (learning rate {training.lr:g}, {training.schedule} schedule), batches of "
+        f"{training.batch_size} and the loss {training.loss}."
+    )
+    if changes := [key for key, value in study.augment if value and key != "foreground"]:
+        yield f"Training images were augmented at random ({', '.join(changes)})."
+    if (weights := training.class_weights) != "none":
+        yield f"Class weights were {'balanced at each site' if weights == 'balanced' else 'stated in the study'}."
+    links = study.compression
+    if {links.uplink.codec, links.downlink.codec} != {"none"}:
+        yield f"Updates were compressed by {links.uplink.codec}, and the shared model by {links.downlink.codec}."
+
+
+def describe_run(record: RunRecord) -> Iterator[str]:
+    study, folds = record.study, record.study.holdout.folds
+    if study.evaluation.runs:
+        yield f"Nothing was trained: the sites scored the model of run {' and of run '.join(study.evaluation.runs)}."
+    else:
+        yield from describe_model(study)
+    if record.submitted.open_keys:
+        yield "Fixed rules chose the settings that the study left open, from summed statistics of the training images."
+    if record.ending and record.rounds and not study.strategy.probe_only:
+        yield f"Training ran for {record.rounds} rounds, and round {record.ending.selected_round}'s model was tested."
+    if names := study.evaluation.baselines:
+        where = " and ".join(_BASELINES[name] for name in names)
+        yield f"As baselines, the same model was trained {where}, and tested on the same cases."
+    if folds:
+        how = "leaving out each site in turn" if folds == "sites" else f"in {folds} folds of each site's patients"
+        yield f"The study was cross-validated, {how}."
+    if attributes := study.evaluation.attributes:
+        by = " and ".join(one.name for one in attributes)
+        yield f"Scores were also computed by {by}, without groups of under five patients at a site."
+    versions = ", ".join(f"{package} {version}" for package, version in record.started.versions.items())
+    yield f"The software was {versions}, and the seed {study.seed}."

@@ -1,0 +1,118 @@
+"""Folds and baselines at the server. Each has a ledger and a checkpoint of its own, and so resumes as a run does."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from fedward.errors import InputError, RunError
+from fedward.evaluation.record import RunRecord
+from fedward.evaluation.scoring import for_ledger
+from fedward.ledger import Ended, Enlisted, Score, Simulated, Spent, SubrunBegun, SubrunScored, Trouble
+from fedward.messages import Enlist, InSubrun, ModelTried, TryModel, encode_message
+from fedward.server.coordinator import Coordinator
+from fedward.server.dispatcher import Delivery, Transport
+from fedward.server.enrolment import ask_all, enrol
+from fedward.server.first_model import first_model
+from fedward.server.rounds import train_in_rounds
+from fedward.server.session import Session
+from fedward.server.training import Schedule, choose_model, final_scores, open_run, train
+from fedward.study.signature import Signature
+from fedward.study.subruns import Subrun, subruns_of
+
+SUBRUNS_FOLDER = "subruns"
+
+
+def enlist(session: Session) -> None:
+    """Tells the sites who takes part, from which each derives the subruns and the share of ε that one may spend."""
+    study = session.study
+    if not (enlisted := session.last(Enlisted)):
+        simulated = {row.site for row in (*session.earlier, *session.noted) if isinstance(row, Simulated)}
+        if "pooled" in study.evaluation.baselines and not simulated.issuperset(session.sites):
+            raise InputError("evaluation.baselines: pooled needs all images in one place, which only a simulation has.")
+        if study.holdout.folds == "sites" and len(session.sites) < 2:
+            raise InputError("holdout.folds: to leave one site out, two must train.")
+        names = [subrun.name for subrun in subruns_of(study, session.sites)]
+        session.record(enlisted := Enlisted(sites=session.sites, subruns=names))
+    ask_all(session, session.sites, lambda site: Enlist(session.run, tuple(enlisted.sites)))
+
+
+def run_subruns(session: Session, signature: Signature, schedule: Schedule) -> None:
+    """A site that the run has gone on without is left out of them too."""
+    enlisted, done = session.last(Enlisted), {row.name for row in session.earlier if isinstance(row, SubrunScored)}
+    for subrun in subruns_of(session.study, enlisted.sites) if enlisted else ():
+        present = [site for site in session.sites if site in (*subrun.trainers, *subrun.testers)]
+        if subrun.name in done or not (set(present) & set(subrun.testers) and set(present) & set(subrun.trainers)):
+            continue
+        session.record(SubrunBegun(name=subrun.name))
+        transport = _SubrunTransport(session.transport, session.run, subrun.name, present)
+        own = Session(subrun.study, session.run, session.folder / SUBRUNS_FOLDER / subrun.name, transport, session)
+        try:
+            if not own.last(SubrunScored):
+                _run(own, subrun, signature, train_in_rounds if subrun.is_baseline else schedule)
+        except Exception as error:
+            own.record_failure(Ended(status="failed"))
+            raise RunError(f"In {subrun.name}: {error}") if type(error) is RunError else error from None
+        finally:
+            _pass_on(own, session)
+        scored, moved = own.last(SubrunScored), RunRecord(own.folder).bytes_moved()
+        assert scored
+        session.record(scored.model_copy(update={"up": moved["up"], "down": moved["down"], "ledger": own.ledger.head}))
+
+
+def _run(session: Session, subrun: Subrun, signature: Signature, schedule: Schedule) -> None:
+    checkpoint, present = open_run(session), session.sites
+    session.sites = [site for site in present if site in subrun.trainers]
+    session.require_sites()
+    first = first_model(session, signature)
+    session.sites = [site for site in present if site in session.sites or site not in subrun.trainers]
+    enrolment = enrol(session, signature, *first)
+    testers = [site for site in session.sites if site in subrun.testers]
+    session.sites = [site for site in session.sites if site in subrun.trainers]
+    if not (testers and session.sites):
+        raise RunError("No site is left to train it, or none to test it.")
+    coordinator = train(session, enrolment, checkpoint, schedule)
+    chosen = choose_model(coordinator)
+    replies = final_scores(coordinator, chosen, testers)
+    tallies = {site: for_ledger(own) for site, reply in replies.items() if (own := reply.statistics.get("test"))}
+    models = {site: reply.own_model for site, reply in replies.items() if reply.own_model and subrun.shares_models}
+    matrix = {
+        owner: _try_model(coordinator, model, sorted(tallies.keys() - {owner})) for owner, model in models.items()
+    }
+    scored = SubrunScored(name=subrun.name, round=chosen.round, sites=tallies, matrix=matrix, up=0, down=0, ledger="")
+    session.record(scored, Ended(status="finished", selected_round=chosen.round))
+
+
+def _try_model(coordinator: Coordinator, model: bytes, sites: Sequence[str]) -> dict[str, Score]:
+    session, scoring = coordinator.session, coordinator.scoring
+
+    def read(site: str, task: TryModel, reply: ModelTried) -> Score | None:
+        statistics = coordinator.replies.read_test(site, reply.tally)
+        return scoring.score(statistics) if statistics else None
+
+    scores = session.collect(sites, lambda site: TryModel(session.run, model), read, coordinator.progress.round)
+    return {site: score for site, score in scores.items() if score}
+
+
+def _pass_on(own: Session, session: Session) -> None:
+    """What the run's readers must know of: troubles, and what each site has spent on the whole run."""
+    rows = [row.entry for row in RunRecord(own.folder).rows[len(own.earlier) :]]
+    for trouble in (row for row in rows if isinstance(row, Trouble)):
+        session.note(trouble.model_copy(update={"cause": f"{trouble.cause} (in {own.folder.name})"}))
+    for spent in {row.site: row for row in rows if isinstance(row, Spent)}.values():
+        session.note(spent.model_copy(update={"round": 0}))
+
+
+@dataclass(frozen=True)
+class _SubrunTransport:
+    carrier: Transport
+    run: str
+    name: str
+    sites: Sequence[str]
+
+    def send(self, site: str, task: str, message: bytes) -> None:
+        self.carrier.send(site, task, encode_message(InSubrun(self.run, self.name, message)))
+
+    def receive(self, timeout: float) -> Delivery | None:
+        return self.carrier.receive(timeout)
+
+    def withdraw(self, site: str) -> int:
+        return self.carrier.withdraw(site)

@@ -1,0 +1,85 @@
+"""The steps that a run shares with its folds and baselines: open, train, choose a model and test it."""
+
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from importlib.metadata import version
+from typing import NamedTuple
+
+from fedward.compression.downlink import Snapshot
+from fedward.errors import InputError
+from fedward.ledger import ComponentsChosen, Resumed, Started
+from fedward.metrics.segmentation import means_of
+from fedward.metrics.statistics import Statistics, total
+from fedward.server.checkpoint import Checkpoint
+from fedward.server.coordinator import Coordinator
+from fedward.server.enrolment import Enrolment
+from fedward.server.probing import commit_probe
+from fedward.server.replies import Scores
+from fedward.server.session import Session
+from fedward.study import Study
+from fedward.study.statement import privacy_statement
+
+Schedule = Callable[[Coordinator], None]
+
+
+class Chosen(NamedTuple):
+    model: Snapshot
+    round: int
+    largest: tuple[int, ...]
+    """The regions that keep only their largest component."""
+
+
+def open_run(session: Session) -> Checkpoint | None:
+    if not session.earlier:
+        versions = {package: version(package) for package in ("fedward", "nvflare", "torch", "monai")}
+        study, statement = session.study.model_dump(mode="json"), vars(privacy_statement(session.study))
+        stated = list(session.study.stated)
+        session.record(Started(run=session.run, study=study, stated=stated, versions=versions, **statement))
+        return None
+    if not isinstance(started := session.earlier[0], Started) or Study.model_validate(started.study) != session.study:
+        raise InputError(f"Run {session.run} began with another study, and cannot go on with this one.")
+    checkpoint = Checkpoint.recover(session.folder, session.ledger)
+    session.record(Resumed(round=checkpoint.progress.round if checkpoint else 0))
+    return checkpoint
+
+
+def train(session: Session, enrolment: Enrolment, checkpoint: Checkpoint | None, schedule: Schedule) -> Coordinator:
+    session.record()
+    coordinator = Coordinator(session, enrolment, checkpoint)
+    if session.study.strategy.probe_only:
+        commit_probe(coordinator)
+    elif not coordinator.stopped_early:
+        schedule(coordinator)
+    return coordinator
+
+
+def choose_model(coordinator: Coordinator) -> Chosen:
+    last = coordinator.model.latest
+    coordinator.validated(coordinator.progress.round, validation := _validate(coordinator, ()), last)
+    by_validation = coordinator.study.prediction.largest_component == "validated"
+    best = coordinator.selection.choose(last)
+    return Chosen(*best, _choose_components(coordinator, validation) if by_validation else ())
+
+
+def final_scores(coordinator: Coordinator, chosen: Chosen, sites: Sequence[str]) -> dict[str, Scores]:
+    task_for = partial(coordinator.evaluate_task, model=chosen.model, final=True, largest=chosen.largest)
+    return coordinator.session.collect(sites, task_for, coordinator.replies.read_scores, coordinator.progress.round)
+
+
+def _validate(coordinator: Coordinator, largest: tuple[int, ...]) -> dict[str, Statistics]:
+    session, now = coordinator.session, coordinator.progress.round
+    task_for = partial(coordinator.evaluate_task, model=coordinator.model.latest, final=False, largest=largest)
+    by_site = session.collect(session.sites, task_for, coordinator.replies.read_scores, now)
+    return {site: own.statistics["test"] for site, own in by_site.items() if "test" in own.statistics}
+
+
+def _choose_components(coordinator: Coordinator, validation: Mapping[str, Statistics]) -> tuple[int, ...]:
+    """The regions for which the last model scores better with only their largest component. Noise cannot tell."""
+    names, gains = coordinator.scoring.outputs, {}
+    if exact := [site for site, statistics in validation.items() if not statistics.noise]:
+        again = _validate(coordinator, tuple(range(len(names))))
+        if sites := [site for site in exact if site in again and not again[site].noise]:
+            before, after = (means_of(total(one[site] for site in sites))["dice"] for one in (validation, again))
+            gains = {name: float(gain) for name, gain in zip(names, after - before, strict=True) if gain > 0}
+    coordinator.session.note(ComponentsChosen(gains=gains))
+    return tuple(map(names.index, gains))

@@ -1,0 +1,47 @@
+"""What a run's final model made of each test case. It stays at the site, for its subgroups and `fedward site cases`."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from fedward.data.cases import Case
+from fedward.storage import load_arrays, save_arrays
+from fedward.study import Study
+from fedward.study.signature import Signature
+from fedward.targets import Results
+from fedward.training.labels import scored_units
+from fedward.update import Array
+
+RESULTS_FILE = "results.safetensors"
+
+
+class CaseResults(NamedTuple):
+    ids: Array
+    """Where patients are scored, each one's first case."""
+    results: Results
+
+    @classmethod
+    def of(cls, cases: Sequence[Case], signature: Signature, results: Results) -> Self:
+        return cls(np.array([cases[unit[0]].id for unit in scored_units(signature, cases)]), results)
+
+    @classmethod
+    def joined(cls, parts: Sequence[Self]) -> Self | None:
+        if not parts:
+            return None
+        fields = zip(*(part.results for part in parts), strict=True)
+        return cls(np.concatenate([part.ids for part in parts]), Results(*map(np.concatenate, fields)))
+
+    @classmethod
+    def load(cls, folder: Path) -> Self | None:
+        if not (folder / RESULTS_FILE).exists():
+            return None
+        arrays, notes = load_arrays(folder / RESULTS_FILE)
+        return cls(np.array(notes["cases"]), Results(arrays["values"], arrays["truth"], np.array(notes["patients"])))
+
+    def save(self, folder: Path, study: Study, signature: Signature) -> None:
+        values, truth, patients = self.results
+        notes = {"study": study.model_dump(mode="json"), "signature": signature._asdict()}
+        names = {"cases": self.ids.tolist(), "patients": patients.tolist()}
+        save_arrays(folder / RESULTS_FILE, {"values": values, "truth": truth}, notes | names)

@@ -1,0 +1,51 @@
+"""What a study sorts cases by for its subgroups, such as sex or age."""
+
+import re
+from bisect import bisect_right
+from itertools import pairwise
+from typing import NamedTuple
+
+MISSING, OTHER = "missing", "other"
+MOST_GROUPS = 20
+LEAST_PATIENTS = 5
+"""In any group that leaves a site, and in the rest that could be worked out from those."""
+_SEXES = ("female", "male")
+_ALIASES = {
+    "sex": re.compile(r"(patients?)?(sex|gender)(atbirth)?"),
+    "age": re.compile(r"(patients?)?age((in)?(years?|yrs?|y)|approx|at.+)?"),
+}
+
+
+def attribute_key(heading: str) -> str:
+    """What headings that mean the same have in common: `Patient Gender` is `sex`."""
+    key = "".join(filter(str.isalnum, heading.casefold()))
+    return next((name for name, alias in _ALIASES.items() if alias.fullmatch(key)), key)
+
+
+class Attribute(NamedTuple):
+    name: str
+    cuts: tuple[float, ...] = ()
+    """Of a number. Each begins a group."""
+    listed: tuple[str, ...] = ()
+    """The values that are groups. The rest are `OTHER`."""
+
+    @property
+    def key(self) -> str:
+        return attribute_key(self.name)
+
+    @property
+    def groups(self) -> tuple[str, ...]:
+        """All that there can be. Empty where the data decides, which noise could not hide."""
+        if cuts := [f"{cut:g}" for cut in self.cuts]:
+            return f"< {cuts[0]}", *(f"{low} to < {high}" for low, high in pairwise(cuts)), f"≥ {cuts[-1]}", MISSING
+        listed = self.listed or _SEXES * (self.key == "sex")
+        return tuple(dict.fromkeys((*listed, OTHER, MISSING))) if listed else ()
+
+    def group_of(self, value: str | float | None) -> str:
+        if value is None:
+            return MISSING
+        return self.groups[bisect_right(self.cuts, float(value))] if self.cuts else self.within(str(value), self.listed)
+
+    @staticmethod
+    def within(group: str, groups: tuple[str, ...]) -> str:
+        return next((one for one in groups if one.casefold() == group.casefold()), OTHER) if groups else group

@@ -1,0 +1,103 @@
+"""A study's folds and baselines. Each is a run of its own within the study's, which server and sites derive alike."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+from fedward.study.model import Study
+
+MOST_SITES_IN_A_MATRIX = 20
+"""Each site is sent every other's model, so the cost grows with the square."""
+
+
+class Subrun(NamedTuple):
+    name: str
+    study: Study
+    trainers: tuple[str, ...]
+    testers: tuple[str, ...]
+    fold: int | None = None
+    """Which of the patients it tests. With none and no baseline, it tests all cases of one site."""
+
+    @property
+    def is_baseline(self) -> bool:
+        return self.name in ("local", "pooled")
+
+    @property
+    def shares_models(self) -> bool:
+        """Whether the sites score one another's models, where their policies let those leave."""
+        return self.name == "local" and 1 < len(self.trainers) <= MOST_SITES_IN_A_MATRIX
+
+
+def subruns_of(study: Study, sites: Sequence[str]) -> list[Subrun]:
+    """`sites` are those that train."""
+    everyone, folds = tuple(sites), study.holdout.folds
+    found = [(_local if name == "local" else _pooled)(study, everyone) for name in study.evaluation.baselines]
+    if folds == "sites":
+        return found + [_without(study, everyone, site) for site in everyone]
+    return found + [Subrun(f"fold-{n + 1}", _changed(study), everyone, everyone, n) for n in range(folds or 0)]
+
+
+def count_runs(study: Study, sites: int) -> int:
+    """The study's own, with its folds and baselines. They share its ε equally."""
+    folds = study.holdout.folds
+    return 1 + len(study.evaluation.baselines) + (sites if folds == "sites" else folds or 0)
+
+
+def subrun_conflicts(study: Study) -> Iterator[str]:
+    evaluation, folds, privacy = study.evaluation, study.holdout.folds, study.privacy
+    for key in (key for key, on in (("evaluation.baselines", evaluation.baselines), ("holdout.folds", folds)) if on):
+        if evaluation.runs or study.readiness == "only":
+            yield f"{key}: it trains models, and this study trains none"
+        if study.browsers.sites:
+            yield f"{key}: browsers cannot train a second model, so it does not go with browsers.sites"
+    if evaluation.baselines and not study.holdout.test:
+        yield "evaluation.baselines: they are compared on the test cases, and holdout.test is 0"
+    if "local" in evaluation.baselines and privacy.unit == "site":
+        yield "evaluation.baselines: under privacy.unit: site, a site's own model gets no noise, so leave out local"
+    if folds == "sites" and privacy.secure_aggregation:
+        yield "holdout.folds: sums that each lack one site give every site's away, against privacy.secure_aggregation"
+    if folds == "sites" and study.strategy.keep_local != "none":
+        yield "holdout.folds: under strategy.keep_local there is no whole model for the site that is left out"
+    if evaluation.subgroups and (len(evaluation.runs) > 1 or study.browsers.alone):
+        yield "evaluation.subgroups: FLARE sites score them for one model, which this study does not have"
+    for attribute in (one for one in evaluation.attributes if privacy.scores == "noised" and not one.groups):
+        yield f"evaluation.subgroups: noise cannot hide which groups exist; list them: {{{attribute.name}: [a, b]}}"
+
+
+def _local(study: Study, sites: tuple[str, ...]) -> Subrun:
+    return Subrun("local", _changed(study, **_alone(study, "local", "all")), sites, sites)
+
+
+def _pooled(study: Study, sites: tuple[str, ...]) -> Subrun:
+    """One simulated site is given every site's training cases. Under DP-SGD all subruns must take the same steps."""
+    steps = study.training.local_steps
+    training = {"local_steps": steps * len(sites)} if steps and not study.privacy.differential else {}
+    return Subrun("pooled", _changed(study, training=training, **_alone(study, "fedavg", "none")), sites[:1], sites)
+
+
+def _without(study: Study, sites: tuple[str, ...], left_out: str) -> Subrun:
+    others = tuple(site for site in sites if site != left_out)
+    quorum = study.strategy.quorum and min(study.strategy.quorum, max(len(others), 1))
+    # The site that is left out has nothing to personalise on.
+    changed = _changed(study, strategy={"quorum": quorum, "fine_tune_epochs": 0, "sbelm": False})
+    return Subrun(f"without-{left_out}", changed, others, (left_out,))
+
+
+def _alone(study: Study, strategy: str, keep_local: str) -> dict[str, dict[str, Any]]:
+    """Plain training, with none of what a study does because it is federated."""
+    plain = type(study.strategy).model_validate({"name": "probe" if study.strategy.probe_only else strategy})
+    quorum = study.strategy.quorum if keep_local == "all" else None
+    return {
+        "strategy": plain.model_dump()
+        | {"keep_local": keep_local, "quorum": quorum, "deadline": study.strategy.deadline},
+        "compression": type(study.compression)().model_dump(),
+        "privacy": {"secure_aggregation": False, "noise": "own", "colluding": 0},
+        "simulation": {"staleness": 0},
+    }
+
+
+def _changed(study: Study, **sections: dict[str, Any]) -> Study:
+    document = study.model_dump(mode="json")
+    sections["evaluation"] = {"sites": [], "baselines": [], "subgroups": []}
+    for section, keys in sections.items():
+        document[section] |= keys
+    return Study.model_validate(document)

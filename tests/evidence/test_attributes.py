@@ -1,0 +1,103 @@
+"""Attributes from manifests, clinical tables and DICOM headers, as people save them."""
+
+import numpy as np
+import pandas
+import pytest
+from PIL import Image
+
+from fedward.data.attributes import find_groups
+from fedward.data.checks.check import check_dataset
+from fedward.data.discovery import find_cases
+from fedward.data.source import Source
+from fedward.errors import InputError
+from fedward.study.attributes import Attribute
+
+SEX, AGE = Attribute("sex"), Attribute("age", (40, 65))
+
+
+@pytest.fixture
+def images(tmp_path):
+    (folder := tmp_path / "images").mkdir()
+    for number in range(4):
+        Image.fromarray(np.eye(8, dtype=np.uint8) * (number + 1)).save(folder / f"{number}.png")
+    rows = "0.png,x,007,M\n1.png,y,008,M\n2.png,x,009,F\n3.png,y,010,\n"
+    (folder / "labels.csv").write_text(f"path,label,patient_id,Patient Gender\n{rows}")
+    return folder
+
+
+def groups_of(source, *attributes):
+    found = find_groups(find_cases(source, None), source, attributes)
+    return [list(own.values()) for own in found.of_cases.values()], " ".join(map(str, found.warnings))
+
+
+def with_table(images, text, **options):
+    (table := images.parent / "clinical.csv").write_text(text)
+    return Source(path=images, attributes=table, **options)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "Patient,age,sex\n007,39,F\n008,40,\n009,65,female\n",
+        "\ufeffClinical data\n\nPatient ID;Age (years);Gender\n7;39,9;Female\n8;040Y;[Not Available]\n9;90+;W\n11;50;M\n",
+        "subject,age_at_diagnosis,SEX\n007,18M,f\n008,64 years,n/a\n009,>89,F\n009,>89,\n010,NA,U\n",
+    ],
+)
+def test_a_table_gives_the_same_groups_however_it_is_written_and_the_manifest_the_rest(images, text):
+    groups, warnings = groups_of(with_table(images, text), SEX, AGE)
+    assert (
+        groups == [["female", "male", "female", "missing"], ["< 40", "40 to < 65", "≥ 65", "missing"]] and not warnings
+    )
+
+
+def test_a_value_that_cannot_be_right_is_a_warning_and_missing(images):
+    source = with_table(images, "patient,age\n007,411\n008,old\n009,50\n009,70\n010,50\n")
+    [ages], warnings = groups_of(source, AGE)
+    assert ages == ["missing"] * 3 + ["40 to < 65"] and "the rows 4, 5 give one patient different values" in warnings
+    report = check_dataset(source, None)
+    assert not report.problems and any("its age is '411'" in one.message for one in report.warnings)
+
+
+def test_codes_are_kept_and_can_be_named(images):
+    text = "patient,gender\n007,1\n008,2.0\n009,1\n010,2\n"
+    [coded], warnings = groups_of(with_table(images, text), SEX)
+    assert coded == ["1", "2", "1", "2"] and "--rename sex:1=female" in warnings
+    assert groups_of(with_table(images, text, rename={"sex:1": "F", "sex:2": "male"}), SEX) == (
+        [["female", "male"] * 2],
+        "",
+    )
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("name,age\nx,4\n", "has no column of patients"),
+        ("patient,age\nP-7,4\n", "names none of the dataset's patients"),
+        ("patient,age_at_scan,age_at_death\n007,4,90\n", "either could be age"),
+    ],
+)
+def test_an_unclear_table_is_refused_with_its_cause(images, text, message):
+    with pytest.raises(InputError, match=message):
+        groups_of(with_table(images, text), AGE)
+
+
+def test_a_dicom_header_gives_sex_and_age_and_never_a_name(tmp_path):
+    import pydicom
+    from pydicom.data import get_testdata_file
+
+    file = pydicom.dcmread(get_testdata_file("CT_small.dcm"))
+    for label, sex, age in (("x", "F", "066Y"), ("y", "M", "011M")):
+        (tmp_path / "data" / label).mkdir(parents=True)
+        file.PatientSex, file.PatientAge, file.PatientID = sex, age, label
+        file.save_as(tmp_path / "data" / label / "1.dcm")
+    groups, _ = groups_of(Source(path=tmp_path / "data"), SEX, AGE, Attribute("Patient Name"))
+    assert groups == [["female", "male"], ["≥ 65", "< 40"], ["missing"] * 2]
+
+
+def test_the_real_tables_are_read(real_data):
+    chest = pandas.read_csv(real_data / "nih-cxr14" / "labels.csv").sort_values("Image Index")
+    [sexes, ages], warnings = groups_of(Source(path=real_data / "nih-cxr14"), SEX, AGE)
+    assert sexes == list(chest["Patient Gender"].map({"F": "female", "M": "male"}))
+    assert ages.count("missing") == (chest["Patient Age"] > 120).sum() and bool(warnings) == ("missing" in ages)
+    lgg = Source(path=real_data / "lgg-slices-2d", attributes=real_data / "formats" / "tables" / "lgg-clinical.csv")
+    assert groups_of(lgg, AGE)[0][0][0] == "≥ 65"
