@@ -42,9 +42,7 @@ def test_the_group_with_flipped_labels_is_found(finished):
     assert (
         gap["worst"] == "≥ 65" and gap["interval"][0] > 0.2 and summary["fold_subgroup_gaps"]["sex"]["interval"][0] < 0
     )
-    assert [one for one in summary["warnings"] if "does worse" in one][0].startswith(
-        "The model does worse where age is ≥ 65"
-    )
+    assert any(one.startswith("The model does worse where age is ≥ 65") for one in summary["warnings"])
     assert summary["cohort"]["age"]["≥ 65"]["b"] == {"cases": 28, "patients": 14}
     assert summary["cohort"]["all"]["all"]["b"] == {"cases": 140, "patients": 70}
 

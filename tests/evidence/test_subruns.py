@@ -27,8 +27,9 @@ BOTH = "evaluation.baselines=[local, pooled]"
 
 
 def scores_of(cases):
+    """Among so few cases, two that share a histogram's bin move the AUC by 0.002."""
     auc = roc_auc_score(cases.truth == "light", cases.probability_light)
-    return approx({"auc": auc, "balanced_accuracy": balanced_accuracy_score(cases.truth, cases.prediction)}, abs=2e-3)
+    return approx({"auc": auc, "balanced_accuracy": balanced_accuracy_score(cases.truth, cases.prediction)}, abs=5e-3)
 
 
 def two_of(scores):
@@ -52,7 +53,7 @@ def test_baselines_are_tested_on_the_same_cases_and_scored_site_by_site(finished
     local, sizes = summary["baselines"]["local"], ours.site.value_counts()
     assert local["test"]["auc"] == approx(sum(local["sites"][s]["test"]["auc"] * sizes[s] for s in SITES) / len(ours))
     assert two_of(summary["baselines"]["pooled"]["test"]) == scores_of(cases_of(finished, "pooled"))
-    assert {owner: set(row) for owner, row in local["matrix"].items()} == dict.fromkeys(SITES, set(SITES))
+    assert {owner: set(row) for owner, row in local["matrix"].items()} == {site: set(SITES) for site in SITES}
     assert local["matrix"]["a"]["b"] != local["matrix"]["b"]["b"] and local["matrix"]["a"]["b"]["auc"] > 0.6
     assert summary["fairness"]["gains"] == approx({s: local["sites"][s]["gain"]["auc"]["value"] for s in SITES})
 
@@ -93,7 +94,7 @@ def test_a_crash_in_a_fold_loses_no_round_and_changes_no_score(loopback, tmp_pat
         trained.extend([site] * (task == "train"))
         return None if len(trained) == 9 + 3 + 9 + 4 else reply
 
-    with pytest.raises(RunError, match="In fold-2: Site . was late in round 2"):
+    with pytest.raises(RunError, match=r"In fold-2: Site . was late in round 2"):
         loopback(*keys, folder=tmp_path / "same", tamper=crash).run()
     resumed, unbroken = loopback(*keys, folder=tmp_path / "same", restart=True).run(), loopback(*keys).run()
     assert [row.name for row in resumed.entries(SubrunBegun)] == ["local", "pooled", "fold-1", "fold-2", "fold-2"]

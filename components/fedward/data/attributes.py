@@ -143,8 +143,13 @@ def _is_known(text: str) -> bool:
 
 def _values_of(attribute: Attribute, texts: Sequence[str], source: Source) -> dict[str, str | float | None]:
     """What each text means. One that cannot be right is left out."""
-    meant = {text: renamed(f"{attribute.key}:{text}", source.rename) for text in set(texts) - {""}}
-    meant = {text: text if new == f"{attribute.key}:{text}" else new for text, new in meant.items()}
+    pairs = (old.partition(":") for old in source.rename)
+    codes = {
+        code: source.rename[f"{key}:{code}"]
+        for key, colon, code in pairs
+        if colon and attribute_key(key) == attribute.key
+    }
+    meant = {text: renamed(text, codes) for text in set(texts) - {""}}
     if attribute.cuts:
         return {text: number for text, new in meant.items() if (number := _number(new, attribute)) is not None}
     if attribute.key == "sex":

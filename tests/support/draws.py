@@ -1,0 +1,126 @@
+"""Synthetic test results whose true scores are known, passed through the sites' real rules."""
+
+import math
+from functools import cache
+
+import numpy as np
+
+from fedward.evaluation.scoring import Scoring
+from fedward.metrics.conformal import conformal_cut, score_sets
+from fedward.metrics.intervals import difference
+from fedward.metrics.segmentation import region_schema
+from fedward.metrics.statistics import Statistics, noised_schema, total
+from fedward.privacy.plan import TEST, plan_statistics
+from fedward.privacy.statistics import patient_sums
+from fedward.site.gate.exact import ExactRules
+from fedward.site.policy import Policy
+from fedward.study import parse_study
+from fedward.study.signature import Signature
+from fedward.targets import TARGETS, Results
+
+KINDS = {
+    "two classes": ("classification", 2),
+    "four classes": ("classification", 4),
+    "five findings": ("multilabel", 5),
+    "four grades": ("ordinal", 4),
+    "two regions": ("segmentation", 2),
+}
+SITES = (30, 60, 110)
+"""The patients of each."""
+
+
+def draw(random, kind, patients, most_images, skills=(1.0,)):
+    """Each model's results. A patient has one label, and half of the variance of their scores is their own."""
+    task, outputs = KINDS[kind]
+    whose = np.repeat(np.arange(patients), random.integers(1, most_images + 1, patients))
+
+    def noise():
+        return (random.normal(size=(patients, outputs))[whose] + random.normal(size=(len(whose), outputs))) / 2**0.5
+
+    common, found = noise(), (random.random((patients, outputs)) < 0.3)[whose]
+    truth = found.astype(np.float32) if task == "multilabel" else random.integers(outputs, size=patients)[whose]
+    signal = (
+        1.2 * (found - 0.5) if task == "multilabel" else -1.2 * np.abs(np.arange(outputs) - truth[:, None]).clip(0, 2)
+    )
+    values = [skill * signal + 0.8 * common + 0.6 * noise() for skill in skills]
+    if task == "segmentation":
+        values = [_tables(1 / (1 + np.exp(-skill - 0.8 * common - 0.6 * noise()))) for skill in skills]
+    return [Results(one, truth, whose) for one in values]
+
+
+def _tables(dices):
+    tables = []
+    for own in dices:
+        case = Statistics(region_schema(len(own), True))
+        case["scored"], case["dice_sum"], case["dice_squares"] = own * 0 + 1, np.rint(own * 1e4), np.rint(own**2 * 1e5)
+        case["dice_histogram"][np.arange(len(own)), (100 * own).astype(int)] = 1
+        tables.append(case.table)
+    return np.array(tables)
+
+
+def scoring_of(kind):
+    task, outputs = KINDS[kind]
+    return Scoring(TARGETS[task], tuple("abcde"[:outputs]))
+
+
+@cache
+def true_scores(kind, skill=1.0):
+    scoring, random = scoring_of(kind), np.random.default_rng(2**31)
+    patients = 20_000 if scoring.target.dense else 400_000
+    return scoring.score(scoring.target.statistics(draw(random, kind, patients, 1, [skill])[0], True)).metrics
+
+
+def exact(kind, results):
+    scoring = scoring_of(kind)
+    return ExactRules(Policy(), scoring.target).scores(TEST, "", results, Signature((), scoring.outputs), True)
+
+
+@cache
+def _noise(epsilon):
+    privacy = {"unit": "patient", "epsilon": epsilon, "scores": "noised"}
+    study = parse_study({"name": "a", "task": "classification", "dataset": "a", "privacy": privacy})
+    return plan_statistics(study, True)[TEST]
+
+
+def noised(kind, results, random, epsilon):
+    """As a site makes them, but with seeded noise."""
+    target, outputs = scoring_of(kind).target, KINDS[kind][1]
+    sums = patient_sums(target, schema := target.schema(outputs, True), results, True)
+    noise = _noise(epsilon) * math.sqrt(len(noised_schema(schema)))
+    values = {one.name: np.rint(random.normal(sums[one.name], noise * one.bound)) for one in sums.schema}
+    return Statistics(sums.schema, Statistics.of(sums.schema, **values).table, noise)
+
+
+def interval_coverage(kind, most_images, seeds, epsilon=None, times=1):
+    """For each metric, the share of the seeds whose pooled interval holds the true score."""
+    scoring, covered = scoring_of(kind), []
+    for random in map(np.random.default_rng, seeds):
+        sites = [draw(random, kind, times * patients, most_images)[0] for patients in SITES]
+        summed = total(noised(kind, own, random, epsilon) if epsilon else exact(kind, own) for own in sites)
+        intervals = scoring.intervals(scoring.estimate(summed))
+        covered.append({key: one.low <= true_scores(kind)[key] <= one.high for key, one in intervals.items()})
+    return {key: np.mean([one.get(key, False) for one in covered]) for key in covered[0]}
+
+
+def gain_coverage(kind, most_images, seeds):
+    """Of one site's gain over a worse model."""
+    scoring, covered = scoring_of(kind), []
+    for random in map(np.random.default_rng, seeds):
+        models = draw(random, kind, SITES[-1], most_images, (1.0, 0.7))
+        ours, theirs = (scoring.intervals(exact(kind, own)) for own in models)
+        correlations = ExactRules(Policy(), scoring.target).correlations(*models)
+        gains = {key: difference(ours[key], theirs[key], correlations[key]) for key in ours}
+        truths = {key: true_scores(kind)[key] - true_scores(kind, 0.7)[key] for key in gains}
+        covered.append({key: one.low <= truths[key] <= one.high for key, one in gains.items()})
+    return {key: np.mean([one[key] for one in covered]) for key in covered[0]}
+
+
+def set_coverage(kind, most_images, seeds):
+    """The mean share of new cases' true labels in sets that aim at 90%."""
+    target, covered = scoring_of(kind).target, []
+    for random in map(np.random.default_rng, seeds):
+        validation, test = (
+            total(target.statistics(draw(random, kind, n, most_images)[0], True) for n in SITES) for _ in "ab"
+        )
+        covered.append(score_sets(test, conformal_cut(validation, 0.9), target.count(test)).coverage.value)
+    return np.mean(covered)
