@@ -60,6 +60,8 @@ class Figures(_Given):
     """Of all of a run's sites together, or of one."""
 
     bytes: Bytes = Field(default_factory=Bytes)
+    pretrained_bytes: int = 0
+    """Of published weights, which a site is sent once and keeps. They are not in `bytes`."""
     updates: int = 0
     validation: float | None = None
     """The latest score, in the run's `metric`."""
@@ -74,6 +76,9 @@ class SiteFigures(Figures):
     weight: float
     """The site's share of all weight given out."""
     contribution: float | None
+    """For a probe, the site's Shapley value. Otherwise its updates' mean agreement with the others'."""
+    contribution_error: float | None = None
+    """The standard error of a Shapley value that was sampled."""
     staleness: float | None
     """The mean over its updates, in model versions."""
     trouble: str | None

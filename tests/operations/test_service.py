@@ -17,6 +17,7 @@ from fedward_admin.browser.runtime import runtime_folder
 from fedward_admin.client import Client
 from fedward_admin.poc_service import USER, PocService
 from operations.rig import kill, succeed, tiny_study, until, whole_record, write_study
+from support.backbones import probing
 
 pytestmark = [pytest.mark.process, pytest.mark.timeout(600)]
 SITES = 2
@@ -190,6 +191,17 @@ def test_runs_that_train_nothing_finish_with_their_results(page, service, client
     access = {"FEDWARD_URL": service.url, "FEDWARD_TOKEN": service.login()["token"]}
     assert "B − A" in succeed("runs", run, **access)
     assert client.verify().problems == []
+
+
+def test_a_probe_is_launched_and_ends_with_shapley_values(page, service, client, backbone):
+    sign_in(page, "/submit", USER, service.login()["password"])
+    study = probing({"name": "probe", "task": "classification", "dataset": "pictures"}, backbone)
+    expect(check(page, yaml.safe_dump(study))).to_contain_text("A probe of")
+    run = launch(page)
+    expect(page.locator("#shapley")).to_contain_text("share of the gain over chance")
+    ended = client.run(run)
+    assert (ended.status, ended.jobs, client.verify().problems) == ("finished", 1, [])
+    assert sum(site.contribution for site in ended.sites.values()) == pytest.approx(ended.validation - 0.5)
 
 
 def test_browsers_alone_need_no_site_that_offers_the_dataset(page, service):

@@ -79,9 +79,10 @@ def render_sections(service: Service, run: str, revision: int, role: Role, site:
     pooled = histories.pop(POOLED, History())
     plan = read_plan(service.settings.run_folder(run)) if pooled.totals.planned_rounds else None
     study = Study.model_validate(plan.study) if plan else submitted
+    in_rounds = detail.trains and not study.strategy.probe_only
     charts = charts_of(study, detail.metric, pooled, {name: histories[name] for name in detail.sites})
-    shown = {"run": detail, "study": study, "plan": plan, "charts": charts if detail.trains else []}
-    figures = render("run_figures", **shown, pace=pooled.totals.pace, ledgers=LEDGERS)
+    shown = {"run": detail, "study": study, "plan": plan, "in_rounds": in_rounds, "charts": charts if in_rounds else []}
+    figures = render("run_figures", **shown, totals=pooled.totals, ledgers=LEDGERS)
     stated = [protection for history in histories.values() if (protection := history.totals.protection)]
     terms = render(
         "run_terms",

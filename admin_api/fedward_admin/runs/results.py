@@ -62,8 +62,12 @@ def _why_it_stopped(result: Result, study: Study, pooled: History) -> Iterator[s
 
 def _why_selected(result: Result, study: Study, pooled: History, noised: bool) -> str:
     """It follows `ModelSelection`."""
-    kept, metric = f"The model of round {result.selected_round} was kept", study.metrics[study.target.main_metric]
-    curve = pooled.curves.get("validation")
+    metric, curve = study.metrics[study.target.main_metric], pooled.curves.get("validation")
+    kept = f"The model of round {result.selected_round} was kept"
+    if study.strategy.probe_only:
+        return "The model is a linear head on frozen features, found from the sites' sums with no rounds of training."
+    if study.model.from_probe and not result.selected_round:
+        kept = "The probe's head, from before fine-tuning, was kept"
     if study.training.select == "last":
         return f"{kept}: it is the last, as training.select asks."
     if study.strategy.schedule == "buffer":

@@ -49,10 +49,13 @@ class Totals(Figures):
     committed: datetime | None = None
     pace: float | None = None
     """Seconds a round has lately taken."""
+    extracted: float | None = None
+    """The share of cases whose features a probe has computed."""
     cases: int | None = None
     weight: float = 0.0
     staleness: int = 0
     contribution: float | None = None
+    contribution_error: float | None = None
     trouble: str | None = None
     fairness: Evenness | None = None
     protection: ledger.Protected | None = None
@@ -98,6 +101,15 @@ class RunTotals:
                 self._committed(entry, row.time)
             case ledger.Planned():
                 self.pooled.totals.planned_rounds = entry.study["training"]["rounds"]
+            case ledger.Pretrained():
+                for site, size in entry.sent.items():
+                    for history in (self.sites[site], self.pooled):
+                        history.totals.pretrained_bytes += size
+            case ledger.Extracting():
+                self.pooled.totals.extracted = entry.share
+            case ledger.Probed():
+                for site, error in (entry.shapley_errors or {}).items():
+                    self.sites[site].totals.contribution_error = error
             case ledger.Joined():
                 self.sites[entry.site].totals.cases = entry.cases
             case ledger.Protected():
