@@ -7,21 +7,17 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 from admin.rig import PASSWORD, all_items, sign_in
-from release.stored import command
 
 only_sqlite = pytest.mark.parametrize("settings", ["sqlite"], indirect=True)
 
 
 @only_sqlite
-def test_a_lock_out_is_of_one_name_and_admin_init_lifts_it(harness, monkeypatch):
+def test_no_number_of_failures_at_an_address_locks_out_another_name(harness):
     harness.give_passwords("admin", "lead")
     browser = harness.client(prefix="")
     statuses = [sign_in(browser, name, "wrong").status_code for name in [*["admin"] * 6, *map(str, range(16))]]
     assert statuses == [401] * 5 + [429] + [401] * 16
     assert (sign_in(browser, "admin").status_code, sign_in(browser, "lead").status_code) == (429, 303)
-    monkeypatch.setenv("FEDWARD_PASSWORD", PASSWORD)
-    command("admin", "init", "admin", "--dir", harness.service.settings.folder)
-    assert sign_in(browser, "admin").status_code == 303
 
 
 def test_a_new_password_ends_every_token_but_the_one_that_set_it(harness):

@@ -7,10 +7,15 @@ from playwright.sync_api import expect
 
 from admin.rig import MARKUP, PASSWORD, all_items
 from browser.rig import assert_fits_a_phone, click, downloaded, sign_in
-from fedward.ledger import Planned
+from fedward.errors import InputError
+from fedward.ledger import Extracting, Ledger, Planned
+from fedward.wording import byte_size, figure
 from fedward_admin.common.errors import RequestError
+from fedward_admin.runs.ingestion import ingest
+from release.stored import command
+from support.backbones import probing
 from support.models import trained
-from support.studies import VOLUMES
+from support.studies import PICTURES, VOLUMES
 
 pytestmark = [pytest.mark.process, pytest.mark.parametrize("settings", ["sqlite"], indirect=True)]
 OTHER = "another password for tests"
@@ -19,6 +24,10 @@ OTHER = "another password for tests"
 def type_twice(page, label, password, again=None):
     page.get_by_label(label).fill(password)
     page.get_by_label("The same again").fill(again or password)
+
+
+def without_internet(*_, **__):
+    raise InputError("no internet")
 
 
 def test_an_admin_adds_changes_resets_and_disables_a_user(page, harness):
@@ -62,6 +71,19 @@ def test_an_admin_adds_changes_resets_and_disables_a_user(page, harness):
     (nurse,) = [user for user in all_items(auditor, "/users") if user["name"] == "nurse"]
     assert (nurse["role"], nurse["site"], nurse["disabled"]) == ("auditor", None, True)
     assert auditor.get("/audit/verification").json()["problems"] == []
+
+
+def test_a_lock_out_spares_others_at_the_same_address_and_admin_init_lifts_it(page, harness, monkeypatch):
+    harness.give_passwords("admin", "lead")
+    for password in (*["wrong"] * 5, PASSWORD):
+        sign_in(page, "/", "admin", password)
+    expect(page.get_by_role("alert")).to_contain_text("Too many failed attempts")
+    sign_in(page, "/", "lead")
+    click(page, "Sign out")
+    monkeypatch.setenv("FEDWARD_PASSWORD", OTHER)
+    command("admin", "init", "admin", "--dir", harness.service.settings.folder)
+    sign_in(page, "/", "admin", OTHER)
+    expect(page.get_by_role("heading", name="Runs")).to_be_visible()
 
 
 def test_a_reload_repeats_no_form_and_a_new_password_ends_the_tokens(page, harness):
@@ -120,7 +142,10 @@ def test_an_ended_session_loses_no_text_and_shows_no_json(page, harness, finishe
 def test_an_auditor_filters_exports_and_verifies_against_a_kept_hash(page, harness, finished):
     folder = harness.service.settings.run_folder(harness.adopt(finished))
     harness.give_passwords("auditor")
-    sign_in(page, "/audit", "auditor")
+    sign_in(page, f"/runs/{folder.name}", "auditor")
+    downloaded(page, page.get_by_role("link", name="privacy"))
+    page.goto("/audit")
+    expect(page.locator("tbody tr").first).to_contain_text("privacy.csv")
     page.get_by_label("Did").select_option("Submissions")
     click(page, "Filter")
     expect(page.locator("tbody tr")).to_have_count(1)
@@ -194,4 +219,40 @@ def test_a_runs_page_shows_its_plan(page, harness, phantoms, tmp_path):
     expect(page.locator("#plan dd")).to_have_text(list(record.last(Planned).reasons.values()))
     expect(page.locator("#plan")).to_contain_text(f"training.batch_size: {record.study.training.batch_size}")
     assert_fits_a_phone(page)
+    assert harness.client("auditor").get("/audit/verification").json()["problems"] == []
+
+
+def test_a_probes_page_gives_shapley_values_or_none_and_the_pretrained_weights_apart(
+    page, harness, loopback, backbone, monkeypatch
+):
+    monkeypatch.setattr("fedward.site.pretrained.locate_weights", without_internet)
+    tuning = ("strategy.name=fedavg", "model.name=transformers", "training={rounds: 1, lr: 5}")
+    exact, hidden, spoilt = (
+        loopback(*keys, document=probing(PICTURES, backbone)).run().record()
+        for keys in ((), ("privacy.secure_aggregation=true",), tuning)
+    )
+    harness.give_passwords("lead")
+    sign_in(page, f"/runs/{(run := harness.adopt(exact))}", "lead")
+    summary, contributions = exact.summary(), page.locator("#sites tr > :nth-child(5)")
+    expect(contributions).to_have_text(["Shapley value", *map(figure, summary["probe"]["shapley"].values())])
+    expect(page.locator("#pretrained")).to_contain_text(byte_size(summary["pretrained"]["bytes"]))
+    expect(page.locator("#reasons")).to_contain_text("no rounds of training")
+    expect(page.locator("figure, #rounds, #extracted")).to_have_count(0)
+    assert_fits_a_phone(page)
+    shown = harness.client("lead").get(f"/runs/{run}").json()
+    assert (shown["bytes"], shown["pretrained_bytes"]) == (exact.bytes_moved(), summary["pretrained"]["bytes"])
+
+    page.goto(f"/runs/{harness.adopt(hidden)}")
+    expect(contributions).to_have_text(["Shapley value", "–", "–", "–"])
+    expect(page.locator("#shapley")).to_contain_text("There are no Shapley values")
+    page.goto(f"/runs/{harness.adopt(spoilt)}")
+    expect(contributions.first).to_have_text("Contribution")
+    expect(page.locator("#reasons")).to_contain_text("The probe's head, from before fine-tuning, was kept")
+
+    begun = harness.store(exact.study)
+    file = harness.service.settings.run_folder(begun.id) / "ledger.jsonl"
+    Ledger(file).append([exact.started, Extracting(share=0.35)])
+    ingest(harness.database, begun, file.parent)
+    page.goto(f"/runs/{begun.id}")
+    expect(page.locator("#extracted")).to_have_text("35%")
     assert harness.client("auditor").get("/audit/verification").json()["problems"] == []
