@@ -15,7 +15,7 @@ from fedward_admin.common.forms import FormStore
 from fedward_admin.common.middleware import Middleware
 from fedward_admin.health.metrics import Metrics
 from fedward_admin.runs.compare_page import render_comparison
-from fedward_admin.runs.pages import render_sections
+from fedward_admin.runs.pages import render_list, render_sections
 from fedward_admin.schemas import API
 from fedward_admin.service import Service
 
@@ -33,6 +33,7 @@ def create_app(service: Service) -> FastAPI:
     app.state.service, app.state.metrics = service, Metrics(service)
     app.state.forms = FormStore()
     app.state.reader_slots = asyncio.Semaphore(READERS_AT_ONCE)
+    app.state.run_lists = lru_cache(maxsize=16)(partial(render_list, service))
     app.state.run_sections = lru_cache(maxsize=64)(partial(render_sections, service))
     app.state.comparisons = lru_cache(maxsize=16)(partial(render_comparison, service))
     app.add_middleware(Middleware, requests=app.state.metrics.requests)

@@ -28,7 +28,8 @@ router = APIRouter()
 @router.get("/", dependencies=LIMIT_CONCURRENCY)
 def runs_page(request: Request, caller: Anyone, service: TheService, cursor: NumberCursor = None) -> Response:
     with service.database.reading() as session:
-        return page(request, "runs", runs=queries.newest(session, caller, cursor, PAGE_ROWS))
+        revision = queries.revision_of_all(session)
+    return page(request, "runs", table=request.app.state.run_lists(revision, cursor, caller.role, caller.site))
 
 
 @router.get("/runs/{run}", dependencies=LIMIT_CONCURRENCY)
@@ -64,6 +65,13 @@ def abort_from_page(caller: Lead, service: TheService, run: str) -> Response:
 def resume_from_page(caller: Lead, service: TheService, run: str) -> Response:
     control.resume(service, caller, run)
     return RedirectResponse(f"/runs/{run}", 303)
+
+
+def render_list(service: Service, revision: int, cursor: int | None, role: Role, site: str | None) -> Markup:
+    """The application caches it by these arguments."""
+    with service.database.reading() as session:
+        runs = queries.newest(session, Caller("", role, site), cursor, PAGE_ROWS)
+    return Markup(render("runs_table", runs=runs, site=site))
 
 
 def render_sections(service: Service, run: str, revision: int, role: Role, site: str | None) -> dict[str, Markup]:

@@ -5,7 +5,7 @@ from contextlib import suppress
 from functools import lru_cache
 
 from sqlalchemy import bindparam
-from sqlmodel import Session, col, select
+from sqlmodel import Session, col, func, select
 
 from fedward.data.names import natural_key
 from fedward.settings import RUN_ID
@@ -49,6 +49,11 @@ def find(session: Session, caller: Caller, run: str) -> StoredRun:
     if stored and (caller.role != "member" or session.exec(_SITE, params={"id": run, "site": caller.site}).first()):
         return stored
     raise RequestError(404, f"There is no run {run:.40}.")
+
+
+def revision_of_all(session: Session) -> int:
+    """It grows whenever a run is added or changes."""
+    return session.exec(select(func.sum(StoredRun.revision + 1))).one() or 0
 
 
 def newest(session: Session, caller: Caller, before: int | None, limit: int, status: Status | None = None) -> Page[Run]:
