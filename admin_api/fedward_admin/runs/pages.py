@@ -28,7 +28,8 @@ router = APIRouter()
 @router.get("/", dependencies=LIMIT_CONCURRENCY)
 def runs_page(request: Request, caller: Anyone, service: TheService, cursor: NumberCursor = None) -> Response:
     with service.database.reading() as session:
-        return page(request, "runs", runs=queries.newest(session, caller, cursor, PAGE_ROWS))
+        revision = queries.revision_of_all(session)
+    return page(request, "runs", table=request.app.state.run_lists(revision, cursor, caller.role, caller.site))
 
 
 @router.get("/runs/{run}", dependencies=LIMIT_CONCURRENCY)
@@ -66,6 +67,13 @@ def resume_from_page(caller: Lead, service: TheService, run: str) -> Response:
     return RedirectResponse(f"/runs/{run}", 303)
 
 
+def render_list(service: Service, revision: int, cursor: int | None, role: Role, site: str | None) -> Markup:
+    """The application caches it by these arguments."""
+    with service.database.reading() as session:
+        runs = queries.newest(session, Caller("", role, site), cursor, PAGE_ROWS)
+    return Markup(render("runs_table", runs=runs, site=site))
+
+
 def render_sections(service: Service, run: str, revision: int, role: Role, site: str | None) -> dict[str, Markup]:
     """The slow parts of a run's page. The application caches them by these arguments, `revision` among them."""
     detail = service.runs.read(viewer := Caller("", role, site), run)
@@ -79,9 +87,10 @@ def render_sections(service: Service, run: str, revision: int, role: Role, site:
     pooled = histories.pop(POOLED, History())
     plan = read_plan(service.settings.run_folder(run)) if pooled.totals.planned_rounds else None
     study = Study.model_validate(plan.study) if plan else submitted
+    in_rounds = detail.trains and not study.strategy.probe_only
     charts = charts_of(study, detail.metric, pooled, {name: histories[name] for name in detail.sites})
-    shown = {"run": detail, "study": study, "plan": plan, "charts": charts if detail.trains else []}
-    figures = render("run_figures", **shown, pace=pooled.totals.pace, ledgers=LEDGERS)
+    shown = {"run": detail, "study": study, "plan": plan, "in_rounds": in_rounds, "charts": charts if in_rounds else []}
+    figures = render("run_figures", **shown, totals=pooled.totals, ledgers=LEDGERS)
     stated = [protection for history in histories.values() if (protection := history.totals.protection)]
     terms = render(
         "run_terms",
