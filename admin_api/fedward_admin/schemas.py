@@ -12,7 +12,9 @@ Role = Literal["admin", "lead", "member", "auditor"]
 Status = Literal["waiting", "running", "finished", "failed", "aborted"]
 OPEN: tuple[Status, ...] = ("waiting", "running")
 LedgerName = Literal["communication", "contributions", "fairness", "privacy", "troubles"]
-FileName = Literal["model.safetensors", "report.html", "summary.json", "ledger.jsonl", "job.zip", "plan.yaml"]
+FileName = Literal[
+    "model.safetensors", "report.html", "summary.json", "ledger.jsonl", "job.zip", "plan.yaml", "model_card.md"
+]
 
 USER_NAME = r"^[A-Za-z0-9][A-Za-z0-9_.@+-]{0,99}$"
 UserName = Annotated[str, StringConstraints(pattern=USER_NAME, to_lower=True, strip_whitespace=True)]
@@ -149,6 +151,34 @@ class PairedTest(_Given):
     p: float | None
 
 
+class Gain(_Given):
+    """The federated model's score less a baseline's, on the same cases."""
+
+    value: float
+    interval: tuple[float, float]
+
+
+class BaselineAtSite(_Given):
+    test: dict[str, float | None]
+    gain: dict[str, Gain]
+
+
+class Baseline(_Given):
+    gain: dict[str, Gain]
+    """The mean over the sites."""
+    sites: dict[str, BaselineAtSite]
+
+
+class CohortScores(_Given):
+    """Of a fold or a subgroup."""
+
+    name: str
+    sites: list[str]
+    cases: int
+    test: dict[str, float | None] | None
+    intervals: dict[str, tuple[float, float]]
+
+
 class Result(_Given):
     """From summary.json."""
 
@@ -162,6 +192,13 @@ class Result(_Given):
     models: list[ScoredModel] = Field(default_factory=list)
     paired: list[PairedTest] = Field(default_factory=list)
     """Over all sites."""
+    simulated: bool = False
+    """Whether the sites hold shares of one dataset on one machine."""
+    baselines: dict[str, Baseline] = Field(default_factory=dict)
+    folds: list[CohortScores] = Field(default_factory=list)
+    fold_mean: dict[str, dict[str, float | None]] = Field(default_factory=dict)
+    subgroups: dict[str, list[CohortScores]] = Field(default_factory=dict)
+    """By the cases that they divide."""
 
 
 class RunDetail(Run):

@@ -14,6 +14,7 @@ from fedward_admin.common.errors import RequestError
 from fedward_admin.runs.ingestion import ingest
 from release.stored import command
 from support.backbones import probing
+from support.cohort import write_cohort
 from support.models import trained
 from support.studies import PICTURES, VOLUMES
 
@@ -255,4 +256,24 @@ def test_a_probes_page_gives_shapley_values_or_none_and_the_pretrained_weights_a
     ingest(harness.database, begun, file.parent)
     page.goto(f"/runs/{begun.id}")
     expect(page.locator("#extracted")).to_have_text("35%")
+    assert harness.client("auditor").get("/audit/verification").json()["problems"] == []
+
+
+def test_a_runs_page_gives_each_sites_gain_its_folds_and_subgroups(page, harness, loopback, tmp_path):
+    keys = "evaluation={baselines: [local, pooled], subgroups: [sex]}", "holdout={test: 0.4, folds: sites}"
+    record = loopback(*keys, "training.rounds=2", data=write_cohort(tmp_path / "cohort")).run().record()
+    harness.give_passwords("lead")
+    sign_in(page, f"/runs/{(run := harness.adopt(record))}", "lead")
+    summary, key = record.summary(), "balanced_accuracy"
+    gain = summary["baselines"]["local"]["sites"]["b"]["gain"][key]
+    expect(page.locator("#gains tbody tr").nth(1)).to_contain_text(figure(gain["value"]) + figure(gain["interval"][0]))
+    expect(page.locator("#folds tbody tr").nth(2)).to_contain_text(figure(summary["folds"][2]["test"][key]))
+    expect(page.locator("#subgroups-2 td:first-child")).to_have_text(["sex: female", "sex: male"])
+    expect(page.locator("#simulated")).to_be_visible()
+    assert_fits_a_phone(page)
+    assert "Model card" in harness.client("lead").get(f"/runs/{run}/files/model_card.md").text
+    own = harness.client("member").get(f"/runs/{run}").json()["result"]
+    assert list(own["baselines"]["local"]["sites"]) == ["b"] and [one["name"] for one in own["folds"]] == [
+        "Tested at b"
+    ]
     assert harness.client("auditor").get("/audit/verification").json()["problems"] == []

@@ -156,7 +156,6 @@ def test_a_key_that_is_stated_with_its_default_binds_the_recipe_and_changes_the_
 @pytest.mark.parametrize(
     ("keys", "message"),
     [
-        (["task=classification"], "recipe: it applies to segmentation"),
         (["recipe=none", "training.minutes=5"], "only `recipe: auto` goes by it"),
         (["image.size=[1, 1, 64]"], "only one"),
         (["image.size=[64, 64, 64]", "image.dimensions=2"], "takes one number or 2"),

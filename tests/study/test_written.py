@@ -89,7 +89,9 @@ def test_validate_warns_of_a_released_study_that_was_renamed(tmp_path, capsys):
 @pytest.mark.parametrize("old", PRESETS)
 def test_every_preset_under_another_name_is_a_contradiction(old):
     keys = Strategy(name=old).model_dump()
-    assert [new for new in PRESETS if not Strategy(**keys | {"name": new}).departures] == [old]
+    # The probe has no keys of its own, and refuses every other preset's.
+    same = ["fedavg", "probe"] if old in ("fedavg", "probe") else [old]
+    assert [new for new in PRESETS if not Strategy(**keys | {"name": new}).departures] == same
 
 
 @pytest.mark.parametrize(

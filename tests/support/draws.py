@@ -49,13 +49,11 @@ def draw(random, kind, patients, most_images, skills=(1.0,)):
 
 
 def _tables(dices):
-    tables = []
-    for own in dices:
-        case = Statistics(region_schema(len(own), True))
-        case["scored"], case["dice_sum"], case["dice_squares"] = own * 0 + 1, np.rint(own * 1e4), np.rint(own**2 * 1e5)
-        case["dice_histogram"][np.arange(len(own)), (100 * own).astype(int)] = 1
-        tables.append(case.table)
-    return np.array(tables)
+    own = dices.ravel()
+    rows = Statistics(region_schema(own.size, True))
+    rows["scored"], rows["dice_sum"], rows["dice_squares"] = own * 0 + 1, np.rint(own * 1e4), np.rint(own**2 * 1e5)
+    rows["dice_histogram"][np.arange(own.size), (100 * own).astype(int)] = 1
+    return rows.table.reshape(*dices.shape, -1)
 
 
 def scoring_of(kind):

@@ -8,12 +8,13 @@ from pydantic import BaseModel
 
 from fedward.evaluation.verification import REPORT_FILE, SUMMARY_FILE
 from fedward.ledger import MODEL_FILE
+from fedward.report.model_card import MODEL_CARD_FILE
 from fedward.report.run_page import PLAN_FILE
 from fedward.server.browsers.protocol import CLINIC_FILES
 from fedward.storage import sha256_of
 
 SEAL_ACTION, SEAL_FORMAT = "run.seal", 1
-_FILES = (MODEL_FILE, SUMMARY_FILE, REPORT_FILE, PLAN_FILE, *CLINIC_FILES)
+_FILES = (MODEL_FILE, SUMMARY_FILE, REPORT_FILE, PLAN_FILE, MODEL_CARD_FILE, *CLINIC_FILES)
 
 
 class Seal(BaseModel):

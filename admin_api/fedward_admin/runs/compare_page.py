@@ -89,8 +89,8 @@ def _read(service: Service, viewer: Caller, letter: str, run: str) -> _Compared:
     # A site that noises its scores holds out other patients.
     totals = {row.site: Totals.model_validate(row.tally) for row in rows}
     sites = {site: bool(own.protection and own.protection.noised) for site, own in totals.items() if own.test}
-    keys = study.model_dump(include={"dataset", "seed", "holdout", "classes", "regions"})
-    return _Compared(letter, detail, study, history, (keys, sites))
+    keys = study.model_dump(include={"dataset", "seed", "classes", "regions"})
+    return _Compared(letter, detail, study, history, (keys, study.holdout.split, sites))
 
 
 def _verdict(runs: list[_Compared]) -> Iterator[str]:

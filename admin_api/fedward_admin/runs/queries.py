@@ -15,7 +15,7 @@ from fedward_admin.common.caller import Caller
 from fedward_admin.common.database import Database
 from fedward_admin.common.errors import RequestError
 from fedward_admin.runs import downloads
-from fedward_admin.runs.results import read_summary, result_of
+from fedward_admin.runs.results import hide_other_sites, read_summary, result_of
 from fedward_admin.runs.tables import POOLED, RunSite, StoredRun
 from fedward_admin.runs.totals import History, Totals
 from fedward_admin.schemas import OPEN, Figures, Page, Role, Run, RunDetail, SiteFigures, Status
@@ -111,7 +111,7 @@ def _describe(settings: Settings, session: Session, caller: Caller, run: StoredR
         with suppress(ValueError, TypeError, KeyError, AttributeError):
             detail.warnings = [one for one in summary.get("warnings", []) if not _names_another_site(one, run, caller)]
             result = result_of(summary, run.parsed_study(), History.from_row(pooled) if pooled else History())
-            result.readiness = {site: counts for site, counts in result.readiness.items() if caller.sees(site)}
+            hide_other_sites(result, caller.sees)
             result.paired = [test for test in result.paired if not _names_another_site(test.cohort, run, caller)]
             detail.result = result
     return detail

@@ -1,17 +1,19 @@
 """What a run's folder says beyond its totals: its plan, its summary, and why it kept the model that it did."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from fedward.errors import InputError
+from fedward.evaluation.subgroups import POPULATIONS
+from fedward.evaluation.subruns import Folds
 from fedward.evaluation.verification import SUMMARY_FILE
 from fedward.ledger import LEDGER_FILE, Committed, Ledger, Planned
 from fedward.study import Study
 from fedward_admin.runs.totals import History
-from fedward_admin.schemas import Result
+from fedward_admin.schemas import CohortScores, Result
 
 
 def read_summary(folder: Path) -> dict[str, Any]:
@@ -41,11 +43,36 @@ def result_of(summary: dict[str, Any], study: Study, pooled: History) -> Result:
         readiness=summary.get("readiness", {}).get("sites", {}),
         models=summary.get("models", []),
         paired=[test for test in summary.get("paired", []) if test["pooled"]],
+        simulated="simulated" in summary,
+        baselines=summary.get("baselines", {}),
+        folds=[fold | {"name": Folds.title(fold["name"])} for fold in summary.get("folds", [])],
+        fold_mean=summary.get("fold_mean", {}),
+        subgroups={
+            cases: [
+                one | {"name": f"{by}: {name}"} for by, groups in summary[key].items() for name, one in groups.items()
+            ]
+            for key, cases in POPULATIONS.items()
+            if summary.get(key)
+        },
     )
     result.paired = [test for test in result.paired if test.output is None] or result.paired
     if result.selected_round is not None:
         result.reasons = [*_why_it_stopped(result, study, pooled), _why_selected(result, study, pooled, noised)]
     return result
+
+
+def hide_other_sites(result: Result, sees: Callable[[str], bool]) -> None:
+    """In place. A fold or a group that only one site scored is that site's figure."""
+
+    def visible(cohorts: list[CohortScores]) -> list[CohortScores]:
+        kept = (one for one in cohorts if one.sites[1:] or any(map(sees, one.sites)))
+        return [one.model_copy(update={"sites": list(filter(sees, one.sites))}) for one in kept]
+
+    result.readiness = {site: counts for site, counts in result.readiness.items() if sees(site)}
+    result.folds = visible(result.folds)
+    result.subgroups = {cases: kept for cases, groups in result.subgroups.items() if (kept := visible(groups))}
+    for baseline in result.baselines.values():
+        baseline.sites = {site: own for site, own in baseline.sites.items() if sees(site)}
 
 
 def _why_it_stopped(result: Result, study: Study, pooled: History) -> Iterator[str]:

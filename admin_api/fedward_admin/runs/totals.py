@@ -49,6 +49,8 @@ class Totals(Figures):
     committed: datetime | None = None
     pace: float | None = None
     """Seconds a round has lately taken."""
+    subrun: str | None = None
+    """The fold or baseline that is being trained."""
     extracted: float | None = None
     """The share of cases whose features a probe has computed."""
     cases: int | None = None
@@ -105,6 +107,8 @@ class RunTotals:
                 for site, size in entry.sent.items():
                     for history in (self.sites[site], self.pooled):
                         history.totals.pretrained_bytes += size
+            case ledger.SubrunBegun() | ledger.SubrunScored():
+                self.pooled.totals.subrun = entry.name if isinstance(entry, ledger.SubrunBegun) else None
             case ledger.Extracting():
                 self.pooled.totals.extracted = entry.share
             case ledger.Probed():

@@ -10,7 +10,7 @@ import numpy as np
 from fedward.errors import PayloadError
 from fedward.ledger import Score, SparseTally
 from fedward.metrics.intervals import Estimate
-from fedward.metrics.noise import noised_again, widened, without_negatives
+from fedward.metrics.noise import lost_area, noised_again, stand_out, widened, without_negatives
 from fedward.metrics.statistics import Schema, Statistics, noised_schema, table_shape, total
 from fedward.targets import Target
 
@@ -49,8 +49,15 @@ class Scoring:
         nearest = without_negatives(statistics)
         estimate = self.target.complete(nearest)
         nearest = Statistics.of(nearest.schema, **{one.name: estimate[one.name] for one in nearest.schema})
-        draws = noised_again(nearest, statistics.noise)
-        estimate.draws = tuple(self.target.complete(without_negatives(draw)) for draw in draws)
+        clear = stand_out(statistics)
+        estimate.lost_area = clear * lost_area(statistics, nearest)
+
+        def estimate_from(noised: Statistics) -> Statistics:
+            draw = self.target.complete(without_negatives(noised))
+            draw.lost_area = estimate.lost_area + clear * lost_area(noised, draw)
+            return draw
+
+        estimate.draws = tuple(map(estimate_from, noised_again(nearest, statistics.noise)))
         return estimate
 
     def score(self, statistics: Statistics) -> Score:

@@ -100,6 +100,9 @@ def auc_with_error(one: Histograms) -> tuple[float, float]:
 
 def auc(one: Histograms) -> Estimate:
     """DeLong's interval on the logit scale, where it stays inside 0 to 1 and covers better."""
+    if one.lost_area:
+        value, low, high = auc(one._replace(lost_area=0.0))
+        return Estimate(one.area, max(one.area + low - value, 0.0), min(one.area + high - value, 1.0))
     (area, error), pairs = auc_with_error(one), min(one.own_patients, one.other_patients)
     if pairs < 2:
         return Estimate(area, 0.0, 1.0)

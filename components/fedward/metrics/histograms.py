@@ -34,6 +34,8 @@ class Histograms(NamedTuple):
     other_patients: int
     inflation: float | None = None
     """Of the AUC's variance over that of independent cases, where the sites told it."""
+    lost_area: float = 0.0
+    """See `fedward.metrics.noise.lost_area`."""
 
     @property
     def two_sided(self) -> bool:
@@ -46,7 +48,7 @@ class Histograms(NamedTuple):
     @property
     def area(self) -> float:
         """Under the ROC curve. It needs both sides."""
-        return float(self.own @ share_below(self.others) / self.own.sum())
+        return min(max(float(self.own @ share_below(self.others) / self.own.sum()) + self.lost_area, 0.0), 1.0)
 
 
 def histogram_schema(outputs: int, bins: int, positives: int | None = None) -> Schema:
@@ -87,8 +89,9 @@ def histograms_of(statistics: Statistics) -> list[Histograms]:
         return []
     scores = statistics["positive_scores"], statistics["negative_scores"]
     patients = statistics["positive_patients"].tolist(), statistics["negative_patients"].tolist()
+    lost = statistics.lost_area.tolist() or [0.0] * len(scores[0])
     inflations = (inflation_of(statistics.design, str(place)) for place in range(len(scores[0])))
-    return [Histograms(*one) for one in zip(*scores, *patients, inflations, strict=True)]
+    return [Histograms(*one) for one in zip(*scores, *patients, inflations, lost, strict=True)]
 
 
 def mean_area(statistics: Statistics) -> float | None:

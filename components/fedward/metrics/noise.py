@@ -10,6 +10,8 @@ from fedward.metrics.statistics import Statistics
 from fedward.update import Array
 
 _DRAWS = 200
+_CLEAR = 2
+"""In deviations."""
 
 
 def without_negatives(statistics: Statistics) -> Statistics:
@@ -34,6 +36,29 @@ def noised_again(estimate: Statistics, noise: float) -> Iterator[Statistics]:
         deviations[one.name] = np.full(one.shape, noise * one.bound)
     for _ in range(_DRAWS):
         yield Statistics(estimate.schema, estimate.table + np.rint(random.normal(0, deviations.table)).astype(np.int64))
+
+
+def lost_area(noised: Statistics, nearest: Statistics) -> Array:
+    """For each output, the AUC that removing the negative counts took away, by pulling it towards one half.
+
+    Noise cancels in the AUC of the counts as they were sent. That is of no use where it drowns their sums.
+    """
+    if "positive_scores" not in noised:
+        return np.zeros(0)
+
+    def area(statistics: Statistics) -> Array:
+        own, others = (statistics[f"{side}_scores"].astype(float) for side in ("positive", "negative"))
+        pairs = own.sum(axis=1) * others.sum(axis=1)
+        return (own * (others.cumsum(axis=1) - others / 2)).sum(axis=1) / np.where(pairs > 0, pairs, np.inf)
+
+    return area(noised) - area(nearest)
+
+
+def stand_out(noised: Statistics) -> Array:
+    """For each output, whether both histograms' sums lie well above their noise."""
+    sides = [one for one in noised.schema if one.name.endswith("_scores")]
+    least = [_CLEAR * noised.noise * one.bound * math.sqrt(one.shape[1]) for one in sides]
+    return np.all([noised[one.name].sum(axis=1) > own for one, own in zip(sides, least, strict=True)], axis=0)
 
 
 def widened(estimate: Estimate, draws: Sequence[float | None], least: float = 0.0, most: float = 1.0) -> Estimate:

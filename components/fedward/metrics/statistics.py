@@ -67,6 +67,8 @@ class Statistics:
         """The deviation of the Gaussian noise on each value, over its statistic's bound."""
         self.draws: Sequence[Statistics] = ()
         """In an estimate from noised statistics: the estimates that other noise would have given."""
+        self.lost_area: Array = np.zeros(0)
+        """In such an estimate: what to add to each output's AUC."""
         self.table = np.zeros(table_shape(schema), np.int64) if table is None else table
         if self.table.shape != table_shape(schema):
             raise PayloadError("its scores do not fit the study")

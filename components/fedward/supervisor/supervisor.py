@@ -15,7 +15,7 @@ from fedward.causes import Fault
 from fedward.errors import InputError
 from fedward.evaluation.record import RunRecord
 from fedward.job import export_job, require_empty, sites_needed
-from fedward.ledger import Committed, Ended, Trouble
+from fedward.ledger import Committed, Ended, SubrunScored, Trouble
 from fedward.messages import JOB_RESULTS
 from fedward.storage import locked
 from fedward.study import Study
@@ -27,6 +27,7 @@ from fedward.supervisor.state import Supervision
 _WATCH_SECONDS = 0.5
 _ASK_SECONDS = 5
 _MAX_JOBS_WITHOUT_ROUND = 5
+_Progress = Committed | SubrunScored
 
 
 class Supervisor:
@@ -182,10 +183,10 @@ class Supervisor:
         state.heartbeats = self._admin.sites()
         entries = [row.entry for row in mirror.record.rows[state.rows_before_job :]]
         ending = entries[-1] if entries and isinstance(entries[-1], Ended) else None
-        trouble = next((entry for entry in reversed(entries) if isinstance(entry, Trouble | Committed)), None)
+        trouble = next((entry for entry in reversed(entries) if isinstance(entry, Trouble | _Progress)), None)
         silent = isinstance(trouble, Trouble) and trouble.code is Fault.SILENT
         refused = " ".join(f"{site} refused the job: {why}." for site, why in job.refusals.items())
-        fruitless = 0 if any(isinstance(entry, Committed) for entry in entries) else state.fruitless_jobs + 1
+        fruitless = 0 if any(isinstance(entry, _Progress) for entry in entries) else state.fruitless_jobs + 1
         lost = ending.cause if ending and ending.cause else f"The job ended as {job.status}."
         causes = {entry.site: entry.code for entry in entries if isinstance(entry, Trouble)}
         failed = ending and ending.status == "failed" and not silent

@@ -79,13 +79,12 @@ class Segmentation(Target):
         return [[one for one in self.schema(outputs, final) if not one.name.startswith("nsd")]] if final else []
 
     def statistics(self, results: Results, final: bool) -> Statistics:
-        return total(_by_case(results, final))
+        return Statistics(region_schema(results.values.shape[1], final), results.values.sum(axis=0))
 
     def suppress(self, statistics: Statistics, results: Results, smallest_cell: int) -> None:
-        cases = _by_case(results, "hd95_sum" in statistics)
         for region in range(len(statistics.table)):
             rows = Statistics(region_schema(1, "hd95_sum" in statistics), statistics.table[region : region + 1])
-            own = [Statistics(rows.schema, case.table[region : region + 1]) for case in cases]
+            own = [Statistics(rows.schema, table[region : region + 1]) for table in results.values]
             rows.table[:] = _released(own, results.patients, smallest_cell).table
 
     def contrasts(self, models: Sequence[Results], thresholds: Sequence[Cuts], smallest_cell: int) -> list[Contrast]:
@@ -93,11 +92,11 @@ class Segmentation(Target):
         return contrast_regions(first, second, models[0].patients, smallest_cell)
 
     def terms(self, results: Results) -> Terms:
-        dices = np.array([means_of(case)["dice"] for case in _by_case(results, final=True)])
+        dices = means_of(_stacked(results))["dice"].reshape(results.values.shape[:2])
         return {"dice": [Term(own, scored == 1) for own, scored in zip(dices.T, self.presence(results).T, strict=True)]}
 
     def presence(self, results: Results) -> Array:
-        return np.array([case["scored"] for case in _by_case(results, final=True)])
+        return _stacked(results)["scored"].reshape(results.values.shape[:2])
 
     def without(self, results: Results, outputs: Array) -> tuple[Results, Array]:
         return results._replace(values=results.values * ~outputs[:, None]), np.ones(len(results.values), bool)
@@ -176,6 +175,12 @@ def _released(cases: list[Statistics], patients: Array, smallest: int) -> Statis
         bins, size = np.array([case[name].argmax() for case in cases]), summed[name].shape[1]
         summed[name] = microaggregated(bins[scored], patients[scored], size, smallest) * (behind >= LEAST_FOR_SPREAD)
     return summed
+
+
+def _stacked(results: Results) -> Statistics:
+    """Final results, with a row for each case and region."""
+    rows = results.values.reshape(-1, results.values.shape[-1])
+    return Statistics(region_schema(len(rows), final=True), rows)
 
 
 def _by_case(results: Results, final: bool) -> list[Statistics]:
