@@ -58,7 +58,7 @@ def test_a_policy_allows_only_the_attributes_that_it_lists(loopback, cohort):
     federation = loopback("evaluation.subgroups=[sex, {age: 40}]", "training.rounds=1", data=cohort)
     federation.write_policy("smallest_cell: 1", "a").write_policy("attributes: [Patient Gender]", "bc").run()
     rows, summary = federation.entries(Grouped)[0].groups, federation.summary()
-    assert {(row.site, row.attribute) for row in rows if row.attribute} == {("b", "sex"), ("c", "sex")}
+    assert {(row.site, row.attribute) for row in rows} == {("b", ""), ("b", "sex"), ("c", ""), ("c", "sex")}
     assert any("No site gave scores by age" in warning for warning in summary["warnings"])
 
 

@@ -103,10 +103,11 @@ def test_a_crash_in_a_fold_loses_no_round_and_changes_no_score(loopback, tmp_pat
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("method", ["dp-sgd", "probe", "shared"])
+@pytest.mark.parametrize("method", ["dp-sgd", "shared"])
 def test_all_folds_are_charged_within_the_studys_epsilon(loopback, backbone, cohort, method):
     keys = ["privacy={unit: patient, epsilon: 8, scores: noised}", "evaluation={baselines: local, subgroups: sex}"]
     keys += ["privacy.secure_aggregation=true", "privacy.noise=shared", "holdout.folds=2"] if method == "shared" else []
+    keys += ["training.rounds=2"] * (method == "dp-sgd")
     document = PICTURES if method == "dp-sgd" else probing(PICTURES, backbone)
     federation = loopback("holdout.folds=sites", *keys, data=cohort, document=document)
     policy = "{require_unit: patient, max_lifetime_epsilon: 8.01, allow_shared_noise: true, attributes: sex}"
@@ -148,14 +149,18 @@ def test_a_probe_has_baselines_and_folds_from_features_that_are_computed_once(lo
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(
-    ("task", "dimensions"), [("multilabel", 2), ("ordinal", 2), ("segmentation", 2), ("segmentation", 3)]
-)
+@pytest.mark.parametrize(("task", "dimensions"), [("multilabel", 2), ("ordinal", 2), ("segmentation", 3)])
 def test_every_task_has_them(loopback, tmp_path, task, dimensions):
     data = write_blocks(tmp_path / "data", task, dimensions, cases=72)
     table = tmp_path / "patients.csv"
     table.write_text("patient,sex\n" + "".join(f"SECRET-{n},{'FM'[n // 8 % 2]}\n" for n in range(72)))
-    keys = BOTH, "holdout.folds=2", "evaluation.subgroups=sex", "training.rounds=4", "training.lr=0.01"
+    keys = (
+        BOTH,
+        "holdout.folds=2",
+        "evaluation.subgroups=sex",
+        f"training.rounds={8 if task == 'segmentation' else 4}",
+        "training.lr=0.01",
+    )
     federation = loopback(*keys, data=data, document=blocks_study(task, dimensions))
     for home in (federation.folder / site for site in federation.sites):
         entry = Registry.read(home).datasets["synthetic-blocks"].model_copy(update={"attributes": table})

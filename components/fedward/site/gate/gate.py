@@ -65,14 +65,18 @@ class Gate:
         self._enlisted: tuple[str, ...] = ()
 
     def admit(self, task: Task) -> None:
-        self.terms = admit(self.home, self.site, self._submitted, self.run, task)
-        if self.study != (now := study_for(task, self._submitted, self.terms.policy, run_folder(self.home, self.run))):
-            self.study = now
+        self.terms, folder = (
+            admit(self.home, self.site, self._submitted, self.run, task),
+            run_folder(self.home, self.run),
+        )
+        study = study_for(task, self._submitted, self.terms.policy, folder)
+        enlisted = enlisted_sites(task, study, folder) if study.evaluation.trains_at(self.site) else ()
+        # Both decide how the budget is shared out.
+        if (study, enlisted) != (self.study, self._enlisted):
+            self.study, self._enlisted = study, enlisted
             for name in ("dataset", "budget"):
                 self.__dict__.pop(name, None)
         self._as_protected = as_protected(self.dataset, self.terms.policy)
-        if self.dataset.trains:
-            self._enlisted = enlisted_sites(task, self.study, run_folder(self.home, self.run))
 
     @property
     def releases_own_model(self) -> bool:

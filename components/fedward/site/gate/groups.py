@@ -34,7 +34,7 @@ def exact_groups(draft: drafts.Subgroups, rules: ExactRules) -> Iterator[Group]:
         cases, people = (count // smallest * smallest for count in (len(whose), distinct(whose)))
         return Group(population, attribute, name, cases, people)
 
-    if not policy.release_counts or distinct(patients) < least:
+    if not (policy.release_counts and _allowed(draft, rules)) or distinct(patients) < least:
         return
     yield counted("cohort", "", "", patients)
     for attribute, group_of in _allowed(draft, rules).items():

@@ -52,6 +52,8 @@ class RunBudget:
 
     def of_subrun(self, run: str, study: Study, dataset: LocalDataset) -> "RunBudget":
         """For the same releases, with the same noise."""
+        if self._runs == 1:
+            raise RefusalError(Cause.STUDY_SPENT, f"Run {self._run} has left no ε for folds or baselines.")
         own = RunBudget(self._home, run, study, dataset, Scores.EXACT, self._runs)
         own.statistics, own._parent, own._epsilon_of = self.statistics, self, self._epsilon_of
         return own
