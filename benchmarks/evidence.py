@@ -10,6 +10,7 @@ import pandas
 from sklearn.metrics import balanced_accuracy_score, roc_auc_score
 
 from fedward.evaluation.record import RunRecord
+from fedward.evaluation.subgroups import groups_by_population
 from fedward.inference.site_cases import write_cases
 from harness import DATASETS, FEDWARD, ROOT, Bench, main, measured, needs_running, table
 
@@ -47,7 +48,7 @@ def hospitals(bench: Bench) -> None:
     table(
         ["AUC at", "Federated", *baselines, "Left out"], ([site, *(f"{one:.3f}" for one in row)] for site, *row in rows)
     )
-    print(f"Mean gain from joining: {baselines['local']['gain']['auc']}; gaps: {summary['fold_subgroup_gaps']}")
+    print(f"Mean gain from joining: {baselines['local']['gain']['auc']}; gaps: {summary['subgroup_gaps']}")
     _check(record)
 
 
@@ -87,10 +88,10 @@ def _scored_cases(summary: dict, tables: dict[str, pandas.DataFrame]) -> Iterato
             yield model["test"], cases[cases.site.isin(sites)]
     for fold in (one for one in summary.get("folds", ()) if one["test"]):
         yield fold["test"], tables["folds"][tables["folds"].fold == fold["name"]]
-    for key, name in (("subgroups", "cases"), ("fold_subgroups", "folds")):
-        for attribute, groups in summary.get(key, {}).items():
+    for population, found in groups_by_population(summary).items():
+        for attribute, groups in found.items():
             for group, own in groups.items():
-                cases = tables[name]
+                cases = tables["folds" if population == "folds" else "cases"]
                 yield own["test"], cases[(cases[f"group_{attribute}"] == group) & cases.site.isin(own["sites"])]
 
 

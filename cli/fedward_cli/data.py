@@ -9,8 +9,9 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from fedward.errors import InputError
+from fedward.wording import counted
 from fedward_cli.options import AsJson, Overrides
-from fedward_cli.terminal import counted, say, say_rows
+from fedward_cli.terminal import say, say_rows
 
 if TYPE_CHECKING:
     from fedward.data.cases import Problem

@@ -29,9 +29,9 @@ from fedward.ledger import (
 from fedward.machine import UNUSABLE_GPU
 from fedward.simulation.preparation import Simulation
 from fedward.study import Study
-from fedward.wording import byte_size, duration, epsilon, figure, withheld
+from fedward.wording import byte_size, counted, duration, epsilon, figure, withheld
 from fedward_cli.tables import evidence_tables, paired_table, plain_console, plain_table
-from fedward_cli.terminal import counted, plan_in_words, say_privacy
+from fedward_cli.terminal import plan_in_words, say_privacy
 
 _WARNINGS_SHOWN = 3
 

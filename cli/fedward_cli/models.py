@@ -11,9 +11,10 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from fedward.errors import InputError
+from fedward.wording import counted
 from fedward_cli.data import Columns, Images, PatientPattern, Rename, entry_of, say_findings
 from fedward_cli.runs import unused_folder
-from fedward_cli.terminal import counted, say, say_rows
+from fedward_cli.terminal import say, say_rows
 
 if TYPE_CHECKING:
     from fedward.inference.prediction import Outcome

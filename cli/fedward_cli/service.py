@@ -12,9 +12,10 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from fedward.errors import InputError
+from fedward.wording import counted
 from fedward_cli.options import AsJson
 from fedward_cli.provisioning import KitFolder, kit_folder
-from fedward_cli.terminal import counted, print_json, say
+from fedward_cli.terminal import print_json, say
 
 if TYPE_CHECKING:
     from fedward_admin.schemas import Verification

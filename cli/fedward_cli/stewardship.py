@@ -9,8 +9,9 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from fedward.errors import InputError
+from fedward.wording import counted
 from fedward_cli.options import AsJson, Overrides
-from fedward_cli.terminal import counted, print_json, say, say_privacy, say_table
+from fedward_cli.terminal import print_json, say, say_privacy, say_table
 
 if TYPE_CHECKING:
     from fedward.study import Study

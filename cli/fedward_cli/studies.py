@@ -9,8 +9,9 @@ from typing import Annotated
 import typer
 
 from fedward.errors import InputError
+from fedward.wording import counted
 from fedward_cli.options import Overrides, StudyFile
-from fedward_cli.terminal import counted, say, say_json, say_privacy
+from fedward_cli.terminal import say, say_json, say_privacy
 
 
 class TaskChoice(StrEnum):

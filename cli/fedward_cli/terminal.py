@@ -58,10 +58,6 @@ def print_json(**fields: Any) -> None:
     print(json.dumps({"format": 1, **fields}, indent=2, default=lambda time: time.isoformat()))
 
 
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
-
-
 def plan_in_words(study: "Study", minutes: float, megabytes: int) -> str:
     size, training = "×".join(map(str, study.shape)), study.training
     steps = f" of {training.local_steps} steps" if training.local_steps else ""

@@ -334,10 +334,10 @@ class SubrunScored(_Entry):
     """The last hash of its own."""
 
 
-class Correlated(_Entry):
-    """For each site, baseline and metric: the correlation of its score with the final model's, on the same cases."""
+class PairedErrors(_Entry):
+    """For each site, baseline and metric: the standard error of the final model's score less the baseline's."""
 
-    kind: Literal["correlated"] = "correlated"
+    kind: Literal["paired_errors"] = "paired_errors"
     sites: dict[str, dict[str, dict[str, float]]]
 
 
@@ -463,7 +463,7 @@ Entry = (
     | Enlisted
     | SubrunBegun
     | SubrunScored
-    | Correlated
+    | PairedErrors
     | Grouped
     | Entered
     | Appraising

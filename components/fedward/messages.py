@@ -356,8 +356,8 @@ class Evaluated(NamedTuple):
     """Of the tested classifier, with histograms, from which its thresholds are chosen."""
     protection: Protection | None = None
     groups: Groups = ()
-    correlations: tuple[tuple[str, str, Annotated[float, Field(ge=-1, le=1)]], ...] = ()
-    """A baseline, a metric, and how that score goes with this model's."""
+    paired_errors: tuple[tuple[str, str, Annotated[float, Field(ge=0, le=1000)]], ...] = ()
+    """A baseline, a metric, and the standard error of this model's score less that one's."""
     own_model: bytes = b""
     """Of the baseline `local`, where the site's policy lets it leave."""
 

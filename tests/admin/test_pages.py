@@ -268,7 +268,7 @@ def test_a_runs_page_gives_each_sites_gain_its_folds_and_subgroups(page, harness
     gain = summary["baselines"]["local"]["sites"]["b"]["gain"][key]
     expect(page.locator("#gains tbody tr").nth(1)).to_contain_text(figure(gain["value"]) + figure(gain["interval"][0]))
     expect(page.locator("#folds tbody tr").nth(2)).to_contain_text(figure(summary["folds"][2]["test"][key]))
-    expect(page.locator("#subgroups-2 td:first-child")).to_have_text(["sex: female", "sex: male"])
+    expect(page.locator("#subgroups-1 td:first-child")).to_have_text(["sex: female", "sex: male"])
     expect(page.locator("#simulated")).to_be_visible()
     assert_fits_a_phone(page)
     assert "Model card" in harness.client("lead").get(f"/runs/{run}/files/model_card.md").text

@@ -91,9 +91,7 @@ def test_the_commands_give_it_all_through_flare(cohort, tmp_path):
         result.stderr
     )
     summary = json.loads((run / "summary.json").read_text())
-    assert (
-        list(summary["fold_subgroups"]["ward"]) == ["N", "S", "missing"] and summary["fold_mean"]["auc"]["mean"] > 0.6
-    )
+    assert list(summary["subgroups"]["ward"]) == ["N", "S", "missing"] and summary["fold_mean"]["auc"]["mean"] > 0.6
     assert fedward("ledger", "verify", run).returncode == 0
     assert "choose one of a, b, c" in fedward("site", "cases", run).stderr
     assert fedward("site", "cases", run, "--site", "a", "--out", tmp_path / "cases").returncode == 0

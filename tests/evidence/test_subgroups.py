@@ -9,6 +9,7 @@ from sklearn.metrics import balanced_accuracy_score, roc_auc_score
 
 from fedward.data.cases import Case
 from fedward.evaluation.scoring import Scoring
+from fedward.evaluation.subgroups import groups_by_population
 from fedward.ledger import Grouped
 from fedward.messages import decode_statistics
 from fedward.privacy.statistics import patient_sums
@@ -24,9 +25,9 @@ from fedward.targets import TARGETS, Results
 from support.cohort import RARE, cases_of
 
 
-@pytest.mark.parametrize(("key", "table"), [("subgroups", "cases"), ("fold_subgroups", "folds")])
+@pytest.mark.parametrize(("key", "table"), [("test", "cases"), ("folds", "folds")])
 def test_each_groups_scores_are_scikit_learns(finished, key, table):
-    cases, found = cases_of(finished, table), finished.summary()[key]
+    cases, found = cases_of(finished, table), groups_by_population(finished.summary())[key]
     assert list(found["sex"]) == ["female", "male"] and list(found["age"])[:2] == ["< 40", "40 to < 65"]
     for attribute, groups in found.items():
         for name, group in groups.items():
@@ -38,10 +39,8 @@ def test_each_groups_scores_are_scikit_learns(finished, key, table):
 
 def test_the_group_with_flipped_labels_is_found(finished):
     summary = finished.summary()
-    gap = summary["fold_subgroup_gaps"]["age"]
-    assert (
-        gap["worst"] == "≥ 65" and gap["interval"][0] > 0.2 and summary["fold_subgroup_gaps"]["sex"]["interval"][0] < 0
-    )
+    gap = summary["subgroup_gaps"]["age"]
+    assert gap["worst"] == "≥ 65" and gap["interval"][0] > 0.2 and summary["subgroup_gaps"]["sex"]["interval"][0] < 0
     assert any(one.startswith("The model does worse where age is ≥ 65") for one in summary["warnings"])
     assert summary["cohort"]["age"]["≥ 65"]["b"] == {"cases": 28, "patients": 14}
     assert summary["cohort"]["all"]["all"]["b"] == {"cases": 140, "patients": 70}
@@ -65,7 +64,9 @@ def test_a_policy_allows_only_the_attributes_that_it_lists(loopback, cohort):
 def test_a_site_that_only_evaluates_has_its_groups_apart(loopback, cohort):
     federation = loopback("evaluation={subgroups: sex, sites: c}", data=cohort).run()
     summary, cases = federation.summary(), cases_of(federation).query("site == 'c' and group_sex == 'male'")
-    assert summary["external_subgroups"]["sex"]["male"]["test"]["accuracy"] == approx(cases.correct.mean())
+    assert summary["other_subgroups"]["external"]["subgroups"]["sex"]["male"]["test"]["accuracy"] == approx(
+        cases.correct.mean()
+    )
     assert "c" not in summary["subgroups"]["sex"]["male"]["sites"]
 
 

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 from pytest import approx
+from scipy.stats import bootstrap, t
 from sklearn.metrics import balanced_accuracy_score, roc_auc_score
 
 from fedward.causes import Cause
@@ -49,13 +50,28 @@ def test_baselines_are_tested_on_the_same_cases_and_scored_site_by_site(finished
             assert two_of(own["test"]) == scores_of(theirs[theirs.site == site])
             gain = own["gain"]["auc"]
             assert gain["value"] == approx(summary["sites"][site]["test"]["auc"] - own["test"]["auc"])
-            assert gain["interval"][0] < gain["value"] < gain["interval"][1] < gain["interval"][0] + 0.3
+            assert gain["interval"][0] <= gain["value"] <= gain["interval"][1] < gain["interval"][0] + 0.3
     local, sizes = summary["baselines"]["local"], ours.site.value_counts()
     assert local["test"]["auc"] == approx(sum(local["sites"][s]["test"]["auc"] * sizes[s] for s in SITES) / len(ours))
     assert two_of(summary["baselines"]["pooled"]["test"]) == scores_of(cases_of(finished, "pooled"))
     assert {owner: set(row) for owner, row in local["matrix"].items()} == {site: set(SITES) for site in SITES}
     assert local["matrix"]["a"]["b"] != local["matrix"]["b"]["b"] and local["matrix"]["a"]["b"]["auc"] > 0.6
     assert summary["fairness"]["gains"] == approx({s: local["sites"][s]["gain"]["auc"]["value"] for s in SITES})
+
+
+def test_a_gains_interval_is_the_paired_bootstraps(finished):
+    both = (
+        cases_of(finished)
+        .merge(cases_of(finished, "local"), on=["case", "patient", "truth", "site"])
+        .query("site == 'b'")
+    )
+    patients = (both.correct_x - both.correct_y).groupby([both.truth, both.patient]).mean()
+    classes = [patients[name].to_numpy() for name in ("dark", "light")]
+    error = bootstrap(
+        classes, lambda x, y, axis: (x.mean(axis) + y.mean(axis)) / 2, method="basic", rng=0
+    ).standard_error
+    low, high = finished.summary()["baselines"]["local"]["sites"]["b"]["gain"]["balanced_accuracy"]["interval"]
+    assert error > 0 and (high - low) / 2 == approx(t.ppf(0.975, len(patients) - 1) * error, rel=0.1)
 
 
 def test_each_patient_is_tested_in_one_fold(finished):
@@ -172,9 +188,9 @@ def test_every_task_has_them(loopback, tmp_path, task, dimensions):
     )
     cases = cases_of(federation, "folds")
     women = cases[cases.group_sex == "female"]
-    assert summary["fold_subgroups"]["sex"]["female"]["cases"] == len(women)
+    assert summary["subgroups"]["sex"]["female"]["cases"] == len(women)
     if task == "segmentation":
-        assert summary["fold_subgroups"]["sex"]["female"]["test"]["dice"] == approx(women.dice.mean(), abs=1e-3)
+        assert summary["subgroups"]["sex"]["female"]["test"]["dice"] == approx(women.dice.mean(), abs=1e-3)
     assert (federation.folder / "cases-a" / "worst.png").exists()
 
 
@@ -198,7 +214,7 @@ def test_real_sites_have_no_pooled_baseline_and_their_report_no_banner(loopback,
 
     with pytest.raises(InputError, match="which only a simulation has"):
         real(BOTH).run()
-    assert "Simulated" not in render_report(real("holdout.folds=2", "training.rounds=1").run().record())
+    assert "simulated" not in render_report(real("holdout.folds=2", "training.rounds=1").run().record())
     report = render_report(loopback("simulation={split: dirichlet, sites: 2, alpha: 0.3}").run().record())
     assert report.index("to 2 sites by a Dirichlet draw for each class (α = 0.3)") < report.index('class="cards"')
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from fedward.evaluation.scoring import Scoring
 from fedward.metrics.conformal import conformal_cut, score_sets
-from fedward.metrics.intervals import difference
+from fedward.metrics.intervals import around
 from fedward.metrics.segmentation import region_schema
 from fedward.metrics.statistics import Statistics, noised_schema, total
 from fedward.privacy.plan import TEST, plan_statistics
@@ -106,8 +106,8 @@ def gain_coverage(kind, most_images, seeds):
     for random in map(np.random.default_rng, seeds):
         models = draw(random, kind, SITES[-1], most_images, (1.0, 0.7))
         ours, theirs = (scoring.intervals(exact(kind, own)) for own in models)
-        correlations = ExactRules(Policy(), scoring.target).correlations(*models)
-        gains = {key: difference(ours[key], theirs[key], correlations[key]) for key in ours}
+        errors = ExactRules(Policy(), scoring.target).paired_errors(*models)
+        gains = {key: around(ours[key].value - theirs[key].value, errors[key], SITES[-1] - 1) for key in ours}
         truths = {key: true_scores(kind)[key] - true_scores(kind, 0.7)[key] for key in gains}
         covered.append({key: one.low <= truths[key] <= one.high for key, one in gains.items()})
     return {key: np.mean([one[key] for one in covered]) for key in covered[0]}

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from fedward.errors import InputError
-from fedward.evaluation.subgroups import POPULATIONS
+from fedward.evaluation.subgroups import POPULATIONS, groups_by_population
 from fedward.evaluation.subruns import Folds
 from fedward.evaluation.verification import SUMMARY_FILE
 from fedward.ledger import LEDGER_FILE, Committed, Ledger, Planned
@@ -48,11 +48,11 @@ def result_of(summary: dict[str, Any], study: Study, pooled: History) -> Result:
         folds=[fold | {"name": Folds.title(fold["name"])} for fold in summary.get("folds", [])],
         fold_mean=summary.get("fold_mean", {}),
         subgroups={
-            cases: [
-                one | {"name": f"{by}: {name}"} for by, groups in summary[key].items() for name, one in groups.items()
+            POPULATIONS[key]: [
+                one | {"name": f"{by}: {name}"} for by, own in groups.items() for name, one in own.items()
             ]
-            for key, cases in POPULATIONS.items()
-            if summary.get(key)
+            for key, groups in groups_by_population(summary).items()
+            if groups
         },
     )
     result.paired = [test for test in result.paired if test.output is None] or result.paired

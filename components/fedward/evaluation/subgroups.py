@@ -15,11 +15,11 @@ from fedward.metrics.intervals import Estimate, Z, difference
 from fedward.study.attributes import LEAST_PATIENTS, MISSING, OTHER, Attribute
 
 POPULATIONS = {
-    "subgroups": "the test cases",
-    "fold_subgroups": "all cases, each scored by the model of its fold",
-    "external_subgroups": "the evaluation-only sites' cases",
+    "folds": "all cases, each scored by the model of its fold",
+    "test": "the test cases",
+    "external": "the evaluation-only sites' cases",
 }
-"""By their keys in summary.json."""
+"""The first that a run has is its main one."""
 _ABOVE_NOISE = 3
 """In deviations. Noise alone gives an empty group a count."""
 
@@ -64,8 +64,7 @@ def subgroups_of(record: LedgerView) -> dict[str, list[Subgroups]]:
     """By population. Each group pools the sites that released it."""
     evaluation, populations = record.study.evaluation, defaultdict(list)
     for row in (row for row in _rows(record) if row.population != "cohort"):
-        prefix = "fold_" if row.population == "folds" else "external_" * evaluation.only_at(row.site)
-        populations[f"{prefix}subgroups"].append(row)
+        populations["external" if evaluation.only_at(row.site) else row.population].append(row)
     found = {
         key: [
             Subgroups(one.name, _cohorts(record, populations[key], one), record.metric) for one in evaluation.attributes
@@ -78,24 +77,9 @@ def subgroups_of(record: LedgerView) -> dict[str, list[Subgroups]]:
 def subgroups_as_json(record: LedgerView) -> dict[str, Any]:
     if not (record.study.evaluation.subgroups and record.finished):
         return {}
-    summary: dict[str, Any] = {"subgroups": {}, "subgroup_gaps": {}}
-    for key, found in subgroups_of(record).items():
-        summary[key] = {
-            one.attribute: {
-                name: scores_as_json(own) | {"sites": list(own.by_site)} for name, own in one.groups.items()
-            }
-            for one in found
-        }
-        summary[f"{key[:-1]}_gaps"] = {
-            one.attribute: {
-                "metric": one.metric,
-                **gap._asdict(),
-                "size": gap.size.value,
-                "interval": list(gap.size[1:]),
-            }
-            for one in found
-            if (gap := one.gap)
-        }
+    found = {key: _as_json(own) for key, own in subgroups_of(record).items()}
+    main = next(iter(found), "test")
+    summary = found.pop(main, _as_json([])) | {"subgroup_population": main, "other_subgroups": found}
     summary["cohort"] = {
         attribute or "all": {
             group or "all": {site: {"cases": row.cases, "patients": row.patients} for site, row in sites.items()}
@@ -104,6 +88,25 @@ def subgroups_as_json(record: LedgerView) -> dict[str, Any]:
         for attribute, groups in cohort_table(record).items()
     }
     return summary
+
+
+def groups_by_population(summary: Mapping[str, Any]) -> dict[str, Any]:
+    """The `subgroups` of each, from a run's summary."""
+    every = {summary.get("subgroup_population", "test"): summary} | summary.get("other_subgroups", {})
+    return {key: own.get("subgroups", {}) for key, own in every.items()}
+
+
+def _as_json(found: Sequence[Subgroups]) -> dict[str, Any]:
+    groups = {
+        one.attribute: {name: scores_as_json(own) | {"sites": list(own.by_site)} for name, own in one.groups.items()}
+        for one in found
+    }
+    gaps = {
+        one.attribute: {"metric": one.metric, **gap._asdict(), "size": gap.size.value, "interval": list(gap.size[1:])}
+        for one in found
+        if (gap := one.gap)
+    }
+    return {"subgroups": groups, "subgroup_gaps": gaps}
 
 
 def _rows(record: LedgerView) -> list[GroupTally]:

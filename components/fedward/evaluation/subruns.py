@@ -1,7 +1,7 @@
 """What a run's baselines and folds show."""
 
 import statistics
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -9,8 +9,8 @@ from typing import Any
 from fedward.evaluation.cohorts import Cohort, cohort_of, cohorts_of
 from fedward.evaluation.ledger_view import LedgerView
 from fedward.evaluation.scoring import site_mean
-from fedward.ledger import Correlated, Score, SubrunScored
-from fedward.metrics.intervals import Estimate, difference, mean_of_independent
+from fedward.ledger import PairedErrors, Score, SubrunScored
+from fedward.metrics.intervals import Estimate, around, difference, mean_of_independent, summed_error
 
 BASELINE_NAMES = {"local": "Each site alone", "pooled": "All data pooled"}
 
@@ -21,8 +21,8 @@ class Baseline:
     own: Mapping[str, Cohort]
     """By site."""
     federated: Mapping[str, Cohort]
-    correlations: Mapping[str, Mapping[str, float]]
-    """By site and metric. Where one is not known, zero makes the interval too wide, and never too narrow."""
+    errors: Mapping[str, Mapping[str, float]]
+    """Of the gains, by site and metric."""
     test: Mapping[str, float | None]
     """Of all cases together or, where each site has its own model, the mean of the sites' scores."""
     matrix: Mapping[str, Mapping[str, Score]]
@@ -36,24 +36,25 @@ class Baseline:
     def gains(self) -> dict[str, dict[str, Estimate]]:
         """For each site and metric: the federated model's score less this one's, on the same cases."""
         return {
-            site: {
-                key: difference(ours, theirs.intervals[key], self.correlations.get(site, {}).get(key, 0))
-                for key, ours in self.federated[site].intervals.items()
-                if key in theirs.intervals
-            }
+            site: {key: self._gain([site], key) for key in self.federated[site].intervals if key in theirs.intervals}
             for site, theirs in self.own.items()
             if site in self.federated
         }
 
     @cached_property
     def mean_gain(self) -> dict[str, Estimate]:
-        """Each site weighs by its test cases."""
-        means = {}
-        for key in dict.fromkeys(key for own in self.gains.values() for key in own):
-            sites = [site for site, own in self.gains.items() if key in own]
-            weights = [self.federated[site].score.count for site in sites]
-            means[key] = mean_of_independent([self.gains[site][key] for site in sites], weights)
-        return means
+        keys = dict.fromkeys(key for own in self.gains.values() for key in own)
+        return {key: self._gain([site for site, own in self.gains.items() if key in own], key) for key in keys}
+
+    def _gain(self, sites: Sequence[str], key: str) -> Estimate:
+        """Each site weighs by its test cases. Without their errors, the scores are taken as independent."""
+        ours, weights = [self.federated[site] for site in sites], [self.federated[site].score.count for site in sites]
+        apart = [difference(self.federated[site].intervals[key], self.own[site].intervals[key]) for site in sites]
+        gain, designs = mean_of_independent(apart, weights), [one.statistics.design for one in ours]
+        if not all(designs) or any(key not in self.errors.get(site, ()) for site in sites):
+            return gain
+        errors = [self.errors[site][key] * weight / sum(weights) for site, weight in zip(sites, weights, strict=True)]
+        return around(gain.value, *summed_error(errors, [one.patients for one in designs if one]))
 
     def means(self, key: str) -> list[float | None]:
         """The federated model's and this one's, over the sites of `mean_gain`."""
@@ -75,7 +76,7 @@ class Baseline:
 
 
 def baselines_of(record: LedgerView) -> list[Baseline]:
-    test, correlated, baselines = cohorts_of(record).get("test"), record.last(Correlated), []
+    test, paired, baselines = cohorts_of(record).get("test"), record.last(PairedErrors), []
     for row in (row for row in record.entries(SubrunScored) if row.name in BASELINE_NAMES):
         whole = cohort_of(record, row.name, row.sites)
         sites = {site.name: site for site in whole.sites} if whole else {}
@@ -85,7 +86,7 @@ def baselines_of(record: LedgerView) -> list[Baseline]:
                 row.name,
                 sites,
                 {site.name: site for site in test.sites} if test else {},
-                {site: own.get(row.name, {}) for site, own in correlated.sites.items()} if correlated else {},
+                {site: own.get(row.name, {}) for site, own in paired.sites.items()} if paired else {},
                 whole.score.metrics if whole and row.name == "pooled" else site_mean(scores),
                 {
                     owner: own | ({owner: scores[owner]} if owner in scores else {})

@@ -65,7 +65,7 @@ def _subgroups(record: LedgerView) -> Iterator[str]:
     populations, metric = subgroups_of(record), record.study.metrics[record.metric]
     clear = {
         one.attribute: (key, one.gap)
-        for key, own in populations.items()
+        for key, own in reversed(populations.items())
         for one in own
         if one.gap and one.gap.size.low > 0
     }

@@ -53,7 +53,8 @@ def auc_terms(log_odds: Array, truth: Array, outputs: range) -> dict[str, list[T
             known = sides[0] | sides[1]
             values[known] = placements(log_odds[known, output], sides[0][known])
         each[str(output)] = [Term(values, side) for side in sides if both]
-    return each | {"auc": [term for terms in each.values() for term in terms]}
+    scored = sum(map(bool, each.values()))
+    return each | {"auc": [term._replace(weight=1 / scored) for terms in each.values() for term in terms]}
 
 
 def design_of(terms: Terms, patients: Array, smallest_cell: int) -> Design | None:
@@ -87,12 +88,19 @@ def inflation_of(design: Design | None, key: str) -> float | None:
     return max(effect, 1.0) * float(few / many) ** 2
 
 
-def correlation_of(first: Sequence[Term], second: Sequence[Term], patients: Array) -> float | None:
-    """Between two models' scores on the same cases."""
+def paired_error(first: Sequence[Term], second: Sequence[Term], patients: Array) -> float | None:
+    """The standard error of the difference between two models' scores on the same cases, to two digits."""
+    if not first or [term.chosen.any() for term in first] != [term.chosen.any() for term in second]:
+        return None
     whose = np.unique(patients, return_inverse=True)[1]
     one, other = (_influence_on(_usable(terms, whose), whose) for terms in (first, second))
-    lengths = np.linalg.norm(one) * np.linalg.norm(other)
-    return round(float(one @ other / lengths), 2) if lengths > 1e-12 else None
+    # One patient's class shows no spread, so its whole difference counts as error.
+    lone = [
+        ours.weight * (ours.values[ours.chosen].mean() - theirs.values[theirs.chosen].mean())
+        for ours, theirs in zip(first, second, strict=True)
+        if len(np.unique(whose[ours.chosen])) == 1
+    ]
+    return float(f"{np.linalg.norm([*(one - other), *lone]):.2g}")
 
 
 def _usable(terms: Sequence[Term], whose: Array) -> list[Term]:

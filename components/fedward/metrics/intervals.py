@@ -31,15 +31,10 @@ def mean_of_independent(parts: Sequence[Estimate], weights: Sequence[float] | No
     return Estimate(mean, mean - below, mean + above)
 
 
-def difference(first: Estimate, second: Estimate, correlation: float = 0.0) -> Estimate:
-    """The first less the second, by variance recovery (Newcombe, 1998; Zou and Donner, 2008)."""
-
-    def width(one: float, other: float) -> float:
-        return math.sqrt(max(one**2 + other**2 - 2 * correlation * one * other, 0))
-
-    value = first.value - second.value
-    below = width(first.value - first.low, second.high - second.value)
-    return Estimate(value, value - below, value + width(first.high - first.value, second.value - second.low))
+def difference(first: Estimate, second: Estimate) -> Estimate:
+    """The first less the second, if they are independent, by variance recovery (Newcombe, 1998)."""
+    value, below = first.value - second.value, math.hypot(first.value - first.low, second.high - second.value)
+    return Estimate(value, value - below, value + math.hypot(first.high - first.value, second.value - second.low))
 
 
 def mean_of_dependent(parts: Sequence[Estimate]) -> Estimate:
@@ -57,6 +52,12 @@ def around(value: float, error: float, freedom: float = math.inf) -> Estimate:
     """Student's interval, or the normal one."""
     half = float(scipy.special.stdtrit(freedom, 0.975)) * error
     return Estimate(value, value - half, value + half)
+
+
+def summed_error(errors: Sequence[float], patients: Sequence[int]) -> tuple[float, float]:
+    """Of a sum of independent means, with its degrees of freedom by Welch and Satterthwaite."""
+    spread = sum(error**4 / max(count - 1, 1) for error, count in zip(errors, patients, strict=True))
+    return (whole := math.hypot(*errors)), whole**4 / spread if spread else math.inf
 
 
 def p_value(value: float, error: float, freedom: float = math.inf) -> float | None:

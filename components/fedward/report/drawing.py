@@ -123,7 +123,8 @@ class Canvas:
         self._place(forest.x, y, width, height, left, right)
         self._label(forest.x, y, grid="x")
         if len(forest.x.ticks) > 5:
-            axes.set_xticklabels([text * (place % 2 == 0) for place, (_, text) in enumerate(forest.x.ticks)])
+            first = next((place for place, (at, _) in enumerate(forest.x.ticks) if not at), 0)
+            axes.set_xticklabels([text * (place % 2 == first % 2) for place, (_, text) in enumerate(forest.x.ticks)])
         if forest.zero:
             axes.axvline(0, color=GREY, linewidth=1)
         beside, span = axes.get_yaxis_transform(), width - left - right

@@ -6,6 +6,7 @@ from fedward.evaluation.record import RunRecord
 from fedward.ledger import Joined, Simulated, Started
 from fedward.study import Study
 from fedward.study.statement import Statement, privacy_statement
+from fedward.wording import counted
 
 _SPLITS = {
     "iid": "dealt evenly to {sites} sites (IID)",
@@ -38,7 +39,7 @@ def describe_data(record: RunRecord) -> Iterator[str]:
     yield from filter(None, [simulation_note(record)])
     if joined:
         sites = list(dict.fromkeys(row.site for row in joined))
-        yield f"The dataset “{study.dataset}” was held at {len(sites)} site(s): {', '.join(sites)}."
+        yield f"The dataset “{study.dataset}” was held at {counted(len(sites), 'site')}: {', '.join(sites)}."
         last = {row.site: row for row in joined}.values()
         counts = [[getattr(row, key) for row in last] for key in ("cases", "validation_cases", "test_cases")]
         if not any(None in own for own in counts):
@@ -75,7 +76,7 @@ def describe_model(study: Study) -> Iterator[str]:
     }
     trained = next((f"; only {part} were trained" for part, applies in parts.items() if applies), "")
     yield f"The network was {model.name}, starting {start}{trained.replace('layer were', 'layer was')}."
-    work = f"{training.local_steps} step(s)" if training.local_steps else f"{training.local_epochs} epoch(s)"
+    work = counted(training.local_steps, "step") if training.local_steps else counted(training.local_epochs, "epoch")
     yield (
         f"It was trained by {study.strategy.label} for up to {training.rounds} rounds of {work}, with "
         f"{_OPTIMISERS[training.optimizer]} (learning rate {training.lr:g}, {training.schedule} schedule), batches of "

@@ -12,7 +12,7 @@ from fedward.report import evidence_figures, figures
 from fedward.report.plots import Forest, Plot
 from fedward.study import Study
 
-_MARKDOWN = re.compile(r"[\\`*\[\]|~]|(?<![^\W_])_|_(?![^\W_])|[<&](?=\S)|^[#>+=-](?!\d)")
+_MARKDOWN = re.compile(r"[\\`*\[\]|~]|(?<![^\W_])_|_(?![^\W_])|[<&](?=\S)|(?:^|(?<=^ ))[#>+=-](?!\d)")
 
 
 def render(page: str, study: Study, drawn: list[Plot | Forest] | None = None, **values: Any) -> str:
@@ -42,7 +42,7 @@ def render_markdown(page: str, **values: Any) -> str:
 
     def as_text(value: object) -> object:
         plain = isinstance(value, str) and not isinstance(value, Markup)
-        return _MARKDOWN.sub(r"\\\g<0>", " ".join(str(value).split())) if plain else value
+        return _MARKDOWN.sub(r"\\\g<0>", re.sub(r"\s+", " ", str(value))) if plain else value
 
     pages = environment().overlay(autoescape=False, finalize=as_text, keep_trailing_newline=True)
     return pages.get_template(f"{page}.md.jinja").render(values)

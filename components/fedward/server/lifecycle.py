@@ -8,7 +8,7 @@ import safetensors.numpy
 from fedward.errors import InputError, RunError
 from fedward.evaluation.fairness import assess_fairness
 from fedward.evaluation.record import RunRecord
-from fedward.ledger import MODEL_FILE, Correlated, Ended, Fairness, Grouped, Probed, ScoredPart, SubrunScored
+from fedward.ledger import MODEL_FILE, Ended, Fairness, Grouped, PairedErrors, Probed, ScoredPart, SubrunScored
 from fedward.messages import EvaluatedModel
 from fedward.server.checkpoint import Checkpoint
 from fedward.server.coordinator import Coordinator
@@ -90,8 +90,8 @@ def _conclude(coordinator: Coordinator, evaluators: EvaluationSites) -> None:
         rows += final_rows(scoring, scored, part, chosen.round)
     if groups := [group for own in replies.values() for group in own.groups]:
         rows.append(Grouped(groups=groups))
-    if correlations := {site: own.correlations for site, own in replies.items() if own.correlations}:
-        rows.append(Correlated(sites=correlations))
+    if paired_errors := {site: own.paired_errors for site, own in replies.items() if own.paired_errors}:
+        rows.append(PairedErrors(sites=paired_errors))
     if evaluators.sites:
         whole = safetensors.numpy.save(load_arrays(session.folder / MODEL_FILE)[0])
         sent = EvaluatedModel(session.run, study.model_dump_json(), signature.channels, whole, personalised=False)

@@ -24,7 +24,7 @@ class Scores(NamedTuple):
     statistics: dict[ScoredPart, Statistics]
     """Unless the task is final, `test` holds those of the validation cases."""
     groups: list[GroupTally]
-    correlations: dict[str, dict[str, float]]
+    paired_errors: dict[str, dict[str, float]]
     own_model: bytes
 
 
@@ -70,12 +70,12 @@ class ReplyChecker:
             "shared_test": self._checked(reply.shared_tally, cases, task.final),
             "validation": self._checked(reply.validation, counts.validation_cases, final=True),
         }
-        correlations: dict[str, dict[str, float]] = {}
-        for baseline, metric, value in reply.correlations:
+        paired_errors: dict[str, dict[str, float]] = {}
+        for baseline, metric, value in reply.paired_errors:
             require(baseline in study.evaluation.baselines and metric in study.target.metrics)
-            correlations.setdefault(baseline, {})[metric] = round(value, 2)
+            paired_errors.setdefault(baseline, {})[metric] = float(f"{value:.2g}")
         statistics = {part: own for part, own in parts.items() if own is not None}
-        return Scores(statistics, read_groups(site, reply.groups, study, self._scoring), correlations, reply.own_model)
+        return Scores(statistics, read_groups(site, reply.groups, study, self._scoring), paired_errors, reply.own_model)
 
     def _checked(self, coded: Coded, cases: int | None, final: bool) -> Statistics | None:
         if (statistics := decode_statistics(coded, self._scoring.layouts(final))) is not None:

@@ -112,7 +112,7 @@ def _exact(study: Study) -> list[str]:
         ),
         "Whether every patient's images have one class.": strategy.sbelm or strategy.per_patient,
         "Sums and histograms of scores on validation and test cases.": study.readiness != "only",
-        "The same scores for each fold and baseline.": study.has_subruns,
+        "The same scores for each fold and baseline, and the standard errors of the gains.": study.has_subruns,
         f"Counts and scores for groups of {LEAST_PATIENTS} or more patients, by the attributes that a site allows.": (
             study.evaluation.subgroups
         ),

@@ -124,7 +124,7 @@ class Classification(LabelTarget):
     def terms(self, results: Results) -> Terms:
         logits, truth, _ = results
         hits, classes = (self.predict(logits) == truth).astype(float), logits.shape[1]
-        recalls = [Term(hits, truth == one) for one in np.unique(truth)]
+        recalls = [Term(hits, truth == one, 1 / len(np.unique(truth))) for one in np.unique(truth)]
         return {"balanced_accuracy": recalls} | auc_terms(log_odds(logits), np.eye(classes)[truth], self.shown(classes))
 
     def presence(self, results: Results) -> Array:

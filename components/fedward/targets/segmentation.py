@@ -93,7 +93,10 @@ class Segmentation(Target):
 
     def terms(self, results: Results) -> Terms:
         dices = means_of(_stacked(results))["dice"].reshape(results.values.shape[:2])
-        return {"dice": [Term(own, scored == 1) for own, scored in zip(dices.T, self.presence(results).T, strict=True)]}
+        regions = [
+            (own, scored == 1) for own, scored in zip(dices.T, self.presence(results).T, strict=True) if scored.any()
+        ]
+        return {"dice": [Term(*region, 1 / len(regions)) for region in regions]}
 
     def presence(self, results: Results) -> Array:
         return _stacked(results)["scored"].reshape(results.values.shape[:2])

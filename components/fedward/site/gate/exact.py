@@ -9,7 +9,7 @@ from fedward.data.cases import Case
 from fedward.data.checks.readiness import count_site
 from fedward.ledger import Contrast
 from fedward.messages import Counts, Surveyed
-from fedward.metrics.clustering import correlation_of, design_of
+from fedward.metrics.clustering import design_of, paired_error
 from fedward.metrics.disclosure import MIN_PATIENTS, distinct
 from fedward.metrics.fingerprint import exact_fingerprint
 from fedward.metrics.operating_points import Cuts
@@ -72,16 +72,18 @@ class ExactRules:
             statistics.design = design_of(self.target.terms(results), results.patients, self.policy.smallest_cell)
         return statistics if self.target.count(statistics) else None
 
-    def correlations(self, ours: Results | None, theirs: Results) -> dict[str, float]:
-        """Between two models' scores on the same cases, for each headline metric."""
+    def paired_errors(self, ours: Results | None, theirs: Results) -> dict[str, float]:
+        """Of the differences between two models' scores on the same cases."""
         if not ((ours := self._scorable(ours)) and (other := self._scorable(theirs))):
             return {}
         first, second = self.target.terms(ours), self.target.terms(other)
         found = {
-            key: correlation_of(first[key], second[key], ours.patients) for key in self.target.metrics if key in first
+            key: paired_error(first[key], second[key], ours.patients) for key in self.target.metrics if key in first
         }
-        enough = distinct(ours.patients) > MIN_PATIENTS
-        return {key: value for key, value in found.items() if value is not None and enough}
+        # A mean of two with its error would give both away.
+        return {
+            key: error for key, error in found.items() if error is not None and distinct(ours.patients) > MIN_PATIENTS
+        }
 
     def figures(self, figures: Mapping[str, float | None], training: Sequence[Case]) -> Mapping[str, float | None]:
         enough = _patients(training) >= max(MIN_PATIENTS, self.policy.smallest_cell)

@@ -231,14 +231,14 @@ class Gate:
             return self._coded(name, key, results, draft.signature, final)
 
         scored, groups = coded(draft.own.scored, TEST if final else LAST_VALIDATION), self._groups(draft.subgroups)
-        correlations = tuple(
+        paired_errors = tuple(
             (name, metric, value)
             for name, baseline in draft.baselines.items()
-            for metric, value in self._rules.correlations(draft.own.scored, baseline.results).items()
+            for metric, value in self._rules.paired_errors(draft.own.scored, baseline.results).items()
         )
         own_model = draft.own_model() if final and self.releases_own_model else b""
         shared, tuning = coded(draft.shared), coded(draft.own.tuning)
-        return Evaluated(scored, shared, tuning, self._protection(), groups, correlations, own_model)
+        return Evaluated(scored, shared, tuning, self._protection(), groups, paired_errors, own_model)
 
     def _model_scores(self, draft: drafts.ModelScores) -> Appraised:
         task, rules = draft.task, self._rules

@@ -87,7 +87,7 @@ class NoisedRules:
         moves = 2 if signature.per_patient and self.study.privacy.unit == "sample" else 1
         return self.budget.statistics[name] * math.sqrt(moves * len(noised_schema(schema)))
 
-    def correlations(self, ours: Results | None, theirs: Results) -> dict[str, float]:
+    def paired_errors(self, ours: Results | None, theirs: Results) -> dict[str, float]:
         return {}
 
     def figures(self, figures: Mapping[str, float | None], training: Sequence[Case]) -> Mapping[str, float | None]:

@@ -11,6 +11,7 @@ from fedward.site.gate.run_budget import RunBudget
 from fedward.site.local_dataset import LocalDataset, SubrunDataset
 from fedward.site.policy import RefusalError
 from fedward.site.state import subrun_id
+from fedward.study.attributes import LEAST_PATIENTS
 
 
 class SubrunGate(Gate):
@@ -58,6 +59,8 @@ class SubrunGate(Gate):
 
     @property
     def releases_own_model(self) -> bool:
-        """Beside a secure sum, it would show what that hides."""
-        hidden = self._parent.study.privacy.secure_aggregation
+        """Beside a secure sum it would show what that hides, and a model of a few patients is those patients'."""
+        patients, least = {case.patient for case in self.dataset.parts["train"]}, self.terms.policy.smallest_cell
+        few = not self.budget and len(patients) < max(least, LEAST_PATIENTS)
+        hidden = few or self._parent.study.privacy.secure_aggregation
         return bool(self.subrun and self.subrun.shares_models and self.terms.policy.release_own_model and not hidden)
