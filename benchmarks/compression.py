@@ -20,6 +20,18 @@ PAPER = {
     "hybrid": ("400", "{codec: hybrid}"),
 }
 
+# Example jobs with networks of real size, and few enough rounds for a CPU.
+REAL_SIZE = {
+    "U-Net": ("hippocampus", "model.channels=[16, 32, 64, 128, 256]", "training.precision=float32"),
+    "ResNet-18": (
+        "blood",
+        "model={name: resnet18, pretrained: timm/resnet18.a1_in1k}",
+        # The last feature maps are 2×2. At 32 pixels most kernels would learn one tap of nine, and compress too well.
+        "image.size=48",
+        "training={rounds: 8, batch_size: 64, optimizer: adamw, lr: 0.003}",
+    ),
+}
+
 
 def ratio(run: RunRecord) -> float:
     return saving(run.bytes_moved())

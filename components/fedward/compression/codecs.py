@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from fedward.compression.adaptive import Adaptive
+from fedward.compression.adaptive import LARGE_MODEL, Adaptive
 from fedward.compression.codec import Codec, Context
 from fedward.compression.fp16 import Fp16
 from fedward.compression.hybrid import Hybrid
@@ -19,7 +19,7 @@ from fedward.compression.wire import pack
 from fedward.compression.wsocomp import WsoComp
 from fedward.errors import PayloadError
 from fedward.study.compression import CodecName, Link
-from fedward.update import Shapes, Vector
+from fedward.update import Layout, Shapes, Vector
 
 UNCOMPRESSED = Link()
 
@@ -52,6 +52,10 @@ def decompress(link: Link, payload: bytes, shapes: Shapes) -> Vector:
 
 def uncompressed(values: Vector) -> bytes:
     return pack(Plain.fields(values), _number(UNCOMPRESSED))
+
+
+def is_large_adaptive(link: Link, layout: Layout) -> bool:
+    return link.codec == "adaptive" and layout.size >= LARGE_MODEL
 
 
 def _number(link: Link) -> bytes:

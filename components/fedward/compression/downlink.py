@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
+from fedward.compression.batch_norm import crowd_out, round_statistics
 from fedward.compression.codec import Context
 from fedward.compression.codecs import UNCOMPRESSED, decompress, uncompressed
 from fedward.compression.feedback import compress_with_feedback
@@ -49,6 +50,8 @@ class Downlink:
         if self._link.codec != "none":
             compressed = compress_with_feedback(self._link, step, self.residual, context)
             step, self.residual, self.deltas[version] = compressed.sent, compressed.residual, compressed.payload
+        if crowd_out(self._link, self._layout, context.allowance):
+            buffers = round_statistics(buffers, self._layout)
         self.latest = Snapshot(version, Weights(self.latest.weights.parameters + step, buffers))
         # Deltas that together outweigh the model would never be chosen.
         while self.deltas and sum(map(len, self.deltas.values())) >= 4 * self._layout.size:

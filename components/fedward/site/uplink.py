@@ -5,15 +5,19 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from fedward.compression.batch_norm import crowd_out, round_statistics
 from fedward.compression.codec import Context
-from fedward.compression.codecs import UNCOMPRESSED, decompress
+from fedward.compression.codecs import UNCOMPRESSED, decompress, is_large_adaptive
 from fedward.compression.feedback import compress_with_feedback
-from fedward.compression.lossless import unpack_exactly
+from fedward.compression.lossless import pack_exactly, unpack_exactly
 from fedward.messages import Train, Trained
 from fedward.site.secure_aggregation import SecureAggregation
 from fedward.site.state import RunState
 from fedward.study import Study
 from fedward.update import Layout, Update, Vector
+
+_RETAINED = np.float32(0.7)
+"""Of a large model's residual. Most of it is noise that no allowance would catch up with, and hides newer updates."""
 
 
 @dataclass(frozen=True)
@@ -43,6 +47,11 @@ class Uplink:
             context = Context(self.layout.shapes, random, self.task.allowance)
             compressed = compress_with_feedback(link, delta, residual, context)
             reply, residual = reply._replace(payload=compressed.payload), compressed.residual
+            if residual is not None and is_large_adaptive(link, self.layout):
+                residual *= _RETAINED
+            if crowd_out(link, self.layout, self.task.allowance):
+                buffers = round_statistics(unpack_exactly(reply.buffers, self.layout.buffers), self.layout)
+                reply = reply._replace(buffers=pack_exactly(buffers))
         if link.error_feedback and residual is not None:
             self.state.propose(self.task.ticket, "residual", {"residual": residual})
         return reply

@@ -1,5 +1,5 @@
 """`adaptive`: fedward's own codec."""
 
-from fedward.compression.adaptive.codec import Adaptive
+from fedward.compression.adaptive.codec import LARGE_MODEL, Adaptive
 
-__all__ = ["Adaptive"]
+__all__ = ["LARGE_MODEL", "Adaptive"]

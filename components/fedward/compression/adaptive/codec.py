@@ -1,190 +1,23 @@
-"""`adaptive`: as much of the values as fits in an allowance of bytes. Biased towards zero.
+"""`adaptive`: as much of the values as fits in an allowance of bytes. Biased towards zero."""
 
-Kernels become frequencies. Each tensor then sends the rank-one parts that earn their bits, and what is left
-is rounded to one step for the whole model. Decoding sums whole numbers, so every machine gets the same bits.
-"""
-
-import itertools
-import math
 from collections.abc import Callable
-from dataclasses import dataclass
-from typing import NamedTuple
 
-import numpy as np
-
-from fedward.compression.adaptive import rate
-from fedward.compression.adaptive.kernels import BASIS_BITS, kernel_of, to_frequencies, to_taps
-from fedward.compression.adaptive.lowrank import rank_limit, strongest_parts
-from fedward.compression.adaptive.remainders import bits_of, estimated_bits, round_remainders
-from fedward.compression.adaptive.segments import Segments, Sparse, decode_segments, encode_segments, joined
+from fedward.compression.adaptive import rank_one, tucker
 from fedward.compression.codec import Context
-from fedward.compression.entropy import BLOCK, Integers, decode_integers, encode_integers
-from fedward.compression.wire import pack, require, unpacker
-from fedward.update import Array, Shapes, Vector, peak, saturate, size_of, split
+from fedward.compression.wire import unpacker
+from fedward.update import Shapes, Vector
 
-# A rank-one part is sent where it keeps this many squared steps of energy for each of its bits.
-_WORTH = 0.07
-# The plan overrates what is left after the parts, so it may exceed the allowance; the parts alone may not.
-_PLAN_SLACK, _PARTS_SHARE = 3.0, 0.8
-_UNITS_PER_STEP = 2**12
-_FIXED_BYTES = 90
-_LEAST_SCALE = -127
-"""Float32 holds no greater power of two to multiply by."""
-_TOLERANCE = 0.05
-"""The share of an allowance that may go unused; pacing hands it to later rounds."""
+LARGE_MODEL = 1_000_000
+"""In parameters."""
 
-
-class Fields(NamedTuple):
-    exponent: int
-    """Gains and `level` are in units of two to this power."""
-    level: int
-    """What a remainder of one stands for."""
-    ranks: Integers
-    gains: Integers
-    segments: Segments
-    """For each tensor: its parts' left factors, their right factors, and its remainder at each frequency."""
-
-
-_unpack = unpacker(Fields)
-
-
-@dataclass
-class _Tensor:
-    """A tensor's frequencies and, as encoding goes on, its factors: first exact, then rounded and subtracted."""
-
-    shape: tuple[int, ...]
-    values: Vector
-    left: Vector
-    right: Vector
-
-    @property
-    def planes(self) -> Vector:
-        return self.values.reshape(-1, _taps(self.shape)).T
+_unpack: Callable[[memoryview], rank_one.Fields | tucker.Fields] = unpacker(rank_one.Fields | tucker.Fields)
 
 
 class Adaptive:
-    def encode(self, values: Vector, context: Context) -> Fields:
-        # Scaled to below one, so that no square overflows or vanishes.
-        scale = max(int(np.frexp(peak(values))[1]), _LEAST_SCALE)
-        pieces = zip(split(values, context.shapes), context.shapes, strict=True)
-        tensors = [_analyse(tensor * np.float32(2.0**-scale), shape, context.random) for tensor, shape in pieces]
-        allowed = 8 * (context.allowance - _FIXED_BYTES)
-        step, ranks = _plan(tensors, allowed)
-        unit = 2.0 ** math.floor(math.log2(step / _UNITS_PER_STEP))
-        gains = np.concatenate(
-            [[], *(_subtract_parts(t, rank, step, unit) for t, rank in zip(tensors, ranks, strict=True))]
-        )
-        ranks = np.array([len(tensor.left) for tensor in tensors], np.int64)
-        parts, sizes = (encode_integers(ranks), encode_integers(gains)), _segment_sizes(context.shapes, ranks)
-
-        def fields_with(level: float, sparse: Sparse) -> Fields:
-            return Fields(int(math.log2(unit)) + scale, round(level / unit), *parts, encode_segments(sparse, sizes))
-
-        return _fill(tensors, context.allowance, allowed * (1 - _TOLERANCE / 3) - sizes.size, fields_with)
+    def encode(self, values: Vector, context: Context) -> rank_one.Fields | tucker.Fields:
+        return (tucker if values.size >= LARGE_MODEL else rank_one).encode(values, context)
 
     def decode(self, content: memoryview, shapes: Shapes) -> Vector:
+        # A stored payload of a large model may have either form.
         fields = _unpack(content)
-        ranks = decode_integers(fields.ranks, len(shapes))
-        require(
-            abs(fields.exponent) < 300
-            and all(r <= rank_limit(s, math.prod(s)) for r, s in zip(ranks, shapes, strict=True))
-        )
-        gains = split(decode_integers(fields.gains, int(ranks.sum())), [(rank,) for rank in ranks])
-        sparse = decode_segments(fields.segments, _segment_sizes(shapes, ranks))
-        blocks = sparse.runs([rows for s, rank in zip(shapes, ranks, strict=True) for rows in (rank, rank, _taps(s))])
-        values = np.zeros(size_of(shapes), np.float32)
-        for tensor, shape, gain in zip(split(values, shapes), shapes, gains, strict=True):
-            left, right, remainder = next(blocks), next(blocks), next(blocks)
-            kernel, unit = kernel_of(shape), 2.0 ** (fields.exponent - BASIS_BITS)
-            if gain.size:
-                matrix = tensor.reshape(shape[0], -1)
-                columns, rows = (
-                    left.dense(len(matrix)).T * gain,
-                    to_taps(right.dense(matrix.shape[1]), kernel) * unit,
-                )
-                for start in range(0, len(matrix), stride := 4 * BLOCK // matrix.shape[1] + 1):
-                    matrix[start : start + stride] = columns[start : start + stride] @ rows
-            if remainder.positions.size:
-                kernels = tensor.reshape(-1, _taps(shape))
-                touched = np.zeros(len(kernels), bool)
-                touched[remainder.positions] = True
-                places = np.cumsum(touched)[remainder.positions] - 1
-                coefficients = remainder._replace(positions=places).dense(places.max() + 1).T
-                kernels[touched.nonzero()] += to_taps(coefficients, kernel) * (fields.level * unit)
-        return saturate(values)
-
-
-def _taps(shape: tuple[int, ...]) -> int:
-    return math.prod(kernel_of(shape))
-
-
-def _segment_sizes(shapes: Shapes, ranks: Array) -> Array:
-    sizes: list[int] = []
-    for shape, rank in zip(shapes, ranks, strict=True):
-        size = math.prod(shape)
-        if rank:
-            sizes += [shape[0]] * rank + [size // shape[0]] * rank
-        sizes += [size // _taps(shape)] * _taps(shape)
-    return np.array(sizes, np.int64)
-
-
-def _analyse(tensor: Vector, shape: tuple[int, ...], random: np.random.Generator) -> _Tensor:
-    values, none = to_frequencies(tensor, kernel_of(shape)), np.empty((0, 0), np.float32)
-    rank = rank_limit(shape, tensor.size)
-    return _Tensor(
-        shape, values, *(strongest_parts(values.reshape(shape[0], -1), rank, random) if rank else (none, none))
-    )
-
-
-def _plan(tensors: list[_Tensor], allowed: float) -> tuple[float, Array]:
-    """The step of the factors, and each tensor's rank at that step."""
-    ranks, part_bits = np.zeros((len(tensors), rate.STEPS.size), np.int64), np.zeros(rate.STEPS.size)
-    for place, tensor in enumerate(tensors):
-        if len(tensor.left):
-            left, right = rate.histograms(tensor.left), rate.histograms(tensor.right)
-            energies = np.square(tensor.left).sum(axis=1, keepdims=True).clip(1e-30)
-            cost = rate.bits(left) + rate.bits(right) + 16
-            kept = rate.kept_energy(left) / energies * rate.kept_energy(right)
-            worthy = np.logical_and.accumulate(kept > _WORTH * rate.STEPS**2 * cost)
-            ranks[place], part_bits = worthy.sum(axis=0), part_bits + (cost * worthy).sum(axis=0)
-    costs = np.maximum(
-        (part_bits + estimated_bits([t.planes for t in tensors], 32)) / _PLAN_SLACK, part_bits / _PARTS_SHARE
-    )
-    choice = min(int(np.searchsorted(rate.STEPS, rate.step_for(costs, allowed))), rate.STEPS.size - 1)
-    return float(rate.STEPS[choice]), ranks[:, choice]
-
-
-def _subtract_parts(tensor: _Tensor, rank: int, step: float, unit: float) -> Array:
-    """Round the factors, take their product from the tensor, and return each part's gain in units."""
-    exact = tensor.left[:rank], tensor.right[:rank]
-    left, right = (rate.to_levels(factor, step) for factor in exact)
-    fits = [
-        (ours * theirs).sum(axis=1) / np.square(ours).sum(axis=1).clip(1)
-        for ours, theirs in zip((left, right), exact, strict=True)
-    ]
-    gains = np.rint(fits[0] * fits[1] / np.linalg.norm(exact[0], axis=1) / unit)
-    tensor.left, tensor.right, gains = left[gains > 0], right[gains > 0], gains[gains > 0]
-    if gains.size:
-        tensor.values -= ((tensor.left.T * (gains * np.float32(unit))) @ tensor.right).ravel()
-    return gains
-
-
-def _fill(
-    tensors: list[_Tensor], allowance: int, bits: float, fields_with: Callable[[float, Sparse], Fields]
-) -> Fields:
-    """Round the remainders as finely as the allowance lets. `bits` is the first aim, for them and the factors."""
-    factors = [(Sparse.of(tensor.left), Sparse.of(tensor.right)) for tensor in tensors]
-    lengths = [row.size for tensor in tensors for row in (*tensor.left, *tensor.right)]
-    aim = bits - bits_of(joined([sparse for pair in factors for sparse in pair], np.float32), np.array(lengths))
-    planes = [tensor.planes for tensor in tensors]
-    costs = estimated_bits(planes, 128)
-    # The first try mostly fits. A second corrects it, and later ones only ever shrink.
-    for attempt in itertools.count():
-        remainders, level = round_remainders(planes, rate.step_for(costs, aim), aim)
-        pieces = [sparse for pair, rest in zip(factors, remainders, strict=True) for sparse in (*pair, rest)]
-        fields = fields_with(level, joined(pieces, np.int64))
-        spare = allowance - len(pack(fields)) - 1
-        if (spare >= 0 and (attempt or spare <= _TOLERANCE * allowance)) or (spare < 0 and aim <= 0):
-            break
-        aim += 8 * (spare - _TOLERANCE / 8 * allowance * 2**attempt)
-    return fields
+        return tucker.decode(fields, shapes) if isinstance(fields, tucker.Fields) else rank_one.decode(fields, shapes)

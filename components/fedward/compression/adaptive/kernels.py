@@ -1,6 +1,7 @@
 """A cosine transform of each convolution kernel. Neighbouring taps change together, so few frequencies matter."""
 
 import math
+from functools import cache
 
 import numpy as np
 
@@ -15,6 +16,12 @@ def kernel_of(shape: tuple[int, ...]) -> tuple[int, ...]:
     return shape[2:] if 1 < math.prod(shape[2:]) <= _MOST_TAPS else ()
 
 
+@cache
+def taps_of(shape: tuple[int, ...]) -> int:
+    return math.prod(kernel_of(shape))
+
+
+@cache
 def basis(kernel: tuple[int, ...]) -> Array:
     """The orthonormal DCT-II × 2⁸, rounded: with whole numbers, decoding is exact in any order of summation."""
     axes = [np.cos(np.pi * np.outer(np.arange(side), np.arange(side) + 0.5) / side) for side in kernel]
@@ -28,10 +35,18 @@ def to_frequencies(tensor: Vector, kernel: tuple[int, ...]) -> Vector:
     return (tensor.reshape(-1, math.prod(kernel)) @ _analysis(kernel)).ravel() if kernel else tensor
 
 
+def to_planes(tensor: Vector, kernel: tuple[int, ...], factor: np.float32) -> Vector:
+    """Times a factor: all kernels' first frequency, then all their second, and so on."""
+    if not kernel:
+        return tensor * factor
+    return ((_analysis(kernel).T * factor) @ tensor.reshape(-1, math.prod(kernel)).T).ravel()
+
+
 def to_taps(coefficients: Array, kernel: tuple[int, ...]) -> Array:
     """2⁸ times too large."""
     return (coefficients.reshape(-1, math.prod(kernel)) @ basis(kernel)).reshape(coefficients.shape)
 
 
+@cache
 def _analysis(kernel: tuple[int, ...]) -> Vector:
     return np.linalg.inv(basis(kernel) / 2**BASIS_BITS).astype(np.float32)

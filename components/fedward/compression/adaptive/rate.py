@@ -1,11 +1,23 @@
 """What each step would cost and keep, from histograms of magnitudes, so that no trial encoding is needed."""
 
+import itertools
 import math
+from collections.abc import Callable
+from typing import Any, TypeVar
 
 import numpy as np
 
+from fedward.compression.wire import pack
 from fedward.update import Array, Vector
 
+F = TypeVar("F", bound=tuple[Any, ...])
+
+FIXED_BYTES = 90
+"""Of a payload that holds no value."""
+TOLERANCE = 0.05
+"""The share of an allowance that may go unused; pacing hands it to later rounds."""
+_LEAST_SCALE = -127
+"""Float32 holds no greater power of two to multiply by."""
 ROUND_UP = 0.7
 """A magnitude rounds up from this part of a step. Rounding up later than at a half saves more bits than it loses."""
 
@@ -22,6 +34,11 @@ _LEVELS = np.floor(_MAGNITUDES[:, None] / STEPS + 1 - ROUND_UP)
 _NONZERO, _EXCESS = (_LEVELS > 0).astype(np.float32), (_LEVELS - 1).clip(0).astype(np.float32)
 _ALONG, _SQUARED = (_LEVELS * _MAGNITUDES[:, None]).astype(np.float32), (_LEVELS**2).astype(np.float32)
 _SEGMENT_BITS = 7
+
+
+def scale_of(peak: float) -> int:
+    """The power of two that takes the values to below one, so that no square overflows or vanishes."""
+    return max(int(np.frexp(peak)[1]), _LEAST_SCALE)
 
 
 def histograms(rows: Vector, samples: int = 1024) -> Array:
@@ -59,6 +76,17 @@ def step_for(costs: Array, allowed: float) -> float:
         return float(STEPS[-1 if too_dear.size else 0])
     dear, cheap = np.log(costs[too_dear[-1] : too_dear[-1] + 2] + 1.0)
     return float(STEPS[too_dear[-1]] * (STEPS[1] / STEPS[0]) ** ((dear - np.log(max(allowed, 0) + 1)) / (dear - cheap)))
+
+
+def fitted(fields_for: Callable[[float], F], aim: float, allowance: int) -> F:
+    """Fields that fill the allowance. `fields_for` makes them for an aim in bits, which it may miss a little."""
+    # The first try mostly fits. A second corrects it, and later ones only ever shrink.
+    for attempt in itertools.count():
+        spare = allowance - len(pack(fields := fields_for(aim))) - 1
+        if (spare >= 0 and (attempt or spare <= TOLERANCE * allowance)) or (spare < 0 and aim <= 0):
+            break
+        aim += 8 * (spare - TOLERANCE / 8 * allowance * 2**attempt)
+    return fields
 
 
 def to_levels(values: Vector, step: float) -> Vector:
