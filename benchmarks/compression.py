@@ -68,6 +68,18 @@ def frontier(bench: Bench) -> None:
     table(["Target", "Ratio", "Uplink payloads alone", "Balanced accuracy", "Kept"], rows)
 
 
+def real_size(bench: Bench) -> None:
+    rows = []
+    for network, study in REAL_SIZE.items():
+        plain = bench.over_seeds(*study)
+        rows.append([network, "none", "", each(map(score, plain)), ""])
+        for target in (100, 300, 1000):
+            runs = bench.over_seeds(*study, *ADAPTIVE, *_ratios(target))
+            kept = mean(map(score, runs)) / mean(map(score, plain))
+            rows.append([network, target, each(map(ratio, runs), 0), each(map(score, runs)), f"{kept:.1%}"])
+    table(["Network", "Target", "Ratio", "Score", "Kept"], rows)
+
+
 def papers(bench: Bench) -> None:
     configurations = {
         name: (nominal, f"compression.uplink={link}", *rest) for name, (nominal, link, *rest) in PAPER.items()
@@ -118,4 +130,4 @@ def _to_target(run: RunRecord, baseline: RunRecord) -> tuple[int, int, int] | No
 
 
 if __name__ == "__main__":
-    main(__doc__, [headline, segmentation, frontier, papers])
+    main(__doc__, [headline, segmentation, frontier, real_size, papers])
