@@ -22,7 +22,12 @@ PAPER = {
 
 # Example jobs with networks of real size, and few enough rounds for a CPU.
 REAL_SIZE = {
-    "U-Net": ("hippocampus", "model.channels=[16, 32, 64, 128, 256]", "training.precision=float32"),
+    "U-Net": (
+        "hippocampus",
+        "model.channels=[16, 32, 64, 128, 256]",
+        "training.rounds=4",
+        "training.precision=float32",
+    ),
     "ResNet-18": (
         "blood",
         "model={name: resnet18, pretrained: timm/resnet18.a1_in1k}",
