@@ -91,6 +91,14 @@ def test_more_bytes_leave_less_error_down_to_nearly_none():
     assert errors[-1] < 0.001
 
 
+def test_in_a_small_allowance_the_bases_leave_room_for_the_cores():
+    shapes = [(128, 128, 3, 3)] * 7
+    values = np.concatenate([few_channels(shape, 4, seed) / (1 + 2 * seed) for seed, shape in enumerate(shapes)])
+    errors = [error(values, shapes, allowance) for allowance in (500, 700, 850, 1000, 1250)]
+    assert errors == sorted(errors, reverse=True)
+    assert errors[0] < 0.95
+
+
 @pytest.mark.parametrize("shape", [(96, 64, 3, 3), (300, 40, 3, 3, 3)])
 def test_few_input_and_output_channels_take_fewer_bytes_than_rank_one_parts(shape):
     values = few_channels(shape, 6)

@@ -30,7 +30,9 @@ _FINEST = 4
 """The coarseness of a small tensor."""
 _SAFE_SCALE = 12
 """Within so many powers of two from one, a sum of fourth powers fits in float32."""
-_BASES_SHARE = 0.85
+_BASES_SHARE, _LEAST_BASES_SHARE = 0.85, 0.3
+_TABLES_BITS = 8 * 500
+"""No estimate counts the tables of frequencies. In a small allowance they and the bases would leave no core."""
 _OUTLIER = 5
 """In steps. The plan cannot see a few such values, so their tensor's remainder is sent whatever it says."""
 _WHOLE_BITS = 30
@@ -172,7 +174,7 @@ def _plan_bases(tensors: list[_Tensor], allowed: float) -> tuple[Plan, list[list
         )
         for shape, values, _, factor, whole in tensors
     ]
-    aim = allowed
+    aim, room = allowed, min(_BASES_SHARE * allowed, max(allowed - _TABLES_BITS, _LEAST_BASES_SHARE * allowed))
     while True:
         chosen = plan(layers, aim)
         bases: list[list[Vector]] = [[] for _ in tensors]
@@ -182,9 +184,9 @@ def _plan_bases(tensors: list[_Tensor], allowed: float) -> tuple[Plan, list[list
                 pair.append(round_basis(tensor.whole.outputs, energies.sum(axis=1), chosen.step))
                 pair.append(round_basis(tensor.whole.inputs, energies.sum(axis=0), chosen.step))
         rows, sizes = _rows(bases)
-        if (bits := estimated_bits(np.abs(rows), sizes)) <= max(_BASES_SHARE * allowed, 0):
+        if (bits := estimated_bits(np.abs(rows), sizes)) <= max(room, 0):
             return chosen, bases, bits
-        aim *= _BASES_SHARE**2 * allowed / bits
+        aim *= _BASES_SHARE * room / bits
 
 
 def _core_and_remainder(
