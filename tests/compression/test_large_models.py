@@ -1,5 +1,7 @@
 """What `adaptive` does from a million parameters on."""
 
+import base64
+import hashlib
 import tracemalloc
 from contextlib import suppress
 
@@ -125,6 +127,22 @@ def test_a_large_model_fills_its_allowance_and_rounds_small_tensors_more_finely(
 
 def test_a_stored_payload_of_rank_one_parts_still_decodes():
     assert error(np.concatenate([few_channels(shape, 2) for shape in LARGE[:2]]), LARGE[:2], 9000, rank_one) < 0.2
+
+
+def test_a_stored_tucker_payload_decodes_to_the_same_bits():
+    """Checkpoints hold payloads, and a site checks the digest of what they decode to."""
+    payload = base64.b64decode(
+        "AZWSksQEAAAACcQAxAHAkpLEBAkAAAnEBAMAgAHEAQAGyjbf3MWUkpLECAkBABEJAAAhxAh1Y+AdL742PcQHbe+P+AQP+JuSxAI9AcQExntj"
+        "AZLEAMQAksQDPQ0JxAjYo/26FzMTAJLEBEojIgHEJDLoazLgHwRyS9WgIOoK9KaywYceYZuAwEcl7PPBxf5zfQAAAJLEB0QfHQ0JAAHEIIZ8"
+        "x+C9+FOh7O37FqMeVixn7r0aAjXUiA8j/XiuAQAAksQAxACSxADEAJLEAMQAksQAxACSxADEAJLEMCImHx8XGRcVERkXDQ0TERETEwEBEQkB"
+        "EQAACQkJCQEJAAAAAQEJAAEAAAEBAAAADcRsT9gv9KjF3trkc806FggaYMqp6SfY2yGqIbZ1aofe1JecJAOH0tV76g/KggR9o0++62BSuecC"
+        "jmw0jmyHM5y6ntau5ES45nF6dqhqYHpv4LlWAK1i7YuyvkDj2hVnZTFzLrVeKa2k/fI1egsAxK7IDK+3SYz9uiV4NT+lCjIJiDaDUQ/4Ad/J"
+        "m4MJjIWkFxVrqadmwAXsqmwJfjgX7EdAEh4jv2xNvcl+Hm064eVFRxtUlG4PLe9E0lN4Yy1YNe/NI852tPZi8z2eIq+0EBxqmvANz603hs62"
+        "K03LnwZLNvAQcqdhoAkCuApLfWF7z7oeNvmwP29tJlDgQrYfWkWcNdx4+T+Z7RqTJZpsUsgb/E3J0xtoKKWSBwGEWwCSksQMAAAAAAEAAAAA"
+        "AAAJxAS8qqoAxALAYA=="
+    )
+    digest = hashlib.sha256(decompress(LINK, payload, [(16, 12, 3, 3), (16,)])).hexdigest()
+    assert digest == "1a56c1456ca0ebd8bb56abbc181266cb05235823a1fef8e5c96d71a8ae375ab5"
 
 
 def test_decoding_gives_the_same_bits_in_any_order_of_summation(monkeypatch):
