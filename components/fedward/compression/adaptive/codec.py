@@ -10,11 +10,12 @@ from fedward.update import Shapes, Vector
 LARGE_MODEL = 1_000_000
 """In parameters."""
 
-_unpack: Callable[[memoryview], rank_one.Fields | tucker.Fields] = unpacker(rank_one.Fields | tucker.Fields)
+Fields = rank_one.Fields | tucker.Fields
+_unpack: Callable[[memoryview], Fields] = unpacker(Fields)  # type: ignore[arg-type]  # A union is not a `type`.
 
 
 class Adaptive:
-    def encode(self, values: Vector, context: Context) -> rank_one.Fields | tucker.Fields:
+    def encode(self, values: Vector, context: Context) -> Fields:
         return (tucker if values.size >= LARGE_MODEL else rank_one).encode(values, context)
 
     def decode(self, content: memoryview, shapes: Shapes) -> Vector:

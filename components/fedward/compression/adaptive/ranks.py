@@ -60,7 +60,8 @@ class _Model:
         self.decomposed = np.flatnonzero([layer.core_energies.size for layer in layers])
         self.sides = np.array([layer.sides for layer in layers])[self.decomposed]
         cores = np.zeros((self.decomposed.size, MOST_RANK, MOST_RANK))
-        for core, energies in zip(cores, (layers[place].core_energies for place in self.decomposed), strict=True):
+        for core, place in zip(cores, self.decomposed.tolist(), strict=True):
+            energies = layers[place].core_energies
             core[: energies.shape[0], : energies.shape[1]] = energies
         self.blocks = _BANDS @ cores @ _BANDS.T
         self.ranks = np.minimum(_RANKS, self.sides[:, :, None])

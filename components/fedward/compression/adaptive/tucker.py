@@ -107,8 +107,9 @@ def decode(fields: Fields, shapes: Shapes) -> Vector:
     for tensor, shape, pair, own, coarse in zip(split(values, shapes), shapes, bases, bands, coarseness, strict=True):
         banded, remainder = _joined(segments, own.sizes.size), _joined(segments, taps_of(shape))
         kernel, unit = kernel_of(shape), fields.level * coarse * 2.0 ** (fields.exponent - BASIS_BITS)
-        if banded is not None and pair[0] is not None and pair[1] is not None:
-            outputs, inputs = (directions(rows.reshape(-1, n)) for rows, n in zip(pair, sides_of(shape), strict=True))
+        sent = [rows.reshape(-1, side) for rows, side in zip(pair, sides_of(shape), strict=True) if rows is not None]
+        if banded is not None and len(sent) == 2:
+            outputs, inputs = map(directions, sent)
             core = np.empty(banded.size)
             core[own.order] = banded
             core = _shortened(to_taps(core, kernel) * (unit / 4**DIRECTION_BITS))
