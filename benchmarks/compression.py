@@ -20,6 +20,23 @@ PAPER = {
     "hybrid": ("400", "{codec: hybrid}"),
 }
 
+# Example jobs with networks of real size, and few enough rounds for a CPU.
+REAL_SIZE = {
+    "U-Net": (
+        "hippocampus",
+        "model.channels=[16, 32, 64, 128, 256]",
+        "training.rounds=4",
+        "training.precision=float32",
+    ),
+    "ResNet-18": (
+        "blood",
+        "model={name: resnet18, pretrained: timm/resnet18.a1_in1k}",
+        # The last feature maps are 2×2. At 32 pixels most kernels would learn one tap of nine, and compress too well.
+        "image.size=48",
+        "training={rounds: 8, batch_size: 64, optimizer: adamw, lr: 0.003}",
+    ),
+}
+
 
 def ratio(run: RunRecord) -> float:
     return saving(run.bytes_moved())
@@ -54,6 +71,18 @@ def frontier(bench: Bench) -> None:
             ]
         )
     table(["Target", "Ratio", "Uplink payloads alone", "Balanced accuracy", "Kept"], rows)
+
+
+def real_size(bench: Bench) -> None:
+    rows = []
+    for network, study in REAL_SIZE.items():
+        plain = bench.over_seeds(*study)
+        rows.append([network, "none", "", each(map(score, plain)), ""])
+        for target in (100, 300, 1000):
+            runs = bench.over_seeds(*study, *ADAPTIVE, *_ratios(target))
+            kept = mean(map(score, runs)) / mean(map(score, plain))
+            rows.append([network, target, each(map(ratio, runs), 0), each(map(score, runs)), f"{kept:.1%}"])
+    table(["Network", "Target", "Ratio", "Score", "Kept"], rows)
 
 
 def papers(bench: Bench) -> None:
@@ -106,4 +135,4 @@ def _to_target(run: RunRecord, baseline: RunRecord) -> tuple[int, int, int] | No
 
 
 if __name__ == "__main__":
-    main(__doc__, [headline, segmentation, frontier, papers])
+    main(__doc__, [headline, segmentation, frontier, real_size, papers])
