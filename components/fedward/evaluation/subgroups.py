@@ -62,7 +62,7 @@ def cohort_table(record: LedgerView) -> CohortTable:
 
 def subgroups_of(record: LedgerView) -> dict[str, list[Subgroups]]:
     """By population. Each group pools the sites that released it."""
-    evaluation, populations = record.study.evaluation, defaultdict(list)
+    evaluation, populations = record.study.evaluation, defaultdict[str, list[GroupTally]](list)
     for row in (row for row in _rows(record) if row.population != "cohort"):
         populations["external" if evaluation.only_at(row.site) else row.population].append(row)
     found = {

@@ -102,7 +102,7 @@ class LabelPredictor:
         inside = [outputs[place] for place in np.argsort(-chances).tolist() if logit(chances[place]) >= self._cut]
         if not with_set:
             return answer._replace(cells=answer.cells | {"set": "", "set_size": ""})
-        cells = answer.cells | {"set": SEPARATOR.join(inside), "set_size": len(inside)}
+        cells: dict[str, str | float] = {**answer.cells, "set": SEPARATOR.join(inside), "set_size": len(inside)}
         return Answer(cells, f"{answer.summary}  {{{', '.join(inside)}}}", answer.explained)
 
     @cached_property
