@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 from pytest import approx
+from scipy.special import logit
 from scipy.stats import bootstrap, t
 from sklearn.metrics import balanced_accuracy_score, roc_auc_score
 
@@ -11,6 +12,7 @@ from fedward.errors import InputError, RunError
 from fedward.evaluation.comparison import Comparison
 from fedward.ledger import SubrunBegun, SubrunScored, Trouble
 from fedward.messages import Describe, Enlist, Evaluated, InSubrun, Survey, decode_message, encode_message
+from fedward.metrics.histograms import FINAL_BINS, bins_of
 from fedward.privacy.accounting import epsilon_of
 from fedward.report.run_page import render_report
 from fedward.site.budget import releases_of
@@ -22,15 +24,15 @@ from support.backbones import probing
 from support.blocks import blocks_study, write_blocks
 from support.cohort import SITES, cases_of
 from support.loopback import RUN, tap
-from support.studies import PICTURES
+from support.studies import PICTURES, write_shades
 
 BOTH = "evaluation.baselines=[local, pooled]"
 
 
 def scores_of(cases):
-    """Among so few cases, two that share a histogram's bin move the AUC by 0.002."""
-    auc = roc_auc_score(cases.truth == "light", cases.probability_light)
-    return approx({"auc": auc, "balanced_accuracy": balanced_accuracy_score(cases.truth, cases.prediction)}, abs=5e-3)
+    """These models are so unsure that some cases share a histogram's bin, which counts as a tie."""
+    auc = roc_auc_score(cases.truth == "light", bins_of(logit(cases.probability_light), FINAL_BINS))
+    return approx({"auc": auc, "balanced_accuracy": balanced_accuracy_score(cases.truth, cases.prediction)}, abs=1e-3)
 
 
 def two_of(scores):
@@ -277,3 +279,22 @@ def test_compare_does_not_reward_a_model_for_knowing_its_sites_prevalence(loopba
     found = Comparison.read([run.server for run in runs]).as_json()
     assert found["within_sites"] and found["arms"][0]["test"]["balanced_accuracy"]["mean"] == approx(0.5, abs=0.06)
     assert found["arms"][1]["test"]["auc"]["mean"] == approx(runs[1].summary()["site_mean"]["auc"])
+
+
+@pytest.mark.slow
+def test_under_noise_no_reply_of_a_fold_baseline_or_subgroup_changes_with_a_patient(
+    loopback, backbone, tmp_path, monkeypatch
+):
+    """The noise here hides all, so whatever still depends on the data has bypassed it."""
+    for module in ("fedward.privacy.statistics", "fedward.site.gate.sums"):
+        monkeypatch.setattr(f"{module}.with_noise", lambda values, deviation: np.full(np.size(values), 9, np.float32))
+    data, heard = write_shades(tmp_path / "data", (("a", 12), ("b", 12))), ([], [])
+    header, *rows = (data / "labels.csv").read_text().split()
+    keys = "evaluation={baselines: local, subgroups: sex}", "holdout.folds=2", "privacy={unit: patient, epsilon: 8}"
+    for own, kept in zip(heard, (rows, rows[2:]), strict=True):
+        (data / "labels.csv").write_text(
+            "\n".join([f"{header},sex", *(f"{row},{'FM'['-a-1' in row]}" for row in kept)])
+        )
+        federation = loopback(*keys, data=data, document=probing(PICTURES, backbone), tamper=tap(own))
+        federation.write_policy("{require_unit: patient, attributes: all, release_own_model: true}").run()
+    assert heard[0] == heard[1] and any(isinstance(reply, Evaluated) and reply.groups for _, reply in heard[0])

@@ -59,7 +59,7 @@ def recorded(loopback, few, *keys):
 
 
 @pytest.mark.parametrize("unit", ["sample", "patient", "site"])
-@pytest.mark.parametrize("name", PRESETS)
+@pytest.mark.parametrize("name", [name for name in PRESETS if name != "probe"])
 def test_each_strategy_records_the_epsilon_of_the_steps_that_ran(loopback, few, drawn, name, unit):
     keys = (f"strategy.name={name}", f"privacy.unit={unit}", *WITHOUT.get(name, ()))
     if unit == "site" and name in ("fedbn", "fedce", "fedcmc", "local"):

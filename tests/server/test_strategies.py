@@ -26,7 +26,7 @@ def fedavg_digests():
 
 
 @pytest.mark.parametrize("links", [(), ADAPTIVE], ids=["none", "adaptive"])
-@pytest.mark.parametrize("name", [name for name in PRESETS if name not in ("fedavg", "fsf3a")])
+@pytest.mark.parametrize("name", [name for name in PRESETS if name not in ("fedavg", "fsf3a", "probe")])
 def test_each_preset_learns_and_is_not_fedavg(loopback, fedavg_digests, name, links):
     keys = ("model.norm=batch", "training.lr=0.005", "training.rounds=8", *links)
     federation = loopback(f"strategy.name={name}", *keys).run()

@@ -16,11 +16,15 @@ from fedward.machine import Machine
 from fedward.messages import (
     Adopted,
     Appraise,
+    Enlisted,
     EvaluatedModel,
     Failed,
+    HasWeights,
     Measure,
     Measured,
+    ModelTried,
     Plan,
+    ProbeReply,
     Ready,
     Reply,
     SecureSumReply,
@@ -110,7 +114,8 @@ def test_no_field_changes_with_one_patient_unless_it_is_noised_and_charged(tmp_p
     study, visiting = study_of(tmp_path, *keys), study_of(tmp_path, *keys, "evaluation.sites=hospital")
     site = RealSite(tmp_path / "whole", few, REQUIRED)
     replies = everything(site, study, visiting)
-    assert {type(reply) for reply in replies} == {*get_args(Reply)} - {*get_args(SecureSumReply), Measured, Adopted}
+    elsewhere = {*get_args(SecureSumReply | ProbeReply), Measured, Adopted, HasWeights, Enlisted, ModelTried}
+    assert {type(reply) for reply in replies} == {*get_args(Reply)} - elsewhere
     charged = [release.kind for release in site.releases()]
     assert charged == [
         "counts",

@@ -26,8 +26,12 @@ _LEAST_VOXELS = 512
 """Below this, reordering the weights for oneDNN costs more than it saves."""
 
 
-class _QuickVolumes(TorchFunctionMode):
-    """torch sizes up a lone volume by all but its last axis, and so convolves most without oneDNN, 3 times slower."""
+class _CpuConvolutions(TorchFunctionMode):
+    """Leaves two kinds of convolution out of bfloat16.
+
+    On maps that are one pixel or two voxels thin, oneDNN's gradient of the weights reads memory that it never wrote.
+    And torch sizes up a lone volume by all but its last axis, and so convolves most without oneDNN, 3 times slower.
+    """
 
     def __torch_function__(self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None) -> Any:
         if func is torch.conv3d and not kwargs:
@@ -36,6 +40,9 @@ class _QuickVolumes(TorchFunctionMode):
             if overlooked and math.prod(volumes.shape[2:]) >= _LEAST_VOXELS and not isinstance(rest[3], str):
                 with torch.autocast("cpu", enabled=False):
                     return func(volumes.float().contiguous().to_mkldnn(), *rest).to_dense()
+        if func in (torch.conv2d, torch.conv3d) and args and min(sides := args[0].shape[2:]) < len(sides):
+            with torch.autocast("cpu", enabled=False):
+                return func(args[0].float(), *args[1:], **(kwargs or {}))
         return func(*args, **(kwargs or {}))
 
 
@@ -57,8 +64,8 @@ class Device:
     @contextmanager
     def computing(self, mixed: bool = True) -> Iterator[None]:
         """Around a forward pass."""
-        quick = _QuickVolumes() if self.name == "cpu" and torch.backends.mkldnn.is_available() else nullcontext()
-        with torch.autocast(self.name, self.half, enabled=mixed and self.half is not None), quick:
+        careful = _CpuConvolutions() if self.name == "cpu" and torch.backends.mkldnn.is_available() else nullcontext()
+        with torch.autocast(self.name, self.half, enabled=mixed and self.half is not None), careful:
             yield
 
     def prefetched(self, batches: Iterator[T]) -> Iterator[T]:
