@@ -8,7 +8,8 @@ import nibabel
 import numpy as np
 import onnxruntime
 import pytest
-from PIL import Image
+
+from fedward.evaluation.record import RunRecordfrom PIL import Image
 
 from fedward.study import load_study
 from release.stored import assert_kept, command, json_of, unpack
@@ -69,6 +70,14 @@ def test_a_changed_row_is_found_and_the_exit_code_is_one(runs, pinned):
 def test_runs_are_compared(runs, names, pinned):
     found = json_of("compare", *names.split(), "--out", "comparison")
     assert found == json.loads((runs / "comparison" / "comparison.json").read_text())
+    # The release pooled the scores of personalised models, which was wrong. Each run's summary still has those.
+    assert found["within_sites"] == ("personalised" in names)
+    if found["within_sites"]:
+        for arm, name in zip(found["arms"], names.split(), strict=True):
+            summary = RunRecord(runs / name).summary()
+            assert {key: one["mean"] for key, one in arm["test"].items()} == pytest.approx(summary["site_mean"])
+            arm["test"] = {key: one | {"mean": summary["test"][key]} for key, one in arm["test"].items()}
+        found["cautions"] = [one for one in found["cautions"] if " mean" not in one or "no mean" in one]
     pinned(
         found | {"cautions": len(found["cautions"]), "files": {path.name: True for path in runs.glob("comparison/*")}}
     )
