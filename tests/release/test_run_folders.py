@@ -8,9 +8,9 @@ import nibabel
 import numpy as np
 import onnxruntime
 import pytest
+from PIL import Image
 
-from fedward.evaluation.record import RunRecordfrom PIL import Image
-
+from fedward.evaluation.record import RunRecord
 from fedward.study import load_study
 from release.stored import assert_kept, command, json_of, unpack
 from support.loopback import Loopback

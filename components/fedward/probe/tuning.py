@@ -18,6 +18,8 @@ RIDGES = 10 ** (np.arange(-4, 7) / 2)
 _SCALES = 2.0 ** np.arange(-5, 4)
 _REFINEMENTS = (0.5, 0.25, 0.125)
 """Each pass tries scales at steps of so many octaves."""
+_ALIKE = 1.0
+"""In nats, over all validation cases."""
 _SHIFT_DEVIATION = 0.5
 """Of the prior on how far validation may move an output's log-odds. A few cases then move it little."""
 
@@ -90,7 +92,17 @@ def tune(discriminant: Discriminant, validate: Validate) -> Settings:
             chosen = int(np.argmin([_log_loss(target, one) for one in scored]))
             best = variants[chosen]
             shift = best.shift + _newton_step(target, scored[chosen], best.shift)
-    return best
+    return _sharpened(best, directions[place], target, validate) if target.ordered else best
+
+
+def _sharpened(best: Settings, direction: Direction, target: Target, validate: Validate) -> Settings:
+    """The sharpest temperature that validation cannot tell from the best.
+
+    An expected grade leans towards the mean, which costs much kappa where the log loss is still flat.
+    """
+    variants = [best._replace(scale=best.scale * 2 ** (step * _REFINEMENTS[-1])) for step in range(5)]
+    losses = [_log_loss(target, one) for one in validate(Candidates.of([direction], variants), True)]
+    return [best, *(one for one, loss in zip(variants, losses, strict=False) if loss <= min(losses) + _ALIKE)][-1]
 
 
 def _least(losses: Sequence[float]) -> float:
