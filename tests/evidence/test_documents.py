@@ -35,7 +35,7 @@ def test_the_card_says_what_ran_and_goes_with_each_export(finished, tmp_path):
         and "SGD (learning rate 0.02" in card
     )
     write_bundle(server_model(finished), tmp_path / "bundle")
-    assert (tmp_path / "bundle" / "model_card.md").read_text() == card and card.encode() in onnx_model(
+    assert (tmp_path / "bundle" / "model_card.md").read_text() == card and json.dumps(card).encode() in onnx_model(
         server_model(finished)
     )
     write_bundle(

@@ -27,7 +27,7 @@ _PICTURE_AXES, _VOLUME_AXES = {2: "height", 3: "width"}, {2: "R", 3: "A", 4: "S"
 
 def onnx_model(model: TrainedModel) -> bytes:
     require_exportable(model)
-    study, metadata = model.study, {"fedward": json.dumps(describe_model(model)), "model_card": card_of(model)}
+    study, metadata = model.study, {"fedward": json.dumps(describe_model(model) | {"model_card": card_of(model)})}
     activation = activation_of(study.target)
     if study.dimensions == 2:
         whole: nn.Module = nn.Sequential(_PictureFitting(study), as_predicting(classifier_of(model), study))
