@@ -38,7 +38,7 @@ def with_table(images, text, **options):
 @pytest.mark.parametrize(
     "text",
     [
-        "Patient,age,sex\n007,39,F\n008,40,\n009,65,female\n",
+        "Patient,age,sex\n007,39,F\n008,4.0E+01,\n009,65,female\n",
         "\ufeffClinic\n\nPatient ID;Age (years);Gender\n7;39,9;Female\n8;040Y;[Not Available]\n9;90+;W\n11;50;M\n",
         "subject,age_at_diagnosis,SEX\n007,18M,f\n008,64 years,n/a\n009,>89,F\n009,>89,\n010,NA,U\n",
     ],

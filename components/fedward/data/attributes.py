@@ -17,7 +17,7 @@ from fedward.study.attributes import MOST_GROUPS, Attribute, attribute_key
 _OLDEST, _LONGEST_NAME = 120, 100
 _UNKNOWN = {"", "na", "nan", "null", "nil", "unknown", "unk", "missing", "notavailable", "notreported", "notapplicable"}
 _SEXES = {"f": "female", "w": "female", "woman": "female", "m": "male", "man": "male", "o": "other", "u": None}
-_NUMBER = re.compile(r"(?:[>≥]=? ?)?([-+]?\d+(?:[.,]\d+)?)\+? ?([a-z/ ]*)")
+_NUMBER = re.compile(r"(?:[>≥]=? ?)?([-+]?\d+(?:[.,]\d+)?(?:e[-+]?\d\d?)?)\+? ?([a-z/ ]*)")
 _YEARS = {"y": 1, "j": 1, "m": 1 / 12, "w": 7 / 365.25, "d": 1 / 365.25}
 """By a unit's first letter, as in DICOM's 018M."""
 # None of these names a person, a place or a day.
