@@ -1,7 +1,6 @@
 """A cosine transform of each convolution kernel. Neighbouring taps change together, so few frequencies matter."""
 
 import math
-from functools import cache
 
 import numpy as np
 
@@ -16,19 +15,28 @@ def kernel_of(shape: tuple[int, ...]) -> tuple[int, ...]:
     return shape[2:] if 1 < math.prod(shape[2:]) <= _MOST_TAPS else ()
 
 
-@cache
 def taps_of(shape: tuple[int, ...]) -> int:
     return math.prod(kernel_of(shape))
 
 
-@cache
-def basis(kernel: tuple[int, ...]) -> Array:
-    """The orthonormal DCT-II × 2⁸, rounded: with whole numbers, decoding is exact in any order of summation."""
+def _transforms(kernel: tuple[int, ...]) -> tuple[Array, Vector]:
+    """The orthonormal DCT-II × 2⁸, rounded: with whole numbers, decoding is exact in any order of summation.
+
+    With it comes its inverse.
+    """
     axes = [np.cos(np.pi * np.outer(np.arange(side), np.arange(side) + 0.5) / side) for side in kernel]
     product: Array = np.ones((1, 1))
     for axis in axes:
         product = np.kron(product, axis)
-    return np.rint(product / np.linalg.norm(product, axis=1, keepdims=True) * 2**BASIS_BITS)
+    rounded = np.rint(product / np.linalg.norm(product, axis=1, keepdims=True) * 2**BASIS_BITS)
+    return rounded, np.linalg.inv(rounded / 2**BASIS_BITS).astype(np.float32)
+
+
+_USUAL = {kernel: _transforms(kernel) for kernel in ((), (3, 3), (3, 3, 3))}
+
+
+def basis(kernel: tuple[int, ...]) -> Array:
+    return (_USUAL.get(kernel) or _transforms(kernel))[0]
 
 
 def to_frequencies(tensor: Vector, kernel: tuple[int, ...]) -> Vector:
@@ -47,6 +55,5 @@ def to_taps(coefficients: Array, kernel: tuple[int, ...]) -> Array:
     return (coefficients.reshape(-1, math.prod(kernel)) @ basis(kernel)).reshape(coefficients.shape)
 
 
-@cache
 def _analysis(kernel: tuple[int, ...]) -> Vector:
-    return np.linalg.inv(basis(kernel) / 2**BASIS_BITS).astype(np.float32)
+    return (_USUAL.get(kernel) or _transforms(kernel))[1]

@@ -4,7 +4,6 @@ Every group of values counts as Gaussian, so a whole plan takes only sums of squ
 """
 
 from collections.abc import Sequence
-from functools import cache
 from typing import NamedTuple
 
 import numpy as np
@@ -106,14 +105,13 @@ def _up_to(blocks: Array) -> Array:
 
 def _rounded(variances: Array) -> tuple[Array, Array]:
     """For Gaussian values of these variances, in squared steps: the share of energy kept, and the bits of each."""
-    kept, bits = _gaussian()
+    kept, bits = _GAUSSIAN
     places = (np.log2(variances + 2.0**_LEAST_OCTAVE / 4) * _PER_OCTAVE + (0.5 - _LEAST_OCTAVE * _PER_OCTAVE)).astype(
         int
     )
     return kept.take(places, mode="clip"), bits.take(places, mode="clip")
 
 
-@cache
 def _gaussian() -> tuple[Array, Array]:
     deviations = 2 ** ((np.arange(_OCTAVES * _PER_OCTAVE) / _PER_OCTAVE + _LEAST_OCTAVE) / 2)
     points = np.linspace(0.005, 5, 500)
@@ -122,3 +120,6 @@ def _gaussian() -> tuple[Array, Array]:
     kept = ((levels * points) @ shares) ** 2 / (levels**2 @ shares).clip(1e-30) / (points**2 @ shares)
     nonzero, many = (levels > 0) @ shares, np.array(1e9)
     return kept, rate.segment_bits(many, many * nonzero, many * (levels @ shares - nonzero)) / many
+
+
+_GAUSSIAN = _gaussian()

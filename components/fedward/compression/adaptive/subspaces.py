@@ -4,7 +4,6 @@ This is a sequentially truncated higher-order SVD (Vannieuwenhoven et al., 2012)
 """
 
 import math
-from functools import cache
 from typing import NamedTuple
 
 import numpy as np
@@ -26,7 +25,6 @@ class Decomposition(NamedTuple):
     """(inputs, outputs, taps): the tensor in those two bases."""
 
 
-@cache
 def sides_of(shape: tuple[int, ...]) -> tuple[int, int]:
     """Its output and input channels, or zeros for a tensor that is too thin to decompose."""
     inputs = math.prod(shape[1:]) // taps_of(shape)
