@@ -32,7 +32,9 @@ def _transforms(kernel: tuple[int, ...]) -> tuple[Array, Vector]:
     return rounded, np.linalg.inv(rounded / 2**BASIS_BITS).astype(np.float32)
 
 
-_USUAL = {kernel: _transforms(kernel) for kernel in ((), (3, 3), (3, 3, 3))}
+_USUAL: dict[tuple[int, ...], tuple[Array, Vector]] = {
+    kernel: _transforms(kernel) for kernel in ((), (3, 3), (3, 3, 3))
+}
 
 
 def basis(kernel: tuple[int, ...]) -> Array:
