@@ -2,39 +2,25 @@
 
 import statistics
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 from fedward.errors import InputError
 from fedward.evaluation.arms import SWEEP_FILE, Arm, arms_of, arms_of_sweep, require_one_task
 from fedward.evaluation.ledger_view import metrics_of
+from fedward.evaluation.means import Mean, mean_of
 from fedward.evaluation.paired import paired_tests
 from fedward.evaluation.record import RunRecord, saving
 from fedward.ledger import Entered, ScoredPart
 from fedward.metrics.intervals import cohens_h
 from fedward.spreadsheet import csv_file
 from fedward.study import Study
-from fedward.wording import figure
 
 COMPARISON_FORMAT = 1
 _TARGET_SHORTFALL = 0.05
-
-
-class Mean(NamedTuple):
-    mean: float
-    sd: float | None
-    """The sample standard deviation, where there are two seeds or more."""
-
-    def in_words(self, decimals: int = 3) -> str:
-        return figure(self.mean, decimals) + ("" if self.sd is None else f" ± {figure(self.sd, decimals)}")
-
-
-def mean_of(values: Iterable[float | None]) -> Mean | None:
-    known = [value for value in values if value is not None]
-    return Mean(statistics.fmean(known), statistics.stdev(known) if len(known) > 1 else None) if known else None
 
 
 @dataclass(frozen=True)

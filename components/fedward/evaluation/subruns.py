@@ -8,6 +8,7 @@ from typing import Any
 
 from fedward.evaluation.cohorts import Cohort, cohort_of, cohorts_of
 from fedward.evaluation.ledger_view import LedgerView
+from fedward.evaluation.means import Mean, mean_of
 from fedward.evaluation.scoring import site_mean
 from fedward.ledger import PairedErrors, Score, SubrunScored
 from fedward.metrics.intervals import Estimate, around, difference, mean_of_independent, summed_error
@@ -104,15 +105,10 @@ class Folds:
     """By the subrun's name. None where no site gave a score."""
 
     @cached_property
-    def means(self) -> dict[str, tuple[float, float | None]]:
+    def means(self) -> dict[str, Mean]:
         """Each metric's mean and sample standard deviation. Folds share training cases, so these give no interval."""
         scores = [cohort.score.metrics for cohort in self.cohorts.values() if cohort]
-        values = {key: [v for own in scores if (v := own.get(key)) is not None] for key in (scores or [{}])[0]}
-        return {
-            key: (statistics.fmean(own), statistics.stdev(own) if own[1:] else None)
-            for key, own in values.items()
-            if own
-        }
+        return {key: mean for key in (scores or [{}])[0] if (mean := mean_of(own.get(key) for own in scores))}
 
     @staticmethod
     def title(name: str) -> str:
@@ -124,7 +120,7 @@ class Folds:
             {"name": name, "sites": list(cohort.by_site) if cohort else []} | scores_as_json(cohort)
             for name, cohort in self.cohorts.items()
         ]
-        return {"folds": folds, "fold_mean": {key: {"mean": mean, "sd": sd} for key, (mean, sd) in self.means.items()}}
+        return {"folds": folds, "fold_mean": {key: mean._asdict() for key, mean in self.means.items()}}
 
 
 def folds_of(record: LedgerView) -> Folds | None:

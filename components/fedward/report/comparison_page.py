@@ -10,8 +10,9 @@ import numpy as np
 from fedward.errors import InputError
 from fedward.evaluation.arms import Arm
 from fedward.evaluation.cohorts import cohorts_of
-from fedward.evaluation.comparison import Comparison, Mean, Outcome, mean_of
+from fedward.evaluation.comparison import Comparison, Outcome
 from fedward.evaluation.ledger_view import metrics_of
+from fedward.evaluation.means import Mean, mean_of
 from fedward.evaluation.paired import paired_tests
 from fedward.metrics import diagnostics
 from fedward.report.methods import simulation_note

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from fedward.evaluation.record import RunRecord
-from fedward.ledger import Joined, Simulated, Started
+from fedward.ledger import Appraising, Joined, Simulated, Started
 from fedward.study import Study
 from fedward.study.statement import Statement, privacy_statement
 from fedward.wording import counted
@@ -21,7 +21,8 @@ _BASELINES = {"local": "at each site alone", "pooled": "on all sites' data poole
 def simulation_note(record: RunRecord) -> str | None:
     if not (rows := record.entries(Simulated)):
         return None
-    real = sorted(record.summary()["sites"].keys() - {row.site for row in rows})
+    sites = {row.site for row in record.entries(Joined)} | {row.site for row in record.entries(Appraising)}
+    real = sorted(sites - {row.site for row in rows})
     how = _SPLITS[rows[0].split].format(sites=rows[0].sites, alpha=rows[0].alpha)
     drawn = f", with seed {rows[0].seed}" * (rows[0].split in ("iid", "dirichlet"))
     whose = f"The sites other than {', '.join(real)}" if real else "The sites"
@@ -70,12 +71,12 @@ def describe_model(study: Study) -> Iterator[str]:
         return
     start = f"from the weights {model.pretrained}" if model.pretrained else "from random weights"
     parts = {
-        "its last layer": model.head_only,
-        f"adapters of rank {model.lora} and its head": model.lora,
-        f"its last {model.blocks} blocks and its head": model.blocks,
+        "its last layer was": model.head_only,
+        f"adapters of rank {model.lora} and its head were": model.lora,
+        f"its last {model.blocks} blocks and its head were": model.blocks,
     }
-    trained = next((f"; only {part} were trained" for part, applies in parts.items() if applies), "")
-    yield f"The network was {model.name}, starting {start}{trained.replace('layer were', 'layer was')}."
+    trained = next((f"; only {part} trained" for part, applies in parts.items() if applies), "")
+    yield f"The network was {model.name}, starting {start}{trained}."
     work = counted(training.local_steps, "step") if training.local_steps else counted(training.local_epochs, "epoch")
     yield (
         f"It was trained by {study.strategy.label} for up to {training.rounds} rounds of {work}, with "

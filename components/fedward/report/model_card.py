@@ -5,7 +5,7 @@ from fedward.evaluation.record import RunRecord
 from fedward.evaluation.subgroups import POPULATIONS, subgroups_of
 from fedward.evaluation.subruns import baselines_of, folds_of
 from fedward.evaluation.warnings import warnings_of
-from fedward.ledger import Agreed
+from fedward.ledger import Agreed, Probed
 from fedward.report.methods import describe_data, describe_model, describe_run, simulation_note, statement_of
 from fedward.report.rendering import render_markdown
 from fedward.study import Study
@@ -23,6 +23,7 @@ def model_card(record: RunRecord) -> str:
         "model_card",
         study=record.study,
         record=record,
+        probed=record.last(Probed),
         outputs=agreed.outputs if agreed else (),
         data=" ".join(describe_data(record)),
         method=" ".join(describe_run(record)),
