@@ -9,7 +9,7 @@ from fedward.errors import InputError, RunError
 from fedward_cli import models, provisioning, reports, stewardship, supervised
 from fedward_cli.options import AsJson
 from fedward_cli.provisioning import KitFolder, kit_folder
-from fedward_cli.terminal import print_json
+from fedward_cli.terminal import print_json, say
 
 if TYPE_CHECKING:
     from fedward_provision.node import Node
@@ -50,22 +50,25 @@ def _node(role: Role) -> "Node":
 
 
 def _start(role: Role, folder: KitFolder, foreground: bool) -> None:
-    from fedward_provision.doctor import check_credentials, check_port
+    from fedward_provision.doctor import check_credentials, check_port, check_readiness
     from fedward_provision.kit import Kit
 
     kit, node = Kit.read(kit_folder(folder), role), _node(role)
     if kit.folder.resolve().is_relative_to(node.workspace):
         raise InputError(f"{node.workspace} is FLARE's own folder, and is rewritten at each start. Move the kit.")
     if parent := node.parent():
-        if foreground or node.kit() != kit:
+        if foreground or not ((running := node.kit()) and running.folder.samefile(kit.folder)):
             raise InputError(f"A {role} is running in {node.home}, as process {parent.pid}. Stop it first.")
         print(f"The {role} is running already, as process {parent.pid}.")
         return
-    for finding in check_credentials(kit):
+    findings = list(check_credentials(kit))
+    for finding in findings:
         if finding.level == "fault":
             raise InputError(f"{finding.detail} {finding.remedy}")
+    # A site reads its policy and registry for each task, so they can be mended while it runs.
+    for finding in [*findings, *(check_readiness(node.home) if role == "site" else ())]:
         if finding.remedy:
-            print(f"Warning: {finding.detail} {finding.remedy}", file=sys.stderr)
+            say(f"Warning ({finding.check}): {finding.detail} {finding.remedy}", err=True)
     if role == "server" and (port := check_port(kit, node)).level == "fault":
         raise RunError(f"{port.detail} {port.remedy}")
     if foreground:

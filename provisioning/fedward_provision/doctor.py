@@ -7,6 +7,7 @@ import socket
 import subprocess
 import sys
 from collections.abc import Iterator
+from contextlib import suppress
 from datetime import UTC, datetime
 from importlib.metadata import version
 from pathlib import Path
@@ -40,8 +41,13 @@ def examine(kit: Kit, node: Node) -> Iterator[Finding]:
         yield from probe_server(kit)
     if role == "site":
         yield _gpu()
-        yield from _datasets(node.home)
-        yield _policy(node.home)
+        yield from check_readiness(node.home)
+
+
+def check_readiness(home: Path) -> Iterator[Finding]:
+    """Whether a site could take part in any study."""
+    yield from _datasets(home)
+    yield _policy(home)
 
 
 def check_credentials(kit: Kit) -> Iterator[Finding]:
@@ -199,5 +205,11 @@ def _policy(home: Path) -> Finding:
     if not (home / POLICY_FILE).exists():
         remedy = f"Write the hospital's terms to {home / POLICY_FILE}. `fedward site policy` lists the keys."
         return warning("policy", "There is none, so any study may use any registered dataset.", remedy)
+    with suppress(InputError):
+        if (registered := Registry.read(home).datasets) and not any(map(policy.offers, registered)):
+            detail = f"It allows none of the registered datasets ({', '.join(registered)})."
+            return fault("policy", detail, "Until its `datasets` names one, the site declines every study.")
+    if policy.models == []:
+        return fault("policy", "It allows no model.", "Until its `models` names one, the site declines every study.")
     terms = policy.model_dump(mode="json", exclude_defaults=True)
     return fine("policy", ", ".join(f"{k}: {json.dumps(v, ensure_ascii=False)}" for k, v in terms.items()) or "open")

@@ -3,6 +3,7 @@
 import secrets
 import socket
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
@@ -16,6 +17,7 @@ from fedward.site.registry import Entry, SimulatedShare, register
 from fedward.storage import read_document, write_atomically
 from fedward.study.model import Split
 from fedward_provision.consortium import ADMIN, SERVER, Consortium, Server, Site
+from fedward_provision.kit import KIT_FOLDER
 from fedward_provision.node import Node
 
 POC_FILE = "poc.json"
@@ -106,6 +108,11 @@ class Poc:
         consortium = Consortium(name="poc", server=server, sites=sites, certificate_days=3650)
         # Nothing is signed after the first time, so the passphrase is thrown away.
         provision(consortium, self.folder / "provisioned", lambda new: secrets.token_urlsafe())
+        # So that each home works with `site start`, `doctor` and the rest, as a real one does.
+        for name, node in self.nodes.items():
+            node.home.mkdir(exist_ok=True)
+            with suppress(FileExistsError):
+                (node.home / KIT_FOLDER).symlink_to(".." / self.kit(name).relative_to(self.folder))
 
 
 def _free_port(wanted: int) -> int:

@@ -28,6 +28,11 @@ from fedward_provision.kit import (
     key_file,
 )
 
+_PRIVILEGES = {
+    "server": "NoNewPrivileges=yes",
+    "site": "# NoNewPrivileges would hide the GPU: CUDA makes its device files with a setuid helper, nvidia-modprobe.",
+}
+
 
 @dataclass(frozen=True)
 class Outcome:
@@ -153,7 +158,7 @@ def _documents(kit: Manifest) -> Files:
     templates = files(__package__) / "templates"
     documents = {KIT_FILE: as_json(kit.model_dump()), "README.txt": (templates / f"{kit.role}.txt").read_bytes()}
     if kit.role != "admin":
-        unit = (templates / "unit.service").read_text().format(role=kit.role)
+        unit = (templates / "unit.service").read_text().format(role=kit.role, privileges=_PRIVILEGES[kit.role])
         documents[f"fedward-{kit.role}@.service"] = unit.encode()
     return documents
 
