@@ -1,18 +1,39 @@
+import gc
+import resource
+import threading
+import weakref
 from contextlib import suppress
 from inspect import getsource
 
+import pytest
 from nvflare.apis.fl_exception import FLCommunicationError
+from nvflare.fuel.f3.stats_pool import StatsPoolManager
+from nvflare.fuel.f3.streaming import download_service
 from nvflare.fuel.flare_api.api_spec import NoConnection
 from nvflare.fuel.flare_api.flare_api import Session
+from nvflare.fuel.hci.client import file_transfer
 from nvflare.private.fed.server.job_runner import JobRunner
 
-from fedward.flare.admin_session import DISCONNECTED_SITES, NOT_REFUSED, deployment_errors, drop_session, quiet_session
+from fedward.flare.admin_session import (
+    DISCONNECTED_SITES,
+    LOCAL_DOWNLOAD_FAILURES,
+    NOT_REFUSED,
+    deployment_errors,
+    drop_session,
+    quiet_session,
+)
 from fedward_provision.flare_files import ADMIN_USER
 from fedward_provision.poc import Poc
 
 
-def test_a_session_prints_nothing_where_flares_own_does_and_closes_without_a_server(tmp_path, capsys):
-    kit, printed = Poc.prepare(tmp_path, 1).admin_kit, []
+@pytest.fixture(scope="module")
+def kit(tmp_path_factory):
+    """Its server is down."""
+    return Poc.prepare(tmp_path_factory.mktemp("poc"), 1).admin_kit
+
+
+def test_a_session_prints_nothing_where_flares_own_does_and_closes_without_a_server(kit, capsys):
+    printed = []
     for session in (Session(ADMIN_USER, str(kit)), quiet_session(ADMIN_USER, kit)):
         with suppress(NoConnection, FLCommunicationError):
             session.try_connect(0.1)
@@ -20,6 +41,46 @@ def test_a_session_prints_nothing_where_flares_own_does_and_closes_without_a_ser
         assert session.api.closed
         printed.append("Connecting" in capsys.readouterr().out)
     assert printed == [True, False]
+
+
+def test_a_failed_connection_leaves_nothing_behind(kit):
+    def fail():
+        session = quiet_session(ADMIN_USER, kit)
+        with pytest.raises(NoConnection):
+            session.try_connect(0.1)
+        return weakref.ref(session.api.cell.core_cell)
+
+    fail()
+    pools, cell = set(StatsPoolManager.pools), fail()
+    gc.collect()
+    assert (cell(), set(StatsPoolManager.pools)) == (None, pools)
+
+
+def test_a_lack_of_threads_or_files_is_not_taken_for_a_server_that_is_down(kit):
+    session = quiet_session(ADMIN_USER, kit)
+    with pytest.raises(NoConnection):
+        session.try_connect(0.1)
+    # No machine has room for such a stack, so threads fail as under a limit of processes, which root is exempt from.
+    usual = threading.stack_size(2**60)
+    try:
+        for attempt in (lambda: quiet_session(ADMIN_USER, kit), session.get_connected_client_list):
+            with pytest.raises(OSError, match="No new thread can start"):
+                attempt()
+    finally:
+        threading.stack_size(usual)
+    limits = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (3, limits[1]))
+    try:
+        with pytest.raises(OSError) as raised:
+            session.get_connected_client_list()
+    finally:
+        resource.setrlimit(resource.RLIMIT_NOFILE, limits)
+    assert raised.value.strerror == "Too many open files"
+
+
+def test_flare_still_words_a_failed_download_as_fedward_expects():
+    source = getsource(download_service) + getsource(file_transfer)
+    assert all(words in source for words in LOCAL_DOWNLOAD_FAILURES)
 
 
 def test_flare_still_words_a_deployment_as_fedward_expects():
