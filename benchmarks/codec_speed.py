@@ -25,6 +25,7 @@ from fedward.storage import load_arrays, save_arrays
 from fedward.study import load_study
 from fedward.study.compression import CODEC_DEFAULTS, Link
 from fedward.study.signature import Signature
+from fedward.training.cache import CacheLimits
 from fedward.training.masks import MaskWorkload
 from fedward.training.network import Network
 from fedward.training.trainer import Trainer
@@ -47,7 +48,7 @@ def real_update(bench: Bench) -> tuple[Vector, Shapes]:
         signature = Signature(("t1", "flair", "t1ce", "flair again"), ("tumour",), ((1,),))
         network = Network(study, signature)
         with tempfile.TemporaryDirectory() as cache:
-            trainer, epochs = Trainer(network, MaskWorkload(study, signature, 10**9, Path(cache))), []
+            trainer, epochs = Trainer(network, MaskWorkload(study, signature, CacheLimits(10**9, Path(cache)))), []
             for epoch in range(2):
                 trainer.fit(cases, 1, study.training.lr, np.random.default_rng(epoch))
                 epochs.append(network.read(network.layout).parameters)

@@ -35,6 +35,7 @@ from fedward.study import Study, load_study
 from fedward.study.compression import Link
 from fedward.study.signature import Signature
 from fedward.study.strategy import Strategy
+from fedward.training.cache import CacheLimits
 from fedward.training.labels import LabelWorkload
 from fedward.training.masks import MaskWorkload
 from fedward.training.network import Network
@@ -99,12 +100,12 @@ def training(bench: Bench) -> None:
         study = load_study(bench.study_file("blood"))
         dataset = find_cases(Source(path=bench.data / DATASETS["blood"]), study)
         signature = Signature(("r", "g", "b"), dataset.classes, ())
-        small = _epochs(LabelWorkload(study, signature, 10**9, folder), dataset.cases[::6], SmallCnn())
+        small = _epochs(LabelWorkload(study, signature, CacheLimits(10**9, folder)), dataset.cases[::6], SmallCnn())
 
         study = load_study(_unet_study(folder, 4, 64), ["image.size=64"])
         signature = Signature(study.image.channels, tuple(study.regions), tuple(study.regions.values()))
         cases = find_cases(Source(path=folder / "data"), study).cases
-        large = _epochs(MaskWorkload(study, signature, 10**9, folder), cases, UNet())
+        large = _epochs(MaskWorkload(study, signature, CacheLimits(10**9, folder)), cases, UNet())
     rows = [_row("small_cnn, ms an image", *small, 2), _row("U-Net, ms a 64³ patch", *large, 0)]
     table(["Local training", "Plain PyTorch", *HEADINGS[2:]], rows)
 

@@ -2,6 +2,8 @@
 
 from enum import Enum, IntEnum
 
+SERVER_DISK_FULL = "The server's disk is full (No space left on device)."
+
 
 class Cause(IntEnum):
     """What a site reports when it cannot do its task. The details stay in its own log.
@@ -32,11 +34,26 @@ class Cause(IntEnum):
     PATIENT_IDS_REQUIRED = 20
     SHARED_NOISE_FORBIDDEN = 21
     SUMS_FORBIDDEN = 22
+    BATCH_TOO_LARGE = 23
+    MODEL_TOO_LARGE = 24
+    ROUND_TOO_LARGE = 25
+    CASES_TOO_LARGE = 26
+    OUTSIDE_HOURS = 27
+    BUSY = 28
+    DISK_FULL = 29
+    RESTORED = 30
+    PRUNED = 40
 
     @property
     def is_refusal(self) -> bool:
-        """Whether the site's policy declined the study."""
-        return Cause.POLICY_UNREADABLE <= self <= Cause.BUDGET_SPENT or self >= Cause.PATIENT_IDS_REQUIRED
+        """Whether the site declined the study."""
+        declined = Cause.POLICY_UNREADABLE <= self <= Cause.BUDGET_SPENT or self >= Cause.PATIENT_IDS_REQUIRED
+        return declined and not self.is_temporary
+
+    @property
+    def is_temporary(self) -> bool:
+        """Whether the same task may succeed later, so that a run waits for the site."""
+        return self in (Cause.OUTSIDE_HOURS, Cause.BUSY, Cause.DISK_FULL)
 
     def __str__(self) -> str:
         return {
@@ -44,7 +61,7 @@ class Cause(IntEnum):
             Cause.UNKNOWN_DATASET: "it has not registered the study's dataset",
             Cause.BAD_DATA: "its data does not fit the study",
             Cause.MISSING_PACKAGE: "the study's model or loss is not installed there",
-            Cause.OUT_OF_MEMORY: "it ran out of memory",
+            Cause.OUT_OF_MEMORY: "it ran out of memory; lower training.batch_size or image.size",
             Cause.OUT_OF_SYNC: "it could not rebuild the server's model",
             Cause.NOT_FINITE: "its training gave NaN or infinity; try a lower training.lr",
             Cause.DISK: "it could not read or write its files",
@@ -63,6 +80,15 @@ class Cause(IntEnum):
             Cause.PATIENT_IDS_REQUIRED: "its policy requires privacy for each patient, and its data has no patient ids",
             Cause.SHARED_NOISE_FORBIDDEN: "its policy does not allow privacy.noise: shared",
             Cause.SUMS_FORBIDDEN: "its policy withholds counts, which a probe's sums show; use secure aggregation",
+            Cause.BATCH_TOO_LARGE: "it has too little memory for a batch; lower training.batch_size or image.size",
+            Cause.MODEL_TOO_LARGE: "it has too little memory for one image; lower image.size, or use a smaller model",
+            Cause.ROUND_TOO_LARGE: "it has too little memory for a round; lower training.local_steps or local_epochs",
+            Cause.CASES_TOO_LARGE: "it has too little disk for the study; lower image.size, or raise image.spacing",
+            Cause.OUTSIDE_HOURS: "it is outside the hours in which it trains",
+            Cause.BUSY: "it is running as many jobs as its policy allows",
+            Cause.DISK_FULL: "its disk is full (No space left on device)",
+            Cause.RESTORED: "it was restored from a backup, and its steward has yet to settle its privacy budget",
+            Cause.PRUNED: "it has pruned the files of that run",
         }[self]
 
 

@@ -21,9 +21,10 @@ LEDGER_FILE = "ledger.jsonl"
 MODEL_FILE = "model.safetensors"
 
 _CODES: dict[str, TroubleCode] = {code.name.lower(): code for code in (*Cause, *Fault)}
-_CODES_BY_SENTENCE = {str(code): code for code in _CODES.values()}
-_Outcome = Literal["failed", "late", "rejected"]
+_CODES_BY_SENTENCE = {str(code): code for code in _CODES.values()} | {"it ran out of memory": Cause.OUT_OF_MEMORY}
+_Outcome = Literal["failed", "late", "rejected", "waiting"]
 _OUTCOMES: dict[TroubleCode, _Outcome] = {Fault.LATE: "late", Fault.BAD_REPLY: "rejected", Cause.NOT_FINITE: "rejected"}
+_OUTCOMES |= {cause: "waiting" for cause in Cause if cause.is_temporary}
 
 
 class _Entry(BaseModel):

@@ -1,18 +1,27 @@
 """What a machine has, and how processes that train share it."""
 
 import os
+import resource
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Annotated, NamedTuple
 
+import psutil
 from pydantic import Field
 
-THREADS_VARIABLE = "OMP_NUM_THREADS"
+THREADS_VARIABLE, DEVICES_VARIABLE = "OMP_NUM_THREADS", "CUDA_VISIBLE_DEVICES"
 ALLOCATOR_TUNING = {"MALLOC_MMAP_THRESHOLD_": str(32 << 20), "MALLOC_TRIM_THRESHOLD_": str(256 << 20)}
 """Otherwise glibc hands each batch's activations back to the kernel, and faults them in again."""
 UNUSABLE_GPU = (
     "it has an NVIDIA GPU that torch cannot use. Install a CUDA build of torch that fits the driver, and let the "
-    "site's account open /dev/nvidia*. To use the CPU on purpose, set CUDA_VISIBLE_DEVICES to -1."
+    "site's account open /dev/nvidia*. To use the CPU on purpose, set `devices: cpu` in its policy."
 )
+# For cgroup v2 and v1: the limit, the use, and the prefix of the counts that include the groups within.
+_GROUP_FILES = {
+    "": ("memory.max", "memory.current", ""),
+    "memory": ("memory.limit_in_bytes", "memory.usage_in_bytes", "total_"),
+}
 
 
 def share_of_cores(processes: int = 1) -> int:
@@ -39,10 +48,52 @@ class Machine(NamedTuple):
 
 def memory_limit() -> int:
     """In bytes: the machine's, or less where a container or a systemd unit sets a limit."""
-    limits = [os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")]
-    groups, root = Path("/proc/self/cgroup"), Path("/sys/fs/cgroup")
-    own = Path(groups.read_text().rpartition("::/")[2].strip() if groups.exists() else "")
-    for file in (root / group / "memory.max" for group in (own, *own.parents)):
-        if os.path.isfile(file) and (text := file.read_text().strip()).isdecimal():  # noqa: PTH113 (it may not look)
-            limits.append(int(text))
-    return min(limits)
+    return min([psutil.virtual_memory().total, *(limit for limit, _ in control_groups())])
+
+
+def free_memory(processes: int = 1) -> int:
+    """What this process can still take, if so many share the machine."""
+    shared = min([psutil.virtual_memory().available, *(limit - used for limit, used in control_groups())])
+    own = psutil.Process().memory_info()
+    limits = ((resource.RLIMIT_AS, own.vms), (resource.RLIMIT_DATA, getattr(own, "data", 0)))
+    left = (limit - used for kind, used in limits if (limit := resource.getrlimit(kind)[0]) != resource.RLIM_INFINITY)
+    return max(min([shared // processes, *left]), 0)
+
+
+@contextmanager
+def memory_capped(spare: int) -> Iterator[None]:
+    """An allocation past `spare` more bytes then fails, where the system would have killed some process for it."""
+    before = resource.getrlimit(resource.RLIMIT_DATA)
+    # Only Linux counts a process's data.
+    if data := getattr(psutil.Process().memory_info(), "data", 0):
+        limit = min(one for one in (data + spare, before[0]) if one != resource.RLIM_INFINITY)
+        resource.setrlimit(resource.RLIMIT_DATA, (limit, before[1]))
+    try:
+        yield
+    finally:
+        resource.setrlimit(resource.RLIMIT_DATA, before)
+
+
+def is_out_of_memory(error: BaseException) -> bool:
+    """On a CPU, torch has no class for it."""
+    words = ("can't allocate memory", "Cannot allocate memory", "bad_alloc", "out of memory")
+    said = isinstance(error, RuntimeError | OSError) and any(one in str(error) for one in words)
+    cause = error.__cause__ or error.__context__
+    return isinstance(error, MemoryError) or said or bool(cause and is_out_of_memory(cause))
+
+
+def control_groups(own: Path = Path("/proc/self/cgroup"), root: Path = Path("/sys/fs/cgroup")) -> list[tuple[int, int]]:
+    """The memory limit of each group that this process is in, and its use, less the files that it only caches."""
+    found = []
+    for _, kinds, path in (line.split(":", 2) for line in (own.read_text().splitlines() if own.exists() else ())):
+        if not (names := _GROUP_FILES.get(kinds)):
+            continue
+        for folder in (root / kinds / group for group in (Path(path[1:]), *Path(path[1:]).parents)):
+            # A group without a limit says `max`, and a container sees only its own.
+            with suppress(OSError, ValueError, KeyError):
+                limit, used = (int((folder / name).read_text()) for name in names[:2])
+                counts = dict(line.split() for line in (folder / "memory.stat").read_text().splitlines())
+                found.append(
+                    (limit, used - sum(int(counts[f"{names[2]}{age}_file"]) for age in ("active", "inactive")))
+                )
+    return found

@@ -27,6 +27,7 @@ from fedward.messages import DROP_COMMAND
 from fedward.site.approvals import APPROVAL_COMMAND, objection_to
 from fedward.site.dataset_kinds import DatasetKinds
 from fedward.site.info import SITE_INFO_COMMAND, SiteInfo, datasets_on_offer
+from fedward.site.jobs import job_environment
 from fedward.site.registry import home_of
 from fedward.study import parse_study
 from fedward_provision.certificates import read_certificate
@@ -50,7 +51,9 @@ class ServerLauncher(ServerProcessJobLauncher):
 
 class SiteLauncher(ClientProcessJobLauncher):
     def get_command(self, job_meta: dict[str, Any], fl_ctx: FLContext) -> str:
-        return _quoted(super().get_command(job_meta, fl_ctx))
+        limits = [f"{name}={value}" for name, value in job_environment(home_of()).items()]
+        command = _quoted(super().get_command(job_meta, fl_ctx))
+        return f"/usr/bin/env {shlex.join(limits)} {command}" if limits else command
 
 
 def _quoted(command: str) -> str:

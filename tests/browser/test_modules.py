@@ -23,6 +23,7 @@ from fedward.modalities import modality_of
 from fedward.server.browsers.terms import preparation_of, recipe_of
 from fedward.strategies.method import LocalTerms
 from fedward.study.signature import Signature
+from fedward.training.cache import CacheLimits
 from fedward.training.labels import LabelWorkload
 from fedward.training.network import Network
 from fedward.training.objectives import Objective, with_features
@@ -187,7 +188,7 @@ def test_the_head_trains_as_at_a_flare_site(script, shades, tmp_path, keys):
     cases = [
         Case(id=path.name, patient="1", images=(path,), label=CLASSES[at % 5 % 3]) for at, path in enumerate(paths)
     ]
-    network, workload = Network(study, SIGNATURE), LabelWorkload(study, SIGNATURE, 10**6, tmp_path)
+    network, workload = Network(study, SIGNATURE), LabelWorkload(study, SIGNATURE, CacheLimits(10**6, tmp_path))
     batches = [[cases.index(case) for case in batch] for batch in workload.epoch(cases, np.random.default_rng(1))]
     with torch.no_grad():
         images, labels = workload.batch(cases, RANDOM)
@@ -210,7 +211,7 @@ def test_the_head_trains_as_at_a_flare_site(script, shades, tmp_path, keys):
 
 
 def test_every_epoch_has_each_sample_once_in_pythons_batches(script, tmp_path):
-    workload = LabelWorkload(study_with_browsers(tmp_path), SIGNATURE, 0, tmp_path)
+    workload = LabelWorkload(study_with_browsers(tmp_path), SIGNATURE, CacheLimits(0, tmp_path))
     body = "return a.counts.map((n) => m.batchesOf([...Array(n).keys()], { epochs: 2, batch_size: 8 }))"
     for count, batches in enumerate(script(body, counts=list(range(1, 40))), 1):
         assert list(map(len, batches)) == 2 * [len(batch) for batch in workload.epoch(range(count), RANDOM)]

@@ -20,6 +20,7 @@ from fedward.study import study_hash
 from fedward.study.model import Holdout
 from fedward.study.signature import agree
 from fedward.targets.segmentation import IGNORED
+from fedward.training.cache import CacheLimits
 from fedward.training.masks import MaskWorkload
 from fedward.training.network import Network
 from support.synthetic_files import (
@@ -129,7 +130,7 @@ def test_ignored_voxels_count_in_neither_loss_nor_score(tmp_path):
     assert (report.problems, dataset.regions) == ((), {"whole": [1, 2], "lesion": [2]})
     np.testing.assert_array_equal(read_volume(dataset.cases[0]).mask == IGNORED, mask == 3)
 
-    workload = MaskWorkload(study, agree(study, {"a": offer_of(dataset, dataset.cases)}), 10**8, tmp_path)
+    workload = MaskWorkload(study, agree(study, {"a": offer_of(dataset, dataset.cases)}), CacheLimits(10**8, tmp_path))
     _, truth = workload.batch(dataset.cases, np.random.default_rng(0))
     assert (truth[0, 0] < 0).sum() == (mask == 3).sum()
     logits = torch.randn(truth.shape, generator=torch.Generator().manual_seed(0), requires_grad=True)

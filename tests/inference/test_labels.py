@@ -16,6 +16,7 @@ from fedward.inference.prediction import predict
 from fedward.inference.site_plots import principal_components, site_plots
 from fedward.inference.trained import load_model, locate_model
 from fedward.site.local_dataset import LocalDataset
+from fedward.training.cache import CacheLimits
 from support.command import fedward
 from support.loopback import RUN
 from support.models import probabilities_in, rows_of, trained, untrained
@@ -42,7 +43,9 @@ def test_a_site_labels_its_patients_as_its_own_sbelm_does(personalised, shades, 
     assert not predict(model, Source(path=shades / "labels.csv"), tmp_path / "out").warnings
     table = tmp_path / "out" / "patients.csv"
     found = dict(zip((row["patient"] for row in rows_of(table)), probabilities_in(table), strict=True))
-    features, _ = unit_features(LabelWorkload(model.study, model.signature, 10**8, tmp_path), model.module, cases)
+    features, _ = unit_features(
+        LabelWorkload(model.study, model.signature, CacheLimits(10**8, tmp_path)), model.module, cases
+    )
     expected = np.exp(model.sbelm.log_probabilities(features))
     patients = dict.fromkeys(case.patient for case in cases)
     assert np.array([found[patient] for patient in patients]) == approx(

@@ -10,7 +10,7 @@ from fedward.modalities import modality_of
 from fedward.modalities.base import MaskedSample, Scan, scale_intensity
 from fedward.study.signature import Signature
 from fedward.training.augmentation import cut_patch
-from fedward.training.cache import CaseCache
+from fedward.training.cache import CacheLimits, CaseCache
 from support.synthetic_files import classification, segmentation, write_nifti
 
 SIGNATURE = Signature(("t1",), ("lesion",), ((1,),))
@@ -97,7 +97,10 @@ def test_a_foreground_patch_has_its_size_holds_a_label_and_lines_up(shape, seed)
 
 def test_the_cache_prepares_once_and_spills_past_its_bound(tmp_path):
     calls = []
-    cache = CaseCache(lambda case: calls.append(case) or (np.full(100, int(case.id), np.uint8),), 250, tmp_path)
+    cache = CaseCache(
+        lambda case: calls.append(case) or (np.full(100, int(case.id), np.uint8),), CacheLimits(250, tmp_path)
+    )
     cases = [Case(str(n), "p", ()) for n in range(5)]
     assert [cache[case][0][0] for case in cases * 2] == [0, 1, 2, 3, 4] * 2
-    assert (len(calls), len(list(tmp_path.glob("*.npy")))) == (5, 3)
+    assert [isinstance(cache[case][0].base, np.memmap) for case in cases] == [False] * 2 + [True] * 3
+    assert len(calls) == 5 and not any(tmp_path.iterdir())

@@ -15,6 +15,7 @@ from fedward.privacy.accounting import Steps
 from fedward.privacy.noise import clipped, poisson_sample, with_noise
 from fedward.privacy.plan import PrivacyPlan, plan_privacy
 from fedward.site.local_dataset import offer_of, units_of
+from fedward.training.cache import CacheLimits
 from fedward.training.labels import LabelWorkload
 from fedward.training.masks import MaskWorkload
 from fedward.training.network import Network
@@ -58,7 +59,9 @@ def private_training(folder, data, *keys, document=PICTURES, release=None):
     dataset = find_cases(Source(path=data), study)
     signature = offer_of(dataset, dataset.cases)
     signature = signature._replace(channels=signature.channels or tuple("RGB"))
-    workload = (LabelWorkload if document is PICTURES else MaskWorkload)(study, signature, 10**8, folder / "cache")
+    workload = (LabelWorkload if document is PICTURES else MaskWorkload)(
+        study, signature, CacheLimits(10**8, folder / "cache")
+    )
     network = Network(study, signature)
     workload.device.place(network.module)
     plan = PrivacyPlan(study.privacy, release or Steps(1.0, 0.5, 1), 1, 4.0)

@@ -18,6 +18,7 @@ from fedward.study import parse_study
 from fedward.study.loading import overridden
 from fedward.study.signature import Signature
 from fedward.training.augmentation import degraded, warped_patch
+from fedward.training.cache import CacheLimits
 from fedward.training.device import has_unusable_gpu, one_ahead
 from fedward.training.network import Network
 from fedward.training.workloads import workload_of
@@ -79,7 +80,7 @@ def test_each_degradation_changes_some_patches_and_leaves_the_cache_alone(key):
 
 
 def test_steps_are_full_batches_that_use_every_case_alike(tmp_path):
-    workload = workload_of(study_with("training.batch_size=4"), SIGNATURE, 0, tmp_path)
+    workload = workload_of(study_with("training.batch_size=4"), SIGNATURE, CacheLimits(0, tmp_path))
     batches = workload.steps("abc", 6, np.random.default_rng(0))
     assert list(map(len, batches)) == [4] * 6 and sorted(np.ravel(batches)) == sorted("abc" * 8)
 

@@ -21,7 +21,9 @@ from fedward.errors import InputError, RunError
 from fedward.flare.heartbeats import on_heartbeat
 from fedward.flare.long_polling import LongPolling
 from fedward.ledger import LEDGER_FILE
+from fedward.logs import in_run
 from fedward.messages import DROP_COMMAND, MAKE_WAY_COMMAND, ROWS_COMMAND
+from fedward.process_logs import start_process_logs
 from fedward.server.browsers.endpoint import BrowserEndpoint
 from fedward.server.browsers.protocol import BROWSER_COMMAND, REQUESTS, UNAVAILABLE
 from fedward.server.buffered import train_with_buffer
@@ -29,6 +31,7 @@ from fedward.server.lifecycle import AbortedError, run_study
 from fedward.server.rounds import train_in_rounds
 from fedward.server.training import Schedule
 from fedward.settings import RunId
+from fedward.site.jobs import RunLock
 from fedward.site.registry import home_of
 from fedward.site.state import run_folder
 from fedward.study.loading import load_job_study
@@ -58,6 +61,7 @@ class _StudyController(Controller):
     def control_flow(self, abort_signal: Signal, fl_ctx: FLContext) -> None:
         study = load_job_study(Path(fl_ctx.get_workspace().get_app_config_dir(fl_ctx.get_job_id())))
         folder = run_folder(home_of("server"), self.run)
+        start_process_logs(home_of("server"))
         self.log_info(fl_ctx, f"fedward writes this run's ledger and model to {folder}")
         admin_commands = AdminCommands(folder, self._sites, self._liveness)
         endpoint = BrowserEndpoint(study)
@@ -72,9 +76,9 @@ class _StudyController(Controller):
         self._transport = FlareTransport(
             self, fl_ctx, abort_signal, self._liveness, admin_commands.stop_if_asked, self._polling.wake
         )
-        folder.mkdir(parents=True, exist_ok=True)
         try:
-            with (folder / LEDGER_FILE).open("ab") as ledger:
+            self._run_lock = RunLock(home_of("server"), self.run)
+            with in_run(self.run), (folder / LEDGER_FILE).open("ab") as ledger:
                 _wait_for_lock(ledger, abort_signal)
                 try:
                     run_study(study, self.run, folder, self._transport, self._schedule(endpoint))

@@ -1,4 +1,4 @@
-"""From Gaussian steps to ε, and from a target ε to the noise. Each ε is an upper bound, within half a percent or so."""
+"""From Gaussian steps to ε, and from a target ε to the noise. Each ε is an upper bound, and mostly a close one."""
 
 import math
 import warnings
@@ -14,6 +14,9 @@ from fedward.errors import InputError
 _TOLERANCE = 0.005
 _LEAST_NOISE = 0.3
 """Below this, with sampling, the accountant's grid grows past any memory."""
+_MOST_POINTS, _MOST_POINTS_IN_ALL = 2e6, 4e7
+"""Of one kind of step's grid, and of all kinds'. Longer histories get a coarser grid, and so a looser bound."""
+_ORDERS = [*range(2, 65), 96, 128, 192, 256, 512, 1024]
 
 
 class Steps(NamedTuple):
@@ -92,9 +95,14 @@ def _composer(history: tuple[Steps, ...], delta: float) -> Callable[[list[int]],
     with warnings.catch_warnings(action="ignore"):
         losses = [prv.PoissonSubsampledGaussianPRV(steps.rate, steps.noise) for steps in history]
         reach = prv.compute_safe_domain_size(losses, numbers, eps_error=error, delta_error=delta_error)
-        domain = prv.Domain.create_aligned(
-            -reach, reach, error / math.sqrt(sum(numbers) * math.log(12 / delta_error) / 2)
-        )
+        fineness = math.sqrt(sum(numbers) * math.log(12 / delta_error) / 2)
+        affordable = 2 * reach * fineness / min(_MOST_POINTS, _MOST_POINTS_IN_ALL / len(history))
+        renyi = _renyi_composer(history, delta) if affordable > error else lambda numbers: math.inf
+        # The grid's error is added to its ε, so past this it cannot give the better bound.
+        if affordable > renyi(numbers) / 5:
+            return renyi
+        error = max(error, affordable)
+        domain = prv.Domain.create_aligned(-reach, reach, error / fineness)
         grids = [
             prv.discretize(prv.TruncatedPrivacyRandomVariable(loss, domain.t_min, domain.t_max), domain)
             for loss in losses
@@ -103,7 +111,21 @@ def _composer(history: tuple[Steps, ...], delta: float) -> Callable[[list[int]],
     def composed(numbers: list[int]) -> float:
         with warnings.catch_warnings(action="ignore"):
             bounds = prv.compose_heterogeneous(list(grids), numbers).compute_epsilon(delta, delta_error, error)
-        return max(float(bounds[2]), 0.0)
+        return min(max(float(bounds[2]), 0.0), renyi(numbers))
+
+    return composed
+
+
+def _renyi_composer(history: tuple[Steps, ...], delta: float) -> Callable[[list[int]], float]:
+    """Rényi DP (Mironov et al., 2019). It is about a tenth looser, and takes no memory for any number of steps."""
+    from opacus.accountants.analysis import rdp
+
+    each = [rdp.compute_rdp(q=steps.rate, noise_multiplier=steps.noise, steps=1, orders=_ORDERS) for steps in history]
+
+    def composed(numbers: list[int]) -> float:
+        total = sum(number * own for number, own in zip(numbers, each, strict=False))
+        with warnings.catch_warnings(action="ignore"):
+            return max(float(rdp.get_privacy_spent(orders=_ORDERS, rdp=total, delta=delta)[0]), 0.0)
 
     return composed
 

@@ -13,6 +13,7 @@ from fedward.server.checkpoint import Checkpoint, Progress
 from fedward.server.contributions import Contributions, Weighted
 from fedward.server.enrolment import Enrolment
 from fedward.server.global_model import GlobalModel
+from fedward.server.log import log_entries
 from fedward.server.received import Received
 from fedward.server.replies import ReplyChecker
 from fedward.server.selection import EarlyStopping, ModelSelection
@@ -103,4 +104,5 @@ class Coordinator:
         groups = self.model.save(progress) | self.selection.save(latest)
         entries = [*session.drain(), Committed(round=progress.round, model=latest.digest.hex())]
         Checkpoint(progress, groups).commit(session.folder, session.ledger, entries)
+        log_entries(session.run, entries)
         self.stopped_early = self._early_stopping.is_due(progress.round)

@@ -2,6 +2,7 @@
 
 from fedward.errors import RunError
 from fedward.ledger import Pretrained
+from fedward.machine import free_memory
 from fedward.messages import HasWeights, OfferWeights
 from fedward.server.enrolment import ask_all
 from fedward.server.probing import find_head
@@ -9,11 +10,17 @@ from fedward.server.session import Session
 from fedward.study.signature import Signature
 from fedward.training.network import Network
 from fedward.training.pretrained import hash_of, read_files
+from fedward.wording import byte_size
+
+_COPIES = 6
+"""At the least: the latest and the best model, a sum, an update, and a message each way."""
 
 
 def first_model(session: Session, signature: Signature) -> tuple[Network, bytes]:
     """The network, and what the sites need beside their pretrained weights to build the same."""
     network, model = Network(session.study, signature), session.study.model
+    if (needed := _COPIES * network.layout.nbytes) > (free := free_memory()):
+        raise RunError(f"model: the server needs about {byte_size(needed)} for it, and has {byte_size(free)} free.")
     if not network.pretrained:
         return network, b""
     delivered = session.parent and session.parent.last(Pretrained)

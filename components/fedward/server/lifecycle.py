@@ -1,14 +1,18 @@
 """A run from its first ledger row to its last."""
 
+import logging
 from collections.abc import Mapping
 from pathlib import Path
 
 import safetensors.numpy
 
+from fedward.causes import SERVER_DISK_FULL
+from fedward.disk import is_full
 from fedward.errors import InputError, RunError
 from fedward.evaluation.fairness import assess_fairness
 from fedward.evaluation.record import RunRecord
 from fedward.ledger import MODEL_FILE, Ended, Fairness, Grouped, PairedErrors, Probed, ScoredPart, SubrunScored
+from fedward.machine import is_out_of_memory
 from fedward.messages import EvaluatedModel
 from fedward.server.checkpoint import Checkpoint
 from fedward.server.coordinator import Coordinator
@@ -27,6 +31,8 @@ from fedward.study import Study
 from fedward.study.signature import with_largest_components
 
 _PARTS_OF_A_REPLY: tuple[ScoredPart, ...] = ("test", "shared_test", "validation")
+
+logger = logging.getLogger(__name__)
 
 
 class AbortedError(RunError):
@@ -47,10 +53,21 @@ def run_study(study: Study, run: str, folder: Path, transport: Transport, schedu
         else:
             _train(session, evaluators, checkpoint, schedule)
     except Exception as error:
-        foreseen = isinstance(error, RunError | InputError)
-        cause = str(error) if foreseen else f"The server met an unexpected {type(error).__name__}; see its log."
-        session.record_failure(Ended(status="aborted" if isinstance(error, AbortedError) else "failed", cause=cause))
+        status = "aborted" if isinstance(error, AbortedError) else "failed"
+        session.record_failure(Ended.model_validate({"status": status, "cause": _cause_of(error)}))
         raise
+
+
+def _cause_of(error: Exception) -> str:
+    if isinstance(error, RunError | InputError):
+        return str(error)
+    # The server holds nothing of any patient, so its log may have the whole exception.
+    logger.error("The job met an error.", exc_info=error)
+    if is_full(error):
+        return SERVER_DISK_FULL
+    if is_out_of_memory(error):
+        return "The server ran out of memory. Use a smaller model."
+    return f"The server met an unexpected {type(error).__name__}; see its log."
 
 
 def _train(session: Session, evaluators: EvaluationSites, checkpoint: Checkpoint | None, schedule: Schedule) -> None:

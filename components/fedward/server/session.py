@@ -22,10 +22,11 @@ from fedward.ledger import (
 from fedward.messages import Appraised, Described, Protectable, Task, Train, Trained
 from fedward.privacy.secure_sum.signing import ProtocolError
 from fedward.server.dispatcher import Answer, Dispatcher, Transport
+from fedward.server.log import log_entries
 from fedward.study import Study
 
 T = TypeVar("T")
-_PAST_TENSE = {"failed": "failed", "late": "was late", "rejected": "had its reply rejected"}
+_PAST_TENSE = {"failed": "failed", "late": "was late", "rejected": "had its reply rejected", "waiting": "paused"}
 
 
 class Session:
@@ -72,7 +73,8 @@ class Session:
         return entries
 
     def record(self, *entries: Entry) -> None:
-        self.ledger.append([*self.drain(), *entries])
+        self.ledger.append(rows := [*self.drain(), *entries])
+        log_entries(self.run, rows)
 
     def next_answer(self, task_for: Callable[[str], Task], round_number: int) -> Answer:
         """A site that has lost its model is sent a whole one, once, before that counts against it."""

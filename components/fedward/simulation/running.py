@@ -9,11 +9,11 @@ from fedward.errors import RunError
 from fedward.evaluation.fairness import assess_fairness
 from fedward.evaluation.record import RunRecord
 from fedward.ledger import Ended, Fairness, Ledger, Trouble
+from fedward.logs import ERROR_LOG, last_line
 from fedward.report.run_page import write_views
 from fedward.server.checkpoint import Checkpoint
 from fedward.simulation.preparation import Simulation
 from fedward.simulation.simulator import FLARE_LOG, Simulator
-from fedward.site.state import SITE_LOG
 
 _WATCH_SECONDS = 0.2
 _START_SECONDS = 300
@@ -75,6 +75,6 @@ def _close(simulation: Simulation, record: RunRecord, ending: Ended) -> None:
 def _details(simulation: Simulation, record: RunRecord) -> str:
     """The simulated sites are the user's own, so what a real site would keep to itself can be shown."""
     trouble = record.last(Trouble)
-    if trouble and (log := simulation.out / "sites" / trouble.site / SITE_LOG).exists():
-        return f"  {log.read_text().strip().splitlines()[-1]}\nThe site's log is {log}"
+    if trouble and (log := simulation.out / "sites" / trouble.site / ERROR_LOG).exists():
+        return f"  {last_line(log)}\nThe site's log is {log}"
     return f"FLARE's log is {simulation.out / FLARE_LOG}"

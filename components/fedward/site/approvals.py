@@ -9,6 +9,7 @@ from typing import Any
 from fedward.causes import Cause
 from fedward.errors import InputError
 from fedward.site.database import SiteDatabase, open_database
+from fedward.site.jobs import require_available, require_room
 from fedward.site.policy import Policy, RefusalError
 from fedward.study import Study
 from fedward.study.loading import study_hash
@@ -68,11 +69,13 @@ def require_consent(database: SiteDatabase, policy: Policy, study: Study, run: s
 def objection_to(home: Path, study: Study, run: str) -> Cause | None:
     """Why the site would decline the run's first task. Asking shows the study to the steward, and spends nothing."""
     try:
+        require_room(home)
         with open_database(home) as database:
             note_study(database, study)
         (policy := Policy.read(home)).require(study)
         with open_database(home) as database:
             require_consent(database, policy, study, run, only_ask=True)
+        require_available(home, policy, run)
     except RefusalError as refusal:
         return refusal.cause
     return None

@@ -2,10 +2,8 @@
 
 import hashlib
 import json
-import shutil
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from pathlib import Path
 
 import safetensors.numpy
 
@@ -17,6 +15,7 @@ from fedward.messages import Appraise, EvaluatedModel
 from fedward.settings import PLUGIN_PREFIX
 from fedward.site.gate import drafts
 from fedward.site.gate.gate import Gate
+from fedward.site.jobs import require_unpruned
 from fedward.site.local_dataset import LocalDataset
 from fedward.site.policy import RefusalError
 from fedward.site.results import CaseResults
@@ -55,12 +54,11 @@ class Evaluator:
         study = bound_to(self.study, task.signature)
         # Read in the models' terms, so that a class which they do not know is a fault of the data.
         cases = replace(self.dataset, study=study).parts["test"]
-        try:
-            if not task.models:
-                self._workload(study, task).preload(cases, self.checkpoint)
-            results = [self._results(study, task, model, cases) if cases else None for model in task.models]
-        finally:
-            shutil.rmtree(self._cache(task), ignore_errors=True)
+        if not task.models:
+            workload = self._workload(study, task, task.signature)
+            workload.preload(cases, self.checkpoint)
+            workload.samples.clear()
+        results = [self._results(study, task, model, cases) if cases else None for model in task.models]
         if len(results) != 1:
             self.dataset.groups(self.gate.terms.policy)
             return drafts.ModelScores(task, cases, results)
@@ -72,7 +70,11 @@ class Evaluator:
 
     def _results(self, study: Study, task: Appraise, model: EvaluatedModel, cases: Sequence[Case]) -> Results:
         workload, network, machine = self._load(study, task, model)
-        return final_results(workload, network.module, machine, cases)
+        self.gate.resources.require_memory(workload.study, workload.signature, network, len(cases), trains=False)
+        try:
+            return final_results(workload, network.module, machine, cases)
+        finally:
+            workload.samples.clear()
 
     def _load(self, study: Study, task: Appraise, scored: EvaluatedModel) -> tuple[Workload, Network, Sbelm | None]:
         """The model as this site personalised it, if it did, and otherwise as it was sent."""
@@ -80,6 +82,8 @@ class Evaluator:
         signature = task.signature._replace(channels=scored.channels)
         study = bound_to(self._designed_as(scored), signature)
         personal = run_folder(self.dataset.home, scored.run) / MODEL_FILE
+        if scored.personalised:
+            require_unpruned(self.dataset.home, scored.run)
         # Personalising is outside differential privacy, so a private study scores the shared model.
         own = scored.personalised and personal.exists() and not self.study.privacy.differential
         tensors = load_arrays(personal)[0] if own else None
@@ -103,10 +107,6 @@ class Evaluator:
         self.gate.terms.policy.require(provisional(self.study).model_copy(update={"model": model}))
         return design.model_copy(update={"training": self.study.training, "evaluation": self.study.evaluation})
 
-    def _workload(self, study: Study, task: Appraise, signature: Signature | None = None) -> Workload:
-        # Two models may prepare a case differently.
-        shutil.rmtree(self._cache(task), ignore_errors=True)
-        return workload_of(study, signature or task.signature, _CACHE_BYTES, self._cache(task))
-
-    def _cache(self, task: Appraise) -> Path:
-        return run_folder(self.dataset.home, task.run) / "cache"
+    def _workload(self, study: Study, task: Appraise, signature: Signature) -> Workload:
+        limits = self.gate.resources.cache_limits(run_folder(self.dataset.home, task.run))
+        return workload_of(study, signature, limits._replace(memory=min(limits.memory, _CACHE_BYTES)))

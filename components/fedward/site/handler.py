@@ -1,25 +1,43 @@
 """Where a site's tasks arrive. Whatever goes wrong, only the kind of cause goes back."""
 
+import logging
+import time
 import traceback
 from collections.abc import Callable
-from contextlib import suppress
-from datetime import UTC, datetime
+from contextlib import AbstractContextManager, nullcontext, suppress
 from pathlib import Path
 
 import torch
 
 from fedward.causes import Cause
+from fedward.disk import is_full
 from fedward.errors import InputError, PayloadError
-from fedward.messages import WITHHELD, Failed, InSubrun, Reply, Task, Trained, decode_message, encode_message
+from fedward.logs import in_run, log_at_site_only
+from fedward.machine import is_out_of_memory, memory_capped
+from fedward.messages import (
+    WITHHELD,
+    Failed,
+    InSubrun,
+    Reply,
+    SecureSumTask,
+    Task,
+    Train,
+    Trained,
+    decode_message,
+    encode_message,
+    task_name,
+)
 from fedward.privacy.secure_sum.signing import ProtocolError
 from fedward.site.gate import drafts
 from fedward.site.gate.gate import Gate
 from fedward.site.gate.subruns import SubrunGate
+from fedward.site.jobs import RunLock, require_hours, require_room
 from fedward.site.local_dataset import UnknownDatasetError
 from fedward.site.participant import Participant
 from fedward.site.policy import RefusalError
+from fedward.site.resources import Resources
 from fedward.site.secure_aggregation import Kit
-from fedward.site.state import SITE_LOG, subrun_id
+from fedward.site.state import subrun_id
 from fedward.study import Study
 from fedward.training.plugins import NotInstalledError
 
@@ -31,11 +49,13 @@ _CAUSES: tuple[tuple[type[Exception], Cause], ...] = (
     (ProtocolError, Cause.SECURE_SUM),
     (PayloadError, Cause.OUT_OF_SYNC),
     (FloatingPointError, Cause.NOT_FINITE),
-    (MemoryError, Cause.OUT_OF_MEMORY),
-    (torch.OutOfMemoryError, Cause.OUT_OF_MEMORY),
     (OSError, Cause.DISK),
     (Exception, Cause.ERROR),
 )
+_RESERVED_BY_A_THREAD = 48 << 20
+"""Its stack and its BLAS buffer, which count against the cap although they are hardly used."""
+
+logger = logging.getLogger(__name__)
 
 
 class TaskHandler:
@@ -52,8 +72,11 @@ class TaskHandler:
         home: Path,
         checkpoint: Callable[[], None] = lambda: None,
         kit: Kit = None,
+        own_process: bool = False,
     ) -> None:
-        self._home = home
+        """With `own_process`, it holds the whole process to the site's memory while it works on a task."""
+        self._home, self._own_process = home, own_process
+        self._lock: RunLock | None = None
         self._gate_for = lambda run: Gate(site, study, run, home)
         self._participant_for = lambda gate, parent=None: Participant(gate, checkpoint, kit, parent)
         self._run: tuple[Gate, Participant] | None = None
@@ -113,16 +136,27 @@ class TaskHandler:
         if not isinstance(task, Task):
             raise PayloadError("it is not a task")
         if not (self._run and self._run[0].run == task.run):
-            self._run = (gate := self._gate_for(task.run)), self._participant_for(gate)
+            self._run, self._lock = ((gate := self._gate_for(task.run)), self._participant_for(gate)), None
         if self._subrun and self._subrun[0].run != subrun_id(task.run, name or ""):
             self._subrun = None
         self._task = task
+        require_room(self._home)
         if name is not None and not self._subrun:
             self._run[0].admit(task)
             self._subrun = (gate := SubrunGate(self._run[0], name)), self._participant_for(gate, self._run[1])
         gate, participant = self._subrun or self._run
         gate.admit(task)
-        if isinstance(draft := participant.answer(task), drafts.LocalUpdate):
+        self._lock = self._lock or RunLock(self._home, task.run, gate.terms.policy)
+        # A round that has begun may end, and its secure sum with it.
+        if not isinstance(task, SecureSumTask):
+            require_hours(gate.terms.policy)
+        started = time.monotonic()
+        with self._capped(gate):
+            draft = participant.answer(task)
+        with self._in_run():
+            level = logging.DEBUG if isinstance(task, SecureSumTask) else logging.INFO
+            logger.log(level, "Did the task %s in %.1f s.", task_name(type(task)), time.monotonic() - started)
+        if isinstance(draft, drafts.LocalUpdate):
             self._held = draft
             return WITHHELD
         return gate.send(gate.release(draft))
@@ -131,7 +165,10 @@ class TaskHandler:
         try:
             self._answer = stage()
         except Exception as error:
-            failed = Failed(self._cause_of(error))
+            failed = Failed(_cause_of(error))
+            if self._run and failed.cause in (Cause.DISK_FULL, Cause.CASES_TOO_LARGE, Cause.OUT_OF_MEMORY):
+                self._run[1].drop_cases()
+            self._log(error, failed.cause)
             with suppress(Exception):
                 if self._task:
                     self._gate.send(failed)
@@ -139,11 +176,33 @@ class TaskHandler:
             self._answer = encode_message(failed)
         return self._answer
 
-    def _cause_of(self, error: Exception) -> Cause:
-        told = f"Declined: {error}\n" if isinstance(error, RefusalError) else "".join(traceback.format_exception(error))
-        # Not through `logging`: FLARE can stream a site's error log to the server, and an exception may name a patient.
-        with suppress(OSError), (self._home / SITE_LOG).open("a", errors="backslashreplace") as log:
-            log.write(f"{datetime.now(UTC):%Y-%m-%d %H:%M:%S}Z {told}")
-        if isinstance(error, RefusalError):
-            return error.cause
-        return next(cause for kind, cause in _CAUSES if isinstance(error, kind))
+    def _capped(self, gate: Gate) -> AbstractContextManager[None]:
+        """For what no estimate foresees, such as one huge scan. CUDA maps more memory than it ever uses."""
+        if not self._own_process or torch.cuda.is_available():
+            return nullcontext()
+        untouched = _RESERVED_BY_A_THREAD * (2 + torch.get_num_threads())
+        return memory_capped(Resources(self._home, gate.terms.policy).spare_memory() + untouched)
+
+    def _in_run(self) -> AbstractContextManager[None]:
+        return in_run(
+            self._gate.run if self._task else None, self._task.round if isinstance(self._task, Train) else None
+        )
+
+    def _log(self, error: Exception, cause: Cause) -> None:
+        """An exception's text may name a patient, so the other logs get only its cause."""
+        told = f"Declined: {error}" if isinstance(error, RefusalError) else "".join(traceback.format_exception(error))
+        with self._in_run():
+            level = logging.WARNING if cause.is_refusal or cause.is_temporary else logging.ERROR
+            logger.log(level, "The site did not do a task: %s. See errors.log.", cause)
+            log_at_site_only(self._home, told)
+
+
+def _cause_of(error: Exception) -> Cause:
+    """A lack of disk or memory comes first, since it can break anything."""
+    if is_full(error):
+        return Cause.DISK_FULL
+    if is_out_of_memory(error):
+        return Cause.OUT_OF_MEMORY
+    if isinstance(error, RefusalError):
+        return error.cause
+    return next(cause for kind, cause in _CAUSES if isinstance(error, kind))

@@ -52,7 +52,7 @@ class LocalDataset:
     def trains(self) -> bool:
         return self.study.evaluation.trains_at(self.site)
 
-    @property
+    @cached_property
     def sites_on_machine(self) -> int:
         """Simulated sites share one."""
         share, cases = self.entry.share, self.found.cases

@@ -45,10 +45,9 @@ from fedward.site.local_round import LocalRound
 from fedward.site.policy import RefusalError
 from fedward.site.pretrained import PretrainedWeights
 from fedward.site.probe import SiteProbe
-from fedward.site.registry import Registry
 from fedward.site.results import CaseResults
 from fedward.site.secure_aggregation import Kit, SecureAggregation
-from fedward.site.state import RunState, run_folder
+from fedward.site.state import SETUP_FILE, RunState, run_folder
 from fedward.site.testing import baselines_of, subgroups_of
 from fedward.site.uplink import Uplink
 from fedward.storage import load_arrays, save_arrays
@@ -56,7 +55,7 @@ from fedward.study import Study, study_hash
 from fedward.study.signature import Signature, read_signature, with_largest_components
 from fedward.targets import Results
 from fedward.training.cache import CaseCache
-from fedward.training.device import has_unusable_gpu, this_machine
+from fedward.training.device import has_unusable_gpu
 from fedward.training.network import Network
 from fedward.training.personalisation import personalise
 from fedward.training.trainer import Trainer
@@ -115,6 +114,11 @@ class Participant:
                 return self._secure.answer(task)
         raise RefusalError(Cause.UNPROTECTED, f"The study gives this site no {type(task).__name__} task.")
 
+    def drop_cases(self) -> None:
+        """Frees the memory and disk of the prepared cases. Any that are needed later are prepared again."""
+        if self._cached:
+            self._cached[1].clear()
+
     @property
     def _parts(self) -> dict[Part, list[Case]]:
         return self._gate.dataset.parts
@@ -131,16 +135,19 @@ class Participant:
     @cached_property
     def _trainer(self) -> Trainer:
         """Built from what the set-up stored, so that a restarted process needs no second set-up."""
-        first_model, notes = load_arrays(self.folder / "setup.safetensors")
+        first_model, notes = load_arrays(self.folder / SETUP_FILE)
         signature = read_signature(notes["signature"])
         if not (pretrained := self._weights.folder()) and notes.get("needs_pretrained"):
             raise PayloadError("the site has lost the pretrained weights")
         network = Network(self.study, signature, at_site=True, source=pretrained)
         network.load(first_model)
-        memory = Registry.read(self._gate.home).cache_megabytes * 10**6
         features = self._probe.features.of if self.study.strategy.probe_only else None
-        whole = self._parent or self
-        workload = workload_of(self.study, signature, memory, whole.folder / "cache", features)
+        whole, resources = self._parent or self, self._gate.resources
+        if not (whole._cached or features):
+            cases = max(map(len, self._parts.values()))
+            resources.require_memory(self.study, signature, network, cases, trains=True)
+        limits = resources.cache_limits(whole.folder, network.layout.nbytes + network.local.nbytes)
+        workload = workload_of(self.study, signature, limits, features)
         if whole._cached and whole._cached[0] == signature:
             workload.samples = whole._cached[1]
         whole._cached = signature, workload.samples
@@ -159,7 +166,7 @@ class Participant:
             len(task.signature.mask_values),
             measure_cases(self.study, task.signature, dataset.found, cases, self._checkpoint),
             np.array([case.patient for case in cases]),
-            this_machine(Registry.read(self._gate.home).cache_megabytes, dataset.sites_on_machine),
+            self._gate.resources.machine(),
             hide,
         )
 
@@ -167,7 +174,7 @@ class Participant:
         if budget := self._gate.budget:
             budget.begin()
         if not task.first_model:
-            save_arrays(self.folder / "setup.safetensors", {}, {"signature": task.signature})
+            save_arrays(self.folder / SETUP_FILE, {}, {"signature": task.signature})
             self.__dict__.pop("_trainer", None)
         if not self.study.strategy.probe_only:
             self.__dict__.pop("_probe", None)
@@ -187,7 +194,7 @@ class Participant:
         # Frozen tensors are checked only now, so a later process may rebuild only those that it holds by their hash.
         tensors, by_hash = network.tensors(), self.study.model.is_backbone and not task.first_model
         kept = {name: own for name, own in tensors.items() if not (by_hash and name.startswith("backbone."))}
-        save_arrays(self.folder / "setup.safetensors", kept, {"signature": task.signature, "needs_pretrained": by_hash})
+        save_arrays(self.folder / SETUP_FILE, kept, {"signature": task.signature, "needs_pretrained": by_hash})
         workload.preload([case for cases in parts.values() for case in cases], self._checkpoint)
         # A table that cannot be read should stop the run now, and not after its last round.
         self._gate.dataset.groups(self._gate.terms.policy)
@@ -250,10 +257,11 @@ class Participant:
 
     def _tidy(self) -> None:
         """Removes the prepared cases, and the models of the folds and baselines."""
-        for folder in (self.folder / "cache", *self.folder.glob("*/versions")):
+        for folder in self.folder.glob("*/versions"):
             shutil.rmtree(folder, ignore_errors=True)
-        for file in self.folder.glob("*/setup.safetensors"):
+        for file in self.folder.glob(f"*/{SETUP_FILE}"):
             file.unlink()
+        self.drop_cases()
         self._cached = None
         self.__dict__.pop("_trainer")
 

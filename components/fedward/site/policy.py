@@ -1,19 +1,23 @@
 """The hospital's own terms, in a file that no job can reach."""
 
+from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, ValidationError, field_validator, model_validator
+from pydantic import AfterValidator, ByteSize, Field, TypeAdapter, ValidationError, field_validator, model_validator
 
 from fedward.causes import Cause
 from fedward.errors import InputError
 from fedward.settings import Choice, Label, Name, Positive, Section, fold_choice
+from fedward.site.hours import Hours
 from fedward.study import Study
 from fedward.study.attributes import Attribute, attribute_key
+from fedward.study.compression import Bytes
 from fedward.study.loading import explain, invalid
 from fedward.study.privacy import UNITS, Delta, ProtectedUnit
 from fedward.study.recipe import provisional
 from fedward.study.yaml_text import read_yaml
+from fedward.wording import byte_size
 
 POLICY_FILE = "policy.yaml"
 
@@ -24,6 +28,17 @@ class RefusalError(InputError):
     def __init__(self, cause: Cause, message: str) -> None:
         super().__init__(message)
         self.cause = cause
+
+
+def _at_least(least: str) -> AfterValidator:
+    """A bare 16 is surely not meant as bytes."""
+
+    def check(size: ByteSize) -> ByteSize:
+        if size < TypeAdapter(ByteSize).validate_python(least):
+            raise ValueError(f"got {byte_size(size)}; give at least {least}, with its unit")
+        return size
+
+    return AfterValidator(check)
 
 
 class Policy(Section):
@@ -53,6 +68,26 @@ class Policy(Section):
     """Let the other sites score the model that this one trains alone, as a baseline."""
     attributes: list[Label] | Literal["all"] = Field(default_factory=list)
     """Those by which studies may count and score cases, such as sex and age."""
+    max_memory: Annotated[Bytes, _at_least("1GB")] | None = None
+    """For all jobs together, such as 16GB. Default: what is free."""
+    max_disk: Annotated[Bytes, _at_least("10MB")] | None = None
+    """For runs, prepared cases, features and FLARE's files together. Default: what is free."""
+    max_threads: Annotated[int, Field(ge=1, le=10_000)] | None = None
+    """That compute, in all jobs together. Default: one for each core."""
+    max_jobs: Annotated[int, Field(ge=1, le=100)] | None = None
+    """At once. They get equal shares of the three limits above. Default: one, if any of those is set."""
+    devices: Annotated[list[Annotated[int, Field(ge=0, le=1000)]], Field(min_length=1)] | Literal["cpu"] | None = None
+    """The GPUs that jobs may use, as nvidia-smi numbers them."""
+    hours: Hours | None = None
+    """When the site takes tasks, by its own clock, such as `Mon-Fri 19:00-07:00, Sat-Sun`."""
+
+    @field_validator("devices", mode="wrap")
+    @classmethod
+    def _explain_devices(cls, given: Any, validate: Callable[[Any], Any]) -> Any:
+        try:
+            return validate(given.split(",") if isinstance(given, str) and fold_choice(given) != "cpu" else given)
+        except ValidationError:
+            raise ValueError(f"got {given!r:.80}; give cpu, or the numbers of GPUs, such as [0, 1]") from None
 
     @field_validator("attributes", mode="before")
     @classmethod
@@ -60,9 +95,11 @@ class Policy(Section):
         return [given] if isinstance(given, str) and fold_choice(given) != "all" else given
 
     @model_validator(mode="after")
-    def _limit_a_unit(self) -> Self:
+    def _refuse_empty_limits(self) -> Self:
         if (self.max_study_epsilon or self.max_lifetime_epsilon) and not self.require_unit:
             raise ValueError("a greatest epsilon needs require_unit, or a study without privacy would pass it")
+        if self.max_memory and self.max_memory // self.shares < 10**9:
+            raise ValueError("max_memory leaves each of max_jobs less than the 1GB that a job needs to start")
         return self
 
     @classmethod
@@ -93,6 +130,15 @@ class Policy(Section):
     def units(self) -> tuple[ProtectedUnit, ...]:
         """Those that meet the requirement."""
         return UNITS[UNITS.index(self.require_unit or UNITS[0]) :]
+
+    @property
+    def jobs_at_once(self) -> int | None:
+        return self.max_jobs or (1 if self.max_memory or self.max_disk or self.max_threads else None)
+
+    @property
+    def shares(self) -> int:
+        """Into how many the limits are divided."""
+        return self.max_jobs or 1
 
     @property
     def releases_scores(self) -> bool:

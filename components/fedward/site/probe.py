@@ -66,7 +66,9 @@ class SiteProbe:
         study, folder, sha256 = self._gate.study, self._weights.folder(), self._weights.sha256
         if not (folder and sha256):
             raise PayloadError("the site has not been sent the pretrained weights")
-        module = Network(study, self._signature, source=folder).module
+        network = Network(study, self._signature, source=folder)
+        self._gate.resources.require_memory(study, self._signature, network, 1, trains=False)
+        module = network.module
         assert isinstance(module, BackboneClassifier)
         Device.best("float32").place(module)
         store = features_folder(self._gate.home, study.dataset)

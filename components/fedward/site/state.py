@@ -9,14 +9,17 @@ from fedward.storage import load_arrays, save_arrays
 from fedward.strategies.method import Saved
 from fedward.update import Array
 
-SITE_LOG = "errors.log"
-"""In the site's home. It holds what the server is never told."""
+CORE_SET_FILE, SETUP_FILE = "core.safetensors", "setup.safetensors"
+PRUNED_FILE = "pruned"
+"""In the folder of a run that was pruned. Without its state, the run must not go on."""
 
-CORE_SET_FILE = "core.safetensors"
+
+def runs_folder(home: Path) -> Path:
+    return home / "runs"
 
 
 def run_folder(home: Path, run: str) -> Path:
-    return home / "runs" / run
+    return runs_folder(home) / run
 
 
 def subrun_id(run: str, name: str) -> str:

@@ -1,4 +1,4 @@
-"""Whether a run can start, must wait for its sites' stewards, or has been declined."""
+"""Whether a run can start, must wait for its sites or their stewards, or has been declined."""
 
 import time
 from collections.abc import Collection, Mapping, Sequence
@@ -21,8 +21,12 @@ def note_answers(state: Supervision, answers: Mapping[str, Cause | None]) -> Non
 
 
 def note_refusals(state: Supervision, causes: Mapping[str, object]) -> bool:
-    """Of a job that failed. Returns whether stewards alone stopped it, so that their decisions settle the run."""
-    decisions = {site: cause for site, cause in causes.items() if isinstance(cause, Cause) and cause in _DECISIONS}
+    """Of a job that failed. Returns whether only stewards or pauses stopped it, so that the sites settle the run."""
+    decisions = {
+        site: cause
+        for site, cause in causes.items()
+        if isinstance(cause, Cause) and (cause in _DECISIONS or cause.is_temporary)
+    }
     if can_run_without(state, decisions) or not can_run_without(state, causes.keys() - decisions):
         return False
     state.objections |= decisions
@@ -32,8 +36,9 @@ def note_refusals(state: Supervision, causes: Mapping[str, object]) -> bool:
 
 def why_declined(state: Supervision) -> str | None:
     """None while approvals could still let it run. A policy's refusal alone is left to the job, for its ledger."""
-    final = {site: cause for site, cause in sorted(state.objections.items()) if cause is not Cause.NOT_APPROVED}
-    if can_run_without(state, final) or not set(state.objections.values()) & set(_DECISIONS):
+    open_yet = {*state.awaiting, *state.paused}
+    final = {site: cause for site, cause in sorted(state.objections.items()) if site not in open_yet}
+    if can_run_without(state, final) or not (state.paused or set(state.objections.values()) & set(_DECISIONS)):
         return None
     return " ".join(
         f"The steward of {site} rejected the study." if cause is Cause.REJECTED else f"{site} declines: {cause}."
@@ -42,9 +47,9 @@ def why_declined(state: Supervision) -> str | None:
 
 
 def why_waiting(state: Supervision, absent: Collection[str]) -> str | None:
-    if state.awaiting and not can_run_without(state, {*state.objections, *absent}):
-        return approval_notice(state.awaiting, study_hash(state.study))
-    return None
+    reasons = [approval_notice(state.awaiting, study_hash(state.study))] if state.awaiting else []
+    reasons += [f"Waiting for {site}: {cause}." for site, cause in state.paused.items()]
+    return " ".join(reasons) if reasons and not can_run_without(state, {*state.objections, *absent}) else None
 
 
 def approval_notice(sites: Sequence[str], whole_hash: str) -> str:

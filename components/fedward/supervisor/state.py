@@ -59,6 +59,11 @@ class Supervision(BaseModel):
             [] if self.over else sorted(site for site, cause in self.objections.items() if cause is Cause.NOT_APPROVED)
         )
 
+    @property
+    def paused(self) -> dict[str, Cause]:
+        """The sites that cannot work now, and will later."""
+        return {site: cause for site, cause in sorted(self.objections.items()) if cause.is_temporary}
+
     @classmethod
     def read(cls, folder: Path) -> Self:
         otherwise = f"{folder} is not the folder of a run on a server: it has no readable {SUPERVISION_FILE}."

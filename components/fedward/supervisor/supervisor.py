@@ -130,10 +130,12 @@ class Supervisor:
         present = [site for site in state.sites if site in connected and self._has_reconnected(state, site, connected)]
         absent = [site for site in state.sites if site not in present]
         self._ask_stewards(state)
+        # It would only load torch to say so again.
+        present = [site for site in present if site not in state.paused]
         if reason := approvals.why_declined(state):
             return _set_status(state, "failed", reason)
         if reason := approvals.why_waiting(state, absent):
-            # People take days over this, so the run's patience does not apply.
+            # People, and a site's hours, can take days, so the run's patience does not apply.
             return _set_status(state, "waiting", reason)
         # After a restart of the server the sites come back one by one, and the quorum alone should not run ahead.
         reconnecting = absent and state.jobs and time.time() - (state.waiting_since or time.time()) < self._silence
@@ -165,9 +167,11 @@ class Supervisor:
             mirror.extend(progress.rows)
             state.heartbeats |= progress.lost
             state.detail = " ".join(f"{site}: {cause}." for site, cause in sorted(progress.troubles.items()))
-            outside = {*state.sites, *progress.lost} - (set(progress.sites) - set(progress.lost)) - set(job.refusals)
+            outside = {*state.sites, *progress.lost} - (set(progress.sites) - set(progress.lost))
+            outside -= {*job.refusals, *state.paused}
             returned = {site for site in outside if self._has_reconnected(state, site, connected)}
-            if awaited := set(state.awaiting):
+            # A site in trouble may only be pausing, and then needs a new job once it is back.
+            if (awaited := {*state.awaiting, *state.paused}) or progress.troubles:
                 self._ask_stewards(state)
                 returned |= awaited - state.objections.keys()
             if returned:

@@ -14,7 +14,7 @@ import torch
 from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
-from fedward.machine import THREADS_VARIABLE, Machine, memory_limit, share_of_cores
+from fedward.machine import DEVICES_VARIABLE, THREADS_VARIABLE, Machine, memory_limit, share_of_cores
 from fedward.update import Array
 
 T = TypeVar("T")
@@ -112,5 +112,5 @@ def this_machine(cache_megabytes: int, sites: int = 1) -> Machine:
 
 def has_unusable_gpu(devices: Path = Path("/dev")) -> bool:
     """An NVIDIA GPU that torch cannot use, and that nobody has hidden on purpose."""
-    hidden = os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1")
+    hidden = os.environ.get(DEVICES_VARIABLE) in ("", "-1")
     return not hidden and any(devices.glob("nvidia[0-9]*")) and not torch.cuda.is_available()

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import torch
@@ -49,6 +49,10 @@ class Network:
                 self.module: nn.Module = backbone.float()
                 self._stored_names = backbone.stored_names()
             else:
+                # Only these two settings make a network of any size.
+                if model.channels or model.options:
+                    _require_within_limit(study, _planned_bytes(study, *ends))
+                    torch.manual_seed(study.seed)
                 self.module = build_module(study, *ends, self.pretrained).float()
 
         fixed_statistics = self._head_only or model.is_backbone
@@ -74,10 +78,7 @@ class Network:
         fitted = {spec.name for spec in (*self.local.parameters, *self.local.buffers)} | {"centre"}
         self.own = self._layout([], (name for name in names if name in fitted))
         """What makes a model that a site has trained alone."""
-        if self.whole.nbytes > MAX_MODEL_BYTES:
-            raise InputError(
-                f"model: it takes {self.whole.nbytes / 1e6:.0f} MB, and the limit is {MAX_MODEL_BYTES / 1e6:.0f} MB."
-            )
+        _require_within_limit(study, self.whole.nbytes)
 
     def tensors(self) -> dict[str, Array]:
         """Views on a CPU: copy what must outlast the next step."""
@@ -136,6 +137,19 @@ class Network:
         tensors = self.tensors()
         specs = {name: TensorSpec(name, tensor.shape, tensor.dtype.name) for name, tensor in tensors.items()}
         return Layout(tuple(specs[name] for name in parameters), tuple(specs[name] for name in buffers))
+
+
+def _planned_bytes(study: Study, inputs: int, outputs: int) -> int:
+    """Without allocating any. A plugin that needs real values to build itself is measured afterwards."""
+    with suppress(RuntimeError, NotImplementedError), torch.device("meta"):
+        return sum(tensor.nbytes for tensor in build_module(study, inputs, outputs, None).float().state_dict().values())
+    return 0
+
+
+def _require_within_limit(study: Study, size: int) -> None:
+    if size > MAX_MODEL_BYTES:
+        key = "model.channels" if study.model.channels else "model"
+        raise InputError(f"{key}: it takes {size / 1e6:,.0f} MB, and the limit is {MAX_MODEL_BYTES / 1e6:.0f} MB.")
 
 
 def _pretrained(study: Study, at_site: bool) -> Path | None:

@@ -18,6 +18,7 @@ from fedward.privacy.noise import poisson_sample, with_noise
 from fedward.privacy.plan import PrivacyPlan
 from fedward.settings import PLUGIN_PREFIX
 from fedward.training.layers import head_of
+from fedward.training.memory import PICTURES_AT_ONCE
 from fedward.training.objectives import Objective
 from fedward.training.trainer import Trainer, fresh_optimizer
 
@@ -25,8 +26,6 @@ from fedward.training.trainer import Trainer, fresh_optimizer
 warnings.filterwarnings("ignore", "Full backward hook is firing")
 
 Unit = Sequence[Case]
-_PICTURES_AT_ONCE = 32
-"""Memory must not grow with a sample's size or a patient's images, or running out of it would tell of them."""
 
 
 def _each_pictures_gradients(layer: Any, inputs: list[Tensor], backward: Tensor) -> dict[nn.Parameter, Tensor]:
@@ -137,7 +136,7 @@ class PrivateTraining:
             yield [unit], [parameter.grad[None] for parameter in parameters]
 
     def _pieces(self, cases: Sequence[Case]) -> Iterator[Sequence[Case]]:
-        size = _PICTURES_AT_ONCE if self._of_labelled_pictures else 1
+        size = PICTURES_AT_ONCE if self._of_labelled_pictures else 1
         return (cases[start : start + size] for start in range(0, len(cases), size))
 
     def _loss(self, cases: Sequence[Case], random: np.random.Generator) -> Tensor:

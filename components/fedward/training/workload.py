@@ -3,7 +3,6 @@
 import copy
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
-from pathlib import Path
 from typing import Self
 
 import numpy as np
@@ -16,7 +15,7 @@ from fedward.modalities import modality_of
 from fedward.study import Study
 from fedward.study.signature import Signature
 from fedward.targets import Results
-from fedward.training.cache import CaseCache, Sample
+from fedward.training.cache import CacheLimits, CaseCache, Sample
 from fedward.training.device import Device
 from fedward.training.losses import Logits, build_loss
 
@@ -24,10 +23,10 @@ from fedward.training.losses import Logits, build_loss
 class Workload(ABC):
     """`fedward.training.workloads` has one kind for labels and one for masks."""
 
-    def __init__(self, study: Study, signature: Signature, memory_bytes: int, cache_folder: Path) -> None:
+    def __init__(self, study: Study, signature: Signature, cache: CacheLimits) -> None:
         self.study, self.signature, self.modality = study, signature, modality_of(study, signature)
         self.device = Device.best(study.training.precision)
-        self.samples = CaseCache(self._prepare, memory_bytes, cache_folder)
+        self.samples = CaseCache(self._prepare, cache)
         self._loss = build_loss(study)
         self.strict = not study.privacy.differential
         """Whether outputs that are not finite are an error. A model could be made to overflow on one patient alone."""
@@ -45,9 +44,7 @@ class Workload(ABC):
 
     def preload(self, cases: Sequence[Case], checkpoint: Callable[[], None]) -> None:
         """A file that cannot be read should stop a run at its start, and not at the final test."""
-        for case in cases:
-            checkpoint()
-            self.samples[case]
+        self.samples.preload(cases, checkpoint)
 
     def predicting_as(self, study: Study) -> Self:
         """With the same cache, for a study that differs only under `prediction`."""

@@ -1,11 +1,11 @@
 """The one place that picks a study's workload."""
 
 from collections.abc import Callable, Sequence
-from pathlib import Path
 
 from fedward.data.cases import Case
 from fedward.study import Study
 from fedward.study.signature import Signature
+from fedward.training.cache import CacheLimits
 from fedward.training.labels import FeatureWorkload, LabelWorkload
 from fedward.training.masks import MaskWorkload
 from fedward.training.workload import Workload
@@ -15,12 +15,11 @@ from fedward.update import Array
 def workload_of(
     study: Study,
     signature: Signature,
-    memory_bytes: int,
-    cache_folder: Path,
+    cache: CacheLimits,
     features: Callable[[Sequence[Case]], Array] | None = None,
 ) -> Workload:
     if features:
-        workload = FeatureWorkload(study, signature, memory_bytes, cache_folder)
+        workload = FeatureWorkload(study, signature, cache)
         workload.features = features
         return workload
-    return (MaskWorkload if study.target.dense else LabelWorkload)(study, signature, memory_bytes, cache_folder)
+    return (MaskWorkload if study.target.dense else LabelWorkload)(study, signature, cache)

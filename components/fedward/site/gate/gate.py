@@ -45,6 +45,7 @@ from fedward.site.gate.run_budget import RunBudget
 from fedward.site.gate.sums import exact_sums, noised_sums
 from fedward.site.local_dataset import LocalDataset
 from fedward.site.policy import RefusalError
+from fedward.site.resources import Resources
 from fedward.site.sent_log import record_sent
 from fedward.site.state import run_folder
 from fedward.study import Study
@@ -81,6 +82,10 @@ class Gate:
     @property
     def releases_own_model(self) -> bool:
         return False
+
+    @property
+    def resources(self) -> Resources:
+        return Resources(self.home, self.terms.policy, self.dataset.sites_on_machine)
 
     @property
     def subruns(self) -> list[Subrun]:

@@ -1,0 +1,68 @@
+"""How much room a disk has, and whether an error means that it has none."""
+
+import errno
+import os
+import shutil
+import sqlite3
+from contextlib import suppress
+from pathlib import Path
+
+from fedward.errors import RunError
+
+NO_SPACE = os.strerror(errno.ENOSPC)
+_LEAST_FREE = 8_000_000
+"""With less, a disk counts as full."""
+_RESERVE_FILE, _RESERVE_BYTES = ".reserve", 256_000
+_MOST_SPARED = 10**9
+
+
+def is_full(error: BaseException | None) -> bool:
+    """Whether the error, or one that led to it, says so. Some libraries keep only the system's words."""
+    while error:
+        code = getattr(error, "sqlite_errorcode", None) if isinstance(error, sqlite3.Error) else None
+        if code == sqlite3.SQLITE_FULL or getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT):
+            return True
+        # A run's failure may tell of another machine's disk.
+        if NO_SPACE in str(error) and not isinstance(error, RunError):
+            return True
+        error = error.__cause__ or error.__context__
+    return False
+
+
+def has_room(folder: Path) -> bool:
+    return shutil.disk_usage(_existing(folder)).free >= _LEAST_FREE
+
+
+def spare_bytes(folder: Path) -> int:
+    """What a study may fill. A twentieth of the disk, up to a gigabyte, is left for everything else."""
+    usage = shutil.disk_usage(_existing(folder))
+    return max(usage.free - min(usage.total // 20, _MOST_SPARED), 0)
+
+
+def size_of(path: Path) -> int:
+    """Of a file, or of all under a folder. Links are not followed."""
+    total = 0
+    for file in (path, *(() if path.is_symlink() else path.rglob("*"))):
+        with suppress(OSError):
+            total += 0 if file.is_dir() else file.lstat().st_size
+    return total
+
+
+def keep_reserve(folder: Path) -> None:
+    """A file to delete when the disk is full, so that the log can still say so."""
+    with suppress(OSError):
+        if has_room(folder) and not (folder / _RESERVE_FILE).exists():
+            # Random, since some file systems store zeros in no space at all.
+            (folder / _RESERVE_FILE).write_bytes(os.urandom(_RESERVE_BYTES))
+
+
+def release_reserve(folder: Path) -> bool:
+    """Whether there was one."""
+    with suppress(OSError):
+        (folder / _RESERVE_FILE).unlink()
+        return True
+    return False
+
+
+def _existing(folder: Path) -> Path:
+    return next(one for one in (folder, *folder.parents) if one.exists())

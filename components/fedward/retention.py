@@ -1,0 +1,111 @@
+"""What a server or a site may delete of its runs. Ledgers and the site's database are never among it."""
+
+import logging
+import shutil
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from fedward.disk import size_of
+from fedward.evaluation.record import RunRecord
+from fedward.ledger import LEDGER_FILE, MODEL_FILE
+from fedward.server.checkpoint import CHECKPOINT_FILE
+from fedward.site.jobs import active_runs
+from fedward.site.registry import store_of
+from fedward.site.state import PRUNED_FILE, SETUP_FILE, runs_folder
+from fedward.storage import save_arrays
+
+DAY = 86_400
+_WORKING_STATE = ("versions", "accepted", "pending-*", SETUP_FILE)
+_LAST_UPDATE = "released.safetensors"
+_EMPTY_UPDATE_BYTES = 1000
+
+logger = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Removal:
+    what: str
+    paths: list[Path]
+    size: int
+    emptied: tuple[Path, ...] = ()
+    """Files of arrays whose presence means something."""
+    pruned_run: Path | None = None
+
+    @classmethod
+    def of(
+        cls, what: str, paths: list[Path], emptied: tuple[Path, ...] = (), pruned_run: Path | None = None
+    ) -> Iterator["Removal"]:
+        if paths or emptied:
+            yield cls(what, paths, sum(map(size_of, (*paths, *emptied))), emptied, pruned_run)
+
+    def carry_out(self) -> None:
+        # The mark comes first, so that no crash leaves a run that could go on with half of its state.
+        if self.pruned_run:
+            (self.pruned_run / PRUNED_FILE).touch()
+        for path in self.paths:
+            shutil.rmtree(path) if path.is_dir() and not path.is_symlink() else path.unlink(missing_ok=True)
+        for path in self.emptied:
+            save_arrays(path, {})
+        logger.info("Removed %s (%d bytes).", self.what, self.size)
+
+
+def prune_runs(home: Path, at_site: bool, days: float | None = None, dry_run: bool = False) -> list[Removal]:
+    """Leftovers that nothing will read again and, with `days`, all that has lain untouched for so long."""
+    removals: list[Removal] = []
+    leftovers: Callable[[Path], Iterator[Removal]] = _site_leftovers if at_site else _server_leftovers
+    with active_runs(home) as active:
+        for run in sorted(one for one in runs_folder(home).iterdir() if one.is_dir() and one.name not in active):
+            removals += _whole(run) if days is not None and idle_days(run) >= days else leftovers(run)
+        if at_site and days is not None and not active:
+            removals += _stores(home, days)
+        for removal in () if dry_run else removals:
+            removal.carry_out()
+    return removals
+
+
+def idle_days(path: Path) -> float:
+    """By its files alone, since clearing leftovers changes its folders."""
+    times = [file.lstat().st_mtime for file in path.rglob("*") if not file.is_dir()]
+    return (time.time() - max(times, default=path.lstat().st_mtime)) / DAY
+
+
+def _whole(run: Path) -> Iterator[Removal]:
+    what = f"run {run.name} ({'finished' if (run / MODEL_FILE).exists() else 'not finished'})"
+    return Removal.of(what, list(_all_but_ledgers(run)), pruned_run=run)
+
+
+def _all_but_ledgers(folder: Path) -> Iterator[Path]:
+    for path in sorted(folder.iterdir()):
+        if path.is_dir() and not path.is_symlink() and any(path.rglob(LEDGER_FILE)):
+            yield from _all_but_ledgers(path)
+        elif path.name not in (LEDGER_FILE, PRUNED_FILE):
+            yield path
+
+
+def _site_leftovers(run: Path) -> Iterator[Removal]:
+    """Layers that stay at the site are needed again if the server crashes after the test, so they stay with theirs."""
+    # Earlier releases kept prepared cases in a folder.
+    paths = [*run.glob("cache")]
+    emptied: tuple[Path, ...] = ()
+    if (run / MODEL_FILE).exists() and not (run / "accepted" / "local_layers.safetensors").exists():
+        paths += [path for name in _WORKING_STATE for path in run.rglob(name)]
+        emptied = tuple(path for path in run.rglob(_LAST_UPDATE) if path.stat().st_size > _EMPTY_UPDATE_BYTES)
+    return Removal.of(f"the working files of run {run.name}", paths, emptied)
+
+
+def _server_leftovers(run: Path) -> Iterator[Removal]:
+    checkpoints = [*run.rglob(CHECKPOINT_FILE)]
+    return Removal.of(f"the checkpoints of run {run.name}", checkpoints if checkpoints and _finished(run) else [])
+
+
+def _finished(run: Path) -> bool:
+    return (run / MODEL_FILE).exists() and RunRecord(run).finished
+
+
+def _stores(home: Path, days: float) -> Iterator[Removal]:
+    """A later run computes them, or is sent them, again."""
+    for kind, what in (("features", "the features of"), ("pretrained", "the pretrained weights")):
+        for folder in sorted(store_of(home).glob(f"{kind}/*")):
+            yield from Removal.of(f"{what} {folder.name}", [folder] if idle_days(folder) >= days else [])
