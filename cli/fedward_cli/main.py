@@ -75,3 +75,6 @@ def main() -> None:
     except (InputError, RunError) as error:
         say(f"Error: {error}", err=True)
         sys.exit(2 if isinstance(error, InputError) else 1)
+    except OSError as error:
+        say(f"Error: {error.strerror or error}{f': {error.filename}' if error.filename else ''}", err=True)
+        sys.exit(1)

@@ -56,12 +56,10 @@ def keep_reserve(folder: Path) -> None:
             (folder / _RESERVE_FILE).write_bytes(os.urandom(_RESERVE_BYTES))
 
 
-def release_reserve(folder: Path) -> bool:
-    """Whether there was one."""
+def release_reserve_if_full(folder: Path) -> None:
     with suppress(OSError):
-        (folder / _RESERVE_FILE).unlink()
-        return True
-    return False
+        if shutil.disk_usage(folder).free < _RESERVE_BYTES / 8:
+            (folder / _RESERVE_FILE).unlink()
 
 
 def _existing(folder: Path) -> Path:

@@ -2,7 +2,6 @@
 
 import hashlib
 import json
-import os
 from collections.abc import Iterable
 from dataclasses import dataclass
 from datetime import UTC, datetime
@@ -14,7 +13,7 @@ from pydantic import BaseModel, ConfigDict, Field, PlainSerializer, TypeAdapter,
 
 from fedward.causes import Cause, Fault, TroubleCode
 from fedward.errors import InputError
-from fedward.storage import require_format
+from fedward.storage import append_whole, require_format
 
 LEDGER_FORMAT = 1
 LEDGER_FILE = "ledger.jsonl"
@@ -499,19 +498,17 @@ class Ledger:
             return [self._accept(line) for line in islice(file, limit) if line.endswith(b"\n")]
 
     def append(self, entries: Iterable[Entry]) -> None:
+        """All of them or, on a full disk, none."""
         self.read_new()
         self.path.parent.mkdir(parents=True, exist_ok=True)
-        with self.path.open("ab") as file:
-            # Only the half line of a writer that crashed can lie past the offset.
-            file.truncate(self.offset)
-            for entry in entries:
-                now = datetime.now(UTC).isoformat(timespec="milliseconds")
-                fields = {"number": self.length + 1, "time": now, **entry.model_dump(mode="json")}
-                line = json.dumps(fields | {"hash": chain(self.head, fields)}).encode() + b"\n"
-                file.write(line)
-                self._accept(line)
-            file.flush()
-            os.fsync(file.fileno())
+        lines, head = [], self.head
+        for number, entry in enumerate(entries, start=self.length + 1):
+            now = datetime.now(UTC).isoformat(timespec="milliseconds")
+            fields = {"number": number, "time": now, **entry.model_dump(mode="json")}
+            lines.append(json.dumps(fields | {"hash": (head := chain(head, fields))}).encode() + b"\n")
+        append_whole(self.path, self.offset, b"".join(lines))
+        for line in lines:
+            self._accept(line)
 
     def _accept(self, line: bytes) -> Row:
         try:

@@ -12,7 +12,7 @@ from pathlib import Path
 
 from concurrent_log_handler import ConcurrentRotatingFileHandler
 
-from fedward.disk import is_full, keep_reserve, release_reserve
+from fedward.disk import keep_reserve, release_reserve_if_full
 from fedward.errors import InputError
 
 LOG_FILE, ERROR_LOG = "fedward.log", "errors.log"
@@ -72,13 +72,15 @@ class RotatingFile(ConcurrentRotatingFileHandler):
         )
         self.chmod, self._folder, self._fallback = 0o600, path.parent, fallback
 
+    def do_write(self, msg: str) -> None:
+        release_reserve_if_full(self._folder)
+        super().do_write(msg)
+
     def handleError(self, record: logging.LogRecord) -> None:
         self._close()
-        if is_full(error := sys.exception()) and release_reserve(self._folder):
-            self.emit(record)
-        elif self._fallback:
+        if self._fallback:
             with suppress(Exception):
-                print(f"{self.format(record)}\nCannot write to {self.baseFilename}: {error}", file=sys.stderr)
+                print(f"{self.format(record)}\nCannot write to {self.baseFilename}: {sys.exception()}", file=sys.stderr)
 
 
 class _Text(logging.Formatter):

@@ -33,6 +33,7 @@ HANDLER_KEY = "fedward.desk"
 ROWS_COMMAND = "fedward.rows"
 MAKE_WAY_COMMAND = "fedward.make_way"
 DROP_COMMAND = "fedward.drop"
+DISK_COMMAND = "fedward_disk"
 JOB_RESULTS = "fedward"
 """The folder, in a job's download, that holds the ledger and the model."""
 

@@ -1,6 +1,7 @@
 """What a server or a site may delete of its runs. Ledgers and the site's database are never among it."""
 
 import logging
+import os
 import shutil
 import time
 from collections.abc import Callable, Iterator
@@ -47,7 +48,9 @@ class Removal:
         for path in self.paths:
             shutil.rmtree(path) if path.is_dir() and not path.is_symlink() else path.unlink(missing_ok=True)
         for path in self.emptied:
+            written = path.stat().st_mtime
             save_arrays(path, {})
+            os.utime(path, (written, written))
         logger.info("Removed %s (%d bytes).", self.what, self.size)
 
 

@@ -5,6 +5,7 @@ import fcntl
 import hashlib
 import json
 import os
+import shutil
 import tempfile
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -27,6 +28,23 @@ def write_atomically(path: Path, content: bytes) -> None:
     """Replace `path`, readable by its owner only."""
     with _replacing(path) as draft:
         draft.write_bytes(content)
+
+
+def append_whole(path: Path, offset: int, content: bytes) -> None:
+    """At `offset`, past which only the half line of a writer that crashed can lie. A failure leaves none of it."""
+    with path.open("ab", buffering=0) as file:
+        file.truncate(offset)
+        try:
+            # Asked first, so that no reader copies rows that are then taken back.
+            if shutil.disk_usage(path).free < len(content):
+                raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC), str(path))
+            rest = memoryview(content)
+            while rest:
+                rest = rest[file.write(rest) :]
+            os.fsync(file.fileno())
+        except OSError:
+            file.truncate(offset)
+            raise
 
 
 @contextmanager
@@ -65,15 +83,26 @@ def save_arrays(path: Path, arrays: Mapping[str, NDArray[Any]], notes: Mapping[s
         try:
             safetensors.numpy.save_file(contiguous, draft, metadata={"fedward": header})
         except safetensors.SafetensorError as error:
-            raise OSError(errno.EIO, str(error)) from None
+            code = next((code for code in (errno.ENOSPC, errno.EDQUOT) if os.strerror(code) in str(error)), errno.EIO)
+            raise OSError(code, str(error) if code == errno.EIO else os.strerror(code), str(path)) from None
         draft.chmod(0o600)
 
 
 def load_arrays(path: Path) -> tuple[dict[str, NDArray[Any]], dict[str, Any]]:
     with safetensors.safe_open(path, framework="numpy") as file:
-        notes = json.loads(file.metadata()["fedward"])
-        require_format(path, notes.pop("format"), ARRAYS_FORMAT)
+        notes = _notes_of(file, path)
         return {name: file.get_tensor(name) for name in file.keys()}, notes  # noqa: SIM118
+
+
+def load_notes(path: Path) -> dict[str, Any]:
+    with safetensors.safe_open(path, framework="numpy") as file:
+        return _notes_of(file, path)
+
+
+def _notes_of(file: Any, path: Path) -> dict[str, Any]:
+    notes = json.loads(file.metadata()["fedward"])
+    require_format(path, notes.pop("format"), ARRAYS_FORMAT)
+    return notes
 
 
 def sha256_of(path: Path) -> str:

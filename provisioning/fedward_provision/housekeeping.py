@@ -13,6 +13,8 @@ import psutil
 
 from fedward.disk import NO_SPACE, has_room, keep_reserve
 from fedward.errors import InputError
+from fedward.flare.server_queries import answer_at_server
+from fedward.messages import DISK_COMMAND
 from fedward.retention import DAY, Removal, idle_days, prune_runs
 from fedward_provision.node import Node
 
@@ -36,6 +38,8 @@ def prune(node: Node, at_site: bool, days: float | None = None, dry_run: bool = 
 
 
 def start_housekeeping(node: Node, at_site: bool) -> None:
+    if not at_site:
+        answer_at_server(DISK_COMMAND, lambda: {"full": not has_room(node.home)})
     threading.Thread(target=_keep_house, args=(node, at_site), daemon=True, name="housekeeping").start()
 
 

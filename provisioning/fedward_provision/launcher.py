@@ -9,7 +9,7 @@ from importlib.metadata import version
 from pathlib import Path
 
 from fedward.flare.processes import run_main
-from fedward.process_logs import start_process_logs
+from fedward.flare_process import prepare_flare_process
 from fedward.site.registry import home_of
 from fedward_provision.housekeeping import start_housekeeping
 from fedward_provision.kit import REMOVED_FILE, Kit
@@ -41,7 +41,7 @@ def _launch(kit: Kit, node: Node) -> None:
         Path(REMOVED_FILE).unlink(missing_ok=True)
         Path(REMOVED_FILE).symlink_to(kit.folder / REMOVED_FILE)
 
-    start_process_logs(node.home, Path("audit.log"))
+    prepare_flare_process(node.home, Path("audit.log"))
     logging.getLogger(__package__).info("%s is starting, on fedward %s.", kit.manifest.name, version("fedward"))
     start_housekeeping(node, at_site=kit.manifest.role == "site")
     settings = ["secure_train=true", "org=fedward", "config_folder=config"]

@@ -4,6 +4,7 @@ import dp_accounting
 import pytest
 from dp_accounting.pld import PLDAccountant
 
+from fedward.machine import memory_capped
 from fedward.privacy.accounting import Steps, epsilon_of
 from fedward.privacy.plan import plan_privacy
 from support.studies import study_of
@@ -42,3 +43,12 @@ def test_studies_of_different_kinds_compose():
     history = [Steps(1.5, 0.1, 80), Steps(6.0, 1.0, 10), Steps(2.0, 0.25, 12)]
     assert epsilon_of(history, 1e-5) == pytest.approx(googles(history), rel=0.02)
     assert epsilon_of([], 1e-5) == 0
+
+
+@pytest.mark.parametrize(("noise", "number", "slack"), [(400.0, 13_000_000, 1.06), (1.2e5, 10**12, 1.12)])
+def test_any_number_of_steps_takes_little_memory_and_is_still_bounded_from_above(noise, number, slack):
+    """So many sampled steps are one Gaussian mechanism, by the central limit theorem."""
+    limit = epsilon_of([Steps(13 * noise / number**0.5, 1.0, 1)], 1e-5)
+    epsilon_of([Steps(1.0, 0.5, 1)], 1e-5)
+    with memory_capped(800 * 10**6):
+        assert limit <= epsilon_of([Steps(noise, 1 / 13, number)], 1e-5) <= slack * limit

@@ -1,9 +1,12 @@
 import itertools
+from pathlib import Path
 
 import pytest
 
+from fedward import ledger
+from fedward.causes import SERVER_DISK_FULL
 from fedward.errors import InputError
-from fedward.ledger import Committed, Contribution, Joined, Resumed, Scored
+from fedward.ledger import Committed, Contribution, Ended, Fairness, Joined, Resumed, Scored, Transfer
 
 pytestmark = pytest.mark.slow
 
@@ -60,3 +63,23 @@ def test_another_study_cannot_take_a_run_over_and_a_finished_run_stays_as_it_is(
         loopback("seed=1", folder=folder).run()
     finished = (loopback(folder=folder).run().folder / "server" / "ledger.jsonl").read_bytes()
     assert (loopback(folder=folder).run().folder / "server" / "ledger.jsonl").read_bytes() == finished
+
+
+@pytest.mark.parametrize("failing", range(3, 7))
+def test_a_disk_that_is_full_for_one_write_of_the_ledger_loses_and_doubles_no_row(loopback, monkeypatch, failing):
+    """The writes between a round's checkpoint and its rows, and the last one."""
+    writes, append = itertools.count(1), ledger.append_whole
+
+    def full_once(path, offset, content):
+        if content and next(writes) == failing:
+            Path("/dev/full").write_bytes(content)
+        append(path, offset, content)
+
+    monkeypatch.setattr(ledger, "append_whole", full_once)
+    with pytest.raises(OSError):
+        (broken := loopback()).run()
+    assert broken.entries(Ended)[-1].cause == SERVER_DISK_FULL
+    resumed = loopback(folder=broken.folder).run()
+    assert [entry.round for entry in resumed.entries(Committed)] == [1, 2, 3]
+    assert len(resumed.entries(Contribution)) == 9 and len(resumed.entries(Fairness)) == 1
+    assert sum(entry.task == "train" for entry in resumed.entries(Transfer)) == 9

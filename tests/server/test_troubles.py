@@ -5,9 +5,8 @@ import json
 
 import pytest
 
-from fedward import ledger
 from fedward.causes import Cause, Fault
-from fedward.ledger import Ledger, Started, Trouble, chain
+from fedward.ledger import _CODES_BY_SENTENCE, Ledger, Started, Trouble, chain
 
 
 @pytest.fixture
@@ -46,6 +45,6 @@ def test_a_row_of_another_release_gets_a_code_and_keeps_its_chain(ledger, stored
 
 def test_the_sentences_that_identify_old_troubles_are_unchanged():
     """To reword one, keep its old sentence in the ledger's table."""
-    known = {code: sentence for sentence, code in ledger._CODES_BY_SENTENCE.items()}
+    known = {code: sentence for sentence, code in _CODES_BY_SENTENCE.items()}
     sentences = "|".join(known[code] for code in (*map(Cause, range(20)), Fault.SILENT))
     assert hashlib.sha256(sentences.encode()).hexdigest().startswith("a5c64fbf1d1f12e5")

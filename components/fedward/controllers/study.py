@@ -20,10 +20,10 @@ from fedward.controllers.transport import FlareTransport
 from fedward.errors import InputError, RunError
 from fedward.flare.heartbeats import on_heartbeat
 from fedward.flare.long_polling import LongPolling
+from fedward.flare_process import prepare_flare_process
 from fedward.ledger import LEDGER_FILE
 from fedward.logs import in_run
 from fedward.messages import DROP_COMMAND, MAKE_WAY_COMMAND, ROWS_COMMAND
-from fedward.process_logs import start_process_logs
 from fedward.server.browsers.endpoint import BrowserEndpoint
 from fedward.server.browsers.protocol import BROWSER_COMMAND, REQUESTS, UNAVAILABLE
 from fedward.server.buffered import train_with_buffer
@@ -61,7 +61,7 @@ class _StudyController(Controller):
     def control_flow(self, abort_signal: Signal, fl_ctx: FLContext) -> None:
         study = load_job_study(Path(fl_ctx.get_workspace().get_app_config_dir(fl_ctx.get_job_id())))
         folder = run_folder(home_of("server"), self.run)
-        start_process_logs(home_of("server"))
+        prepare_flare_process(home_of("server"))
         self.log_info(fl_ctx, f"fedward writes this run's ledger and model to {folder}")
         admin_commands = AdminCommands(folder, self._sites, self._liveness)
         endpoint = BrowserEndpoint(study)

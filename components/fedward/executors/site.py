@@ -9,8 +9,8 @@ from nvflare.apis.shareable import Shareable
 from nvflare.apis.signal import Signal
 
 from fedward.errors import RunError
+from fedward.flare_process import prepare_flare_process
 from fedward.messages import HANDLER_KEY, MESSAGE_KEY
-from fedward.process_logs import start_process_logs
 from fedward.site.handler import TaskHandler
 from fedward.site.registry import home_of
 from fedward.site.secure_aggregation import SIMULATED, Kit
@@ -34,7 +34,7 @@ class _SiteExecutor(Executor):
         if self._handler is None:
             site, workspace = fl_ctx.get_identity_name(), fl_ctx.get_workspace()
             study = load_job_study(Path(workspace.get_app_config_dir(fl_ctx.get_job_id())))
-            start_process_logs(home_of(site))
+            prepare_flare_process(home_of(site))
             kit = kit_of(fl_ctx, Path(workspace.get_startup_kit_dir()))
             self._handler = TaskHandler(site, study, home_of(site), self._stop_if_aborted, kit, own_process=True)
         fl_ctx.set_prop(HANDLER_KEY, self._handler, private=True, sticky=False)

@@ -10,7 +10,7 @@ from pydantic import BaseModel, Field
 from fedward.compression.pacing import Traffic
 from fedward.ledger import Entry, Ledger
 from fedward.messages import Counts
-from fedward.storage import load_arrays, save_arrays
+from fedward.storage import load_arrays, load_notes, save_arrays
 from fedward.study.signature import Signature
 from fedward.update import Array
 
@@ -72,12 +72,18 @@ class Checkpoint:
         """Read the last checkpoint, and add to the ledger any of its rows that a crash kept out."""
         if not (folder / CHECKPOINT_FILE).exists():
             return None
+        complete_ledger(folder, ledger)
         arrays, stored = load_arrays(folder / CHECKPOINT_FILE)
-        notes = _Notes.model_validate(stored)
-        ledger.read_new()
-        ledger.append(notes.entries[ledger.length - notes.ledger_length :])
         groups: Groups = {}
         for key, array in arrays.items():
             group, _, name = key.partition("/")
             groups.setdefault(group, {})[name] = np.array(array)
-        return cls(notes.progress, groups)
+        return cls(_Notes.model_validate(stored).progress, groups)
+
+
+def complete_ledger(folder: Path, ledger: Ledger) -> None:
+    """The last checkpoint's rows are found by their place, so nothing else may be written before they are."""
+    if (folder / CHECKPOINT_FILE).exists():
+        notes = _Notes.model_validate(load_notes(folder / CHECKPOINT_FILE))
+        ledger.read_new()
+        ledger.append(notes.entries[ledger.length - notes.ledger_length :])

@@ -21,6 +21,7 @@ from fedward.ledger import (
 )
 from fedward.messages import Appraised, Described, Protectable, Task, Train, Trained
 from fedward.privacy.secure_sum.signing import ProtocolError
+from fedward.server.checkpoint import complete_ledger
 from fedward.server.dispatcher import Answer, Dispatcher, Transport
 from fedward.server.log import log_entries
 from fedward.study import Study
@@ -63,6 +64,7 @@ class Session:
     def record_failure(self, ending: Ended) -> None:
         """Keep the open round's transfers and troubles. A resumed run writes its other rows again."""
         self.noted = [entry for entry in self.noted if not isinstance(entry, Contribution | Scored)]
+        complete_ledger(self.folder, self.ledger)
         self.record(ending)
 
     def drain(self) -> list[Entry]:

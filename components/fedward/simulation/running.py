@@ -11,7 +11,7 @@ from fedward.evaluation.record import RunRecord
 from fedward.ledger import Ended, Fairness, Ledger, Trouble
 from fedward.logs import ERROR_LOG, last_line
 from fedward.report.run_page import write_views
-from fedward.server.checkpoint import Checkpoint
+from fedward.server.checkpoint import complete_ledger
 from fedward.simulation.preparation import Simulation
 from fedward.simulation.simulator import FLARE_LOG, Simulator
 
@@ -62,7 +62,7 @@ def _close(simulation: Simulation, record: RunRecord, ending: Ended) -> None:
     """Add what the server could not write, and the views of its ledger."""
     ledger = Ledger(record.ledger.path)
     if not record.ending:
-        Checkpoint.recover(simulation.out, ledger)
+        complete_ledger(simulation.out, ledger)
         ledger.append([ending])
     if simulation.alone is not None and (test := record.test()) and (fairness := record.last(Fairness)):
         ledger.append(

@@ -1,5 +1,6 @@
 """The study lead's copy of a run: the server's ledger line for line, the model, and the views of them."""
 
+import os
 from pathlib import Path
 
 from fedward.errors import InputError, RunError
@@ -7,7 +8,7 @@ from fedward.evaluation.record import RunRecord
 from fedward.ledger import LEDGER_FILE, MODEL_FILE, Ended, Row
 from fedward.report.run_page import write_views
 from fedward.server.browsers.protocol import CLINIC_FILES
-from fedward.storage import write_atomically
+from fedward.storage import append_whole, write_atomically
 
 _DIVERGED = "The server's ledger does not continue the copy in {}. Was the server restored from an older backup?"
 
@@ -25,17 +26,14 @@ class Mirror:
         """Rows that do not continue the hash chain are not kept."""
         if not lines:
             return
-        with self._path.open("ab") as file:
-            kept = self.record.ledger.offset
-            file.truncate(kept)
-            file.write("".join(f"{line}\n" for line in lines).encode())
-            file.flush()
-            try:
-                self.record.refresh()
-            except InputError:
-                file.truncate(kept)
-                self.record = RunRecord(self.folder)
-                raise DivergedError(_DIVERGED.format(self.folder)) from None
+        kept = self.record.ledger.offset
+        append_whole(self._path, kept, "".join(f"{line}\n" for line in lines).encode())
+        try:
+            self.record.refresh()
+        except InputError:
+            os.truncate(self._path, kept)
+            self.record = RunRecord(self.folder)
+            raise DivergedError(_DIVERGED.format(self.folder)) from None
 
     def reconcile(self, results: Path) -> None:
         """Copy an ended job's results. A job that was killed left none, and the next job will serve its rows."""

@@ -1,5 +1,6 @@
 """Keeps a run going: whenever its FLARE job is lost, a new job resumes from the server's last checkpoint."""
 
+import logging
 import math
 import secrets
 import shutil
@@ -11,11 +12,12 @@ from typing import Any, Self
 
 from nvflare.apis.job_def import RunStatus
 
-from fedward.causes import Fault
+from fedward.causes import SERVER_DISK_FULL, Cause, Fault
 from fedward.errors import InputError
 from fedward.evaluation.record import RunRecord
 from fedward.job import export_job, require_empty, sites_needed
 from fedward.ledger import Committed, Ended, SubrunScored, Trouble
+from fedward.logs import in_run
 from fedward.messages import JOB_RESULTS
 from fedward.storage import locked
 from fedward.study import Study
@@ -28,6 +30,8 @@ _WATCH_SECONDS = 0.5
 _ASK_SECONDS = 5
 _MAX_JOBS_WITHOUT_ROUND = 5
 _Progress = Committed | SubrunScored
+
+logger = logging.getLogger(__name__)
 
 
 class Supervisor:
@@ -193,15 +197,18 @@ class Supervisor:
         fruitless = 0 if any(isinstance(entry, _Progress) for entry in entries) else state.fruitless_jobs + 1
         lost = ending.cause if ending and ending.cause else f"The job ended as {job.status}."
         causes = {entry.site: entry.code for entry in entries if isinstance(entry, Trouble)}
-        failed = ending and ending.status == "failed" and not silent
+        failed = ending and ending.status == "failed" and not silent and ending.cause != SERVER_DISK_FULL
+        # A disk that fills again with every job has no room for this study.
+        hopeless = Cause.DISK_FULL in causes.values() and fruitless >= _MAX_JOBS_WITHOUT_ROUND
 
         if mirror.complete:
             _set_status(state, "finished", "")
         elif state.abort_wanted:
             _set_status(state, "aborted", "The run was aborted.")
-        elif failed and approvals.note_refusals(state, causes):
+        elif failed and not hopeless and approvals.note_refusals(state, causes):
             self._asked.pop(state.run, None)
-            _set_status(state, "waiting", "")
+            counted = fruitless if Cause.DISK_FULL in causes.values() else min(fruitless, state.fruitless_jobs)
+            _set_status(state, "waiting", approvals.why_waiting(state, ()) or "", fruitless_jobs=counted)
         elif failed:
             _set_status(state, "failed", lost)
         elif job.status == RunStatus.FINISHED_ABORTED:
@@ -261,3 +268,11 @@ def _locked_state(folder: Path) -> Iterator[Supervision]:
         yield state
         if state != before:
             state.write(folder)
+        if (state.status, state.detail) != (before.status, before.detail):
+            with in_run(state.run):
+                logger.log(
+                    logging.ERROR if state.status == "failed" else logging.INFO,
+                    "The run is %s. %s",
+                    state.status,
+                    state.detail,
+                )
