@@ -5,6 +5,9 @@ from pathlib import Path
 
 SQLITE_FILE = "service.sqlite"
 LOCK_FILE = "service.lock"
+CONFIGURATION_FILE = "service.yaml"
+ONE_NUMERIC_THREAD = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
+"""For the environment. NumPy and SciPy would each start a thread for every core, and the service computes little."""
 
 
 @dataclass(frozen=True)

@@ -11,6 +11,7 @@ from sqlalchemy import URL, Connection, Engine, create_engine, event, make_url
 from sqlalchemy.exc import ArgumentError, DBAPIError
 from sqlmodel import Session
 
+from fedward.disk import NO_SPACE, has_room
 from fedward.errors import InputError
 from fedward_admin.settings import SQLITE_FILE, Settings
 
@@ -27,7 +28,7 @@ class Database:
                 (settings.folder / SQLITE_FILE).touch(mode=0o600)
         except OSError as error:
             raise InputError(f"Cannot write to {settings.folder}: {error.strerror}.") from None
-        self.engine = _engine(settings)
+        self.engine = engine_for(settings)
         self._reader, self._writer = self.engine, self.engine.execution_options(writing=True)
         if self.engine.name == "postgresql":
             self._reader = self.engine.execution_options(isolation_level="REPEATABLE READ")
@@ -35,7 +36,8 @@ class Database:
             with self.writing() as session:
                 command.upgrade(migrations(session.connection()), "head")
         except DBAPIError as error:
-            raise InputError(f"Cannot open the database {self.engine.url}: {str(error.orig).strip()}") from None
+            cause = str(error.orig).strip() if settings.database_url or has_room(settings.folder) else NO_SPACE
+            raise InputError(f"Cannot open the database {self.engine.url}: {cause}") from None
         except CommandError:
             raise InputError(f"A later release made the database {self.engine.url}. Upgrade fedward.") from None
 
@@ -58,7 +60,7 @@ def migrations(connection: Connection) -> Config:
     return config
 
 
-def _engine(settings: Settings) -> Engine:
+def engine_for(settings: Settings) -> Engine:
     if settings.database_url:
         return _postgresql(settings.database_url)
     url = URL.create("sqlite", database=str(settings.folder.absolute() / SQLITE_FILE))

@@ -1,0 +1,136 @@
+"""The service's backup. Whatever its database, the archive holds it as SQLite, so either kind can be restored to."""
+
+import re
+import shutil
+import sqlite3
+import tempfile
+from contextlib import closing, suppress
+from pathlib import Path
+
+from sqlalchemy import delete
+from sqlalchemy.exc import SQLAlchemyError
+from sqlmodel import col
+
+from fedward.backup import Manifest, files_in, move_into, opened_backup, snapshot_database, write_backup
+from fedward.errors import InputError, RunError
+from fedward.settings import RUN_ID
+from fedward.supervisor.state import SUPERVISION_FILE
+from fedward_admin.accounts.tables import Credential
+from fedward_admin.audit import log as audit_log
+from fedward_admin.audit.verification import verify
+from fedward_admin.common.caller import CONSOLE
+from fedward_admin.common.copying import copying_database, run_states
+from fedward_admin.common.database import Database
+from fedward_admin.schemas import OPEN
+from fedward_admin.settings import CONFIGURATION_FILE, SQLITE_FILE, Settings
+
+KIND = "service"
+_TRIES = 3
+_RUN_FILE = re.compile(rf"runs/{RUN_ID.strip('^$')}/.+")
+_SHOWN_PROBLEMS = 10
+
+
+def back_up(settings: Settings, path: Path) -> Manifest:
+    """It takes no lock and changes nothing, so the service may be running, frozen, or of an earlier release.
+
+    The database is copied first. A run's folder is never behind the database, and the service catches up from it.
+    """
+    if not (settings.folder.is_dir() and (settings.database_url or (settings.folder / SQLITE_FILE).is_file())):
+        raise InputError(f"{settings.folder} holds no service's database. For PostgreSQL, add --database.")
+    try:
+        for _ in range(_TRIES):
+            with tempfile.TemporaryDirectory(dir=path.parent, prefix=".backup-") as scratch:
+                runs = _snapshot(settings, copy := Settings(Path(scratch)))
+                manifest = write_backup(path, KIND, _files(settings, copy, runs))
+            # Only a resumed run's files can stop matching the seal in the copied database.
+            if {run: state for run, state in runs.items() if state[0] not in OPEN}.items() <= run_states(
+                settings
+            ).items():
+                return manifest
+            path.unlink()
+    except OSError as error:
+        raise InputError(f"Cannot write the backup {path}: {error.strerror}.") from None
+    except SQLAlchemyError as error:
+        raise InputError(f"Cannot copy the service's database: {_cause(error)}") from None
+    raise RunError(f"Runs were resumed during each of {_TRIES} tries, so there is no backup. Try again.")
+
+
+def _snapshot(settings: Settings, copy: Settings) -> dict[str, tuple[str, int]]:
+    if settings.database_url:
+        with copying_database(settings, copy):
+            pass
+    else:
+        snapshot_database(settings.folder / SQLITE_FILE, copy.folder / SQLITE_FILE)
+    return run_states(copy)
+
+
+def _files(settings: Settings, copy: Settings, runs: dict[str, tuple[str, int]]) -> dict[str, Path]:
+    files = {SQLITE_FILE: copy.folder / SQLITE_FILE, CONFIGURATION_FILE: settings.folder / CONFIGURATION_FILE}
+    for run in runs:
+        folder, prefix, state = settings.run_folder(run), f"runs/{run}", {}
+        # Before the rest is even listed: a run is marked as over only once all its files are written.
+        with suppress(FileNotFoundError):
+            state[f"{prefix}/{SUPERVISION_FILE}"] = shutil.copyfile(folder / SUPERVISION_FILE, copy.folder / run)
+        files |= (
+            files_in(folder, prefix, lambda path: path.name.startswith(".") or path.name == SUPERVISION_FILE) | state
+        )
+    return files
+
+
+def restore(settings: Settings, path: Path, head: str | None = None, unverified: bool = False) -> Manifest:
+    """Into an empty folder and an empty database, and only once the copy has passed the checks of `ledger verify`."""
+    if settings.folder.exists() and (not settings.folder.is_dir() or any(settings.folder.iterdir())):
+        raise InputError(f"{settings.folder} is not empty. Restore into a new folder, with --dir.")
+    with opened_backup(path, [KIND], near=settings.folder) as (manifest, extracted):
+        try:
+            _check_and_mark(path, manifest, copy := Settings(extracted), head, unverified)
+        except (sqlite3.Error, SQLAlchemyError) as error:
+            raise InputError(f"The database in {path} cannot be used: {_cause(error)}. Nothing was restored.") from None
+        if settings.database_url:
+            _move_to_postgresql(copy, settings)
+        else:
+            move_into(settings.folder, extracted)
+    settings.folder.chmod(0o700)
+    return manifest
+
+
+def _check_and_mark(path: Path, manifest: Manifest, copy: Settings, head: str | None, unverified: bool) -> None:
+    foreign = [
+        name for name in manifest.files if not (name in (SQLITE_FILE, CONFIGURATION_FILE) or _RUN_FILE.fullmatch(name))
+    ]
+    if foreign or SQLITE_FILE not in manifest.files:
+        what = f"{foreign[0]!r:.100}, which no backup of a service does" if foreign else "no database"
+        raise InputError(f"{path} holds {what}. Nothing was restored.")
+    with closing(sqlite3.connect(copy.folder / SQLITE_FILE)) as raw:
+        if raw.execute("SELECT 1 FROM sqlite_master WHERE type NOT IN ('table', 'index')").fetchone():
+            raise sqlite3.DatabaseError("it has a trigger or a view, which fedward never makes")
+        if not raw.execute("SELECT 1 FROM sqlite_master WHERE name = 'alembic_version'").fetchone():
+            raise sqlite3.DatabaseError("it is not a service's")
+        if (verdict := raw.execute("PRAGMA integrity_check(1)").fetchone()[0]) != "ok":
+            raise sqlite3.DatabaseError(verdict)
+    with closing(Database(copy)) as database:
+        if (problems := verify(database, copy, head).problems) and not unverified:
+            lines = [
+                f"The records in {path} are not intact. Nothing was restored; --unverified takes them as they are."
+            ]
+            raise InputError("\n  ".join(lines + problems[:_SHOWN_PROBLEMS]))
+        with database.writing() as session:
+            session.exec(delete(Credential).where(col(Credential.session)))
+            detail = f"from a backup of {manifest.time:%Y-%m-%d %H:%M:%S} UTC" + ", not intact" * bool(problems)
+            audit_log.record(session, CONSOLE, "service.restore", "", detail)
+
+
+def _move_to_postgresql(copy: Settings, settings: Settings) -> None:
+    """The rows are committed only once the files are in place."""
+    (files := copy.folder / "files").mkdir()
+    for name in (name for name in ("runs", CONFIGURATION_FILE) if (copy.folder / name).exists()):
+        (copy.folder / name).rename(files / name)
+    try:
+        with copying_database(copy, settings):
+            move_into(settings.folder, files)
+    except SQLAlchemyError as error:
+        raise InputError(f"Cannot fill the database: {_cause(error)}") from None
+
+
+def _cause(error: Exception) -> str:
+    return str(getattr(error, "orig", None) or error).strip()
