@@ -2,6 +2,7 @@
 
 import fcntl
 import json
+import os
 import secrets
 import socket
 import subprocess
@@ -17,7 +18,7 @@ import psutil
 from fedward.errors import RunError
 from fedward.storage import require_format, write_atomically
 from fedward_admin.client import Client
-from fedward_admin.settings import LOCK_FILE, Settings
+from fedward_admin.settings import LOCK_FILE, ONE_NUMERIC_THREAD, Settings
 
 USER = "admin"
 _LOGIN_FILE, _LOGIN_FORMAT = "login.json", 1
@@ -102,6 +103,7 @@ class PocService:
             return subprocess.Popen(
                 [sys.executable, "-P", "-m", __name__, self.folder, kit, str(port)],
                 cwd=self.folder,
+                env=ONE_NUMERIC_THREAD | os.environ,
                 stdin=subprocess.DEVNULL,
                 stdout=log,
                 stderr=log,

@@ -244,6 +244,10 @@ class User(_Given):
     site: str | None
     disabled: bool
     created: datetime
+    sso: bool = False
+    """Whether they sign in through the provider, whose groups then set their role and site."""
+    confirmed_until: datetime | None = None
+    """With single sign-on, when their tokens stop working unless they sign in again."""
 
 
 class _WithSite(_Taken):
@@ -317,3 +321,5 @@ class Readiness(_Given):
     database: bool
     flare: bool
     supervisor: bool
+    detail: str = ""
+    """What the service's own machine lacks: disk, memory, files or threads."""

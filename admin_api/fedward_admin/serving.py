@@ -9,16 +9,19 @@ import socket
 import ssl
 from collections.abc import Callable
 from dataclasses import dataclass
+from importlib.metadata import version
 from pathlib import Path
 
 import uvicorn
 
 from fedward.errors import InputError
+from fedward.logs import start_logging
 from fedward_admin.app import create_app
 from fedward_admin.service import Service
 from fedward_admin.settings import LOCK_FILE, Settings
 
 _CLOSING_SECONDS = 2
+_log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -35,7 +38,7 @@ def serve(settings: Settings, kit: Path, address: Address, on_listening: Callabl
     """Serve until the process is told to stop."""
     _check_tls(address)
     service = Service(settings, kit)
-    with (settings.folder / LOCK_FILE).open("a") as lock:
+    with (settings.folder / LOCK_FILE).open("ab", buffering=0) as lock:
         try:
             fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
@@ -43,10 +46,12 @@ def serve(settings: Settings, kit: Path, address: Address, on_listening: Callabl
         lock.truncate(0)
         listener, host = _listen(address), f"[{address.host}]" if ":" in address.host else address.host
         url = f"http{'s' * bool(address.certificate)}://{host}:{listener.getsockname()[1]}"
-        print(json.dumps({"pid": os.getpid(), "url": url}), file=lock, flush=True)
-        # FLARE would log every attempt to reach a server that is down.
-        logging.getLogger().addHandler(logging.NullHandler())
-        logging.getLogger("fedward_admin").addHandler(logging.StreamHandler())
+        try:
+            lock.write(json.dumps({"pid": os.getpid(), "url": url}).encode() + b"\n")
+        except OSError as error:
+            raise InputError(f"Cannot write to {settings.folder}: {error.strerror}.") from None
+        _start_logging(settings.folder)
+        _log.info("fedward %s serves %s.", version("fedward"), url)
         config = uvicorn.Config(
             create_app(service),
             log_level="warning",
@@ -64,6 +69,15 @@ def serve(settings: Settings, kit: Path, address: Address, on_listening: Callabl
             uvicorn.Server(config).run([listener])
         finally:
             service.stop()
+
+
+def _start_logging(folder: Path) -> None:
+    start_logging(folder)
+    # FLARE would print every attempt to reach a server that is down.
+    logging.getLogger().addHandler(logging.NullHandler())
+    # For a service manager's journal, which may be on a disk that still has room.
+    (console := logging.StreamHandler()).setLevel(logging.WARNING)
+    logging.getLogger("fedward_admin").addHandler(console)
 
 
 def _check_tls(address: Address) -> None:

@@ -26,7 +26,8 @@ def list_users(as_json: AsJson = False) -> None:
         found = client.users()
     if as_json:
         return print_json(users=[user.model_dump() for user in found])
-    return say_table(["User", "Role", "Site", ""], ([u.name, u.role, u.site, "disabled" * u.disabled] for u in found))
+    rows = ([u.name, u.role, u.site, "disabled" if u.disabled else "single sign-on" * u.sso] for u in found)
+    return say_table(["User", "Role", "Site", ""], rows)
 
 
 @users.command()

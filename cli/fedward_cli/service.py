@@ -30,6 +30,8 @@ DatabaseUrl = Annotated[
     str | None,
     typer.Option("--database", envvar="FEDWARD_DATABASE", help="A postgresql:// URL.", show_default="SQLite"),
 ]
+Head = Annotated[str | None, typer.Option(metavar="HASH", help="One that an earlier check printed.")]
+BackupFile = Annotated[Path, typer.Argument(metavar="FILE", help="The backup.", show_default=False)]
 
 
 @admin.command()
@@ -51,6 +53,8 @@ def init(
         token = appoint_admin(Database(_settings(folder, database_url)), name, password)
     except ValidationError as error:
         raise InputError(RequestError.explaining(error.errors()).detail) from None
+    except RequestError as error:
+        raise InputError(f"{error.detail} Choose another name.") from None
     say(f"{name} is an admin. Their token, for FEDWARD_TOKEN, is shown only this once:", err=True)
     say(token)
 
@@ -67,6 +71,9 @@ def serve(
     proxy: Annotated[str | None, typer.Option(metavar="ADDRESS", help="Of a reverse proxy that ends TLS.")] = None,
 ) -> None:
     """Serve the API and the dashboard, and look after the runs."""
+    from fedward_admin.settings import ONE_NUMERIC_THREAD
+
+    os.environ.update(ONE_NUMERIC_THREAD | os.environ)
     with needing_the_extra():
         from fedward_admin import serving
         from fedward_admin.accounts import users
@@ -75,7 +82,7 @@ def serve(
 
     def announce(service: Service, url: str) -> None:
         print(f"The admin service is at {url}", flush=True)
-        if not users.list_users(service.database):
+        if not (service.provider or users.list_users(service.database)):
             say("No one can sign in yet. Make an admin with `fedward admin init NAME`.", err=True)
 
     admin_kit = Kit.read(kit_folder(kit), "admin")
@@ -96,17 +103,67 @@ def runtime(
     say(f"Installed {PACKAGE} in {install(_settings(folder, None).folder, tarball)}")
 
 
+@admin.command()
+def notify(folder: Folder = None) -> None:
+    """Send a test notice to the webhook and the mailboxes in service.yaml. Exit 1 if any did not take it."""
+    with needing_the_extra():
+        from fedward_admin.configuration import Configuration
+        from fedward_admin.notices.destinations import DeliveryError, destinations
+        from fedward_admin.notices.notice import sample
+    from fedward_admin.settings import CONFIGURATION_FILE
+
+    folder, notice, failed = _settings(folder, None).folder, sample(), False
+    if not (places := destinations(Configuration.read(folder), folder)):
+        raise InputError(f"{folder / CONFIGURATION_FILE} names no `webhook` and no `email`.")
+    for place in places:
+        try:
+            place.send(notice)
+            say(f"{place.name}: sent")
+        except DeliveryError as error:
+            say(f"{place.name}: failed: {error}")
+            failed = True
+    if failed:
+        raise typer.Exit(1)
+
+
+@admin.command()
+def backup(file: BackupFile, folder: Folder = None, database_url: DatabaseUrl = None) -> None:
+    """Write the database, the runs and service.yaml to one new file. The service may be running."""
+    with needing_the_extra():
+        from fedward_admin.backup import back_up
+
+    back_up(_settings(folder, database_url), file)
+    say(f"Wrote {file}. It holds models and passwords' hashes, and is not encrypted.")
+
+
+@admin.command()
+def restore(
+    file: BackupFile,
+    folder: Folder = None,
+    database_url: DatabaseUrl = None,
+    head: Head = None,
+    unverified: Annotated[bool, typer.Option("--unverified", help="Take records that are not intact.")] = False,
+) -> None:
+    """Verify a backup, and restore it into an empty folder and database."""
+    with needing_the_extra():
+        from fedward_admin import backup
+
+    settings = _settings(folder, database_url)
+    made = backup.restore(settings, file, _whole_hash(head), unverified).time
+    say(f"Restored the service in {settings.folder}, as it was at {made:%Y-%m-%d %H:%M} UTC.")
+    say("Warning: tokens revoked, users disabled and passwords changed since then work as before.", err=True)
+
+
 @ledger.command()
 def verify(
     run: Annotated[Path | None, typer.Argument(metavar="[RUN]", help="A run's folder, or its ledger.jsonl.")] = None,
     folder: Annotated[Path | None, typer.Option("--dir", help="Check this service's folder directly.")] = None,
     database_url: DatabaseUrl = None,
-    head: Annotated[str | None, typer.Option(metavar="HASH", help="One that an earlier check printed.")] = None,
+    head: Head = None,
     as_json: AsJson = False,
 ) -> None:
     """Find what was changed or removed: in one run, or in all of the service at FEDWARD_URL. Exit 1 if anything was."""
-    if head is not None and not re.fullmatch("[0-9a-f]{64}", head := head.strip().lower()):
-        raise InputError("--head takes the whole hash that an earlier check printed: 64 characters.")
+    head = _whole_hash(head)
     if run:
         from fedward.evaluation.verification import verify_run
 
@@ -127,6 +184,12 @@ def verify(
             say("Keep that hash elsewhere, and give it as --head next time.")
     if found["problems"]:
         raise typer.Exit(1)
+
+
+def _whole_hash(head: str | None) -> str | None:
+    if head is not None and not re.fullmatch("[0-9a-f]{64}", head := head.strip().lower()):
+        raise InputError("--head takes the whole hash that an earlier check printed: 64 characters.")
+    return head
 
 
 def _verify_service(folder: Path | None, database_url: str | None, head: str | None) -> "Verification":

@@ -47,14 +47,22 @@ def postgresql():
                 server.send_signal(signal.SIGQUIT)
 
 
+@pytest.fixture
+def new_settings(request):
+    def make(kind, folder):
+        if kind == "sqlite":
+            return Settings(folder)
+        url, name = request.getfixturevalue("postgresql"), f"test_{secrets.token_hex(4)}"
+        with psycopg.connect(f"{url}/postgres", autocommit=True) as connection:
+            connection.execute(f"CREATE DATABASE {name}")
+        return Settings(folder, f"{url}/{name}")
+
+    return make
+
+
 @pytest.fixture(params=["sqlite", pytest.param("postgresql", marks=pytest.mark.process)])
-def settings(request, tmp_path):
-    if request.param == "sqlite":
-        return Settings(tmp_path / "service")
-    url, name = request.getfixturevalue("postgresql"), f"test_{secrets.token_hex(4)}"
-    with psycopg.connect(f"{url}/postgres", autocommit=True) as connection:
-        connection.execute(f"CREATE DATABASE {name}")
-    return Settings(tmp_path / "service", f"{url}/{name}")
+def settings(request, new_settings, tmp_path):
+    return new_settings(request.param, tmp_path / "service")
 
 
 @pytest.fixture(scope="session")

@@ -66,9 +66,9 @@ class Harness:
             users.change_user(self.database, CONSOLE, name, UserChange(password=PASSWORD))
 
     @contextmanager
-    def serving(self):
+    def serving(self, listener=None):
         """On a free loopback port, for a real browser. Yields the address."""
-        listener = socket.create_server(("127.0.0.1", 0))
+        listener = listener or socket.create_server(("127.0.0.1", 0))
         listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         server = uvicorn.Server(uvicorn.Config(self.app, log_level="warning", timeout_graceful_shutdown=2))
         (thread := threading.Thread(target=server.run, args=([listener],))).start()

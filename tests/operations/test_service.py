@@ -1,22 +1,35 @@
 """The admin service, its dashboard and a clinic's browser, on a real POC."""
 
 import json
+import os
 import re
 import shutil
+import subprocess
+import tempfile
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, suppress
 
+import httpx
 import numpy as np
+import psutil
 import pytest
 import yaml
 from playwright.sync_api import expect
 
+from admin.receivers import configure, webhook_receiver
 from browser.rig import PASSWORD, STUDY, assert_fits_a_phone, click, new_page, sign_in
 from fedward.errors import InputError
 from fedward.ledger import Committed, Contribution, Transfer
+from fedward.supervisor import Supervision
+from fedward.supervisor.session import AdminSession
 from fedward_admin.browser.runtime import runtime_folder
-from fedward_admin.client import Client
+from fedward_admin.client import Client, UnavailableError
 from fedward_admin.poc_service import USER, PocService
-from operations.rig import kill, succeed, tiny_study, until, whole_record, write_study
+from fedward_admin.service import Service
+from fedward_admin.settings import Settings
+from fedward_provision.certificates import read_certificate
+from fedward_provision.kit import Kit
+from operations.rig import FEDWARD, kill, succeed, tiny_study, until, whole_record, write_study
 from support.backbones import probing
 
 pytestmark = [pytest.mark.process, pytest.mark.timeout(600)]
@@ -53,6 +66,44 @@ def stewards(poc):
         policy.unlink()
 
 
+@pytest.fixture
+def small_disk(tmp_path):
+    (disk := tmp_path / "disk").mkdir()
+    if os.geteuid() or subprocess.run(["mount", "-t", "tmpfs", "-o", "size=32m", "tmpfs", disk], timeout=60).returncode:
+        pytest.skip("only root can mount a small disk")
+    yield disk
+    subprocess.run(["umount", "--lazy", disk], check=True, timeout=60)
+
+
+@contextmanager
+def full(disk):
+    with suppress(OSError), (disk / "filler").open("wb", buffering=0) as filler:
+        while True:
+            filler.write(bytes(2**20))
+    yield
+    (disk / "filler").unlink()
+
+
+@contextmanager
+def serving(poc, folder, token):
+    """A second service on the POC's server. Yields its process, and a client."""
+    command = [FEDWARD, "admin", "serve", "--kit", poc.admin_kit, "--dir", folder, "--port", "0"]
+    with psutil.Popen(command, stdout=subprocess.PIPE, text=True) as process:
+        try:
+            with Client(process.stdout.readline().split()[-1], token) as client:
+                until(client.ready)
+                yield process, client
+        finally:
+            process.kill()
+
+
+def assert_each_row_once(client, run, record):
+    for name, kind in (("communication", Transfer), ("contributions", Contribution)):
+        stored = [row["number"] for row in client.ledger(run, name)]
+        assert stored == [row.number for row in record.rows if isinstance(row.entry, kind)]
+    assert client.verify().problems == []
+
+
 def check(page, text):
     page.get_by_label("The study file").fill(text)
     click(page, "Check")
@@ -84,13 +135,79 @@ def test_a_service_that_is_killed_in_mid_run_loses_and_doubles_no_row(poc, servi
     record = whole_record(tmp_path / "out")
     assert record.ledger.path.read_bytes() == (poc.nodes["server"].home / "runs" / run / "ledger.jsonl").read_bytes()
     assert (printed["bytes"], record.study) == (record.bytes_moved(), study)
-    for name, kind in (("communication", Transfer), ("contributions", Contribution)):
-        stored = [row["number"] for row in client.ledger(run, name)]
-        assert stored == [row.number for row in record.rows if isinstance(row.entry, kind)]
-    assert client.verify().problems == []
+    assert_each_row_once(client, run, record)
     assert "Intact" in succeed("ledger", "verify", tmp_path / "out")
     sites = [(site.state, site.datasets, bool(site.certificate_expires)) for site in client.sites()]
     assert sites == [("connected", ["pictures"], True)] * 2
+
+
+def test_the_service_keeps_few_threads_however_often_it_asks_the_server(poc, service, client):
+    """FLARE would start one for each answer, and each check of a study asks twice."""
+    for _ in range(60):
+        with pytest.raises(InputError, match="On offer"):
+            client.submit(tiny_study(dataset="absent"))
+    assert service.process().num_threads() < 100
+
+
+def test_the_servers_certificate_is_watched_too(poc, tmp_path):
+    service = Service(Settings(tmp_path), poc.admin_kit)
+    expiries = {holder: expires for holder, _, expires in service.certificates.expiries()}
+    service.stop()
+    certificate = Kit.read(poc.admin_kit.parent / "server").certificate
+    assert expiries["server"] == read_certificate(certificate).not_valid_after_utc
+
+
+def test_a_run_outlasts_a_frozen_service_and_its_full_disk_and_so_does_a_backup_from_its_middle(
+    poc, small_disk, tmp_path, monkeypatch
+):
+    folder, restored, backup = small_disk / "service", tmp_path / "restored", tmp_path / "backup.tar"
+    token = succeed("admin", "init", "ada", "--dir", folder, FEDWARD_PASSWORD=PASSWORD).strip()
+    with webhook_receiver() as webhook:
+        configure(folder, webhook=webhook.settings)
+        with serving(poc, folder, token) as (process, client):
+            run = client.submit(tiny_study(rounds=20)).id
+            until(lambda: client.run(run).rounds)
+            process.suspend()
+            succeed("admin", "backup", backup, "--dir", folder)
+            with full(small_disk):
+                process.resume()
+                until(lambda: "No space left" in (folder / "fedward.log").read_text())
+                ready = httpx.get(f"{client.url}/api/v1/ready", trust_env=False, timeout=60)
+                assert (ready.status_code, "No space left" in ready.json()["detail"]) == (503, True)
+                with pytest.raises(UnavailableError, match="No space left"):
+                    client.submit(tiny_study())
+            # The log has taken its reserve, and now there is none.
+            at_server = poc.nodes["server"].home / "runs" / run
+            with full(small_disk):
+                with pytest.raises(UnavailableError, match="No space left"):
+                    for _ in range(1000):
+                        client.create_token("until the database needs another page")
+                admin, job = AdminSession(poc.admin_kit), Supervision.read(folder / "runs" / run).jobs[-1]
+                until(lambda: not admin.job(job).alive)
+                with monkeypatch.context() as patch, pytest.raises(OSError, match="No space left"):
+                    patch.setattr(tempfile, "tempdir", str(small_disk))
+                    with admin.download(job):
+                        pass
+                admin.close()
+                assert client.run(run).status == "running"
+            ended = list(client.follow(run))[-1]
+            record = whole_record(folder / "runs" / run)
+            assert (ended.status, ended.jobs) == ("finished", 1)
+            assert record.ledger.path.read_bytes() == (at_server / "ledger.jsonl").read_bytes()
+            assert_each_row_once(client, run, record)
+            until(lambda: webhook.notices and client.ready())
+            assert [(one["type"], one["data"]["run"]) for one in webhook.notices] == [("run.finished", run)]
+            assert process.num_threads() < 100
+    log = (folder / "fedward.log").read_text()
+    assert f"run={run}" in log and token not in log
+
+    succeed("admin", "restore", backup, "--dir", restored)
+    (restored / "service.yaml").unlink()
+    assert not Supervision.read(restored / "runs" / run).over
+    with serving(poc, restored, token) as (_, client):
+        assert list(client.follow(run))[-1].status == "finished"
+        assert whole_record(restored / "runs" / run).ledger.head == record.ledger.head
+        assert_each_row_once(client, run, record)
 
 
 def test_a_lead_mends_a_study_launches_it_sees_its_curves_move_aborts_it_and_copies_it(page, service, client):

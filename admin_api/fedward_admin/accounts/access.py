@@ -44,6 +44,8 @@ def allow(*roles: Role) -> Callable[..., Awaitable[Caller]]:
     async def authorise(request: Request, bearer: _Bearer) -> Caller:
         if not (caller := await run_in_threadpool(authenticate, request)):
             detail = "The token is wrong, revoked or expired." if bearer else "This needs a token, or signing in."
+            if bearer and request.app.state.service.provider:
+                detail += " With single sign-on, a token also stops until its owner signs in again."
             raise SignInError(401, detail, headers={"WWW-Authenticate": "Bearer"})
         request.state.caller = caller
         if caller.role not in roles:

@@ -56,7 +56,7 @@ class PasswordChecker:
             account = session.get(Account, name)
         password_hash = (account and account.password_hash) or self._decoy_hash
         self._count(guessed := (name, password_hash))
-        if _matches(password_hash, password) and account and not account.disabled:
+        if _matches(password_hash, password) and account and not (account.disabled or account.sso):
             with self._lock:
                 self._failures = [failure for failure in self._failures if failure[1] != guessed]
             return Caller(account.name, account.role, account.site, address)

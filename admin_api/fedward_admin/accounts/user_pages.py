@@ -24,8 +24,8 @@ Text = Annotated[str, Form()]
 def users_page(request: Request, caller: AdminOrAuditor, service: TheService) -> Response:
     with service.database.reading() as session:
         accounts, sites = session.exec(select(Account).order_by(Account.name)).all(), known_sites(session)
-    locked = service.passwords.is_locked
-    return page(request, "users", accounts=accounts, is_locked=locked, sites=sites, form=kept_form(request))
+    locked, form = service.passwords.is_locked, kept_form(request)
+    return page(request, "users", accounts=accounts, is_locked=locked, sites=sites, form=form, sso=service.provider)
 
 
 @router.post("/users")

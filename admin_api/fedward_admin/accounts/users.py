@@ -24,6 +24,7 @@ _BY_DIGEST = (
     .where(Credential.digest == bindparam("digest"), Credential.session == bindparam("session"))
     .where(col(Credential.revoked).is_(None), ~col(Account.disabled))
     .where(col(Credential.expires).is_(None) | (col(Credential.expires) > bindparam("now")))
+    .where(col(Account.issuer).is_(None) | (col(Account.confirmed_until) > bindparam("now")))
 )
 
 
@@ -50,7 +51,7 @@ def add_user(database: Database, caller: Caller, new: NewUser) -> User:
         if new.site:
             require_site(session, new.site, new.new_site)
         session.add(account)
-        audit_log.record(session, caller, "user.add", new.name, " at ".join(filter(None, (new.role, new.site))))
+        audit_log.record(session, caller, "user.add", new.name, role_detail(account))
     return User.model_validate(account)
 
 
@@ -70,22 +71,31 @@ def change_user(database: Database, caller: Caller, name: str, change: UserChang
     stated = change.model_dump(exclude_none=True, exclude={"password", "new_site"})
     with database.writing() as session:
         account = find_account(session, name)
+        if account.sso and (password_hash or change.role or change.site):
+            raise RequestError(409, f"{name} uses single sign-on: they have no password, and groups set their role.")
+        was_admin = account.role == "admin" and not account.disabled
         if change.site:
             require_site(session, change.site, change.new_site)
         account.sqlmodel_update(({"site": None} if change.role not in (None, "member") else {}) | stated)
         _check_site(account)
-        if not session.exec(select(Account).where(Account.role == "admin", ~col(Account.disabled))).first():
-            raise RequestError(409, f"{name} is the only admin. Make another first.")
+        admins = session.exec(select(Account).where(Account.role == "admin", ~col(Account.disabled))).all()
+        # A local admin must remain for the day on which the provider is down.
+        if was_admin and not any(account.sso or not admin.sso for admin in admins):
+            raise RequestError(409, f"{name} is the only {'local ' * bool(admins)}admin. Make another first.")
         account.password_hash = password_hash or account.password_hash
-        others = (col(Credential.user) == name) & (col(Credential.id) != caller.credential)
-        if password_hash or account.disabled:
-            session.exec(delete(Credential).where(others, col(Credential.session)))
         changes = [f"{key}: {value}" for key, value in stated.items()] + ["new password"] * bool(password_hash)
         audit_log.record(session, caller, "user.change", name, ", ".join(changes))
-        if password_hash:
-            for token in session.exec(select(Credential).where(others, ~col(Credential.session))).all():
-                _revoke(session, caller, token)
+        if password_hash or account.disabled:
+            end_credentials(session, caller, name, tokens=bool(password_hash))
     return User.model_validate(account)
+
+
+def end_credentials(session: Session, caller: Caller, user: str, tokens: bool = True) -> None:
+    """The user's sessions and tokens, except the one by which the caller asks."""
+    others = (col(Credential.user) == user) & (col(Credential.id) != caller.credential)
+    session.exec(delete(Credential).where(others, col(Credential.session)))
+    for token in session.exec(select(Credential).where(others, ~col(Credential.session))).all() if tokens else ():
+        _revoke(session, caller, token)
 
 
 def list_tokens(database: Database, caller: Caller) -> list[Token]:
@@ -122,10 +132,10 @@ def revoke_token(database: Database, caller: Caller, token: str) -> Token:
     return Token.model_validate(credential)
 
 
-def open_session(database: Database, caller: Caller) -> str:
+def open_session(database: Database, caller: Caller, how: str = "") -> str:
     with database.writing() as session:
         session.exec(delete(Credential).where(col(Credential.session), col(Credential.expires) < now()))
-        audit_log.record(session, caller, "login", caller.name)
+        audit_log.record(session, caller, "login", caller.name, how)
         return _issue(session, caller.name, "", SESSION_LIFE, in_cookie=True)[1]
 
 
@@ -133,6 +143,11 @@ def close_session(database: Database, caller: Caller) -> None:
     with database.writing() as session:
         session.exec(delete(Credential).where(col(Credential.session), col(Credential.id) == caller.credential))
         audit_log.record(session, caller, "logout", caller.name)
+
+
+def role_detail(account: Account) -> str:
+    """For the audit log."""
+    return " at ".join(filter(None, (account.role, account.site)))
 
 
 def token_detail(token: Credential) -> str:

@@ -6,6 +6,7 @@ from datetime import datetime, timedelta
 
 from sqlmodel import Session, col, select
 
+from fedward_admin.accounts.sso_users import identity_detail
 from fedward_admin.accounts.tables import Account, Credential
 from fedward_admin.accounts.users import token_detail
 from fedward_admin.schemas import AuditRow
@@ -29,11 +30,15 @@ def user_problems(session: Session, events: Events) -> Iterator[str]:
             continue
         role, _, site = added.detail.partition(" at ")
         logged = {"role": role, "site": site, "disabled": "False"}
-        for change in (dict(re.findall(r"(\w+): ([^,]+)", row.detail)) for row in rows[1:]):
+        changes = (row.detail for row in rows[1:] if row.action != "user.link")
+        for change in (dict(re.findall(r"(\w+): ([^,]+)", detail)) for detail in changes):
             logged |= ({"site": ""} if change.get("role", "member") != "member" else {}) | change
         stored = {"role": account.role, "site": account.site or "", "disabled": str(account.disabled)}
         for key in (key for key in stored if stored[key] != logged[key]):
             yield f"The user {name} was changed: `{key}` is {stored[key]!r}, and the audit log has {logged[key]!r}."
+        links = [row.detail for row in rows if row.action == "user.link"]
+        if links != [identity_detail(account)] * account.sso or (account.sso and account.password_hash):
+            yield f"The user {name} was changed: they do not sign in as the audit log records it."
         if not at_about(account.created, added):
             yield f"The user {name} was changed: the audit log's row {added.number} has another date."
 

@@ -25,5 +25,7 @@ class Caller:
 
 # No user can have these names.
 SERVICE = Caller("(service)", "admin")
+PROVIDER = Caller("(provider)", "admin")
+"""Of single sign-on."""
 CONSOLE = Caller("(console)", "admin")
 """Someone with a shell on the service's machine."""

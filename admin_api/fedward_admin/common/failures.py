@@ -13,16 +13,18 @@ from starlette.exceptions import HTTPException
 from fedward_admin.common.errors import RequestError, SignInError
 from fedward_admin.common.forms import posted_form
 from fedward_admin.common.rendering import page
+from fedward_admin.common.shortages import refusal, shortage_in
 from fedward_admin.schemas import API
 
 HANDLED = (RequestError, RequestValidationError, HTTPException, OperationalError, Exception)
 _PAGE_OF = re.compile(r"/(submit|account|audit|sites|users(/[\w.@+-]+(?=/))?|runs/\w+)")
 """The page that holds a form or a download."""
 _UNEXPECTED = "The service met an unexpected error, which is in its log. If it stays, verify the records."
+_log = logging.getLogger(__name__)
 
 
 async def error_response(request: Request, error: Exception) -> Response:
-    failure, path = _as_request_error(error), request.url.path
+    failure, path = _as_request_error(request, error), request.url.path
     in_browser = "text/html" in request.headers.get("accept", "") and "authorization" not in request.headers
     if path.startswith("/api/") and not in_browser:
         return JSONResponse(failure.as_json(), failure.status, failure.headers)
@@ -41,7 +43,7 @@ async def error_response(request: Request, error: Exception) -> Response:
     return RedirectResponse(f"/login?next={quote(following)}", 303)
 
 
-def _as_request_error(error: Exception) -> RequestError:
+def _as_request_error(request: Request, error: Exception) -> RequestError:
     match error:
         case RequestError():
             return error
@@ -49,7 +51,13 @@ def _as_request_error(error: Exception) -> RequestError:
             return RequestError.explaining(error.errors(), skip=1)
         case HTTPException():
             return RequestError(error.status_code, error.detail, headers=error.headers)
-        case OperationalError():
-            logging.getLogger(__name__).error("The database does not answer: %s", error)
-            return RequestError(503, "The database does not answer. Try again.", headers={"Retry-After": "10"})
+    in_database = isinstance(error, OperationalError)
+    # SQLite reports some shortages only as an I/O error, or as a file that it cannot open.
+    if shortage := shortage_in(error) or (in_database and request.app.state.service.shortage):
+        _log.error("%s %s was refused: %s.", request.method, request.url.path, shortage)
+        return refusal(shortage)
+    if in_database:
+        _log.error("The database does not answer: %s", error)
+        return RequestError(503, "The database does not answer. Try again.", headers={"Retry-After": "10"})
+    _log.error("%s %s failed.", request.method, request.url.path, exc_info=error)
     return RequestError(500, _UNEXPECTED)

@@ -14,6 +14,7 @@ from fedward.evaluation.record import saving
 from fedward.report.rendering import environment
 from fedward.targets import TARGETS
 from fedward_admin.common.caller import ROLE_NAMES
+from fedward_admin.common.shortages import described
 from fedward_admin.schemas import API, OPEN
 
 
@@ -46,5 +47,7 @@ def render(template: str, **values: Any) -> str:
 
 def page(request: Request, template: str, status: int = 200, **values: Any) -> HTMLResponse:
     caller = getattr(request.state, "caller", None)
+    if caller and (shortage := request.app.state.service.shortage):
+        values["shortage"] = described(shortage)
     text = render(template, caller=caller, path=request.url.path, query=request.query_params, **values)
     return HTMLResponse(text.encode(errors="replace"), status)

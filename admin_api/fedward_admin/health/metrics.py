@@ -7,9 +7,10 @@ from typing import get_args
 from prometheus_client import CollectorRegistry, Histogram, ProcessCollector
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
-from sqlmodel import select
+from sqlmodel import col, func, select
 
 from fedward_admin.common.caller import SERVICE
+from fedward_admin.notices.tables import Delivery
 from fedward_admin.runs.tables import StoredRun
 from fedward_admin.schemas import Bytes, Status
 from fedward_admin.service import Service
@@ -27,6 +28,12 @@ class Metrics(Collector):
     def collect(self) -> Iterator[Metric]:
         with self._service.database.reading() as session:
             stored = session.exec(select(StoredRun.status, StoredRun.tally)).all()
+            unsent = session.exec(
+                select(func.count(), func.count(col(Delivery.due))).where(col(Delivery.sent).is_(None))
+            ).one()
+        notices = GaugeMetricFamily("fedward_notices_unsent", "One for each destination.", labels=["state"])
+        notices.add_metric(["waiting"], unsent[1])
+        notices.add_metric(["given_up"], unsent[0] - unsent[1])
         statuses = Counter(status for status, _ in stored)
         runs = GaugeMetricFamily("fedward_runs", "Runs by status.", labels=["status"])
         for status in get_args(Status):
@@ -41,4 +48,4 @@ class Metrics(Collector):
             if site.certificate_expires:
                 expiry.add_metric([site.name], site.certificate_expires.timestamp())
         flare = GaugeMetricFamily("fedward_flare_up", "1 or 0.", self._service.monitor.connected is not None)
-        yield from (runs, moved, connected, expiry, flare)
+        yield from (runs, moved, connected, expiry, flare, notices)

@@ -6,6 +6,7 @@ from sqlalchemy.exc import DBAPIError
 
 from fedward_admin.accounts.access import AdminOrAuditor
 from fedward_admin.audit.tables import AuditHead
+from fedward_admin.common.shortages import described
 from fedward_admin.schemas import Readiness
 from fedward_admin.service import TheService
 
@@ -31,8 +32,9 @@ def check_readiness(service: TheService, response: Response) -> Readiness:
         "flare": service.monitor.connected is not None,
         "supervisor": service.supervisor.alive,
     }
-    response.status_code = 200 if all(parts.values()) else 503
-    return Readiness(ready=all(parts.values()), **parts)
+    detail = described(shortage) if (shortage := service.shortage) else ""
+    response.status_code = 200 if (ready := all(parts.values()) and not detail) else 503
+    return Readiness(ready=ready, detail=detail, **parts)
 
 
 @router.get("/metrics", response_class=Response)

@@ -12,6 +12,7 @@ from fedward.study.statement import privacy_statement
 from fedward_admin.audit import log as audit_log
 from fedward_admin.common.caller import Caller
 from fedward_admin.common.errors import RequestError
+from fedward_admin.common.shortages import refusal
 from fedward_admin.runs.feasibility import assess
 from fedward_admin.runs.tables import RunSite, StoredRun
 from fedward_admin.schemas import Validation
@@ -34,6 +35,8 @@ def submit(service: Service, caller: Caller, study: Study, sites: Sequence[str],
     with service.database.reading() as session:
         if earlier := _earlier(session, caller, key, digest):
             return earlier, False
+    if shortage := service.shortage:
+        raise refusal(shortage)
     invited = assess(service, study, sites, service.monitor.poll_now()).require()
     with service.database.writing() as session:
         if earlier := _earlier(session, caller, key, digest):

@@ -1,20 +1,26 @@
 """Advances the open runs. The database says what users want, and each run's folder says how far it has come."""
 
+import errno
 import logging
 from contextlib import suppress
 from pathlib import Path
 
 from sqlmodel import col, select
 
+from fedward.disk import NO_SPACE, has_room
 from fedward.errors import InputError
+from fedward.logs import in_run
 from fedward.supervisor import Supervision, Supervisor, UnreachableError
 from fedward.supervisor.state import SUPERVISION_FILE
 from fedward_admin.audit import log as audit_log
 from fedward_admin.audit.seal import SEAL_ACTION, seal_of
 from fedward_admin.common.caller import SERVICE
 from fedward_admin.common.database import Database
+from fedward_admin.common.shortages import shortage_in
 from fedward_admin.common.tables import now
 from fedward_admin.common.worker import Worker
+from fedward_admin.notices.notice import run_awaits_approval, run_ended
+from fedward_admin.notices.outbox import Outbox
 from fedward_admin.runs.ingestion import ingest
 from fedward_admin.runs.tables import StoredRun
 from fedward_admin.schemas import OPEN
@@ -22,25 +28,35 @@ from fedward_admin.settings import Settings
 
 _WATCH_SECONDS = 0.5
 _IDLE_SECONDS = 10
+_log = logging.getLogger(__name__)
 
 
 class RunSupervisor(Worker):
-    def __init__(self, database: Database, settings: Settings, kit: Path) -> None:
+    def __init__(self, database: Database, settings: Settings, kit: Path, outbox: Outbox, url: str | None) -> None:
         super().__init__()
         self._database, self._settings, self._supervisor = database, settings, Supervisor(kit)
+        self._outbox, self._url = outbox, url
 
     def step(self) -> float:
         with self._database.reading() as session:
             query = select(StoredRun).where(col(StoredRun.status).in_(OPEN)).order_by(col(StoredRun.number))
             runs = session.exec(query).all()
-        pause = _WATCH_SECONDS if runs else _IDLE_SECONDS
+        pause, lacking = _WATCH_SECONDS if runs else _IDLE_SECONDS, None
         for run in runs:
-            try:
-                self._store_state(run, self._advance(run))
-            except Exception:
-                # A full disk, say. The other runs must not wait for this one.
-                logging.getLogger(__name__).exception("Run %s cannot be advanced for now.", run.id)
-                pause = 5
+            with in_run(run.id, run.tally.get("round")):
+                try:
+                    self._store_state(run, self._advance(run))
+                except Exception as error:
+                    # The other runs must not wait for this one.
+                    if shortage_in(error):
+                        lacking = error
+                    else:
+                        _log.exception("The run cannot be advanced for now.")
+                        pause = 5
+        if lacking:
+            raise lacking
+        if not has_room(self._settings.folder):
+            raise OSError(errno.ENOSPC, NO_SPACE, self._settings.folder)
         return pause
 
     def close(self) -> None:
@@ -58,6 +74,9 @@ class RunSupervisor(Worker):
             state = self._supervisor.abort(folder) if run.wanted == "abort" else self._supervisor.advance(folder)
             ingest(self._database, run, folder)
         except InputError as error:
+            if shortage_in(error):
+                # A folder that cannot be read just now is not damaged.
+                raise
             with suppress(UnreachableError):
                 self._supervisor.abort_last_job(folder, state.jobs)
             state.status, state.detail = "failed", str(error).replace(f"{folder}/", "")
@@ -81,3 +100,10 @@ class RunSupervisor(Worker):
             if seal:
                 audit_log.record(session, SERVICE, f"run.{state.status}", run.id, run.ending_detail)
                 audit_log.record(session, SERVICE, SEAL_ACTION, run.id, seal.model_dump_json())
+                self._outbox.add(session, run_ended(run, self._url))
+            elif set(run.awaiting) - set(seen.awaiting):
+                self._outbox.add(session, run_awaits_approval(run, self._url))
+        self._outbox.wake()
+        if (state.status, state.detail) != (seen.status, seen.detail):
+            level = logging.WARNING if state.status == "failed" else logging.INFO
+            _log.log(level, "%s", f"Status: {state.status}. {state.detail}".strip())

@@ -1,5 +1,6 @@
 """Polls FLARE's server for its sites, and forwards commands to running jobs."""
 
+import logging
 import threading
 import time
 from datetime import timedelta
@@ -14,6 +15,7 @@ from fedward.supervisor.session import AdminSession, UnreachableError
 from fedward_admin.common.caller import Caller
 from fedward_admin.common.database import Database
 from fedward_admin.common.errors import RequestError
+from fedward_admin.common.shortages import refusal, shortage_in
 from fedward_admin.common.tables import now
 from fedward_admin.common.worker import Worker
 from fedward_admin.schemas import Site
@@ -23,6 +25,7 @@ _POLL_SECONDS = 3
 _SITE_INFO_SECONDS = 30
 _ANSWER_SECONDS = 8
 _SEEN_PRECISION = timedelta(seconds=30)
+_log = logging.getLogger(__name__)
 
 
 class ServerMonitor(Worker):
@@ -30,8 +33,10 @@ class ServerMonitor(Worker):
         super().__init__()
         self._database, self._admin = database, AdminSession(kit)
         self._command_session, self._command_lock = AdminSession(kit), threading.Lock()
+        self.server_address: tuple[str, int] = (self._admin.host, self._admin.port)
         self.connected: frozenset[str] | None = None
         """None while the server does not answer."""
+        self._outage: str | None = None
         self._polled = threading.Condition()
         self._wanted_at = self._polled_at = self._site_info_at = float("-inf")
 
@@ -39,6 +44,7 @@ class ServerMonitor(Worker):
         began, connected = time.monotonic(), None
         try:
             connected = frozenset(self._admin.sites())
+            self._log_changes(connected)
             due = self._wanted_at > self._polled_at or began > self._site_info_at + _SITE_INFO_SECONDS
             site_info = {}
             if due or connected != self.connected:
@@ -49,8 +55,15 @@ class ServerMonitor(Worker):
                 )
                 self._site_info_at = float("-inf") if looking else began
             self._store(connected, site_info)
-        except UnreachableError:
-            connected = None
+        except UnreachableError as error:
+            if str(error) != self._outage:
+                _log.warning("%s", error)
+            connected, self._outage = None, str(error)
+            self.note_shortage(None)
+        except Exception as error:
+            # Before those who wait for this poll wake up.
+            self.note_shortage(shortage_in(error), getattr(error, "filename", None))
+            raise
         finally:
             with self._polled:
                 self.connected, self._polled_at = connected, began
@@ -96,6 +109,13 @@ class ServerMonitor(Worker):
             for site in sorted(known, key=lambda site: natural_key(site.name))
         ]
 
+    def _log_changes(self, connected: frozenset[str]) -> None:
+        if self.connected is None:
+            _log.info("FLARE's server answers. Connected: %s.", ", ".join(sorted(connected)) or "no site")
+        for site in sorted(connected ^ self.connected) if self.connected is not None else ():
+            _log.info("%s has %s.", site, "connected" if site in connected else "disconnected")
+        self._outage = None
+
     def _store(self, connected: frozenset[str], site_info: dict[str, SiteInfo]) -> None:
         with self._database.writing() as session:
             known = {site.name: site for site in session.exec(select(KnownSite))}
@@ -108,5 +128,7 @@ class ServerMonitor(Worker):
                 session.add(site)
 
     def _unavailable(self) -> RequestError:
-        detail = f"FLARE's server at {self._admin.host}:{self._admin.port} does not answer. Nothing is lost: try again."
-        return RequestError(503, detail, headers={"Retry-After": "10"})
+        if self.shortage:
+            return refusal(self.shortage)
+        cause = self._outage or f"FLARE's server at {self._admin.host}:{self._admin.port} does not answer."
+        return RequestError(503, f"{cause} Nothing is lost: try again.", headers={"Retry-After": "10"})

@@ -1,0 +1,33 @@
+"""Tells when the service's own machine lacks disk, memory, files or threads, so that nothing else gets the blame."""
+
+import errno
+import os
+
+from fedward.disk import NO_SPACE, is_full
+from fedward.headroom import NO_THREAD
+from fedward_admin.common.errors import RequestError
+
+_CODES = (errno.ENOMEM, errno.EMFILE, errno.ENFILE, errno.EROFS)
+
+
+def shortage_in(error: BaseException | None) -> str | None:
+    """What was lacking, by the error or one that led to it. It names no path, as anyone may read it."""
+    if is_full(error):
+        return NO_SPACE
+    while error:
+        if isinstance(error, MemoryError):
+            return os.strerror(errno.ENOMEM)
+        if isinstance(error, OSError) and error.errno in _CODES:
+            return os.strerror(error.errno)
+        if getattr(error, "strerror", None) == NO_THREAD or error.args == ("can't start new thread",):
+            return NO_THREAD
+        error = error.__cause__ or error.__context__
+    return None
+
+
+def described(shortage: str) -> str:
+    return f"{shortage}, at the admin service. Nothing is lost: it catches up once that is put right."
+
+
+def refusal(shortage: str) -> RequestError:
+    return RequestError(503, described(shortage), headers={"Retry-After": "60"})

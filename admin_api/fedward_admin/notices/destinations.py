@@ -1,0 +1,99 @@
+"""Sends one notice to one place: a webhook, signed as Standard Webhooks specifies, or a mailbox."""
+
+import base64
+import hmac
+import smtplib
+import socket
+import ssl
+import time
+from collections.abc import Callable
+from contextlib import closing, suppress
+from dataclasses import dataclass
+from email.message import EmailMessage
+from email.utils import format_datetime
+from functools import partial
+from pathlib import Path
+
+import httpx
+
+from fedward_admin.configuration import LOOPBACK, Configuration, Email, read_secret
+from fedward_admin.notices.notice import Notice
+
+_WAIT_SECONDS = 15
+
+
+class DeliveryError(Exception):
+    """Its message holds no secret."""
+
+
+@dataclass(frozen=True)
+class Destination:
+    name: str
+    """`webhook`, or a mailbox. A webhook's address may itself be a secret."""
+    send: Callable[[Notice], None]
+
+
+def destinations(configuration: Configuration, folder: Path) -> list[Destination]:
+    found = []
+    if webhook := configuration.webhook:
+        found.append(Destination("webhook", partial(_post, webhook.url, webhook.key(folder))))
+    if email := configuration.email:
+        password = read_secret(folder, email.password_file) if email.password_file else ""
+        found += [Destination(to, partial(_mail, email, password, to)) for to in dict.fromkeys(email.to)]
+    return found
+
+
+def _post(url: str, key: bytes, notice: Notice) -> None:
+    body, timestamp = notice.model_dump_json().encode(), str(int(time.time()))
+    signature = hmac.digest(key, f"{notice.id}.{timestamp}.".encode() + body, "sha256")
+    headers = {
+        "Content-Type": "application/json",
+        "webhook-id": notice.id,
+        "webhook-timestamp": timestamp,
+        "webhook-signature": f"v1,{base64.b64encode(signature).decode()}",
+    }
+    try:
+        by_proxy, tls = httpx.URL(url).host not in LOOPBACK, ssl.create_default_context()
+        # Streamed, so that the answer's body is never read.
+        with (
+            httpx.Client(timeout=_WAIT_SECONDS, verify=tls, trust_env=by_proxy, follow_redirects=False) as client,
+            client.stream("POST", url, content=body, headers=headers) as response,
+        ):
+            if not response.is_success:
+                raise DeliveryError(f"it answered {response.status_code}")
+    except (httpx.HTTPError, httpx.InvalidURL, OSError, UnicodeError) as error:
+        raise DeliveryError(f"{type(error).__name__}: {error!s:.200}") from None
+
+
+def _mail(settings: Email, password: str, to: str, notice: Notice) -> None:
+    tls, own_name = ssl.create_default_context(), socket.gethostname()
+    connect = partial(smtplib.SMTP_SSL, context=tls) if settings.security == "tls" else smtplib.SMTP
+    try:
+        with closing(connect(*settings.address, local_hostname=own_name, timeout=_WAIT_SECONDS)) as server:
+            if settings.security == "starttls":
+                server.starttls(context=tls)
+            if settings.user:
+                server.login(settings.user, password)
+            server.send_message(_message(settings.sender, to, notice), settings.sender, [to])
+            # The server has taken the message, so nothing after that is a reason to send it again.
+            with suppress(OSError):
+                server.quit()
+    except smtplib.SMTPAuthenticationError as error:
+        raise DeliveryError(f"{settings.host} refused the user or the password, with {error.smtp_code}") from None
+    except (OSError, UnicodeError) as error:
+        raise DeliveryError(f"{type(error).__name__}: {error!s:.200}") from None
+
+
+def _message(sender: str, to: str, notice: Notice) -> EmailMessage:
+    message = EmailMessage()
+    message["From"], message["To"], message["Date"] = sender, to, format_datetime(notice.timestamp)
+    # A header takes one line, and `=?` would begin an encoded word.
+    message["Subject"] = f"[fedward] {' '.join(_printable(notice.title).split()).replace('=?', '= ?')}"
+    message["Message-ID"] = f"<{notice.id}@{sender.rpartition('@')[2]}>"
+    message["Auto-Submitted"] = "auto-generated"
+    message.set_content(_printable(notice.text), cte="quoted-printable")
+    return message
+
+
+def _printable(text: str) -> str:
+    return "".join(letter if letter.isprintable() or letter == "\n" else " " for letter in text)
