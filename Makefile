@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: setup demo test test-quick test-faults test-gpu lint jobs
+.PHONY: setup demo test test-quick test-faults test-install test-gpu lint jobs
 
 setup: .venv/.installed
 
@@ -13,8 +13,9 @@ setup: .venv/.installed
 demo: setup
 	$(BIN)/fedward demo
 
+# Three workers for two cores, since the tests of faults mostly wait.
 test: setup
-	$(BIN)/pytest --numprocesses 2 --dist loadfile
+	$(BIN)/pytest --numprocesses 3 --dist loadfile
 
 # The tests that start no process, without the sweeps over every strategy, codec and task.
 test-quick: setup
@@ -24,9 +25,13 @@ test-quick: setup
 test-gpu: setup
 	$(BIN)/pytest -m gpu
 
-# Kills real servers and sites, and cuts their network. The network tests need root, and iproute2.
+# Kills and freezes real servers and sites, cuts their network and fills their disks. The last two need root.
 test-faults: setup
 	$(BIN)/pytest -m faults
+
+# Runs the demo from a wheel and from a git URL, in a new environment.
+test-install: setup
+	$(BIN)/pytest -m install
 
 # Writes what is generated from the code: the job folders, and the table of what combines.
 jobs: setup

@@ -32,10 +32,10 @@ def poc(request, tmp_path_factory, pictures, user_home):
 
 
 @pytest.fixture(scope="module")
-def unbroken(poc, tmp_path_factory, user_home):
+def unbroken(request, poc, tmp_path_factory, user_home):
     """The tiny study, run from the command line with nothing in its way."""
     folder = tmp_path_factory.mktemp("unbroken")
-    study = write_study(tiny_study(), folder / "study.yaml")
+    study = write_study(tiny_study(getattr(request.module, "ROUNDS", 8)), folder / "study.yaml")
     succeed("server", "run", study, "--kit", poc.admin_kit, "--out", folder / "out", HOME=os.fspath(user_home))
     return whole_record(folder / "out")
 

@@ -7,16 +7,20 @@ import sys
 import time
 import zipfile
 from collections import Counter
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import numpy as np
 import psutil
+import pytest
 import yaml
 from PIL import Image
 
 from fedward.evaluation.record import RunRecord
-from fedward.ledger import Committed, Contribution
+from fedward.ledger import Committed, Contribution, Spent
+from fedward.privacy.accounting import epsilon_of
+from fedward.site.budget import releases_of
+from fedward.site.database import open_database
 from fedward.study.loading import parse_study
 
 FEDWARD = str(Path(sys.executable).with_name("fedward"))
@@ -56,6 +60,31 @@ def tiny_study(rounds=8, **sections):
     document = {"name": "tiny", "task": "classification", "dataset": "pictures", "image": {"size": 16}}
     document |= {"model": {"name": "small_cnn"}, "training": {"rounds": rounds}, "strategy": {"name": "fedadam"}}
     return parse_study(document | {"compression": links} | sections)
+
+
+def private_study(rounds):
+    privacy = {"unit": "sample", "epsilon": 8, "secure_aggregation": True}
+    return tiny_study(rounds, privacy=privacy, compression={"uplink": {"codec": "linear"}}, strategy={})
+
+
+def assert_paid_once(record, homes):
+    """Each site has paid for the rounds that the server committed and, while the run is open, at most one more."""
+    record.refresh()
+    before = record.rounds
+    paid = {}
+    for site, home in homes.items():
+        with open_database(home) as database:
+            paid[site] = [one for one in releases_of(database, record.study.dataset) if one.run == record.run]
+    record.refresh()
+    assert [entry.round for entry in record.entries(Committed)] == list(range(1, record.rounds + 1))
+    for site, releases in paid.items():
+        assert before <= sum(one.kind == "update" for one in releases) <= record.rounds + (not record.finished)
+        used = [entry.round for entry in record.entries(Contribution) if entry.site == site]
+        assert used[: record.rounds] == list(range(1, record.rounds + 1))
+        if record.finished:
+            stated = [entry.epsilon for entry in record.entries(Spent) if entry.site == site]
+            assert stated == sorted(set(stated))
+            assert stated[-1] == pytest.approx(epsilon_of([one.steps for one in releases], 1e-5), rel=1e-3)
 
 
 def write_study(study, path):
@@ -119,6 +148,19 @@ def kill(processes):
     for process in processes:
         with suppress(psutil.NoSuchProcess):
             process.kill()
+
+
+@contextmanager
+def frozen(processes):
+    assert processes
+    try:
+        for process in processes:
+            process.suspend()
+        yield
+    finally:
+        for process in processes:
+            with suppress(psutil.NoSuchProcess):
+                process.resume()
 
 
 def assert_nowhere_in(folder, marker):

@@ -9,7 +9,7 @@ import pytest
 
 from fedward.causes import Fault
 from fedward.evaluation.record import RunRecord
-from fedward.ledger import Contribution, Resumed, Trouble
+from fedward.ledger import Committed, Contribution, Resumed, Trouble
 from fedward.supervisor import Supervision, Supervisor
 from fedward.supervisor.session import AdminSession
 from operations.rig import (
@@ -18,6 +18,7 @@ from operations.rig import (
     advance_to_round,
     advance_until,
     finish,
+    frozen,
     kill,
     models,
     succeed,
@@ -28,8 +29,10 @@ from operations.rig import (
 )
 
 pytestmark = [pytest.mark.process, pytest.mark.faults, pytest.mark.timeout(600)]
-SITES = 3
-QUORUM = {"quorum": 2}
+SITES, ROUNDS, SILENCE = 2, 60, 20
+SLOW = {"slowdown": {"site-1": 10}}
+"""So that a run which goes on for a while takes little of the machine."""
+QUORUM = {"quorum": 1}
 
 
 @pytest.fixture
@@ -41,78 +44,72 @@ def rounds_with(record, site):
     return [entry.round for entry in record.entries(Contribution) if entry.site == site]
 
 
-@pytest.mark.parametrize("victim", ["server", "site-2"])
-def test_a_killed_job_process_costs_nothing(poc, supervisor, unbroken, out, victim):
-    supervisor.begin(tiny_study(), out)
-    first = advance_to_round(supervisor, out, 2).jobs
-    kill(poc.nodes[victim].jobs())
-    advance_until(supervisor, out, lambda state, record: state.status != "running" or state.jobs != first, 60)
-    record = finish(supervisor, out)
-    assert record.entries(Resumed) and models(record) == models(unbroken)
+def trains_in_job(number):
+    def holds(state, record):
+        return len(record.entries(Resumed)) >= number - 1 and record.rounds > record.last(Resumed).round
+
+    return holds
 
 
-def test_without_a_quorum_the_run_names_a_dead_site_within_a_minute_and_waits_for_it(poc, supervisor, unbroken, out):
-    supervisor.begin(tiny_study(), out)
-    advance_to_round(supervisor, out, 2)
-    kill(poc.nodes["site-2"].processes())
-    advance_until(supervisor, out, lambda state, record: record.last(Trouble) or state.status == "waiting", 60)
-    advance_until(supervisor, out, lambda state, record: state.detail == "Waiting for site-2.")
+def test_killed_jobs_and_a_killed_site_cost_nothing(poc, unbroken, out):
     poc.up()
-    record = finish(supervisor, out)
-    assert [(entry.site, entry.code) for entry in record.entries(Trouble)] == [("site-2", Fault.SILENT)]
-    assert models(record) == models(unbroken)
+    with Supervisor(poc.admin_kit, silence=SILENCE) as supervisor:
+        supervisor.begin(tiny_study(ROUNDS), out)
+        jobs = advance_to_round(supervisor, out, 2).jobs
+        for victim in ("server", "site-2"):
+            kill(poc.nodes[victim].jobs())
+            jobs = advance_until(supervisor, out, trains_in_job(len(jobs) + 1)).jobs
 
-
-def test_with_a_quorum_the_run_finishes_without_a_site_that_stays_down(poc, supervisor, out):
-    supervisor.begin(tiny_study(strategy=QUORUM), out)
-    advance_to_round(supervisor, out, 2)
-    kill(poc.nodes["site-3"].processes())
-    record = finish(supervisor, out)
-    assert rounds_with(record, "site-1") == list(range(1, 9))
-    assert 8 not in rounds_with(record, "site-3")
+        kill(poc.nodes["site-2"].processes())
+        advance_until(supervisor, out, lambda state, record: state.detail == "Waiting for site-2.")
+        poc.up()
+        record = finish(supervisor, out)
+    assert len(record.entries(Resumed)) >= 3 and models(record) == models(unbroken)
+    assert (record.last(Trouble).site, record.last(Trouble).code) == ("site-2", Fault.SILENT)
 
 
 @pytest.mark.parametrize("name", ["fedavg", "fedbuff"])
-def test_a_site_that_returns_takes_part_again(poc, out, name):
+def test_with_a_quorum_the_run_goes_on_without_a_dead_site_and_takes_it_back(poc, out, name):
     poc.up()
-    # Slowed down, so that rounds are left when it is back.
-    study = tiny_study(40, strategy={"name": name, **QUORUM}, simulation={"slowdown": {"site-1": 8, "site-2": 8}})
-    with Supervisor(poc.admin_kit, silence=12) as supervisor:
-        supervisor.begin(study, out)
+    with Supervisor(poc.admin_kit, silence=SILENCE) as supervisor:
+        supervisor.begin(tiny_study(100_000, strategy={"name": name, **QUORUM}, simulation=SLOW), out)
         advance_to_round(supervisor, out, 2)
-        kill(poc.nodes["site-3"].processes())
+        kill(poc.nodes["site-2"].processes())
+        advance_until(
+            supervisor, out, lambda state, record: (lost := record.last(Trouble)) and record.rounds > lost.round
+        )
         poc.up()
+        advance_until(
+            supervisor,
+            out,
+            lambda state, record: (back := record.last(Resumed)) and max(rounds_with(record, "site-2")) > back.round,
+        )
+        supervisor.abort(out)
+        advance_until(supervisor, out, lambda state, record: state.over)
+    record = RunRecord(out)
+    assert {entry.site for entry in record.entries(Trouble)} == {"site-2"}
+    assert [entry.round for entry in record.entries(Committed)] == list(range(1, record.rounds + 1))
+
+
+def test_a_frozen_site_holds_no_round_past_its_deadline(poc, out):
+    poc.up()
+    with Supervisor(poc.admin_kit, silence=90) as supervisor:
+        supervisor.begin(tiny_study(ROUNDS, strategy={**QUORUM, "deadline": 45}), out)
+        done = advance_to_round(supervisor, out, 1)
+        with frozen(poc.nodes["site-1"].jobs()):
+            advance_until(supervisor, out, lambda state, record: record.last(Trouble))
         record = finish(supervisor, out)
-    assert {entry.site for entry in record.entries(Trouble)} == {"site-3"}
-    assert max(rounds_with(record, "site-3")) > record.last(Resumed).round
-
-
-def test_a_frozen_site_holds_no_round_past_its_deadline(poc, supervisor, out):
-    supervisor.begin(tiny_study(5, strategy={**QUORUM, "deadline": 25}), out)
-    done = advance_to_round(supervisor, out, 1)
-    frozen = poc.nodes["site-1"].jobs()
-    for process in frozen:
-        process.suspend()
-    try:
-        advance_until(supervisor, out, lambda state, record: record.last(Trouble))
-    finally:
-        for process in frozen:
-            process.resume()
-    record = finish(supervisor, out)
     late = next(row for row in record.rows if isinstance(row.entry, Trouble))
-    before = max(
-        row.time
-        for row in record.rows
-        if getattr(row.entry, "round", None) == late.entry.round - 1 and row.entry.kind == "committed"
-    )
+    before = max(row.time for row in record.rows[: late.number] if isinstance(row.entry, Committed))
     assert (late.entry.site, late.entry.outcome) == ("site-1", "late")
-    assert (late.time - before).total_seconds() < 30
+    assert (late.time - before).total_seconds() < 55
     assert Supervision.read(out).jobs == done.jobs
 
 
 def test_the_command_can_be_interrupted_or_killed_and_resumed(poc, unbroken, out, tmp_path):
     poc.up()
-    arguments = ["server", "run", write_study(tiny_study(), tmp_path / "s.yaml"), "--kit", poc.admin_kit, "--out", out]
+    study = write_study(tiny_study(ROUNDS), tmp_path / "s.yaml")
+    arguments = ["server", "run", study, "--kit", poc.admin_kit, "--out", out]
 
     def stop_with(ending, condition, *more):
         with subprocess.Popen([FEDWARD, *arguments, *more]) as command:

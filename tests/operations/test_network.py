@@ -11,9 +11,18 @@ import yaml
 
 from fedward.causes import Fault
 from fedward.evaluation.record import RunRecord
-from fedward.ledger import Contribution, Resumed, Transfer, Trouble
+from fedward.ledger import Resumed, Transfer, Trouble
 from fedward_provision.node import Node
-from operations.rig import fedward, succeed, tiny_study, until, whole_record, write_study
+from operations.rig import (
+    assert_paid_once,
+    fedward,
+    private_study,
+    succeed,
+    tiny_study,
+    until,
+    whole_record,
+    write_study,
+)
 
 pytestmark = [
     pytest.mark.process,
@@ -21,7 +30,7 @@ pytestmark = [
     pytest.mark.timeout(900),
     pytest.mark.skipif(os.geteuid() != 0 or not shutil.which("ip"), reason="namespaces need root, and iproute2"),
 ]
-NETWORKS = {"north": "203.0.113", "south": "198.51.100"}
+NETWORKS = {"north": "203.0.113", "south": "198.51.100", "west": "192.0.2"}
 STUDY_SECONDS = 800
 
 
@@ -46,7 +55,7 @@ class Hosts:
 @pytest.fixture
 def hosts(tmp_path, pictures):
     hosts = Hosts(tmp_path)
-    server = {"host": "203.0.113.1", "aliases": ["198.51.100.1"]}
+    server = {"host": "203.0.113.1", "aliases": ["198.51.100.1", "192.0.2.1"]}
     sites = [{"name": site, "host": f"{network}.1"} for site, network in NETWORKS.items()]
     (tmp_path / "consortium.yaml").write_text(yaml.safe_dump({"name": "trial", "server": server, "sites": sites}))
     succeed("provision", tmp_path / "consortium.yaml")
@@ -70,10 +79,10 @@ def hosts(tmp_path, pictures):
             subprocess.run(["ip", "netns", "delete", space], timeout=30)
 
 
-def test_a_run_finishes_although_a_site_is_cut_off_for_a_while(hosts):
+def test_a_private_securely_aggregated_run_finishes_although_a_site_is_cut_off_for_a_while(hosts):
     out = hosts.folder / "out"
     with ThreadPoolExecutor() as background:
-        running = background.submit(hosts.study, tiny_study())
+        running = background.submit(hosts.study, private_study(20))
         until(lambda: RunRecord(out).rounds >= 2 or running.done())
         hosts.run("server", "ip link set south down")
         try:
@@ -84,7 +93,7 @@ def test_a_run_finishes_although_a_site_is_cut_off_for_a_while(hosts):
         record = running.result()
     assert doctor.returncode == 2 and "firewall" in doctor.stdout
     assert [(entry.site, entry.code) for entry in record.entries(Trouble)] == [("south", Fault.SILENT)]
-    assert len(record.entries(Contribution)) == 2 * 8
+    assert_paid_once(record, {site: hosts.folder / site for site in NETWORKS})
 
 
 def test_a_model_that_takes_over_a_minute_each_way_arrives_and_its_site_is_not_given_up(hosts):
