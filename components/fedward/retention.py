@@ -5,10 +5,12 @@ import os
 import shutil
 import time
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 from fedward.disk import size_of
+from fedward.errors import InputError
 from fedward.evaluation.record import RunRecord
 from fedward.ledger import LEDGER_FILE, MODEL_FILE
 from fedward.server.checkpoint import CHECKPOINT_FILE
@@ -104,7 +106,9 @@ def _server_leftovers(run: Path) -> Iterator[Removal]:
 
 
 def _finished(run: Path) -> bool:
-    return (run / MODEL_FILE).exists() and RunRecord(run).finished
+    with suppress(InputError):
+        return (run / MODEL_FILE).exists() and RunRecord(run).finished
+    return False
 
 
 def _stores(home: Path, days: float) -> Iterator[Removal]:
