@@ -15,7 +15,7 @@ demo: setup
 
 # Three workers for two cores, since the tests of faults mostly wait.
 test: setup
-	$(BIN)/pytest --numprocesses 3 --dist loadfile
+	$(BIN)/pytest --numprocesses 3 --dist loadfile --no-loadscope-reorder
 
 # The tests that start no process, without the sweeps over every strategy, codec and task.
 test-quick: setup

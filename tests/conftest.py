@@ -15,6 +15,12 @@ settings.load_profile("seeded")
 pytest_plugins = ["support.process_guard"]
 
 
+def pytest_collection_modifyitems(items):
+    """The slowest files first, so that no worker is left with one at the end."""
+    slow = [{item.path for item in items if item.get_closest_marker(name)} for name in ("faults", "process", "slow")]
+    items.sort(key=lambda item: [item.path not in paths for paths in slow])
+
+
 @pytest.fixture(autouse=True)
 def own_home(tmp_path, monkeypatch):
     monkeypatch.setenv("FEDWARD_HOME", str(tmp_path / "fedward-home"))
