@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Literal
 import typer
 
 from fedward.errors import InputError, RunError
-from fedward_cli import models, provisioning, reports, stewardship, supervised
+from fedward_cli import backups, models, provisioning, reports, stewardship, supervised
 from fedward_cli.options import AsJson
 from fedward_cli.provisioning import KitFolder, kit_folder
 from fedward_cli.terminal import print_json, say
@@ -52,6 +52,7 @@ def _node(role: Role) -> "Node":
 def _start(role: Role, folder: KitFolder, foreground: bool) -> None:
     from fedward_provision.doctor import check_credentials, check_port, check_readiness
     from fedward_provision.kit import Kit
+    from fedward_provision.machine_identity import MachineIdentity
 
     kit, node = Kit.read(kit_folder(folder), role), _node(role)
     if kit.folder.resolve().is_relative_to(node.workspace):
@@ -61,13 +62,16 @@ def _start(role: Role, folder: KitFolder, foreground: bool) -> None:
             raise InputError(f"A {role} is running in {node.home}, as process {parent.pid}. Stop it first.")
         print(f"The {role} is running already, as process {parent.pid}.")
         return
-    findings = list(check_credentials(kit))
+    if role == "site":
+        MachineIdentity.of_site_in(node.home)
+    findings = list(check_credentials(kit, node))
     for finding in findings:
         if finding.level == "fault":
             raise InputError(f"{finding.detail} {finding.remedy}")
     # A site reads its policy and registry for each task, so they can be mended while it runs.
     for finding in [*findings, *(check_readiness(node.home) if role == "site" else ())]:
-        if finding.remedy:
+        # The status below says that of the books.
+        if finding.remedy and (foreground or finding.check != "books"):
             say(f"Warning ({finding.check}): {finding.detail} {finding.remedy}", err=True)
     if role == "server" and (port := check_port(kit, node)).level == "fault":
         raise RunError(f"{port.detail} {port.remedy}")
@@ -85,23 +89,49 @@ def _start(role: Role, folder: KitFolder, foreground: bool) -> None:
 def _status(role: Role, as_json: bool) -> None:
     node = _node(role)
     parent, kit, state = node.parent(), node.kit(), node.state()
+    standing, notices = node.standing(), _notices(role, node)
     if as_json:
         status = {"state": state, "name": kit and kit.manifest.name, "pid": parent and parent.pid}
-        print_json(**status, jobs=len(node.jobs()), home=str(node.home))
+        print_json(
+            **status, jobs=len(node.jobs()), home=str(node.home), refusal=standing.refusal or None, notices=notices
+        )
     elif kit and parent:
         address = f"{kit.manifest.host}:{kit.manifest.port}"
         print(f"{kit.manifest.name}: {state} ({address}), process {parent.pid}, jobs: {len(node.jobs())}")
         print(f"Home: {node.home}\nLog: {node.workspace / 'log.txt'}")
     else:
         print(f"No {role} is running in {node.home}.")
+        if standing.refusal:
+            say(f"It stopped itself. {standing.refusal}")
+    for notice in notices if not as_json else ():
+        say(f"Warning: {notice}", err=True)
     if kit and (warning := kit.expiry_warning()):
         print(f"Warning: {warning}", file=sys.stderr)
     if state not in ("listening", "connected"):
         raise typer.Exit(1)
 
 
+def _notices(role: Role, node: "Node") -> list[str]:
+    from fedward_provision.bindings import Bindings
+    from fedward_provision.certificates import read_certificate
+    from fedward_provision.doctor import check_books
+    from fedward_provision.kit import certificate_file
+
+    if role == "site":
+        books = (f"{finding.detail} {finding.remedy}" for finding in check_books(node.home))
+        return [*filter(None, [node.standing().warning]), *books]
+    notices, kit = list(Bindings(node.home).notices().values()), node.kit()
+    # The workspace has the certificate that the server started with.
+    running = node.workspace / certificate_file(role)
+    if kit and running.exists() and kit.revocations(node.home).covers(read_certificate(running)):
+        notices.append("The server is running with a revoked certificate. Restart it with its new kit.")
+    return notices
+
+
 server = _commands("server", "The consortium's server, and studies on it.")
 server.command()(supervised.run)
+server.command("backup")(backups.back_up_server)
+server.command("restore")(backups.restore_server)
 site = _commands("site", "A hospital's site.")
 for command in (
     provisioning.request,
@@ -111,7 +141,11 @@ for command in (
     stewardship.reject,
     stewardship.budget,
     stewardship.sent,
+    stewardship.settle,
+    backups.move,
     models.plots,
     reports.cases,
 ):
     site.command()(command)
+site.command("backup")(backups.back_up_site)
+site.command("restore")(backups.restore_site)

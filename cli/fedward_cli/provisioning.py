@@ -33,38 +33,47 @@ def provision(
     renew: Annotated[
         list[str] | None, typer.Option(metavar="KIT", help="Give a site, `server` or `admin` a new certificate.")
     ] = None,
+    revoke: Annotated[
+        list[str] | None, typer.Option(metavar="KIT", help="Shut a kit's key out for good. --renew replaces it.")
+    ] = None,
     as_json: AsJson = False,
 ) -> None:
     """Make or update the kits of the server, the sites and the admin, and list their expiry dates."""
+    from fedward.identity.revocation import REVOCATION_FILE
     from fedward_provision import provision as provisioning
     from fedward_provision.certificates import expiry_notice
     from fedward_provision.consortium import Consortium
 
     consortium = Consortium.read(consortium_file)
     out = out or consortium_file.parent / consortium.name
-    done = provisioning.provision(consortium, out, _passphrase, renew or ())
+    done = provisioning.provision(consortium, out, _passphrase, renew or (), revoke or ())
     if as_json:
         print_json(**asdict(done))
     else:
         rows = [("(root)", f"{done.root_expires:%Y-%m-%d}", done.root_fingerprint, "")]
         for kit in done.kits:
             change = f"hand out {out / 'kits' / kit.name}" if kit.changed else "unchanged"
+            change = f"revoked; --renew {kit.name} replaces it" if kit.revoked else change
             rows.append((kit.name, f"{kit.expires:%Y-%m-%d}", kit.fingerprint, change))
         say_table(["Kit", "Expires", "Key", ""], rows)
+        if any(REVOCATION_FILE in kit.changed for kit in done.kits):
+            print("A key is revoked. The server refuses it within seconds of getting its new kit.")
         if done.removed:
             print(f"Removed, once the server has its current kit: {', '.join(done.removed)}.")
     for kit in done.kits:
-        if notice := expiry_notice(kit.expires):
+        if not kit.revoked and (notice := expiry_notice(kit.expires)):
             print(f"Warning: the certificate of {kit.name} {notice}. Add --renew {kit.name}.", file=sys.stderr)
 
 
 def request(
-    name: Annotated[str, typer.Argument(help="The site's name in the consortium.")], kit: KitFolder = None
+    name: Annotated[str, typer.Argument(help="The site's name in the consortium.")],
+    kit: KitFolder = None,
+    new_key: Annotated[bool, typer.Option("--new-key", help="Replace the key that the kit has.")] = False,
 ) -> None:
     """Make a key that never leaves this machine, and a request for its certificate."""
     from fedward_provision.provision import request_certificate
 
-    fingerprint = request_certificate(name, kit_folder(kit), Path(f"{name}.csr"))
+    fingerprint = request_certificate(name, kit_folder(kit), Path(f"{name}.csr"), new_key)
     print(f"Send {name}.csr to the consortium, and tell them this fingerprint by another channel: {fingerprint}")
     print(f"Copy the kit that they send back over {kit_folder(kit)}, where the key is.")
 

@@ -95,13 +95,17 @@ def budget(as_json: AsJson = False) -> None:
     from fedward.site.database import open_database
     from fedward.site.policy import Policy
     from fedward.site.registry import Registry, home_of
+    from fedward.site.restores import restores_of
     from fedward.wording import epsilon
 
     terms = Policy.read(home_of())
     with open_database(home_of()) as database:
-        found = balances(database, terms, Registry.read(home_of()).datasets)
+        found, restores = balances(database, terms, Registry.read(home_of()).datasets), restores_of(database)
     if as_json:
-        return print_json(datasets={name: asdict(balance) for name, balance in found.items()})
+        datasets = {name: asdict(balance) for name, balance in found.items()}
+        return print_json(datasets=datasets, restores=[asdict(restore) for restore in restores])
+    for restore in restores:
+        say(f"Since {restore.time[:10]} the books may lack spending: {restore.source}. {restore.outcome}")
     for name, balance in found.items():
         limit = "no limit" if balance.limit is None else f"a limit of {balance.limit:g}"
         say(f"{name}: ε = {epsilon(balance.epsilon)} spent, with {limit}, at δ = {balance.delta:g}")
@@ -125,6 +129,32 @@ def budget(as_json: AsJson = False) -> None:
     if weaker := sorted(units - {"none", *terms.units}):
         say(f"The total counts runs for the unit {' and '.join(weaker)}, which protects less than the policy's.")
     return None if found else say("No dataset is registered, and nothing has been spent.")
+
+
+def settle(
+    spent: Annotated[
+        list[str] | None, typer.Option(metavar="DATASET=ε", help="What a dataset spent since the backup, or 0.")
+    ] = None,
+    accept_loss: Annotated[
+        bool, typer.Option("--accept-loss", help="Go on without knowing what the other datasets spent.")
+    ] = False,
+) -> None:
+    """After a restore, state what was spent since the backup, so that private studies can run again."""
+    from fedward.site import restores
+    from fedward.site.database import open_database
+    from fedward.site.policy import Policy
+    from fedward.site.registry import Registry, home_of
+
+    stated: dict[str, float] = {}
+    for text in spent or ():
+        name, _, number = text.partition("=")
+        try:
+            stated[name] = stated.get(name, 0) + restores.checked_epsilon(float(number))
+        except ValueError:
+            raise InputError(f"--spent {text}: write DATASET=ε, with ε zero or from 0.001 to 500.") from None
+    with open_database(home_of()) as database:
+        restores.settle(database, Policy.read(home_of()), Registry.read(home_of()).datasets, stated, accept_loss)
+    budget()
 
 
 def sent(

@@ -1,8 +1,10 @@
 """`fedward server run`: a study on a real server, to its end."""
 
 import logging
+import math
 import signal
 import sys
+import time
 from pathlib import Path
 from typing import Annotated
 
@@ -10,6 +12,9 @@ import typer
 
 from fedward.errors import InputError, RunError
 from fedward_cli.options import Overrides, Sites, StudyFile
+from fedward_cli.terminal import say
+
+_NOTICE_SECONDS = 10
 
 
 def run(
@@ -24,6 +29,7 @@ def run(
     from fedward.evaluation.record import RunRecord
     from fedward.study import load_study
     from fedward.supervisor import Supervision, Supervisor
+    from fedward.supervisor.session import AdminSession
     from fedward_cli.display import RunDisplay, print_results
     from fedward_provision.kit import Kit
 
@@ -38,16 +44,27 @@ def run(
     logging.getLogger().addHandler(logging.NullHandler())
     signal.signal(signal.SIGINT, signal.default_int_handler)
     said: set[str] = set()
+    warned, asked_at = set[str](), -math.inf
+
+    def warn_of_refusals() -> None:
+        nonlocal asked_at
+        if time.monotonic() > asked_at + _NOTICE_SECONDS:
+            for notice in sorted(set(AdminSession(kit).notices().values()) - warned):
+                say(f"Warning: {notice}", err=True)
+                warned.add(notice)
+            asked_at = time.monotonic()
 
     def show(state: Supervision, record: RunRecord) -> None:
         nonlocal said
         display.update(record)
+        warn_of_refusals()
         news = {f"{site} refused the job: {why}" for site, why in state.refusals.items()} | {state.detail}
         for line in sorted(news - said - {""}) if not state.over else ():
             print(line, file=sys.stderr)
         said = news
 
     with Supervisor(kit) as supervisor, RunDisplay(study) as display:
+        warn_of_refusals()
         state = supervisor.resume(out) if resume else supervisor.begin(study, out, sites or ())
         display.say(f"run {state.run} with {', '.join(state.sites)}")
         try:

@@ -1,6 +1,8 @@
 """The consortium's certificate authority. It keeps its own key, encrypted, and nobody else's."""
 
+import json
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
@@ -11,12 +13,15 @@ from nvflare.lighter.utils import Identity, generate_cert
 from pydantic import BaseModel, Field
 
 from fedward.errors import InputError
+from fedward.identity.certificates import common_name, key_digest
+from fedward.identity.revocation import Revocations, Revoked, sign_list
 from fedward.privacy.secure_sum.signing import SITE_MARK
 from fedward.storage import read_document, write_atomically
 from fedward_provision.certificates import certificate_pem, key_pem, new_key
 
 AUTHORITY_FILE = "authority.json"
-AUTHORITY_FORMAT = 1
+AUTHORITY_FORMAT = 2
+"""Format 1 has no revocation list. It stays format 1 until it gets one, which release 0.1.0 would drop."""
 ORGANISATION = "fedward"
 MIN_PASSPHRASE = 12
 _ROOT_LIFE = timedelta(days=20 * 365)
@@ -28,13 +33,14 @@ Passphrase = Callable[[bool], str]
 
 
 class _Stored(BaseModel):
-    format: int = AUTHORITY_FORMAT
+    format: int = 1
     consortium: str
     root: str
     encrypted_key: str
     issued: dict[str, str] = Field(default_factory=dict)
     """The latest certificate of each kit."""
     removed: list[str] = Field(default_factory=list)
+    revocation_list: str | None = None
 
 
 class Authority:
@@ -42,12 +48,33 @@ class Authority:
         """Open the authority in the folder, or make one. Nothing is written before `save`."""
         self._path, self._passphrase = folder / AUTHORITY_FILE, passphrase
         self._key: rsa.RSAPrivateKey | None = None
+        self._damaged = f"{self._path} is damaged. Restore it from its backup."
         self._stored = self._read() if self._path.exists() else self._create(consortium)
         if self._stored.consortium != consortium:
             raise InputError(f"{folder} belongs to the consortium {self._stored.consortium}. Name another with --out.")
         self.root = x509.load_pem_x509_certificate(self._stored.root.encode())
         self.issued = {name: x509.load_pem_x509_certificate(pem.encode()) for name, pem in self._stored.issued.items()}
         self.removed = set(self._stored.removed)
+        self.revocations = Revocations(self.root)
+        if (listed := self._stored.revocation_list) and not self.revocations.add(listed.encode()):
+            raise InputError(self._damaged)
+
+    @property
+    def revocation_list(self) -> bytes | None:
+        """None until something has been revoked."""
+        return self._stored.revocation_list.encode() if self._stored.revocation_list else None
+
+    def revoke(self, certificate: x509.Certificate) -> None:
+        """Its key, and its holder's earlier certificates."""
+        if self.revocations.covers(certificate):
+            return
+        now, key = datetime.now(UTC), key_digest(certificate.public_key())
+        # No later than the start of a replacement that is signed now.
+        since = min(certificate.not_valid_before_utc, now - _CLOCK_ALLOWANCE)
+        entry = Revoked(certificate.serial_number, key, common_name(certificate.subject), since, now)
+        signed = sign_list({*self.revocations.entries, entry}, self.root, self._unlocked())
+        self.revocations.add(signed)
+        self._stored.format, self._stored.revocation_list = AUTHORITY_FORMAT, signed.decode()
 
     def sign(
         self, subject: str, key: rsa.RSAPublicKey, days: int, role: str | None = None, hosts: Sequence[str] = ()
@@ -71,13 +98,15 @@ class Authority:
     def save(self) -> None:
         self._stored.issued = {name: certificate_pem(issued).decode() for name, issued in sorted(self.issued.items())}
         self._stored.removed = sorted(self.removed)
-        content = self._stored.model_dump_json(indent=2).encode()
+        content = self._stored.model_dump_json(indent=2, exclude_none=True).encode()
         if not self._path.exists() or self._path.read_bytes() != content:
             write_atomically(self._path, content)
 
     def _read(self) -> _Stored:
-        damaged = f"{self._path} is damaged. Restore it from its backup."
-        return read_document(self._path, _Stored, AUTHORITY_FORMAT, damaged)
+        known = AUTHORITY_FORMAT
+        with suppress(OSError, ValueError, KeyError, TypeError):
+            known = min(max(json.loads(self._path.read_bytes())["format"], 1), known)
+        return read_document(self._path, _Stored, known, self._damaged)
 
     def _create(self, consortium: str) -> _Stored:
         if len(passphrase := self._passphrase(True)) < MIN_PASSPHRASE:

@@ -1,6 +1,5 @@
 """Keys, requests and certificates as files."""
 
-import hashlib
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
@@ -10,6 +9,7 @@ from cryptography.hazmat.primitives.asymmetric import rsa
 from cryptography.hazmat.primitives.asymmetric.types import CertificatePublicKeyTypes
 
 from fedward.errors import InputError
+from fedward.identity.certificates import common_name, key_digest
 
 NOTICE = timedelta(days=30)
 """How long before its end a certificate's expiry is announced."""
@@ -69,10 +69,6 @@ def requested_key(path: Path, name: str) -> rsa.RSAPublicKey:
     return key
 
 
-def common_name(subject: x509.Name) -> str:
-    return next((str(part.value) for part in subject.get_attributes_for_oid(x509.NameOID.COMMON_NAME)), "")
-
-
 def covered_hosts(certificate: x509.Certificate) -> list[str]:
     return [
         str(name.value) for name in certificate.extensions.get_extension_for_class(x509.SubjectAlternativeName).value
@@ -81,8 +77,7 @@ def covered_hosts(certificate: x509.Certificate) -> list[str]:
 
 def fingerprint(key: CertificatePublicKeyTypes) -> str:
     """The first half of the key's SHA-256, in groups that two people can read to each other."""
-    encoded = key.public_bytes(serialization.Encoding.DER, serialization.PublicFormat.SubjectPublicKeyInfo)
-    return hashlib.sha256(encoded).digest()[:16].hex("-", 2)
+    return key_digest(key)[:16].hex("-", 2)
 
 
 def expiry_notice(expires: datetime) -> str | None:

@@ -12,16 +12,21 @@ from datetime import UTC, datetime
 from importlib.metadata import version
 from pathlib import Path
 
+from cryptography import x509
 from cryptography.exceptions import InvalidSignature
 
 from fedward.errors import InputError
+from fedward.identity.certificates import common_name
+from fedward.identity.handshake import same_release
+from fedward.site.database import COUNT_FILE, DATABASE_FILE, open_database
 from fedward.site.policy import POLICY_FILE, Policy
 from fedward.site.registry import Registry
+from fedward.site.restores import restores_of
 from fedward_provision import certificates
 from fedward_provision.finding import Finding, fault, fine, warning
 from fedward_provision.kit import POLICY_FILTER, REMOVED_FILE, Kit
 from fedward_provision.node import Node
-from fedward_provision.probe import probe_server
+from fedward_provision.probe import probe_admission, probe_server
 
 _GIGABYTE = 10**9
 _GPU_QUERY = "import torch; print(torch.cuda.get_device_name() if torch.cuda.is_available() else '')"
@@ -29,7 +34,7 @@ _GPU_QUERY = "import torch; print(torch.cuda.get_device_name() if torch.cuda.is_
 
 def examine(kit: Kit, node: Node) -> Iterator[Finding]:
     role = kit.manifest.role
-    credentials = list(check_credentials(kit))
+    credentials = list(check_credentials(kit, node))
     yield from credentials
     yield _versions(kit)
     if role != "admin":
@@ -38,7 +43,10 @@ def examine(kit: Kit, node: Node) -> Iterator[Finding]:
     if role == "server":
         yield check_port(kit, node)
     elif all(finding.level != "fault" for finding in credentials):
-        yield from probe_server(kit)
+        probed = list(probe_server(kit))
+        yield from probed
+        if probed[0].level == "ok":
+            yield from probe_admission(kit, node)
     if role == "site":
         yield _gpu()
         yield from check_readiness(node.home)
@@ -48,9 +56,10 @@ def check_readiness(home: Path) -> Iterator[Finding]:
     """Whether a site could take part in any study."""
     yield from _datasets(home)
     yield _policy(home)
+    yield from check_books(home)
 
 
-def check_credentials(kit: Kit) -> Iterator[Finding]:
+def check_credentials(kit: Kit, node: Node) -> Iterator[Finding]:
     manifest = kit.manifest
     try:
         root, own = certificates.read_certificate(kit.root), certificates.read_certificate(kit.certificate)
@@ -70,6 +79,7 @@ def check_credentials(kit: Kit) -> Iterator[Finding]:
     root_print = certificates.fingerprint(root.public_key())
     yield fine("kit", f"{manifest.name} of {manifest.consortium}, under the root {root_print}")
 
+    yield from _revocation(kit, node, own)
     if kit.key.stat().st_mode & 0o077:
         yield fault("key", f"Other accounts can read {kit.key}.", "Set its mode to 600, with chmod.")
     covered = certificates.covered_hosts(own) if manifest.role == "server" else manifest.server_hosts
@@ -89,11 +99,24 @@ def check_credentials(kit: Kit) -> Iterator[Finding]:
         yield fine("expiry", f"{expires:%Y-%m-%d}")
 
 
+def _revocation(kit: Kit, node: Node, own: x509.Certificate) -> Iterator[Finding]:
+    revocations = kit.revocations(node.home)
+    try:
+        revocations.require_sound()
+    except InputError as error:
+        yield fault("revoked", "The revocation list is in doubt.", str(error))
+        return
+    if revocations.covers(own):
+        yield fault("revoked", f"The consortium has revoked this certificate of {kit.manifest.name}.", kit.renewal)
+    for path in revocations.damaged:
+        yield warning("revoked", f"{path} is damaged. What was revoked before stays so.", "Copy the kit again.")
+
+
 def check_port(kit: Kit, node: Node) -> Finding:
     port = kit.manifest.port
     if node.state() == "listening":
         return fine("port", f"The server is listening on {port}.")
-    loopback = certificates.common_name(certificates.read_certificate(kit.certificate).subject) == "localhost"
+    loopback = common_name(certificates.read_certificate(kit.certificate).subject) == "localhost"
     with socket.socket() as probe:
         probe.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
         try:
@@ -111,7 +134,7 @@ def _versions(kit: Kit) -> Finding:
     def listed(versions: dict[str, str]) -> str:
         return ", ".join(f"{package} {number}" for package, number in versions.items())
 
-    if all(made[package].split(".")[:2] == installed[package].split(".")[:2] for package in made):
+    if all(same_release(made[package], installed[package]) for package in made):
         return fine("versions", listed(installed))
     detail = f"The kit was made with {listed(made)}, and this is {listed(installed)}."
     return warning("versions", detail, "Install the consortium's release, or ask for a kit from this one.")
@@ -195,6 +218,19 @@ def _datasets(home: Path) -> Iterator[Finding]:
             yield fault("datasets", f"{name}: cannot read {unreadable[0]}.", remedy)
         else:
             yield fine("datasets", f"{name}: {entry.path}")
+
+
+def check_books(home: Path) -> Iterator[Finding]:
+    if not ((home / DATABASE_FILE).exists() or (home / COUNT_FILE).exists()):
+        return
+    try:
+        with open_database(home) as database:
+            unsettled = [restore for restore in restores_of(database) if not restore.settled]
+    except InputError as error:
+        yield fault("books", str(error), "Until it is mended or restored, the site declines every study.")
+        return
+    for restore in unsettled[-1:]:
+        yield warning("books", f"The books may lack spending: {restore.source}.", restore.outcome)
 
 
 def _policy(home: Path) -> Finding:

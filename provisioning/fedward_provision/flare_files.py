@@ -16,10 +16,8 @@ from fedward.errors import RunError
 from fedward.job import COMPONENT_PREFIXES
 from fedward_provision.authority import ORGANISATION
 from fedward_provision.consortium import ADMIN, MAX_SITES, SERVER, Consortium
-from fedward_provision.kit import POLICY_FILTER
+from fedward_provision.kit import ADMIN_USER, POLICY_FILTER
 
-ADMIN_USER = "admin@fedward.invalid"
-"""FLARE wants an e-mail address. This one can reach nobody."""
 ADMIN_ROLE = "project_admin"
 RESOURCES_FILE = "local/resources.json"
 AUTHORIZATION_FILE = "local/authorization.json"

@@ -4,10 +4,12 @@ Kits name these classes by their paths, so this module and its classes keep thei
 """
 
 import json
+import logging
 import shlex
 import sys
 import threading
 import time
+from collections.abc import Callable
 from datetime import datetime
 from functools import partial
 from importlib.metadata import version
@@ -21,8 +23,14 @@ from nvflare.app_common.job_launcher.client_process_launcher import ClientProces
 from nvflare.app_common.job_launcher.server_process_launcher import ServerProcessJobLauncher
 from nvflare.app_common.storages.filesystem_storage import FilesystemStorage
 
+from fedward.errors import InputError
+from fedward.flare.connections import guard_connections
+from fedward.flare.message_filters import filter_messages
+from fedward.flare.processes import is_job_process
 from fedward.flare.server_engine import ServerEngine, end_orphaned_jobs
 from fedward.flare.site_queries import answer_at_site, register_at_server
+from fedward.identity.handshake import CHECK_SECONDS
+from fedward.identity.revocation import KitRevocations
 from fedward.messages import DROP_COMMAND
 from fedward.site.approvals import APPROVAL_COMMAND, objection_to
 from fedward.site.dataset_kinds import DatasetKinds
@@ -30,11 +38,14 @@ from fedward.site.info import SITE_INFO_COMMAND, SiteInfo, datasets_on_offer
 from fedward.site.jobs import job_environment
 from fedward.site.registry import home_of
 from fedward.study import parse_study
+from fedward_provision.bindings import Bindings
 from fedward_provision.certificates import read_certificate
-from fedward_provision.kit import REMOVED_FILE, certificate_file
-from fedward_provision.node import READY_FILE
+from fedward_provision.kit import ADMIN_USER, REMOVED_FILE, Kit, certificate_file
+from fedward_provision.node import READY_FILE, Node, Standing
+from fedward_provision.server_admission import ServerAdmission
+from fedward_provision.site_admission import JobAdmission, SiteAdmission, give_up
 
-_CHECK_SECONDS = 2
+_log = logging.getLogger(__name__)
 
 
 class WorkspaceStorage(FilesystemStorage):
@@ -63,6 +74,18 @@ def _quoted(command: str) -> str:
 
 
 class SiteHooks(FLComponent):
+    def __init__(self) -> None:
+        """FLARE builds its components before it dials, in the site's process and in each job's."""
+        super().__init__()
+        node = Node.at(home_of())
+        if is_job_process(sys.orig_argv):
+            guard_connections(JobAdmission(node).guard)
+            return
+        try:
+            guard_connections(SiteAdmission(node, _running_kit(node)).guard)
+        except (InputError, OSError) as error:
+            give_up(node, str(error))
+
     def handle_event(self, event_type: str, fl_ctx: FLContext) -> None:
         # A site gets this event once the server has admitted it.
         if event_type == EventType.SYSTEM_START:
@@ -72,6 +95,12 @@ class SiteHooks(FLComponent):
             answer_at_site(fl_ctx, SITE_INFO_COMMAND, partial(_site_info, expires, version("fedward"), kinds))
             answer_at_site(fl_ctx, APPROVAL_COMMAND, _objection)
             Path(READY_FILE).touch()
+
+
+def _running_kit(node: Node) -> Kit:
+    if not (kit := node.kit()):
+        raise InputError("Start FLARE with `fedward server start` or `fedward site start`.")
+    return kit
 
 
 def _site_info(expires: datetime, release: str, kinds: DatasetKinds, question: str) -> str:
@@ -86,22 +115,62 @@ def _objection(question: str) -> str:
 
 
 class ServerHooks(FLComponent):
+    def __init__(self) -> None:
+        """FLARE builds its components before it listens. It builds them in each job's process too, which does not."""
+        super().__init__()
+        if is_job_process(sys.orig_argv):
+            return
+        node = Node.at(home_of())
+        try:
+            self._revocations, self._bindings = (
+                KitRevocations(_running_kit(node).folder, node.home),
+                Bindings(node.home),
+            )
+            self._revocations.require_sound()
+        except InputError as error:
+            give_up(node, str(error))
+        node.note(Standing())
+        self._admission = ServerAdmission(self._revocations, self._bindings)
+        guard_connections(self._admission.guard)
+
     def handle_event(self, event_type: str, fl_ctx: FLContext) -> None:
         if event_type == EventType.SYSTEM_START:
             register_at_server(SITE_INFO_COMMAND)
             register_at_server(APPROVAL_COMMAND)
             end_orphaned_jobs(fl_ctx)
-            threading.Thread(target=self._keep_out_removed_sites, args=(ServerEngine(fl_ctx),), daemon=True).start()
+            filter_messages(fl_ctx, ADMIN_USER, self._admission.refusal_for)
+            self._keep_out_removed_sites(engine := ServerEngine(fl_ctx))
+            self._admission.open(partial(_expel, engine))
+            for step in (self._revocations.refresh, self._bindings.save, partial(self._keep_out_removed_sites, engine)):
+                threading.Thread(target=_repeat, args=(step,), daemon=True).start()
             Path(READY_FILE).touch()
 
     def _keep_out_removed_sites(self, engine: ServerEngine) -> None:
-        while True:
-            try:
-                removed = json.loads(Path(REMOVED_FILE).read_bytes())["sites"]
-                engine.disable_sites(removed)
-                for job in engine.jobs_with(removed):
-                    engine.send_command(job, DROP_COMMAND, {"sites": removed})
-            except (OSError, ValueError, KeyError) as error:
-                # Someone may be copying the file. Sites that were disabled stay so.
-                self.logger.warning(f"Cannot read the kit's {REMOVED_FILE}: {error}")
-            time.sleep(_CHECK_SECONDS)
+        try:
+            removed = json.loads(Path(REMOVED_FILE).read_bytes())["sites"]
+            self._admission.removed = {*self._admission.removed, *removed}
+            engine.disable_sites(removed)
+            _drop_from_jobs(engine, removed)
+        except (OSError, ValueError, KeyError, TypeError) as error:
+            # Someone may be copying the file. Sites that were disabled stay so.
+            _log.warning("Cannot read the kit's %s: %s", REMOVED_FILE, error)
+
+
+def _expel(engine: ServerEngine, site: str) -> None:
+    engine.forget_site(site)
+    _drop_from_jobs(engine, [site])
+
+
+def _drop_from_jobs(engine: ServerEngine, sites: list[str]) -> None:
+    for job in engine.jobs_with(sites):
+        engine.send_command(job, DROP_COMMAND, {"sites": sites})
+
+
+def _repeat(step: Callable[[], None]) -> None:
+    """Each step has its own thread, so that a job that is slow to answer delays no revocation."""
+    while True:
+        try:
+            step()
+        except Exception:
+            _log.exception("A check of who may connect failed, and is tried again.")
+        time.sleep(CHECK_SECONDS)

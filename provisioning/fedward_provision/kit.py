@@ -7,6 +7,7 @@ from typing import Literal, Self
 from pydantic import BaseModel
 
 from fedward.errors import InputError
+from fedward.identity.revocation import KitRevocations
 from fedward.storage import read_document
 from fedward_provision.certificates import expiry_notice, read_certificate
 
@@ -18,6 +19,8 @@ KIT_FOLDER = "kit"
 ROOT_FILE = "startup/rootCA.pem"
 POLICY_FILTER = "fedward.filters.PolicyFilter"
 """A site's kit runs it on every reply, whatever the job says."""
+ADMIN_USER = "admin@fedward.invalid"
+"""FLARE wants an e-mail address. This one can reach nobody."""
 
 Role = Literal["server", "site", "admin"]
 
@@ -74,6 +77,10 @@ class Kit:
     @property
     def renewal(self) -> str:
         return f"Ask for a new kit from `fedward provision --renew {self.manifest.name}`."
+
+    def revocations(self, home: Path) -> KitRevocations:
+        """An admin has no home, and keeps in the kit what the server relays."""
+        return KitRevocations(self.folder, self.folder if self.manifest.role == "admin" else home)
 
     def expiry_warning(self) -> str | None:
         notice = expiry_notice(read_certificate(self.certificate).not_valid_after_utc)

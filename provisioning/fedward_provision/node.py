@@ -4,18 +4,20 @@ import os
 import subprocess
 import sys
 import time
-from collections.abc import Mapping
-from contextlib import suppress
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal, NoReturn
 
 import psutil
+from pydantic import BaseModel
 
 from fedward.errors import RunError
 from fedward.flare.processes import is_job_process
 from fedward.machine import ALLOCATOR_TUNING
 from fedward.site.registry import HOME_VARIABLE
+from fedward.storage import locked, write_atomically
 from fedward_provision.kit import Kit
 
 READY_FILE = "ready"
@@ -23,8 +25,18 @@ NODE_VARIABLE = "FEDWARD_NODE"
 """Marks every process of a node, so that they are found even after their parent was killed."""
 _LAUNCHER = "fedward_provision.launcher"
 _STOP_SECONDS = 10
+_STANDING_FILE = "standing.json"
 
 State = Literal["stopped", "starting", "listening", "connecting", "connected"]
+
+
+class Standing(BaseModel):
+    """What a node's process has to say to whoever looks after it."""
+
+    format: int = 1
+    refusal: str = ""
+    """Why it ended."""
+    warning: str = ""
 
 
 @dataclass(frozen=True)
@@ -75,9 +87,28 @@ class Node:
                 return "connected"
         return "connecting"
 
+    @contextmanager
+    def stopped(self) -> Iterator[None]:
+        """It cannot start meanwhile. The lock also sees a node in another container."""
+        self.workspace.mkdir(mode=0o700, parents=True, exist_ok=True)
+        with locked(self.workspace, f"A server or site is running in {self.home}. Stop it first."):
+            end(self.jobs())
+            yield
+
+    def standing(self) -> Standing:
+        try:
+            return Standing.model_validate_json((self.workspace / _STANDING_FILE).read_bytes())
+        except (OSError, ValueError):
+            return Standing()
+
+    def note(self, standing: Standing) -> None:
+        with suppress(OSError):
+            write_atomically(self.workspace / _STANDING_FILE, standing.model_dump_json().encode())
+
     def spawn(self, kit: Path, defaults: Mapping[str, str] = {}) -> subprocess.Popen[bytes]:
         """Start it in the background."""
-        (self.workspace / READY_FILE).unlink(missing_ok=True)
+        for name in (READY_FILE, _STANDING_FILE):
+            (self.workspace / name).unlink(missing_ok=True)
         self.home.mkdir(parents=True, exist_ok=True)
         with self.log.open("wb") as log:
             return subprocess.Popen(
@@ -97,6 +128,8 @@ class Node:
         due = time.monotonic() + seconds
         while not (self.workspace / READY_FILE).exists():
             if process.poll() is not None:
+                if refusal := self.standing().refusal:
+                    raise RunError(refusal)
                 last = self.log.read_text(errors="replace").strip().rpartition("\n")[2]
                 raise RunError(f"FLARE ended as it started. {last}\nSee {self.log} and {self.workspace / 'log.txt'}")
             if time.monotonic() > due:

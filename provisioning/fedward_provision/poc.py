@@ -16,8 +16,10 @@ from fedward.machine import THREADS_VARIABLE, share_of_cores
 from fedward.site.registry import Entry, SimulatedShare, register
 from fedward.storage import read_document, write_atomically
 from fedward.study.model import Split
+from fedward_provision.bindings import Bindings
 from fedward_provision.consortium import ADMIN, SERVER, Consortium, Server, Site
 from fedward_provision.kit import KIT_FOLDER
+from fedward_provision.machine_identity import MACHINE_FILE
 from fedward_provision.node import Node
 
 POC_FILE = "poc.json"
@@ -81,6 +83,7 @@ class Poc:
             THREADS_VARIABLE: str(share_of_cores(len(self.sites))),
             "XDG_CACHE_HOME": str(self.folder / "cache"),
         }
+        self._forget_emptied_homes()
         stopped = {name: node for name, node in self.nodes.items() if not node.parent()}
         try:
             started = {name: node.spawn(self.kit(name), defaults) for name, node in stopped.items()}
@@ -95,6 +98,18 @@ class Poc:
     def down(self) -> None:
         for node in self.nodes.values():
             node.stop()
+
+    def _forget_emptied_homes(self) -> None:
+        """A POC can sign no new key, which is how a real server admits a site's new home."""
+        server = self.nodes[SERVER]
+        if emptied := [
+            site for site in Bindings(server.home).sites if not (self.folder / site / MACHINE_FILE).exists()
+        ]:
+            server.stop()
+            bindings = Bindings(server.home)
+            for site in emptied:
+                del bindings.sites[site]
+            bindings.save()
 
     def _provision(self) -> None:
         from fedward_provision.provision import provision

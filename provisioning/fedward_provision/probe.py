@@ -6,12 +6,17 @@ import ssl
 from collections.abc import Iterator
 from datetime import UTC, datetime
 from email.utils import parsedate_to_datetime
+from importlib.metadata import version
 
 from cryptography import x509
 
+from fedward.errors import InputError
+from fedward.identity.handshake import DistrustedError, Hello, ask_server
 from fedward_provision.certificates import covered_hosts, expiry_notice
 from fedward_provision.finding import Finding, fault, fine, warning
 from fedward_provision.kit import Kit
+from fedward_provision.machine_identity import MachineIdentity
+from fedward_provision.node import Node
 
 _WAIT_SECONDS = 10
 _SKEW_SECONDS = 60
@@ -49,6 +54,32 @@ def probe_server(kit: Kit) -> Iterator[Finding]:
     if notice := expiry_notice(certificate.not_valid_after_utc):
         yield warning("expiry", f"The server's certificate {notice}.", _RENEW)
     yield check_clock(parsedate_to_datetime(stated))
+
+
+def probe_admission(kit: Kit, node: Node) -> Iterator[Finding]:
+    """Whether the server would let this kit in from this home."""
+    manifest, hello = kit.manifest, Hello(release=version("fedward"), purpose="probe")
+    try:
+        if manifest.role == "site":
+            identity = MachineIdentity.of_site_in(node.home)
+            # A running site's counter moves on while the probe is under way.
+            hello.secret, hello.counter = identity.secret, None if node.parent() else identity.stated_counter
+        answer = ask_server(kit.folder, manifest.host, manifest.port, hello, kit.revocations(node.home))
+    except InputError as error:
+        yield fault("admitted", "This home cannot run the site.", str(error))
+        return
+    except DistrustedError as error:
+        yield fault("admitted", str(error), "Tell the consortium.")
+        return
+    if answer is None:
+        remedy = "It may run fedward 0.1.0. The server and its sites must all run the same release."
+        yield warning("admitted", "The server does not say whether it would admit this kit.", remedy)
+    elif answer.refusal:
+        yield fault("admitted", "The server refuses this kit here.", answer.refusal.text)
+    elif notice := answer.notices.get(manifest.name):
+        yield warning("admitted", "The server admits this kit here, but not everyone who used it.", notice)
+    else:
+        yield fine("admitted", "The server admits this kit here.")
 
 
 def check_clock(at_server: datetime) -> Finding:

@@ -8,16 +8,20 @@ from importlib.metadata import version
 from importlib.resources import files
 from pathlib import Path
 
+from cryptography import x509
 from cryptography.hazmat.primitives.asymmetric import rsa
 
 from fedward.errors import InputError
+from fedward.identity.certificates import SERVER_NAMES, common_name, key_digest
+from fedward.identity.revocation import REVOCATION_FILE
 from fedward.job import require_empty
 from fedward.storage import locked, write_atomically
 from fedward_provision import certificates
 from fedward_provision.authority import AUTHORITY_FILE, Authority, Passphrase
 from fedward_provision.consortium import ADMIN, SERVER, Consortium, check_site_name
-from fedward_provision.flare_files import ADMIN_ROLE, ADMIN_USER, Files, as_json, flare_files
+from fedward_provision.flare_files import ADMIN_ROLE, Files, as_json, flare_files
 from fedward_provision.kit import (
+    ADMIN_USER,
     KIT_FILE,
     KIT_FORMAT,
     REMOVED_FILE,
@@ -41,7 +45,8 @@ class Outcome:
     expires: datetime
     fingerprint: str
     changed: list[str]
-    """The files of its kit that were written."""
+    """The files of its kit that were written, and that its owner needs."""
+    revoked: bool = False
 
 
 @dataclass(frozen=True)
@@ -59,13 +64,19 @@ class _Participant:
     requested: rsa.RSAPublicKey | None = None
 
 
-def provision(consortium: Consortium, out: Path, passphrase: Passphrase, renew: Collection[str] = ()) -> Provisioned:
-    """`out` gets `authority.json`, and a folder for each kit under `kits`."""
+def provision(
+    consortium: Consortium, out: Path, passphrase: Passphrase, renew: Collection[str] = (), revoke: Collection[str] = ()
+) -> Provisioned:
+    """`out` gets `authority.json`, and a folder for each kit under `kits`. A revoked kit stays so until renewed."""
     participants = list(_participants(consortium))
     names = [participant.manifest.name for participant in participants]
     for name in set(renew) - set(names):
         raise InputError(f"--renew {name}: there is no such kit. There are: {', '.join(names)}.")
     if not (out / AUTHORITY_FILE).exists():
+        if revoke:
+            raise InputError(
+                f"--revoke: there is no {AUTHORITY_FILE} in {out}. Name the consortium's folder with --out."
+            )
         require_empty(out)
     contents = flare_files(consortium)
     with _writing_to(out):
@@ -73,19 +84,29 @@ def provision(consortium: Consortium, out: Path, passphrase: Passphrase, renew: 
         _apply_removals(consortium, authority, names)
         contents[SERVER][REMOVED_FILE] = as_json({"format": KIT_FORMAT, "sites": sorted(authority.removed)})
         # Everything is signed before anything is written, so a wrong passphrase changes nothing.
+        known = authority.revocations.entries
+        for name in revoke:
+            if name not in authority.issued:
+                raise InputError(f"--revoke {name}: there is no such kit. There are: {', '.join(authority.issued)}.")
+            authority.revoke(authority.issued[name])
         for participant in participants:
             kit = participant.manifest
             contents[kit.name] |= _credentials(participant, authority, consortium, kit.name in renew) | _documents(kit)
+        if listed := authority.revocation_list:
+            for content in contents.values():
+                content[REVOCATION_FILE] = listed
+        # The server relays the list. Only a false server would not, so its revocation must reach everyone by hand.
+        by_hand = any(one.name in SERVER_NAMES for one in authority.revocations.entries - known)
         # A crash in between must not leave kits whose root is lost. `--renew` mends a kit whose key was.
         authority.save()
-        outcomes = [_write(participant.manifest, contents, authority, out / "kits") for participant in participants]
+        outcomes = [_write(one.manifest, contents, authority, out / "kits", by_hand) for one in participants]
     root = authority.root
     return Provisioned(
         outcomes, sorted(authority.removed), root.not_valid_after_utc, certificates.fingerprint(root.public_key())
     )
 
 
-def request_certificate(name: str, kit: Path, request: Path) -> str:
+def request_certificate(name: str, kit: Path, request: Path, new_key: bool = False) -> str:
     """Make a site's key in its kit folder, unless it has one, and a request for it. Returns the key's fingerprint."""
     try:
         check_site_name(name)
@@ -93,7 +114,9 @@ def request_certificate(name: str, kit: Path, request: Path) -> str:
         raise InputError(f"NAME: {error}") from None
     path = kit / key_file("site")
     try:
-        if not path.exists():
+        if new_key and path.exists():
+            write_atomically(kit / "previous.key", path.read_bytes())
+        if new_key or not path.exists():
             write_atomically(path, certificates.key_pem(certificates.new_key()))
         key = certificates.read_key(path)
         request.write_bytes(certificates.request_pem(name, key))
@@ -140,15 +163,32 @@ def _credentials(participant: _Participant, authority: Authority, consortium: Co
     kit, written = participant.manifest, {}
     hosts = kit.server_hosts if kit.role == "server" else []
     issued = authority.issued.get(kit.name)
+    if issued and authority.revocations.covers(issued) and not renew and not _asks_for_new_key(participant, issued):
+        return _certificates(kit, authority)
+    if participant.requested and authority.revocations.has_key(key_digest(participant.requested)):
+        raise InputError(
+            f"The key in the request of {kit.name} is revoked. "
+            f"Have the site send a new request, from `fedward site request {kit.name} --new-key`."
+        )
     key = participant.requested or (issued.public_key() if issued and not renew else None)
     if not isinstance(key, rsa.RSAPublicKey):
         private = certificates.new_key()
         key, written[key_file(kit.role)] = private.public_key(), certificates.key_pem(private)
-    fits = issued and issued.public_key() == key and certificates.common_name(issued.subject) == participant.subject
+    if issued and issued.public_key() != key:
+        authority.revoke(issued)
+    fits = issued and issued.public_key() == key and common_name(issued.subject) == participant.subject
     if renew or not (issued and fits) or (hosts and certificates.covered_hosts(issued) != hosts):
         role = ADMIN_ROLE if kit.role == "admin" else None
         authority.issued[kit.name] = authority.sign(participant.subject, key, consortium.certificate_days, role, hosts)
-    return written | {
+    return written | _certificates(kit, authority)
+
+
+def _asks_for_new_key(participant: _Participant, issued: x509.Certificate) -> bool:
+    return participant.requested is not None and participant.requested != issued.public_key()
+
+
+def _certificates(kit: Manifest, authority: Authority) -> Files:
+    return {
         certificate_file(kit.role): certificates.certificate_pem(authority.issued[kit.name]),
         ROOT_FILE: certificates.certificate_pem(authority.root),
     }
@@ -163,7 +203,7 @@ def _documents(kit: Manifest) -> Files:
     return documents
 
 
-def _write(kit: Manifest, contents: dict[str, Files], authority: Authority, kits: Path) -> Outcome:
+def _write(kit: Manifest, contents: dict[str, Files], authority: Authority, kits: Path, needs_list: bool) -> Outcome:
     folder, certificate = kits / kit.name, authority.issued[kit.name]
     key, changed = folder / key_file(kit.role), []
     for name, content in sorted(contents[kit.name].items()):
@@ -174,7 +214,9 @@ def _write(kit: Manifest, contents: dict[str, Files], authority: Authority, kits
     if changed and key.exists() and certificates.read_key(key).public_key() != certificate.public_key():
         key.unlink()
     fingerprint = certificates.fingerprint(certificate.public_key())
-    return Outcome(kit.name, kit.role, certificate.not_valid_after_utc, fingerprint, changed)
+    needed = [name for name in changed if name != REVOCATION_FILE or needs_list or kit.role == "server"]
+    revoked = authority.revocations.covers(certificate)
+    return Outcome(kit.name, kit.role, certificate.not_valid_after_utc, fingerprint, needed, revoked)
 
 
 @contextmanager

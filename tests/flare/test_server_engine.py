@@ -34,3 +34,10 @@ def test_the_jobs_of_a_site_are_found_and_can_be_sent_a_command(engine, fl_ctx, 
     ServerEngine(fl_ctx).send_command("second", "topic", {"sites": ["south"]})
     assert send.call_args.kwargs["job_id"] == "second"
     assert send.call_args.kwargs["command_data"][ServerCommandKey.DATA] == {"sites": ["south"]}
+
+
+def test_a_forgotten_site_is_no_longer_listed(engine, fl_ctx):
+    engine.server.remove_client_data, engine.server.admin_server = lambda token: None, None
+    engine.client_manager.clients |= {"1": Client("north", "1"), "2": Client("south", "2")}
+    ServerEngine(fl_ctx).forget_site("north")
+    assert [client.name for client in engine.get_clients()] == ["south"]

@@ -8,7 +8,6 @@ import time
 from datetime import UTC, datetime, timedelta
 
 import pytest
-import yaml
 from nvflare.lighter.utils import Identity, generate_cert
 
 from fedward.supervisor import Supervisor
@@ -17,30 +16,10 @@ from fedward_provision.authority import Authority
 from fedward_provision.kit import Kit
 from fedward_provision.node import Node
 from fedward_provision.probe import probe_server
-from operations.rig import FEDWARD, PASSPHRASE, fedward, free_port, succeed, until
+from operations.deployment import Deployment
+from operations.rig import FEDWARD, PASSPHRASE, fedward, succeed, until
 
 pytestmark = pytest.mark.process
-
-
-class Deployment:
-    def __init__(self, folder):
-        self.folder, self.out = folder, folder / "trial"
-        self.consortium = {"name": "trial", "server": {"host": "127.0.0.1", "port": free_port()}, "sites": ["steady"]}
-
-    def provision(self, *arguments):
-        (self.folder / "consortium.yaml").write_text(yaml.safe_dump(self.consortium))
-        succeed("provision", self.folder / "consortium.yaml", *arguments)
-
-    def home(self, name):
-        return self.folder / "homes" / name
-
-    def hand_out(self, name):
-        return shutil.copytree(self.out / "kits" / name, self.home(name) / "kit", dirs_exist_ok=True)
-
-    def add(self, site):
-        self.consortium["sites"].append(site)
-        self.provision()
-        return self.hand_out(site if isinstance(site, str) else site["name"])
 
 
 @pytest.fixture(scope="module")
@@ -53,8 +32,7 @@ def deployment(tmp_path_factory):
             succeed(role, "start", home=deployment.home(name))
         yield deployment
     finally:
-        for home in (deployment.folder / "homes").iterdir():
-            Node.at(home).stop()
+        deployment.stop()
 
 
 @pytest.fixture
@@ -89,7 +67,7 @@ def test_a_site_joins_with_a_key_of_its_own_renews_and_is_removed(deployment, co
     assert "running already" in succeed("site", "start", home=home)
     assert "own" in connected()
 
-    deployment.provision("--renew", "own")
+    deployment.provision(renew=["own"])
     deployment.hand_out("own")
     succeed("site", "stop", home=home)
     assert fedward("site", "status", home=home).returncode == 1
@@ -138,7 +116,20 @@ def test_an_expired_certificate_is_refused(deployment, connected):
 def test_the_doctor_passes_a_healthy_site_and_sees_the_data_that_was_added(deployment, connected, pictures):
     succeed("data", "add", "pictures", pictures, home=deployment.home("steady"))
     findings = json.loads(succeed("doctor", "--json", home=deployment.home("steady")))["findings"]
-    checks = {"kit", "expiry", "versions", "lockdown", "disk", "server", "names", "clock", "gpu", "datasets", "policy"}
+    checks = {
+        "kit",
+        "expiry",
+        "versions",
+        "lockdown",
+        "disk",
+        "server",
+        "names",
+        "clock",
+        "admitted",
+        "gpu",
+        "datasets",
+        "policy",
+    }
     assert {finding["check"] for finding in findings} == checks
     assert all(finding["level"] == "ok" for finding in findings if finding["check"] not in ("disk", "gpu", "policy"))
     assert "is listening" in succeed("doctor", home=deployment.home("server"))

@@ -68,7 +68,11 @@ def test_a_second_poc_comes_and_goes_beside_it(poc, tmp_path):
     before = [node.parent() for node in poc.nodes.values()]
     try:
         succeed("poc", "up", "--dir", tmp_path / "second", "--sites", 1)
-        assert Poc.read(tmp_path / "second").port != poc.port
+        second = Poc.read(tmp_path / "second")
+        assert second.port != poc.port
+        second.nodes["site-1"].stop()
+        shutil.rmtree(second.nodes["site-1"].home)
+        Poc.prepare(second.folder, None).up()
     finally:
         succeed("poc", "down", "--dir", tmp_path / "second")
     assert not any(node.processes() for node in Poc.read(tmp_path / "second").nodes.values())

@@ -16,10 +16,12 @@ class ConsortiumFolder:
         server = {"host": "fl.example.org", "aliases": ["fl.internal", "203.0.113.7"]}
         self.document = {"name": "trial", "server": server, "sites": ["north", "south"]}
 
-    def provision(self, renew=(), passphrase=PASSPHRASE):
+    def provision(self, renew=(), passphrase=PASSPHRASE, revoke=()):
         """Returns the files that changed in each kit."""
         (self.folder / "consortium.yaml").write_text(yaml.safe_dump(self.document))
-        done = provision(Consortium.read(self.folder / "consortium.yaml"), self.out, lambda new: passphrase, renew)
+        done = provision(
+            Consortium.read(self.folder / "consortium.yaml"), self.out, lambda new: passphrase, renew, revoke
+        )
         return {kit.name: kit.changed for kit in done.kits if kit.changed}
 
     def files(self):

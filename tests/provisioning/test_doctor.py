@@ -7,12 +7,13 @@ import pytest
 from fedward.site.registry import Entry, register
 from fedward_provision.doctor import check_credentials, check_lockdown
 from fedward_provision.kit import Kit
+from fedward_provision.node import Node
 from fedward_provision.probe import check_clock
 from operations.rig import fedward, free_port
 
 
 def complaints(folder):
-    findings = [finding for finding in check_credentials(Kit.read(folder)) if finding.level != "ok"]
+    findings = [finding for finding in check_credentials(Kit.read(folder), Node(folder)) if finding.level != "ok"]
     assert all(finding.remedy for finding in findings)
     return [f"{finding.level}: {finding.detail}" for finding in findings]
 

@@ -62,10 +62,13 @@ def test_adding_a_site_touches_no_other_kit(provisioned):
     assert list(provisioned.provision()) == ["east"]
 
 
-def test_renewing_a_site_touches_no_other_kit(provisioned):
+def test_renewing_a_site_needs_only_its_kit_and_the_servers_handed_out(provisioned):
     before = certificate(provisioned, "north")
     provisioned.document["certificate_days"] = 700
-    assert provisioned.provision(renew=["north"]) == {"north": ["startup/client.crt", "startup/client.key"]}
+    assert provisioned.provision(renew=["north"]) == {
+        "server": ["startup/revoked.crl"],
+        "north": ["startup/client.crt", "startup/client.key"],
+    }
     assert certificate(provisioned, "north").not_valid_after_utc > before.not_valid_after_utc + timedelta(days=300)
 
 
@@ -99,6 +102,8 @@ def test_a_kit_that_was_handed_out_and_deleted_keeps_its_certificate(provisioned
     [
         ({"sites": ["north", "south", "east"]}, {"passphrase": "another passphrase"}, "not the passphrase"),
         ({}, {"renew": ["nort"]}, "no such kit"),
+        ({}, {"revoke": ["north", "nort"]}, "no such kit"),
+        ({}, {"revoke": ["north"], "passphrase": "another passphrase"}, "not the passphrase"),
         ({"name": "other"}, {}, "belongs to the consortium trial"),
         ({"removed": ["west"]}, {}, "west never had a kit"),
         ({"sites": ["north", {"name": "south", "request": "absent.csr"}]}, {}, "Cannot read"),
@@ -117,8 +122,8 @@ def test_a_site_can_go_over_to_a_key_of_its_own_and_keeps_it_when_renewed(provis
     fingerprint = request_certificate("south", tmp_path / "kit", provisioned.folder / "south.csr")
     assert request_certificate("south", tmp_path / "kit", provisioned.folder / "south.csr") == fingerprint
     provisioned.document["sites"][1] = {"name": "south", "request": "south.csr"}
-    for renew in ([], ["south"]):
-        assert provisioned.provision(renew) == {"south": ["startup/client.crt"]}
+    for renew, revoked in (([], {"server": ["startup/revoked.crl"]}), (["south"], {})):
+        assert provisioned.provision(renew) == revoked | {"south": ["startup/client.crt"]}
         assert certificates.fingerprint(certificate(provisioned, "south").public_key()) == fingerprint
         assert not Kit.read(provisioned.kits / "south").key.exists()
 

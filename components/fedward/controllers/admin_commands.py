@@ -27,7 +27,8 @@ class AdminCommands:
     def rows(self, topic: str, request: dict[str, Any], fl_ctx: object) -> dict[str, Any]:
         """The ledger's lines after the first `after`, and who takes part."""
         status = {"lost": dict(self._liveness.lost), "troubles": dict(self._liveness.troubles)}
-        return {"rows": self._lines_after(int(request["after"])), "sites": self._sites, **status}
+        rows = self._lines_after(int(request["after"]))
+        return {"rows": rows, "length": len(self._offsets) - 1, "sites": self._sites, **status}
 
     def stop_after_round(self, topic: str, request: object, fl_ctx: object) -> dict[str, Any]:
         """End the job once the current round is committed, so that a new job with more sites loses no work."""

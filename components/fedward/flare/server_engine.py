@@ -23,6 +23,10 @@ class ServerEngine:
         manager = self._engine.server.client_manager
         self._engine.disable_clients([site for site in sites if not manager.is_client_disabled(site)])
 
+    def forget_site(self, site: str) -> None:
+        """FLARE would list it, and send it jobs, until its heartbeats have long been missed."""
+        self._engine.remove_clients([client.token for client in self._engine.get_clients() if client.name == site])
+
     def jobs_with(self, sites: Collection[str]) -> list[str]:
         """The running jobs in which any of these sites takes part."""
         # Copies, because FLARE's threads change both dictionaries.

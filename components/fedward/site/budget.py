@@ -9,10 +9,12 @@ from fedward.privacy.accounting import Steps, epsilon_of
 from fedward.privacy.plan import PROBE
 from fedward.site.database import SiteDatabase
 from fedward.site.policy import Policy, RefusalError
+from fedward.site.restores import STATED, require_settled
 from fedward.site.sent_log import run_totals
 from fedward.site.state import whole_run
 
 UPDATE = "update"
+_SPENT_ON = "SELECT DISTINCT dataset FROM runs WHERE run IN (SELECT run FROM sent UNION SELECT run FROM spending)"
 
 
 @dataclass(frozen=True)
@@ -80,7 +82,7 @@ class Balance:
 def balances(database: SiteDatabase, policy: Policy, registered: Iterable[str]) -> dict[str, Balance]:
     """Also of datasets that are no longer registered. Runs compose to less than the sum of their ε."""
     totals, found = run_totals(database), {}
-    for dataset in sorted({*registered, *(run.dataset for run in totals)}):
+    for dataset in sorted({*registered, *(name for (name,) in database.execute(_SPENT_ON))}):
         releases, runs = releases_of(database, dataset), []
         for run in (run for run in totals if run.dataset == dataset):
             if own := [release for release in releases if release.run == run.run]:
@@ -89,6 +91,9 @@ def balances(database: SiteDatabase, policy: Policy, registered: Iterable[str]) 
                 runs.append(RunSpending(run.run, run.name, own[0].unit, updates, whole, _own_epsilon(own, policy)))
             elif run.updates:
                 runs.append(RunSpending(run.run, run.name, "none", run.updates, None))
+        for stated in (one for one in releases if one.kind == STATED and one.id == dataset):
+            whole = epsilon_of([stated.steps], policy.max_delta)
+            runs.append(RunSpending(stated.run, "(stated after a restore)", stated.unit, 0, whole))
         spent = lifetime_epsilon(releases, policy)
         sharing, alone = names_sharing(database, dataset), _own_epsilon(releases, policy)
         found[dataset] = Balance(spent, policy.max_delta, policy.max_lifetime_epsilon, runs, sharing, alone)
@@ -123,10 +128,12 @@ class Account:
         return [one.steps for one in releases if whole_run(one.run) == whole_run(self.run)]
 
     def require_whole(self) -> None:
+        require_settled(self.database)
         self._require(self._with_whole())
 
     def require_room(self, kind: str, steps: Steps, most: int) -> None:
         """Once it has begun, a run goes on for as long as its next release fits."""
+        require_settled(self.database)
         if (made := self.kinds()[kind]) >= most:
             raise RefusalError(Cause.STUDY_SPENT, f"Run {self.run} has made all of its {made} releases ({kind}).")
         # The whole plan first: while no other run spends, that ε is already known.

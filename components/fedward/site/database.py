@@ -1,15 +1,20 @@
 """The site's own database: the studies that it was asked to join, what it spent on them, and what it sent."""
 
+import json
+import math
 import sqlite3
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 
 from fedward.causes import Cause
 from fedward.site.policy import RefusalError
+from fedward.storage import write_atomically
 
 DATABASE_FILE = "books.sqlite"
-DATABASE_FORMAT = 3
+DATABASE_FORMAT = 4
+COUNT_FILE = "books.count.json"
+"""How many entries the books have had. It exposes books that were replaced by an older copy, or deleted."""
 _LOCK_SECONDS = 300
 
 _TIME = "time TEXT NOT NULL DEFAULT (strftime('%Y-%m-%dT%H:%M:%SZ'))"
@@ -36,7 +41,8 @@ _TO_FORMAT_2 = (
 )
 # The share of a release's variance that the site itself added.
 _TO_FORMAT_3 = ("ALTER TABLE spending ADD own REAL NOT NULL DEFAULT 1",)
-_MIGRATIONS = (tuple(f"CREATE TABLE {table}" for table in _TABLES), _TO_FORMAT_2, _TO_FORMAT_3)
+_TO_FORMAT_4 = (f"CREATE TABLE restores (source TEXT NOT NULL, {_TIME}, settled TEXT, account TEXT, statement TEXT)",)
+_MIGRATIONS = (tuple(f"CREATE TABLE {table}" for table in _TABLES), _TO_FORMAT_2, _TO_FORMAT_3, _TO_FORMAT_4)
 
 SiteDatabase = sqlite3.Connection
 
@@ -55,10 +61,41 @@ def open_database(home: Path) -> Iterator[SiteDatabase]:
             database.execute("PRAGMA synchronous = EXTRA")
             database.execute("BEGIN IMMEDIATE")
             _prepare(database, path)
+            if (known := _counted_before(home)) > _entries(database):
+                note_restore(database, "an older copy took the place of the books")
             yield database
+            entries = _entries(database)
             database.execute("COMMIT")
+        # After the commit, so that a crash in between leaves it too low, which is harmless.
+        if entries != known:
+            with suppress(OSError):
+                write_atomically(home / COUNT_FILE, json.dumps({"format": 1, "entries": entries}).encode())
     except (sqlite3.Error, OSError) as error:
         raise RefusalError(Cause.POLICY_UNREADABLE, f"Cannot use {path}: {error}.") from None
+
+
+def note_restore(database: SiteDatabase, source: str) -> None:
+    """These books may lack spending, uses of approvals, and rejections. Each approval must be given again."""
+    database.execute("INSERT INTO restores (source) VALUES (?)", [source])
+    database.execute(
+        "INSERT INTO decisions (hash, approved, account, runs) SELECT hash, 1, '(restore)', 0 FROM decisions"
+        " WHERE approved AND runs IS NOT 0 AND rowid IN (SELECT max(rowid) FROM decisions GROUP BY hash)"
+    )
+
+
+def _entries(database: SiteDatabase) -> int:
+    """Those whose loss would let a study do more. None is ever removed."""
+    counts = ("spending", "decisions", "runs WHERE decision IS NOT NULL")
+    return sum(database.execute(f"SELECT count(*) FROM {rows}").fetchone()[0] for rows in counts)
+
+
+def _counted_before(home: Path) -> float:
+    try:
+        return int(json.loads((home / COUNT_FILE).read_bytes())["entries"])
+    except FileNotFoundError:
+        return 0
+    except (ValueError, KeyError, TypeError):
+        return math.inf
 
 
 def _prepare(database: SiteDatabase, path: Path) -> None:

@@ -29,6 +29,7 @@ from fedward.privacy.secure_sum.residues import Residues
 from fedward.privacy.secure_sum.signing import ProtocolError, Signer, require
 from fedward.privacy.shared_noise import margin_of
 from fedward.signed_terms import setup_hash, terms_of, terms_of_fingerprint
+from fedward.site.registry import home_of
 from fedward.site.secure_sum import SecureSumSite
 from fedward.site.state import RunState
 from fedward.storage import load_arrays, save_arrays
@@ -84,7 +85,7 @@ class SecureAggregation:
             return SecureSumSite(Signer.throw_away(self._site))
         if not isinstance(self._kit, Path):
             raise ProtocolError("the site has no kit to sign with")
-        return SecureSumSite(Signer.of_kit(self._kit))
+        return SecureSumSite(Signer.of_kit(self._kit, home_of(self._site)))
 
     def admit(self, task: Task) -> Task:
         """Call this first for every task, and answer the task that it returns."""

@@ -44,6 +44,9 @@ class SecureSumSite:
                 self._parties = {task.ticket: party}
                 return Advertised(party.advert)
             case Share():
+                # A key can be revoked after its site was listed in the cohort.
+                listed = zip(self._certificates, task.adverts, strict=False)
+                self._signer.refuse_revoked(certificate for certificate, advert in listed if advert)
                 return Shared(self._party(task.ticket, "share").share(task.adverts))
             case Confirm():
                 party = self._party(task.ticket, "confirm")

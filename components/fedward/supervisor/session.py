@@ -5,9 +5,11 @@ import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
+from cryptography import x509
 from nvflare.apis.fl_exception import FLCommunicationError
 from nvflare.apis.job_def import RunStatus
 from nvflare.fuel.flare_api import api_spec as flare
@@ -18,6 +20,15 @@ from fedward.causes import Cause
 from fedward.errors import InputError, RunError
 from fedward.flare.admin_session import deployment_errors, drop_session, quiet_session
 from fedward.flare.site_queries import ask_sites
+from fedward.identity.handshake import (
+    Answer,
+    DistrustedError,
+    Hello,
+    ask_server,
+    guard_admin_sessions,
+    revoked_words,
+)
+from fedward.identity.revocation import KitRevocations
 from fedward.messages import MAKE_WAY_COMMAND, ROWS_COMMAND
 from fedward.site.approvals import APPROVAL_COMMAND
 from fedward.site.info import SITE_INFO_COMMAND, SiteInfo
@@ -96,6 +107,15 @@ class AdminSession:
                 info[site] = SiteInfo.model_validate_json(text)
         return info
 
+    def notices(self) -> dict[str, str]:
+        """By name, whom the server has refused in the past week: a second machine, a revoked key, another release.
+
+        It needs no login, and is empty while the server does not answer.
+        """
+        with suppress(UnreachableError):
+            return answer.notices if (answer := self._probe()) else {}
+        return {}
+
     def objections(self, study: Study, run: str) -> dict[str, Cause | None]:
         """Why each site would decline the run. A site that is slow, or of an earlier release, is left out."""
         question = json.dumps({"study": study.model_dump(mode="json"), "run": run})
@@ -127,6 +147,12 @@ class AdminSession:
 
     def progress(self, job: str, after: int) -> JobProgress | None:
         answer = self.command(job, ROWS_COMMAND, {"after": after})
+        # Before the sites repeat rounds, and pay for them, in a run that cannot be continued.
+        if answer and answer.get("length", after) < after:
+            raise InputError(
+                f"The server's ledger has {answer['length']} rows, and {after} were copied from it before. "
+                "Was the server restored from an older backup? Start the study again."
+            )
         return JobProgress(answer["rows"], answer["sites"], answer["lost"], answer["troubles"]) if answer else None
 
     def stop_after_round(self, job: str) -> None:
@@ -158,14 +184,36 @@ class AdminSession:
     def _connected(self) -> Iterator[Session]:
         try:
             if self._session is None:
+                self._probe()
+                guard_admin_sessions()
                 self._session = quiet_session(self._user, self._kit)
                 self._session.try_connect(_CONNECT_SECONDS)
                 self._session.set_timeout(_COMMAND_SECONDS)
             yield self._session
+        except UnreachableError:
+            raise
         except _BROKEN as error:
             if self._session:
                 drop_session(self._session)
                 self._session = None
-            raise UnreachableError(
-                f"The server at {self.host}:{self.port} does not answer, or refuses this kit."
-            ) from error
+            silent = f"The server at {self.host}:{self.port} does not answer, or refuses this kit."
+            raise UnreachableError(revoked_words("admin") if self._is_revoked() else silent) from error
+
+    def _probe(self) -> Answer | None:
+        """Says at once why either end refuses the other, where FLARE's session would only time out."""
+        hello = Hello(release=version("fedward"), purpose="probe")
+        try:
+            answer = ask_server(self._kit, self.host, self.port, hello, KitRevocations(self._kit, self._kit))
+        except DistrustedError as error:
+            raise UnreachableError(str(error)) from None
+        except (OSError, ValueError):
+            return None
+        if answer and answer.refusal:
+            raise UnreachableError(answer.refusal.text)
+        return answer
+
+    def _is_revoked(self) -> bool:
+        with suppress(OSError, ValueError):
+            certificate = x509.load_pem_x509_certificate((self._kit / "startup" / "client.crt").read_bytes())
+            return KitRevocations(self._kit, self._kit).covers(certificate)
+        return False

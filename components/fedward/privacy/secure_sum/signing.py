@@ -1,6 +1,6 @@
 """Who takes part in secure aggregation: the holders of the consortium's site certificates."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
@@ -10,6 +10,8 @@ from cryptography import x509
 from cryptography.exceptions import InvalidSignature
 from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import padding, rsa
+
+from fedward.identity.revocation import KitRevocations
 
 SITE_MARK = x509.CertificatePolicies(
     [x509.PolicyInformation(x509.ObjectIdentifier("2.25.199072477143681798960412269486151693374"), None)]
@@ -35,9 +37,11 @@ class Signer:
     certificate: x509.Certificate
     root: x509.Certificate | None
     """None in the simulator, where nobody vouches for anybody."""
+    is_revoked: Callable[[x509.Certificate], bool] = lambda certificate: False
 
     @classmethod
-    def of_kit(cls, startup: Path) -> Self:
+    def of_kit(cls, startup: Path, home: Path) -> Self:
+        """`home` is where the site keeps the revocation lists that reach it, also while a job runs."""
         try:
             key = serialization.load_pem_private_key((startup / "client.key").read_bytes(), None)
             own, root = (
@@ -47,7 +51,13 @@ class Signer:
             raise ProtocolError(f"the kit in {startup} has no key and certificates to sign with: {error}") from None
         if not isinstance(key, rsa.RSAPrivateKey):
             raise ProtocolError(f"the kit in {startup} has no RSA key")
-        return cls(key, own, root)
+        revocations = KitRevocations(startup.parent, home)
+
+        def is_revoked(certificate: x509.Certificate) -> bool:
+            revocations.read()
+            return revocations.covers(certificate)
+
+        return cls(key, own, root, is_revoked)
 
     @classmethod
     def throw_away(cls, site: str) -> Self:
@@ -80,6 +90,11 @@ class Signer:
                 raise ProtocolError(f"the certificate of {name} is not a site's")
             if not certificate.not_valid_before_utc <= datetime.now(UTC) <= certificate.not_valid_after_utc:
                 raise ProtocolError(f"the certificate of {name} is out of date")
+        self.refuse_revoked(credentials)
+
+    def refuse_revoked(self, credentials: Iterable[bytes]) -> None:
+        for credential in credentials:
+            require(not self.is_revoked(_certificate(credential)), f"the key of {name_of(credential)} is revoked")
 
 
 def verify(credential: bytes, signature: bytes, statement: bytes) -> None:

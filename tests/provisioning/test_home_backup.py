@@ -1,0 +1,153 @@
+"""Backups of a site that has run real private studies, in one process."""
+
+import json
+import shutil
+import threading
+
+import pytest
+
+from fedward.backup import restore_backup
+from fedward.errors import RunError
+from fedward.site.database import COUNT_FILE, DATABASE_FILE, open_database
+from fedward.site.restores import note_new_machine
+from fedward.storage import write_atomically
+from fedward_provision.machine_identity import MachineIdentity
+from release.stored import command
+
+PRIVATE = ("privacy={unit: site, epsilon: 4, clip: 0.01}", "training.rounds=1")
+
+
+class Site:
+    """The site `a` of a federation, with a kit."""
+
+    def __init__(self, loopback, kit, folder, monkeypatch):
+        self.loopback, self.folder, self.home, self.runs = loopback, folder, folder / "a", 0
+        monkeypatch.setenv("FEDWARD_HOME", str(self.home))
+        self.home.mkdir(parents=True)
+        (self.home / "kit").symlink_to(kit)
+        MachineIdentity(counter=5).write(self.home)
+        self.backup = folder / "a.tar"
+
+    def study(self, *keys):
+        self.runs += 1
+        return self.loopback(*keys, folder=self.folder, run=f"{self.runs:012x}")
+
+    def spent(self):
+        return json.loads(command("site", "budget", "--json"))["datasets"]["shades"]["epsilon"]
+
+
+@pytest.fixture
+def site(loopback, first_provisioned, tmp_path, monkeypatch):
+    return Site(loopback, first_provisioned.kits / "north", tmp_path / "federation", monkeypatch)
+
+
+def test_a_restored_site_spends_nothing_until_its_steward_has_stated_what_was_lost(site):
+    site.study(*PRIVATE).run()
+    command("site", "backup", site.backup)
+    site.study(*PRIVATE).run()
+    really = site.spent()
+    shutil.rmtree(site.home)
+    command("site", "restore", site.backup)
+    assert MachineIdentity.read(site.home).restored and not (site.home / "kit").is_symlink()
+    with pytest.raises(RunError, match="restored from a backup"):
+        site.study(*PRIVATE).run()
+    site.study("training.rounds=1").run()
+
+    assert "--spent shades=0" in command("site", "settle", code=2)
+    for bad in ("shades", "shades=-1", "shades=nan", "other=1"):
+        command("site", "settle", "--spent", bad, "--accept-loss", code=2)
+    assert "shades ε = 4" in command("site", "settle", "--spent", "shades=4")
+    assert site.spent() == pytest.approx(really, rel=0.01)
+    assert "no restore" in command("site", "settle", "--accept-loss", code=2)
+    site.study(*PRIVATE).run()
+
+
+def test_newer_books_are_kept_and_older_ones_copied_back_by_hand_are_noticed(site):
+    site.study("training.rounds=1").run()
+    command("site", "backup", site.backup)
+    older = (site.home / DATABASE_FILE).read_bytes()
+    site.study(*PRIVATE).run()
+    really = site.spent()
+    assert "keeps its own books.sqlite" in command("site", "restore", site.backup)
+    assert site.spent() == really and "may lack" not in command("site", "budget")
+
+    (site.home / DATABASE_FILE).write_bytes(older)
+    with pytest.raises(RunError, match="restored from a backup"):
+        site.study(*PRIVATE).run()
+    assert "shades unknown" in command("site", "settle", "--accept-loss")
+
+
+@pytest.mark.parametrize("loss", ["deleted", "damaged count", "new machine", "in place", "damaged and restored"])
+def test_every_way_to_lose_entries_holds_the_budget_and_ends_the_approvals(site, loss):
+    (study := site.folder / "study.json").write_text(site.study().study.model_dump_json())
+    command("site", "approve", study)
+    match loss:
+        case "deleted":
+            (site.home / DATABASE_FILE).unlink()
+        case "damaged count":
+            (site.home / COUNT_FILE).write_text("{")
+        case "new machine":
+            with open_database(site.home) as database:
+                note_new_machine(database)
+        case "in place":
+            command("site", "restore", "--in-place")
+        case _:
+            command("site", "backup", site.backup)
+            (site.home / DATABASE_FILE).write_bytes(b"damaged" * 100)
+            assert "replaced is in" in command("site", "restore", site.backup)
+    assert "fedward site settle" in command("site", "budget")
+    assert not any(one["runs_left"] for one in json.loads(command("site", "studies", "--json"))["studies"])
+
+
+def test_a_move_keeps_policy_budget_and_approvals_and_leaves_caches_behind(site, tmp_path, monkeypatch):
+    (study := site.folder / "study.json").write_text(site.study(*PRIVATE).run().study.model_dump_json())
+    command("site", "approve", study)
+    (site.home / "policy.yaml").write_text("require_unit: site\n")
+    for name in ("runs/000000000001/cache/pixels", "flare/log.txt", "errors.log"):
+        write_atomically(site.home / name, b"not for a backup")
+    views = [command("site", view) for view in ("budget", "studies", "sent")]
+    command("site", "move", site.backup)
+    assert b"not for a backup" not in site.backup.read_bytes()
+    assert "was moved away" in command("site", "move", tmp_path / "again.tar", code=2)
+    for home in (tmp_path / "new", site.home):
+        monkeypatch.setenv("FEDWARD_HOME", str(home))
+        command("site", "restore", site.backup)
+        assert [command("site", view) for view in ("budget", "studies", "sent")] == views
+        assert (home / "policy.yaml").exists() and MachineIdentity.of_site_in(home).stated_counter == 5
+
+
+def test_a_backup_does_not_go_into_anothers_home(site, first_provisioned, tmp_path, monkeypatch):
+    command("site", "backup", site.backup)
+    shutil.copytree(first_provisioned.kits / "south", tmp_path / "south" / "kit")
+    monkeypatch.setenv("FEDWARD_HOME", str(tmp_path / "south"))
+    assert "is the home of south" in command("site", "restore", site.backup, code=2)
+    assert "of a site, not of a server" in command("server", "restore", site.backup, code=2)
+    assert not (tmp_path / "south" / DATABASE_FILE).exists()
+
+
+def test_a_backup_of_a_busy_server_has_a_checkpoint_and_a_ledger_of_one_moment(
+    first_provisioned, tmp_path, monkeypatch
+):
+    monkeypatch.setenv("FEDWARD_HOME", str(tmp_path / "home"))
+    (run := tmp_path / "home" / "runs" / "busy").mkdir(parents=True)
+    begun, done = threading.Event(), threading.Event()
+
+    def commit_rounds():
+        number = 0
+        while not done.wait(0.02):
+            write_atomically(run / "checkpoint.safetensors", str(number := number + 1).encode().ljust(1 << 20))
+            with (run / "ledger.jsonl").open("a") as ledger:
+                ledger.write(f"{number}\n")
+            begun.set()
+
+    (writer := threading.Thread(target=commit_rounds)).start()
+    try:
+        assert begun.wait(60)
+        for number in range(20):
+            command("server", "backup", tmp_path / f"{number}.tar", "--kit", first_provisioned.kits / "server")
+            restore_backup(tmp_path / f"{number}.tar", "server", folder := tmp_path / str(number))
+            rounds = len((folder / "runs/busy/ledger.jsonl").read_text().split())
+            assert int((folder / "runs/busy/checkpoint.safetensors").read_bytes()) - rounds in (0, 1)
+    finally:
+        done.set()
+        writer.join()
