@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import shutil
 import socket
 import subprocess
 import time
@@ -14,9 +15,10 @@ from nvflare.fuel.flare_api.flare_api import new_secure_session
 from safetensors.numpy import load_file
 
 from fedward_admin.client import Client
+from operations.rig import until
 from release.schemas import routes_of
 from release.stored import PASSWORD, TOKEN, assert_kept, command, json_of, keys_in, unpack
-from support.command import FEDWARD, fedward
+from support.command import FEDWARD, fedward, sets
 
 STORED_PORT = b"54321"
 LEDGERS = ("communication", "contributions", "fairness", "privacy", "troubles")
@@ -62,7 +64,11 @@ def started(role, kit, home):
 
 
 @pytest.mark.process
+@pytest.mark.timeout(600)
 def test_the_job_folder_runs_on_the_kits(trial, plugin, synthetic, tmp_path, monkeypatch, pinned):
+    """And then the release's service, kits and site run a private study together, after the site's stored budget."""
+    stored = unpack("interrupted", tmp_path / "interrupted") / "private"
+    shutil.copytree(stored / "a", tmp_path / "north", ignore=shutil.ignore_patterns("policy.yaml"))
     monkeypatch.setenv("FEDWARD_HOME", str(tmp_path / "north"))
     command("data", "add", "shades", synthetic / "shades")
     kits = trial / "kits"
@@ -75,9 +81,36 @@ def test_the_job_folder_runs_on_the_kits(trial, plugin, synthetic, tmp_path, mon
                 time.sleep(0.5)
         finally:
             session.close()
-    assert status == "FINISHED:COMPLETED"
-    (model,) = tmp_path.glob("server/runs/*/model.safetensors")
-    pinned({name: tensor.ravel()[:24].tolist() for name, tensor in load_file(model).items()}, tolerance=2e-3)
+        assert status == "FINISHED:COMPLETED"
+        (model,) = tmp_path.glob("server/runs/*/model.safetensors")
+        pinned({name: tensor.ravel()[:24].tolist() for name, tensor in load_file(model).items()}, tolerance=2e-3)
+        shutil.copy(stored / "a" / "policy.yaml", tmp_path / "north")
+        with serving(unpack("service", tmp_path / "service"), kits / "admin") as address:
+            monkeypatch.setenv("FEDWARD_URL", address)
+            monkeypatch.setenv("FEDWARD_TOKEN", TOKEN)
+            assert_the_service_runs_a_private_study(stored / "study.yaml")
+
+
+def assert_the_service_runs_a_private_study(study):
+    keys = sets("training.rounds=1", "privacy.epsilon=1")
+    before = json_of("site", "budget")["datasets"]["shades"]["epsilon"]
+    command("site", "approve", study, *keys)
+    with Client() as client:
+        until(lambda: any(site.state == "connected" for site in client.sites()))
+        command("submit", study, *keys, "--wait")
+        assert [run["status"] for run in json_of("runs")["items"]] == ["finished", "finished"]
+        assert client.verify().intact
+    assert 0 < before < json_of("site", "budget")["datasets"]["shades"]["epsilon"] <= 5
+
+
+@contextmanager
+def serving(folder, kit):
+    words = [FEDWARD, "admin", "serve", "--dir", folder, "--kit", kit, "--port", "0"]
+    with subprocess.Popen(words, stdout=subprocess.PIPE, text=True) as process:
+        try:
+            yield re.search(r"http://\S+", process.stdout.readline())[0]
+        finally:
+            process.kill()
 
 
 def test_the_services_records_are_intact(tmp_path, pinned):
@@ -88,12 +121,8 @@ def test_the_services_records_are_intact(tmp_path, pinned):
 def service(trial, tmp_path_factory):
     """The address of a service on the release's folder. Its FLARE server is down."""
     folder = unpack("service", tmp_path_factory.mktemp("service"))
-    words = [FEDWARD, "admin", "serve", "--dir", folder, "--kit", trial / "today" / "kits" / "admin", "--port", "0"]
-    with subprocess.Popen(words, stdout=subprocess.PIPE, text=True) as process:
-        try:
-            yield re.search(r"http://\S+", process.stdout.readline())[0]
-        finally:
-            process.kill()
+    with serving(folder, trial / "today" / "kits" / "admin") as address:
+        yield address
 
 
 @pytest.fixture

@@ -3,6 +3,7 @@
 import csv
 import json
 import shutil
+from importlib.metadata import version
 
 import nibabel
 import numpy as np
@@ -110,12 +111,18 @@ def test_a_volume_is_segmented(runs, synthetic, tmp_path, pinned):
     pinned({"columns": dict.fromkeys(row), "profiles": profiles}, tolerance=1e-4)
 
 
+def as_released(description):
+    """An export names the release that exported it."""
+    assert description["fedward"] == version("fedward")
+    return description | {"fedward": "0.1.0"}
+
+
 @pytest.mark.parametrize("name", ["classification", "segmentation"])
 def test_a_bundle_is_exported(runs, name, pinned):
     command("export", name, "--out", "bundle")
     metadata = json.loads((runs / "bundle/configs/metadata.json").read_text())
     files = {str(path.relative_to(runs / "bundle")): True for path in runs.glob("bundle/*/*")}
-    pinned({"files": files, "fedward": metadata["fedward"], "network": metadata["network_data_format"]})
+    pinned({"files": files, "fedward": as_released(metadata["fedward"]), "network": metadata["network_data_format"]})
 
 
 def test_an_onnx_file_is_exported(runs, pictures, pinned):
@@ -123,4 +130,5 @@ def test_an_onnx_file_is_exported(runs, pictures, pinned):
     images = np.stack([np.asarray(Image.open(path)).transpose(2, 0, 1) for path in sorted(pictures.iterdir())])
     session = onnxruntime.InferenceSession("model.onnx")
     (chances,) = session.run(["probabilities"], {"image": images.astype(np.float32) / 255})
-    pinned([chances.tolist(), json.loads(session.get_modelmeta().custom_metadata_map["fedward"])], tolerance=1e-4)
+    description = json.loads(session.get_modelmeta().custom_metadata_map["fedward"])
+    pinned([chances.tolist(), as_released(description)], tolerance=1e-4)
