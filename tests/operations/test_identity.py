@@ -15,7 +15,17 @@ from fedward.supervisor.session import AdminSession
 from fedward_provision.kit import Kit
 from fedward_provision.probe import probe_admission
 from operations.deployment import Deployment
-from operations.rig import advance_to_round, advance_until, fedward, finish, kill, tiny_study, until, write_study
+from operations.rig import (
+    PATIENCE,
+    advance_to_round,
+    advance_until,
+    fedward,
+    finish,
+    kill,
+    tiny_study,
+    until,
+    write_study,
+)
 from release.stored import command
 
 pytestmark = [pytest.mark.process, pytest.mark.timeout(600)]
@@ -38,6 +48,7 @@ def deployment(tmp_path_factory, pictures):
 @pytest.fixture
 def at(deployment, monkeypatch):
     """Runs a command in this process, as the owner of a home."""
+    monkeypatch.setattr("fedward_cli.nodes._START_SECONDS", PATIENCE)
 
     def run(name, *words, code=0):
         monkeypatch.setenv("FEDWARD_HOME", str(deployment.home(name)))
@@ -79,11 +90,17 @@ def test_a_revoked_site_gets_no_task_and_the_run_goes_on_with_its_new_key_on_a_r
     deployment.provision(revoke=["north"])
     out, north = tmp_path / "out", deployment.node("north")
     with Supervisor(deployment.home("admin") / "kit") as supervisor:
-        supervisor.begin(tiny_study(40), out)
+        supervisor.begin(tiny_study(20), out)
         advance_to_round(supervisor, out, 1)
-        at("north", "site", "backup", tmp_path / "north.tar")
-        deployment.hand_out("server")
-        until(lambda: not north.processes(), 30)
+        # So that the run cannot finish first, however fast this machine is.
+        (job,) = deployment.node("server").jobs()
+        job.suspend()
+        try:
+            at("north", "site", "backup", tmp_path / "north.tar")
+            deployment.hand_out("server")
+            until(lambda: not north.processes(), 60)
+        finally:
+            job.resume()
         assert "has revoked this certificate of north" in at("north", "site", "status", code=1)
         assert "--renew north" in at("north", "site", "start", code=2)
         advance_until(supervisor, out, lambda state, record: state.detail == "Waiting for north.")
@@ -105,7 +122,7 @@ def test_a_revoked_site_gets_no_task_and_the_run_goes_on_with_its_new_key_on_a_r
         deployment.hand_out("north")
         deployment.start("north")
         record = finish(supervisor, out)
-    assert 1 <= record.last(Resumed).round < 40
+    assert 1 <= record.last(Resumed).round < 20
     deployment.hand_out("north", to="thief")
     assert "Another machine" in admitted(deployment, "thief").remedy
 
