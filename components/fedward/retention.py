@@ -20,7 +20,8 @@ from fedward.site.state import PRUNED_FILE, SETUP_FILE, runs_folder
 from fedward.storage import save_arrays
 
 DAY = 86_400
-_WORKING_STATE = ("versions", "accepted", "pending-*", SETUP_FILE)
+_WORKING_STATE = ("versions", "accepted", "pending-*", SETUP_FILE, ".*.safetensors.*")
+"""The last is the draft of a write that was killed."""
 _LAST_UPDATE = "released.safetensors"
 _EMPTY_UPDATE_BYTES = 1000
 

@@ -68,6 +68,10 @@ def _job_leftovers(node: Node, days: float | None) -> Iterator[Removal]:
         running = {word for process in node.jobs() for word in _words(process)}
         for folder in sorted((one for one in begun if one.name not in running), key=ages.__getitem__)[kept:]:
             yield from Removal.of(f"FLARE's folder of job {folder.name}", [folder])
+    for folder in node.home.glob(".backup-*"):
+        # By the folder's own time, since it holds links to old files.
+        if time.time() - folder.stat().st_mtime > DAY:
+            yield from Removal.of("what an interrupted backup left", [folder])
     longest = _RESULTS_DAYS if days is None else min(days, _RESULTS_DAYS)
     for folder in _job_folders(node.workspace / "jobs"):
         if idle_days(folder) >= longest and _has_ended(folder):

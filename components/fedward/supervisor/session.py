@@ -19,6 +19,7 @@ from pydantic import TypeAdapter, ValidationError
 from fedward.causes import Cause
 from fedward.errors import InputError, RunError
 from fedward.flare.admin_session import deployment_errors, drop_session, quiet_session
+from fedward.flare.server_queries import query_server
 from fedward.flare.site_queries import ask_sites
 from fedward.identity.handshake import (
     Answer,
@@ -29,7 +30,7 @@ from fedward.identity.handshake import (
     revoked_words,
 )
 from fedward.identity.revocation import KitRevocations
-from fedward.messages import MAKE_WAY_COMMAND, ROWS_COMMAND
+from fedward.messages import DISK_COMMAND, MAKE_WAY_COMMAND, ROWS_COMMAND
 from fedward.site.approvals import APPROVAL_COMMAND
 from fedward.site.info import SITE_INFO_COMMAND, SiteInfo
 from fedward.study import Study
@@ -115,6 +116,10 @@ class AdminSession:
         with suppress(UnreachableError):
             return answer.notices if (answer := self._probe()) else {}
         return {}
+
+    def disk_is_full(self) -> bool:
+        with self._connected() as session:
+            return query_server(session, DISK_COMMAND).get("full") is True
 
     def objections(self, study: Study, run: str) -> dict[str, Cause | None]:
         """Why each site would decline the run. A site that is slow, or of an earlier release, is left out."""

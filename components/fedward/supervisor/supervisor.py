@@ -15,11 +15,10 @@ from nvflare.apis.job_def import RunStatus
 from fedward.causes import SERVER_DISK_FULL, Cause, Fault
 from fedward.errors import InputError
 from fedward.evaluation.record import RunRecord
-from fedward.flare.server_queries import query_server
 from fedward.job import export_job, require_empty, sites_needed
 from fedward.ledger import Committed, Ended, SubrunScored, Trouble
 from fedward.logs import in_run
-from fedward.messages import DISK_COMMAND, JOB_RESULTS
+from fedward.messages import JOB_RESULTS
 from fedward.storage import locked
 from fedward.study import Study
 from fedward.supervisor import approvals
@@ -104,7 +103,7 @@ class Supervisor:
             mirror.record.refresh()
             try:
                 # FLARE can then neither begin a job nor note that one has ended.
-                if not state.abort_wanted and self._disk_is_full():
+                if not state.abort_wanted and self._admin.disk_is_full():
                     self._wait(state, SERVER_DISK_FULL)
                 else:
                     (self._watch if state.status == "running" else self._launch)(state, mirror)
@@ -224,10 +223,6 @@ class Supervisor:
             _set_status(state, "failed", f"{fruitless} jobs in a row ended without a round. The last: {lost}")
         else:
             _set_status(state, "waiting", lost, fruitless_jobs=fruitless)
-
-    def _disk_is_full(self) -> bool:
-        with self._admin._connected() as session:
-            return query_server(session, DISK_COMMAND).get("full") is True
 
     def _ask_stewards(self, state: Supervision) -> None:
         """Outside any job, so that every steward sees the study at once, and waiting costs the sites nothing."""
