@@ -182,7 +182,7 @@ def test_tokens_stop_until_their_owner_signs_in_again(harness, provider, new_bro
     ):
         lapse()
         assert "signs in again" in script.get("/runs", headers=token).json()["detail"]
-        assert "lapsed" in harness.client("admin", prefix="").get("/users").text
+        assert "tokens paused" in harness.client("admin", prefix="").get("/users").text
         provider.sign_in(new_browser(), "lee", ["leads"])
         assert script.get("/runs", headers=token).status_code == 200
 

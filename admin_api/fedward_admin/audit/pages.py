@@ -28,6 +28,7 @@ _ACTIONS = {
     "run.download": "Downloads of a run's files",
     "site.download": "Downloads of a site's rows",
     "audit.download": "Downloads of this log",
+    "service.restore": "Restores from a backup",
 }
 
 

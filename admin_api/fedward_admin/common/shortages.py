@@ -26,7 +26,7 @@ def shortage_in(error: BaseException | None) -> str | None:
 
 
 def described(shortage: str) -> str:
-    return f"{shortage}, at the admin service. Nothing is lost: it catches up once that is put right."
+    return f"The admin service is held up. {shortage}. Nothing is lost: it catches up once that is put right."
 
 
 def refusal(shortage: str) -> RequestError:

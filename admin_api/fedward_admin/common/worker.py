@@ -4,7 +4,7 @@ import logging
 import threading
 from abc import ABC, abstractmethod
 
-from fedward_admin.common.shortages import described, shortage_in
+from fedward_admin.common.shortages import shortage_in
 
 _STOP_SECONDS = 2
 _RETRY_SECONDS = 5
@@ -45,9 +45,9 @@ class Worker(ABC):
     def note_shortage(self, shortage: str | None, path: object = None) -> None:
         """Logs when one begins and ends, and not at every try."""
         if shortage and shortage != self.shortage:
-            _log.error("%s is held up%s. %s", self._thread.name, f" at {path}" if path else "", described(shortage))
+            _log.error("%s is held up%s. %s.", self._thread.name, f" at {path}" if path else "", shortage)
         elif self.shortage and not shortage:
-            _log.warning("%s goes on. It was held up by: %s.", self._thread.name, self.shortage)
+            _log.warning("%s goes on. Until now: %s.", self._thread.name, self.shortage)
         self.shortage = shortage
 
     def _work(self) -> None:

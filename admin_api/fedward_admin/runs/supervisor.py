@@ -16,6 +16,7 @@ from fedward_admin.audit import log as audit_log
 from fedward_admin.audit.seal import SEAL_ACTION, seal_of
 from fedward_admin.common.caller import SERVICE
 from fedward_admin.common.database import Database
+from fedward_admin.common.memory import release_free_memory
 from fedward_admin.common.shortages import shortage_in
 from fedward_admin.common.tables import now
 from fedward_admin.common.worker import Worker
@@ -77,6 +78,7 @@ class RunSupervisor(Worker):
             if shortage_in(error):
                 # A folder that cannot be read just now is not damaged.
                 raise
+            _log.error("The run has failed. %s", error)
             with suppress(UnreachableError):
                 self._supervisor.abort_last_job(folder, state.jobs)
             state.status, state.detail = "failed", str(error).replace(f"{folder}/", "")
@@ -104,6 +106,5 @@ class RunSupervisor(Worker):
             elif set(run.awaiting) - set(seen.awaiting):
                 self._outbox.add(session, run_awaits_approval(run, self._url))
         self._outbox.wake()
-        if (state.status, state.detail) != (seen.status, seen.detail):
-            level = logging.WARNING if state.status == "failed" else logging.INFO
-            _log.log(level, "%s", f"Status: {state.status}. {state.detail}".strip())
+        if state.over:
+            release_free_memory()

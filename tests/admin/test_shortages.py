@@ -1,0 +1,48 @@
+"""What the service's own machine lacks is named, and fails no run. A real full disk is in operations/."""
+
+import errno
+import os
+
+import pytest
+
+from fedward.errors import InputError
+from fedward.supervisor import Supervision
+from fedward_admin.runs import queries
+from operations.rig import tiny_study, until
+
+pytestmark = pytest.mark.parametrize("settings", ["sqlite"], indirect=True)
+
+
+def failing(error):
+    def fail(*_):
+        raise error
+
+    return fail
+
+
+@pytest.mark.parametrize(
+    ("error", "words"),
+    [
+        (MemoryError(), os.strerror(errno.ENOMEM)),
+        (RuntimeError("can't start new thread"), "No new thread can start"),
+        (OSError(errno.EDQUOT, "over the quota", "/private/path"), "No space left"),
+    ],
+)
+def test_a_refusal_names_what_is_lacking(harness, monkeypatch, error, words):
+    client = harness.client("lead")
+    client._transport.raise_server_exceptions = False
+    monkeypatch.setattr(queries, "newest", failing(error))
+    answer = client.get("/runs")
+    assert (answer.status_code, words in answer.text, "private" in answer.text) == (503, True, False)
+
+
+def test_a_folder_that_cannot_be_read_just_now_fails_no_run(harness, monkeypatch):
+    run, supervisor, lead = harness.store(tiny_study()), harness.service.supervisor, harness.client("lead")
+    unreadable = InputError("It has no readable supervision.json.")
+    unreadable.__context__ = OSError(errno.EMFILE, os.strerror(errno.EMFILE))
+    monkeypatch.setattr(Supervision, "read", failing(unreadable))
+    supervisor.start()
+    until(lambda: supervisor.shortage, 60)
+    assert "Too many open files" in lead.get("/ready").json()["detail"]
+    assert "Too many open files" in harness.client("lead", prefix="").get("/").text
+    assert lead.get(f"/runs/{run.id}").json()["status"] == "waiting"
