@@ -236,6 +236,8 @@ class Site(_Given):
     version: str | None
     kinds: dict[str, DatasetKind] = Field(default_factory=dict)
     """What each dataset looks like, once the site has said."""
+    notice: str | None = None
+    """The server's last refusal in its name, of the past week: a second machine, a revoked key or another release."""
 
 
 class User(_Given):

@@ -46,3 +46,13 @@ def test_a_folder_that_cannot_be_read_just_now_fails_no_run(harness, monkeypatch
     assert "Too many open files" in lead.get("/ready").json()["detail"]
     assert "Too many open files" in harness.client("lead", prefix="").get("/").text
     assert lead.get(f"/runs/{run.id}").json()["status"] == "waiting"
+
+
+def test_the_sites_page_blames_the_server_only_if_it_is_to_blame_and_a_member_hears_of_their_site_alone(harness):
+    monitor, member = harness.service.monitor, harness.client("member", prefix="")
+    assert "Open runs wait for it" in member.get("/sites").text
+    monitor.note_shortage("Too many open files")
+    monitor._notices = {"a": "A second machine has the kit of a.", "b": "A second machine has the kit of b."}
+    text = member.get("/sites").text
+    shown = [words in text for words in ("Open runs wait for it", "Too many open files", "kit of a", "kit of b")]
+    assert shown == [False, True, False, True]

@@ -36,7 +36,9 @@ class ServerMonitor(Worker):
         self.server_address: tuple[str, int] = (self._admin.host, self._admin.port)
         self.connected: frozenset[str] | None = None
         """None while the server does not answer."""
+        self._no_answer = f"FLARE's server at {self._admin.host}:{self._admin.port} does not answer."
         self._outage: str | None = None
+        self._notices: dict[str, str] = {}
         self._polled = threading.Condition()
         self._wanted_at = self._polled_at = self._site_info_at = float("-inf")
 
@@ -48,7 +50,7 @@ class ServerMonitor(Worker):
             due = self._wanted_at > self._polled_at or began > self._site_info_at + _SITE_INFO_SECONDS
             site_info = {}
             if due or connected != self.connected:
-                site_info = self._admin.site_info()
+                site_info, self._notices = self._admin.site_info(), self._admin.notices()
                 # A site that is still looking at its datasets is asked again at the next poll.
                 looking = any(
                     one.kinds is not None and len(one.kinds) < len(one.datasets) for one in site_info.values()
@@ -104,10 +106,20 @@ class ServerMonitor(Worker):
             Site(
                 **site.model_dump(exclude={"kinds"}),
                 kinds={name: kind for name, kind in (site.kinds or {}).items() if kind},
+                notice=self._notices.get(site.name),
                 state="unknown" if connected is None else "connected" if site.name in connected else "disconnected",
             )
             for site in sorted(known, key=lambda site: natural_key(site.name))
         ]
+
+    @property
+    def outage(self) -> str | None:
+        """Why the server cannot be reached, unless it can, or this machine is to blame."""
+        return None if self.connected is not None or self.shortage else self._outage or self._no_answer
+
+    def notices(self, caller: Caller) -> list[str]:
+        """Whom the server has lately refused. That includes sites that it has never admitted."""
+        return [notice for name, notice in self._notices.items() if caller.sees(name)]
 
     def _log_changes(self, connected: frozenset[str]) -> None:
         if self.connected is None:
@@ -130,5 +142,5 @@ class ServerMonitor(Worker):
     def _unavailable(self) -> RequestError:
         if self.shortage:
             return refusal(self.shortage)
-        cause = self._outage or f"FLARE's server at {self._admin.host}:{self._admin.port} does not answer."
+        cause = self.outage or self._no_answer
         return RequestError(503, f"{cause} Nothing is lost: try again.", headers={"Retry-After": "10"})

@@ -17,5 +17,6 @@ _EXPIRY_NOTICE = timedelta(days=30)
 @router.get("/sites")
 def sites_page(request: Request, caller: Anyone, service: TheService) -> Response:
     sites = service.monitor.sites(caller)
-    up = service.monitor.connected is not None
-    return page(request, "sites", sites=sites, server_up=up, soon=now() + _EXPIRY_NOTICE, ledgers=LEDGERS)
+    outage, notices = service.monitor.outage, service.monitor.notices(caller)
+    soon = now() + _EXPIRY_NOTICE
+    return page(request, "sites", sites=sites, outage=outage, notices=notices, soon=soon, ledgers=LEDGERS)
