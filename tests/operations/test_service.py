@@ -1,13 +1,12 @@
 """The admin service, its dashboard and a clinic's browser, on a real POC."""
 
 import json
-import os
 import re
 import shutil
 import subprocess
 import tempfile
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 
 import httpx
 import numpy as np
@@ -31,6 +30,7 @@ from fedward_provision.certificates import read_certificate
 from fedward_provision.kit import Kit
 from operations.rig import FEDWARD, kill, succeed, tiny_study, until, whole_record, write_study
 from support.backbones import probing
+from support.disks import filled, own_disk
 
 pytestmark = [pytest.mark.process, pytest.mark.timeout(600)]
 SITES = 2
@@ -68,20 +68,8 @@ def stewards(poc):
 
 @pytest.fixture
 def small_disk(tmp_path):
-    (disk := tmp_path / "disk").mkdir()
-    if os.geteuid() or subprocess.run(["mount", "-t", "tmpfs", "-o", "size=32m", "tmpfs", disk], timeout=60).returncode:
-        pytest.skip("only root can mount a small disk")
-    yield disk
-    subprocess.run(["umount", "--lazy", disk], check=True, timeout=60)
-
-
-@contextmanager
-def full(disk):
-    with suppress(OSError), (disk / "filler").open("wb", buffering=0) as filler:
-        while True:
-            filler.write(bytes(2**20))
-    yield
-    (disk / "filler").unlink()
+    with own_disk(tmp_path / "disk", 32) as disk:
+        yield disk
 
 
 @contextmanager
@@ -157,6 +145,7 @@ def test_the_servers_certificate_is_watched_too(poc, tmp_path):
     assert expiries["server"] == read_certificate(certificate).not_valid_after_utc
 
 
+@pytest.mark.faults
 def test_a_run_outlasts_a_frozen_service_and_its_full_disk_and_so_does_a_backup_from_its_middle(
     poc, small_disk, tmp_path, monkeypatch
 ):
@@ -169,7 +158,7 @@ def test_a_run_outlasts_a_frozen_service_and_its_full_disk_and_so_does_a_backup_
             until(lambda: client.run(run).rounds)
             process.suspend()
             succeed("admin", "backup", backup, "--dir", folder)
-            with full(small_disk):
+            with filled(small_disk):
                 process.resume()
                 until(lambda: "No space left" in (folder / "fedward.log").read_text())
                 ready = httpx.get(f"{client.url}/api/v1/ready", trust_env=False, timeout=60)
@@ -178,7 +167,7 @@ def test_a_run_outlasts_a_frozen_service_and_its_full_disk_and_so_does_a_backup_
                     client.submit(tiny_study())
             # The log has taken its reserve, and now there is none.
             at_server = poc.nodes["server"].home / "runs" / run
-            with full(small_disk):
+            with filled(small_disk):
                 with pytest.raises(UnavailableError, match="No space left"):
                     for _ in range(1000):
                         client.create_token("until the database needs another page")
