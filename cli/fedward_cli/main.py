@@ -16,7 +16,6 @@ from fedward_cli import (
     plan,
     poc,
     provisioning,
-    pruning,
     remote,
     reports,
     runs,
@@ -36,8 +35,6 @@ for commands in (
     for command in commands:
         app.command()(command)
 
-nodes.server.command()(pruning.prune_command("server"))
-nodes.site.command()(pruning.prune_command("site"))
 job = typer.Typer(help="FLARE job folders.", no_args_is_help=True)
 job.command()(studies.export)
 for name, group in {

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Literal
 import typer
 
 from fedward.errors import InputError, RunError
-from fedward_cli import backups, models, provisioning, reports, stewardship, supervised
+from fedward_cli import backups, models, provisioning, pruning, reports, stewardship, supervised
 from fedward_cli.options import AsJson
 from fedward_cli.provisioning import KitFolder, kit_folder
 from fedward_cli.terminal import print_json, say
@@ -36,6 +36,7 @@ def _commands(role: Role, purpose: str) -> typer.Typer:
         print(f"Stopping the {role}." if node.processes() else f"No {role} is running in {node.home}.")
         node.stop()
 
+    app.command()(pruning.prune_command(role))
     return app
 
 
