@@ -6,6 +6,7 @@ from typing import Annotated
 import typer
 
 from fedward.errors import InputError, RunError
+from fedward.garbage import skip_final_collection
 from fedward_cli import (
     accounts,
     comparing,
@@ -67,6 +68,7 @@ def fedward(
 
 
 def main() -> None:
+    skip_final_collection()
     try:
         app()
     except (InputError, RunError) as error:

@@ -98,24 +98,30 @@ def free_port():
         return probe.getsockname()[1]
 
 
-def until(condition, seconds=PATIENCE):
+def until(condition, seconds=PATIENCE, pause=lambda: 0.2):
     due = time.monotonic() + seconds
     while not (value := condition()):
         assert time.monotonic() < due, f"not within {seconds} s"
-        time.sleep(0.1)
+        time.sleep(pause())
     return value
 
 
 def advance_until(supervisor, out, condition, seconds=PATIENCE):
     """`condition(state, record)`. The run must not end before it holds."""
+    record = RunRecord(out)
 
     def reached():
         state = supervisor.advance(out)
-        holds = condition(state, RunRecord(out))
+        record.refresh()
+        holds = condition(state, record)
         assert holds or not state.over, state
         return holds and state
 
-    return until(reached, seconds)
+    def pause():
+        """Short only while rounds go by, since asking takes time from the processes that the test waits for."""
+        return 0.1 if record.rows and time.time() - record.rows[-1].time.timestamp() < 3 else 0.6
+
+    return until(reached, seconds, pause)
 
 
 def advance_to_round(supervisor, out, number):

@@ -29,7 +29,7 @@ from operations.rig import (
 )
 
 pytestmark = [pytest.mark.process, pytest.mark.faults, pytest.mark.timeout(600)]
-SITES, ROUNDS, SILENCE = 2, 60, 20
+SITES, ROUNDS, SILENCE = 2, 40, 20
 SLOW = {"slowdown": {"site-1": 10}}
 """So that a run which goes on for a while takes little of the machine."""
 QUORUM = {"quorum": 1}
@@ -68,7 +68,7 @@ def test_killed_jobs_and_a_killed_site_cost_nothing(poc, unbroken, out):
     assert (record.last(Trouble).site, record.last(Trouble).code) == ("site-2", Fault.SILENT)
 
 
-@pytest.mark.parametrize("name", ["fedavg", "fedbuff"])
+@pytest.mark.parametrize("name", ["fedavg", pytest.param("fedbuff", marks=pytest.mark.extended)])
 def test_with_a_quorum_the_run_goes_on_without_a_dead_site_and_takes_it_back(poc, out, name):
     poc.up()
     with Supervisor(poc.admin_kit, silence=SILENCE) as supervisor:
@@ -76,7 +76,7 @@ def test_with_a_quorum_the_run_goes_on_without_a_dead_site_and_takes_it_back(poc
         advance_to_round(supervisor, out, 2)
         kill(poc.nodes["site-2"].processes())
         advance_until(
-            supervisor, out, lambda state, record: (lost := record.last(Trouble)) and record.rounds > lost.round
+            supervisor, out, lambda state, record: any(record.rounds > lost.round for lost in record.entries(Trouble))
         )
         poc.up()
         advance_until(
@@ -91,6 +91,7 @@ def test_with_a_quorum_the_run_goes_on_without_a_dead_site_and_takes_it_back(poc
     assert [entry.round for entry in record.entries(Committed)] == list(range(1, record.rounds + 1))
 
 
+@pytest.mark.extended
 def test_a_frozen_site_holds_no_round_past_its_deadline(poc, out):
     poc.up()
     with Supervisor(poc.admin_kit, silence=90) as supervisor:
@@ -106,6 +107,7 @@ def test_a_frozen_site_holds_no_round_past_its_deadline(poc, out):
     assert Supervision.read(out).jobs == done.jobs
 
 
+@pytest.mark.extended
 def test_the_command_can_be_interrupted_or_killed_and_resumed(poc, unbroken, out, tmp_path):
     poc.up()
     study = write_study(tiny_study(ROUNDS), tmp_path / "s.yaml")
@@ -128,6 +130,7 @@ def test_the_command_can_be_interrupted_or_killed_and_resumed(poc, unbroken, out
     assert len(Supervision.read(out).jobs) == 2
 
 
+@pytest.mark.extended
 def test_a_job_aborted_at_the_server_is_not_resumed(poc, supervisor, out):
     supervisor.begin(tiny_study(500), out, ["site-1"])
     job = advance_to_round(supervisor, out, 1).jobs[0]

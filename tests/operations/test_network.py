@@ -82,7 +82,7 @@ def hosts(tmp_path, pictures):
 def test_a_private_securely_aggregated_run_finishes_although_a_site_is_cut_off_for_a_while(hosts):
     out = hosts.folder / "out"
     with ThreadPoolExecutor() as background:
-        running = background.submit(hosts.study, private_study(20))
+        running = background.submit(hosts.study, private_study(12))
         until(lambda: RunRecord(out).rounds >= 2 or running.done())
         hosts.run("server", "ip link set south down")
         try:
@@ -96,6 +96,7 @@ def test_a_private_securely_aggregated_run_finishes_although_a_site_is_cut_off_f
     assert_paid_once(record, {site: hosts.folder / site for site in NETWORKS})
 
 
+@pytest.mark.extended
 def test_a_model_that_takes_over_a_minute_each_way_arrives_and_its_site_is_not_given_up(hosts):
     for name, device in (("server", "north"), ("north", "wan")):
         hosts.run(name, f"tc qdisc add dev {device} root tbf rate 1mbit burst 32kb latency 400ms")

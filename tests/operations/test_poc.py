@@ -141,6 +141,7 @@ def test_after_a_server_crash_the_run_ends_with_the_model_of_an_unbroken_one(poc
 
 
 @pytest.mark.faults
+@pytest.mark.extended
 def test_a_site_will_not_load_one_of_flares_own_classes(poc, tmp_path):
     export_job(tiny_study(), tmp_path / "job", sites=["site-1"])
     path = tmp_path / "job" / "app" / "config" / "config_fed_client.json"

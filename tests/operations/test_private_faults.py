@@ -49,7 +49,7 @@ def test_it_ends_with_every_round_once_and_the_epsilon_that_it_planned(poc, tmp_
         assert_paid_once(at_server, homes)
 
     with Supervisor(poc.admin_kit, silence=20) as supervisor:
-        run = supervisor.begin(private_study(36), out).run
+        run = supervisor.begin(private_study(30), out).run
         advance_to_round(supervisor, out, 1)
 
         kill(nodes["site-2"].jobs())

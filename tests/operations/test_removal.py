@@ -10,6 +10,7 @@ SITES = 2
 
 
 @pytest.mark.process
+@pytest.mark.extended
 def test_a_site_removed_in_mid_run_gets_no_further_model_and_the_other_is_not_disturbed(poc, supervisor, tmp_path):
     supervisor.begin(tiny_study(40, strategy={"quorum": 1}), tmp_path / "out")
     advance_to_round(supervisor, tmp_path / "out", 1)

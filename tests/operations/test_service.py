@@ -257,6 +257,7 @@ def test_a_study_waits_for_its_stewards_and_goes_on_by_itself_and_a_rejection_na
 
 
 @pytest.mark.faults
+@pytest.mark.extended
 def test_with_a_quorum_a_run_starts_without_a_steward_and_takes_their_site_in_once_they_approve(client, stewards):
     run = client.submit(tiny_study(rounds=2000, name="late", strategy={"quorum": 1}))
     until(lambda: client.run(run.id).awaiting == ["site-1", "site-2"])

@@ -154,6 +154,7 @@ def test_a_failing_site_ends_the_run_with_its_cause(tmp_path, two_sites, plugin)
 
 
 @pytest.mark.faults
+@pytest.mark.extended
 def test_a_slow_site_does_not_hold_a_round_past_its_deadline(tmp_path, two_sites):
     keys = (
         "strategy={quorum: 1, deadline: 20}",

@@ -1,5 +1,8 @@
 """FLARE controllers: the server's side of a study."""
 
-from fedward.controllers.study import BufferedController, RoundsController
+from fedward.garbage import importing_libraries
+
+with importing_libraries():
+    from fedward.controllers.study import BufferedController, RoundsController
 
 __all__ = ["BufferedController", "RoundsController"]

@@ -1,6 +1,5 @@
 """The child process in which FLARE's simulator runs. It loads its libraries, and then reads its job from a pipe."""
 
-import gc
 import importlib
 import json
 import os
@@ -11,6 +10,7 @@ from pathlib import Path
 
 import psutil
 
+from fedward.garbage import importing_libraries
 from fedward.job import COMPONENT_PREFIXES
 from fedward.simulation.simulator import WORKERS_FILE
 
@@ -41,12 +41,9 @@ def _simulate(
 
 def _load(libraries: list[str]) -> None:
     """Import them once, before the sites are forked."""
-    # Collections would find nothing here, and later ones would copy the shared pages into each site.
-    gc.disable()
-    for name in libraries:
-        importlib.import_module(name)
-    gc.freeze()
-    gc.enable()
+    with importing_libraries():
+        for name in libraries:
+            importlib.import_module(name)
 
 
 def _die_with_parent() -> None:
@@ -58,7 +55,6 @@ def _die_with_parent() -> None:
 
 
 if __name__ == "__main__":
-    # torch loads its compiler with the first optimiser.
-    _load([*(prefix.rstrip(".") for prefix in COMPONENT_PREFIXES), "torch._dynamo", _WORKERS_MODULE])
+    _load([*(prefix.rstrip(".") for prefix in COMPONENT_PREFIXES), _WORKERS_MODULE])
     if request := sys.stdin.buffer.readline():
         _simulate(sys.argv[1], **json.loads(request))
