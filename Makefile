@@ -19,7 +19,7 @@ test: setup
 
 # The tests that start no process, without the sweeps over every strategy, codec and task.
 test-quick: setup
-	$(BIN)/pytest --numprocesses 2 --dist loadfile -m "not (process or slow or faults or gpu)"
+	$(BIN)/pytest --numprocesses 2 --dist loadfile -m "not (process or slow or faults or install or gpu)"
 
 # The CUDA path against the CPU's. It needs a CUDA build of torch in .venv.
 test-gpu: setup

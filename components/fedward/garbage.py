@@ -1,4 +1,4 @@
-"""Keeps Python's garbage collector off the libraries' objects. With torch loaded, that halves a short process's time."""
+"""Keeps the garbage collector off the libraries' objects. That halves the time to start and end a job's process."""
 
 import atexit
 import gc
