@@ -1,5 +1,6 @@
 import pytest
 from nvflare.fuel.sec.audit import AuditService
+from nvflare.private.fed.simulator.simulator_audit import SimulatorAuditor
 
 from fedward import logs
 from fedward.flare.audit_trail import audit_trail_file, write_audit_trail_through
@@ -21,6 +22,11 @@ def test_flares_events_go_to_a_file_that_rotates(tmp_path, monkeypatch):
     AuditService.add_job_event("job", msg="the last")
     AuditService.close()
     assert len(list(tmp_path.glob("audit.log*"))) == 6 and path.read_text().endswith("[J:job]the last\n")
+
+
+def test_the_simulator_has_no_file():
+    AuditService.the_auditor = SimulatorAuditor()
+    assert audit_trail_file() is None
 
 
 def test_a_file_that_cannot_be_written_fails_no_command(tmp_path):

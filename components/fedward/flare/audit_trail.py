@@ -13,9 +13,8 @@ def write_audit_trail_through(handler: logging.FileHandler) -> None:
 
 
 def audit_trail_file() -> str | None:
-    """The file that FLARE has opened for it, if any."""
-    auditor = AuditService.get_auditor()
-    return getattr(auditor and auditor.audit_file, "name", None)
+    """The file that FLARE has opened for it. The simulator has none."""
+    return getattr(getattr(AuditService.get_auditor(), "audit_file", None), "name", None)
 
 
 class _Lines:
