@@ -159,7 +159,7 @@ def add_a_row_of_no_kind(folder):
     [
         (change_a_weight, "model.safetensors was changed"),
         (change_the_summary, "summary.json was changed: its `test.auc`"),
-        (lambda folder: change_the_summary(folder, warnings=["All is well."]), "its `warnings`"),
+        (lambda folder: change_the_summary(folder, warnings=["All is well."]), "its `warnings"),
         (lambda folder: (folder / "summary.json").write_text("[1"), "summary.json is malformed"),
         (change_the_jobs_study, "study.json was changed: its `seed`"),
         (add_a_row_of_no_kind, "ledger.jsonl is malformed"),
