@@ -159,7 +159,8 @@ def test_a_probe_has_baselines_and_folds_from_features_that_are_computed_once(lo
             federation.folder / site
         )
     summary = federation.write_policy("smallest_cell: 1", "c").run().summary()
-    assert len(seen) == 180 and all(fold["test"]["balanced_accuracy"] > 0.95 for fold in summary["folds"])
+    assert sum(not image.is_meta for image in seen) == 180
+    assert all(fold["test"]["balanced_accuracy"] > 0.95 for fold in summary["folds"])
     assert summary["baselines"]["pooled"]["test"] == approx(summary["test"], abs=0.03)
     matrix = summary["baselines"]["local"]["matrix"]
     assert set(matrix) == {"a", "b"} and matrix["b"]["c"]["balanced_accuracy"] > 0.9
