@@ -150,7 +150,9 @@ def test_a_probe_has_baselines_and_folds_from_features_that_are_computed_once(lo
 
     seen, features = [], BackboneClassifier.features
     monkeypatch.setattr(
-        BackboneClassifier, "features", lambda own, images: seen.extend(images) or features(own, images)
+        BackboneClassifier,
+        "features",
+        lambda own, images: seen.extend([] if images.is_meta else images) or features(own, images),
     )
     heard = []
     federation = loopback(BOTH, "holdout.folds=2", document=probing(PICTURES, backbone), tamper=tap(heard))
@@ -159,7 +161,7 @@ def test_a_probe_has_baselines_and_folds_from_features_that_are_computed_once(lo
             federation.folder / site
         )
     summary = federation.write_policy("smallest_cell: 1", "c").run().summary()
-    assert sum(not image.is_meta for image in seen) == 180
+    assert len(seen) == 180
     assert all(fold["test"]["balanced_accuracy"] > 0.95 for fold in summary["folds"])
     assert summary["baselines"]["pooled"]["test"] == approx(summary["test"], abs=0.03)
     matrix = summary["baselines"]["local"]["matrix"]

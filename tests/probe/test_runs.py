@@ -81,7 +81,9 @@ def test_a_site_is_sent_the_weights_once_and_computes_each_feature_once(probe, t
     monkeypatch.setattr("fedward.site.pretrained.locate_weights", absent)
     seen, features = [], BackboneClassifier.features
     monkeypatch.setattr(
-        BackboneClassifier, "features", lambda own, images: seen.extend(images) or features(own, images)
+        BackboneClassifier,
+        "features",
+        lambda own, images: seen.extend([] if images.is_meta else images) or features(own, images),
     )
     first = probe(folder=tmp_path / "sites").run()
     size = sum((backbone / name).stat().st_size for name in ("model.safetensors", "config.json"))

@@ -191,11 +191,11 @@ class Participant:
             return drafts.FirstModelNeeded()
         if self.study.model.from_probe and self.study.strategy.keep_local == "all":
             network.load(self._probe.fit_alone().tensors())
+        workload.preload([case for cases in parts.values() for case in cases], self._checkpoint)
         # Frozen tensors are checked only now, so a later process may rebuild only those that it holds by their hash.
         tensors, by_hash = network.tensors(), self.study.model.is_backbone and not task.first_model
         kept = {name: own for name, own in tensors.items() if not (by_hash and name.startswith("backbone."))}
         save_arrays(self.folder / SETUP_FILE, kept, {"signature": task.signature, "needs_pretrained": by_hash})
-        workload.preload([case for cases in parts.values() for case in cases], self._checkpoint)
         # A table that cannot be read should stop the run now, and not after its last round.
         self._gate.dataset.groups(self._gate.terms.policy)
         if budget and parts["train"] and not (budget.has_trained or self.study.strategy.probe_only):
