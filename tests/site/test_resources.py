@@ -25,9 +25,10 @@ from fedward.training.cache import CacheLimits, CaseCache, coarsely
 from fedward.training.device import Device
 from fedward.training.memory import memory_needs
 from fedward.training.network import Network
+from support.backbones import probing
 from support.loopback import RUN
 from support.site import RealSite
-from support.studies import VOLUMES, study_of
+from support.studies import PICTURES, VOLUMES, study_of
 
 OTHER = "b" * 12
 MONDAY = datetime(2024, 1, 1)
@@ -82,6 +83,16 @@ def test_the_estimate_is_what_autograd_really_keeps_and_a_little_more(tmp_path):
     with torch.autograd.graph.saved_tensors_hooks(keep, lambda tensor: tensor):
         network.module(torch.zeros(8, 3, 64, 64))
     assert sum(kept.values()) < needs.batch < 2 * sum(kept.values())
+
+
+def test_a_foundation_model_has_an_estimate_that_grows_with_what_is_trained(tmp_path, backbone):
+    def needs(*keys):
+        study = study_of(tmp_path, *keys, document=probing(PICTURES, backbone))
+        network = Network(study, Signature(tuple("RGB"), tuple("abc")))
+        return memory_needs(study, network, 3, Device("cpu", None), 100, trains=True).one_image
+
+    tuned = ("strategy.name=fedavg", "model.name=dinov2_small")
+    assert needs(*tuned) > needs(*tuned, "model.blocks=1") > needs()
 
 
 def test_a_model_past_the_limit_is_refused_before_it_is_built(tmp_path):

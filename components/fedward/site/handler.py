@@ -151,9 +151,9 @@ class TaskHandler:
         if not isinstance(task, SecureSumTask):
             require_hours(gate.terms.policy)
         started = time.monotonic()
-        with self._capped(gate):
-            draft = participant.answer(task)
         with self._in_run():
+            with self._capped(gate):
+                draft = participant.answer(task)
             level = logging.DEBUG if isinstance(task, SecureSumTask) else logging.INFO
             logger.log(level, "Did the task %s in %.1f s.", task_name(type(task)), time.monotonic() - started)
         if isinstance(draft, drafts.LocalUpdate):

@@ -70,7 +70,7 @@ class BackboneClassifier(nn.Module):
 
     def classify(self, features: Tensor) -> Tensor:
         # A probe's weights are large and nearly cancel, which half precision cannot follow.
-        with torch.autocast(features.device.type, enabled=False):
+        with torch.autocast("cuda" if features.is_cuda else "cpu", enabled=False):
             return self.head(normalize(features.float() - self.centre))
 
     def features(self, images: Tensor) -> Tensor:
