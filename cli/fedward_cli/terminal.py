@@ -5,6 +5,8 @@ import sys
 from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
+from fedward.wording import printable
+
 if TYPE_CHECKING:
     from pydantic import BaseModel
 
@@ -12,10 +14,8 @@ if TYPE_CHECKING:
 
 
 def say(text: str, *, err: bool = False) -> None:
-    """A name can hold a terminal's escape codes, or bytes that are no letters."""
     stream = sys.stderr if err else sys.stdout
-    shown = "".join(letter if letter.isprintable() or letter == "\n" else ascii(letter)[1:-1] for letter in text)
-    print(shown.encode(stream.encoding, "backslashreplace").decode(stream.encoding), file=stream)
+    print(printable(text).encode(stream.encoding, "backslashreplace").decode(stream.encoding), file=stream)
 
 
 def say_json(model: "BaseModel") -> None:

@@ -7,7 +7,7 @@ import sqlite3
 from contextlib import suppress
 from pathlib import Path
 
-from fedward.errors import RunError
+from fedward.errors import RunError, with_causes
 
 NO_SPACE = os.strerror(errno.ENOSPC)
 _LEAST_FREE = 8_000_000
@@ -18,15 +18,13 @@ _MOST_SPARED = 10**9
 
 def is_full(error: BaseException | None) -> bool:
     """Whether the error, or one that led to it, says so. Some libraries keep only the system's words."""
-    while error:
-        code = getattr(error, "sqlite_errorcode", None) if isinstance(error, sqlite3.Error) else None
-        if code == sqlite3.SQLITE_FULL or getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT):
-            return True
+    return any(
+        getattr(one, "sqlite_errorcode", None) == sqlite3.SQLITE_FULL
+        or getattr(one, "errno", None) in (errno.ENOSPC, errno.EDQUOT)
         # A run's failure may tell of another machine's disk.
-        if NO_SPACE in str(error) and not isinstance(error, RunError):
-            return True
-        error = error.__cause__ or error.__context__
-    return False
+        or (NO_SPACE in str(one) and not isinstance(one, RunError))
+        for one in with_causes(error)
+    )
 
 
 def has_room(folder: Path) -> bool:

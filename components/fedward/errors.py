@@ -1,6 +1,6 @@
 """The failures that fedward tells apart."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 
 class InputError(ValueError):
@@ -21,3 +21,10 @@ class RunError(RuntimeError):
 
 class PayloadError(ValueError):
     """Bytes from another party are not what the wire format allows. The message quotes none of them."""
+
+
+def with_causes(error: BaseException | None) -> Iterator[BaseException]:
+    """The error, and each that led to it, even where `from None` hides one from the traceback."""
+    while error:
+        yield error
+        error = error.__cause__ or error.__context__

@@ -14,6 +14,7 @@ from concurrent_log_handler import ConcurrentRotatingFileHandler
 
 from fedward.disk import keep_reserve, release_reserve_if_full
 from fedward.errors import InputError
+from fedward.wording import printable
 
 LOG_FILE, ERROR_LOG = "fedward.log", "errors.log"
 LEVEL_VARIABLE, FORMAT_VARIABLE = "FEDWARD_LOG_LEVEL", "FEDWARD_LOG_FORMAT"
@@ -87,7 +88,7 @@ class _Text(logging.Formatter):
     def format(self, record: logging.LogRecord) -> str:
         run, number = ("-" if part is None else part for part in _place.get())
         # Indented, so that no text in a message can pass for a line of its own.
-        message = "\n  ".join(map(_printable, super().format(record).splitlines()))
+        message = "\n  ".join(map(printable, super().format(record).splitlines()))
         return f"{_time_of(record)} {record.levelname} run={run} round={number} {message}"
 
 
@@ -96,10 +97,6 @@ class _Json(logging.Formatter):
         (run, number), message = _place.get(), super().format(record)
         source = {"time": _time_of(record), "level": record.levelname.lower(), "logger": record.name}
         return json.dumps({"format": 1, **source, "run": run, "round": number, "message": message})
-
-
-def _printable(line: str) -> str:
-    return "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in line)
 
 
 def _time_of(record: logging.LogRecord) -> str:

@@ -10,6 +10,8 @@ from typing import Annotated, NamedTuple
 import psutil
 from pydantic import Field
 
+from fedward.errors import with_causes
+
 THREADS_VARIABLE, DEVICES_VARIABLE = "OMP_NUM_THREADS", "CUDA_VISIBLE_DEVICES"
 ALLOCATOR_TUNING = {"MALLOC_MMAP_THRESHOLD_": str(32 << 20), "MALLOC_TRIM_THRESHOLD_": str(256 << 20)}
 """Otherwise glibc hands each batch's activations back to the kernel, and faults them in again."""
@@ -77,9 +79,11 @@ def memory_capped(spare: int) -> Iterator[None]:
 def is_out_of_memory(error: BaseException) -> bool:
     """On a CPU, torch has no class for it."""
     words = ("can't allocate memory", "Cannot allocate memory", "bad_alloc", "out of memory")
-    said = isinstance(error, RuntimeError | OSError) and any(one in str(error) for one in words)
-    cause = error.__cause__ or error.__context__
-    return isinstance(error, MemoryError) or said or bool(cause and is_out_of_memory(cause))
+    return any(
+        isinstance(one, MemoryError)
+        or (isinstance(one, RuntimeError | OSError) and any(said in str(one) for said in words))
+        for one in with_causes(error)
+    )
 
 
 def control_groups(own: Path = Path("/proc/self/cgroup"), root: Path = Path("/sys/fs/cgroup")) -> list[tuple[int, int]]:

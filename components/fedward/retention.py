@@ -16,13 +16,12 @@ from fedward.ledger import LEDGER_FILE, MODEL_FILE
 from fedward.server.checkpoint import CHECKPOINT_FILE
 from fedward.site.jobs import active_runs
 from fedward.site.registry import store_of
-from fedward.site.state import PRUNED_FILE, SETUP_FILE, runs_folder
+from fedward.site.state import LAST_UPDATE_FILE, PRUNED_FILE, SETUP_FILE, runs_folder
 from fedward.storage import save_arrays
 
 DAY = 86_400
 _WORKING_STATE = ("versions", "accepted", "pending-*", SETUP_FILE, ".*.safetensors.*")
 """The last is the draft of a write that was killed."""
-_LAST_UPDATE = "released.safetensors"
 _EMPTY_UPDATE_BYTES = 1000
 
 logger = logging.getLogger(__name__)
@@ -97,7 +96,7 @@ def _site_leftovers(run: Path) -> Iterator[Removal]:
     emptied: tuple[Path, ...] = ()
     if (run / MODEL_FILE).exists() and not (run / "accepted" / "local_layers.safetensors").exists():
         paths += [path for name in _WORKING_STATE for path in run.rglob(name)]
-        emptied = tuple(path for path in run.rglob(_LAST_UPDATE) if path.stat().st_size > _EMPTY_UPDATE_BYTES)
+        emptied = tuple(path for path in run.rglob(LAST_UPDATE_FILE) if path.stat().st_size > _EMPTY_UPDATE_BYTES)
     return Removal.of(f"the working files of run {run.name}", paths, emptied)
 
 

@@ -9,14 +9,12 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
-import psutil
-
 from fedward.disk import NO_SPACE, has_room, keep_reserve
 from fedward.errors import InputError
 from fedward.flare.server_queries import answer_at_server
 from fedward.messages import DISK_COMMAND
 from fedward.retention import DAY, Removal, idle_days, prune_runs
-from fedward_provision.node import Node
+from fedward_provision.node import Node, command_of
 
 _EVERY_SECONDS = 15
 _JOB_FOLDERS_KEPT = 3
@@ -65,7 +63,7 @@ def _job_leftovers(node: Node, days: float | None) -> Iterator[Removal]:
     begun = [folder for folder, age in ages.items() if (folder / "log.txt").exists() or age > _STARTING_DAYS]
     kept = _JOB_FOLDERS_KEPT if days is None else 0
     if len(begun) > kept:
-        running = {word for process in node.jobs() for word in _words(process)}
+        running = {word for process in node.jobs() for word in command_of(process)}
         for folder in sorted((one for one in begun if one.name not in running), key=ages.__getitem__)[kept:]:
             yield from Removal.of(f"FLARE's folder of job {folder.name}", [folder])
     for folder in node.home.glob(".backup-*"):
@@ -89,9 +87,3 @@ def _has_ended(stored_job: Path) -> bool:
     with suppress(OSError, ValueError, KeyError):
         return json.loads((stored_job / "meta").read_bytes())["status"].startswith("FINISHED")
     return False
-
-
-def _words(process: psutil.Process) -> list[str]:
-    with suppress(psutil.Error):
-        return process.cmdline()
-    return []

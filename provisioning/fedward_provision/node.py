@@ -64,15 +64,15 @@ class Node:
 
     def parent(self) -> psutil.Process | None:
         """The long-lived process. The others are its jobs."""
-        return next((process for process in self.processes() if _LAUNCHER in _command(process)), None)
+        return next((process for process in self.processes() if _LAUNCHER in command_of(process)), None)
 
     def kit(self) -> Kit | None:
         """The kit that the node is running with."""
-        command = _command(parent) if (parent := self.parent()) else []
+        command = command_of(parent) if (parent := self.parent()) else []
         return Kit.read(Path(command[-1])) if command else None
 
     def jobs(self) -> list[psutil.Process]:
-        return [process for process in self.processes() if is_job_process(_command(process))]
+        return [process for process in self.processes() if is_job_process(command_of(process))]
 
     def state(self) -> State:
         """A site is `connected` once the server has admitted it, and for as long as its connection stands."""
@@ -167,13 +167,13 @@ def end(processes: list[psutil.Process]) -> None:
                 signal(process)
         due = time.monotonic() + _STOP_SECONDS
         # A zombie has no command.
-        while (processes := list(filter(_command, processes))) and time.monotonic() < due:
+        while (processes := list(filter(command_of, processes))) and time.monotonic() < due:
             time.sleep(0.05)
     if processes:
         raise RunError(f"Process {processes[0].pid} does not end.")
 
 
-def _command(process: psutil.Process) -> list[str]:
+def command_of(process: psutil.Process) -> list[str]:
     try:
         return process.cmdline()
     except psutil.Error:

@@ -13,7 +13,7 @@ from sqlalchemy import text
 
 from admin.rig import all_items
 from fedward.errors import InputError
-from fedward.evaluation.verification import verify_ledger
+from fedward.evaluation.verification import verify_run
 from fedward.ledger import Contribution, Ledger, Spent, Started, Transfer, Trouble
 from fedward_admin.common.database import Database, migrations
 from fedward_admin.runs import ingestion
@@ -90,9 +90,9 @@ def test_verification_finds_a_changed_or_removed_row(harness, finished, statemen
 )
 def test_verification_finds_an_edited_ledger_file(harness, finished, edit, problem):
     ledger = harness.service.settings.run_folder(harness.adopt(finished)) / "ledger.jsonl"
-    assert verify_ledger(ledger.parent)[2] == []
+    assert verify_run(ledger.parent)[1].problems == []
     ledger.write_bytes(b"".join(edit(ledger.read_bytes().splitlines(keepends=True))))
-    assert problem in verify_ledger(ledger.parent)[2][0]
+    assert problem in verify_run(ledger.parent)[1].problems[0]
     assert problem in harness.client("auditor").get("/audit/verification").json()["problems"][0]
 
 

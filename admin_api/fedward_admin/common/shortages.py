@@ -4,6 +4,7 @@ import errno
 import os
 
 from fedward.disk import NO_SPACE, is_full
+from fedward.errors import with_causes
 from fedward.headroom import NO_THREAD
 from fedward_admin.common.errors import RequestError
 
@@ -14,14 +15,13 @@ def shortage_in(error: BaseException | None) -> str | None:
     """What was lacking, by the error or one that led to it. It names no path, as anyone may read it."""
     if is_full(error):
         return NO_SPACE
-    while error:
-        if isinstance(error, MemoryError):
+    for one in with_causes(error):
+        if isinstance(one, MemoryError):
             return os.strerror(errno.ENOMEM)
-        if isinstance(error, OSError) and error.errno in _CODES:
-            return os.strerror(error.errno)
-        if getattr(error, "strerror", None) == NO_THREAD or error.args == ("can't start new thread",):
+        if isinstance(one, OSError) and one.errno in _CODES:
+            return os.strerror(one.errno)
+        if getattr(one, "strerror", None) == NO_THREAD or one.args == ("can't start new thread",):
             return NO_THREAD
-        error = error.__cause__ or error.__context__
     return None
 
 

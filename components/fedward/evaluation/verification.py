@@ -36,12 +36,6 @@ class Findings:
             self.problems.append(f"{subject} is malformed, and cannot be read ({type(error).__name__}).")
 
 
-def verify_ledger(path: Path) -> tuple[int, str, list[str]]:
-    """The rows of a run's ledger that hold, their last hash, and any fault."""
-    ledger, findings = verify_run(path)
-    return ledger.length, ledger.head, findings.problems
-
-
 def verify_run(path: Path, earlier_head: str | None = None) -> tuple[Ledger, Findings]:
     """`path` is a run's folder or its ledger. The ledger must have passed through `earlier_head`."""
     ledger, findings = Ledger(path / LEDGER_FILE if path.is_dir() else path), Findings()

@@ -28,7 +28,7 @@ from fedward.site.gate.admission import Scores
 from fedward.site.image_index import index_images
 from fedward.site.local_dataset import LocalDataset, units_of
 from fedward.site.policy import Policy, RefusalError
-from fedward.site.state import run_folder
+from fedward.site.state import LAST_UPDATE_FILE, run_folder
 from fedward.storage import load_arrays, save_arrays
 from fedward.study import Study
 from fedward.update import Array, Update, Weights
@@ -46,7 +46,7 @@ class RunBudget:
         self.statistics = {} if self._format_1 else plan_statistics(study, noised, dataset.trains, runs)
         self._runs = runs
         self._parent: RunBudget | None = None
-        self._last_update = self._folder / "released.safetensors"
+        self._last_update = self._folder / LAST_UPDATE_FILE
         self._whole: Sequence[Steps] = ()
         self._epsilon_of = lru_cache(maxsize=1)(epsilon_of)
 
