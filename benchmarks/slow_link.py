@@ -18,9 +18,10 @@ from nvflare.lighter.impl.workspace import WorkspaceBuilder
 from nvflare.lighter.provision import prepare_project
 from nvflare.lighter.provisioner import Provisioner
 
+from fedward.processes import end
 from fedward.site.registry import Entry, register
 from fedward_provision.consortium import ADMIN, SERVER, Consortium, Server, Site
-from fedward_provision.node import Node, end
+from fedward_provision.node import Node
 from fedward_provision.provision import provision
 
 SITE = "site-1"

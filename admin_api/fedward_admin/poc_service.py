@@ -16,6 +16,7 @@ from urllib.parse import urlsplit
 import psutil
 
 from fedward.errors import RunError
+from fedward.processes import end
 from fedward.storage import require_format, write_atomically
 from fedward_admin.client import Client
 from fedward_admin.settings import LOCK_FILE, ONE_NUMERIC_THREAD, Settings
@@ -23,7 +24,6 @@ from fedward_admin.settings import LOCK_FILE, ONE_NUMERIC_THREAD, Settings
 USER = "admin"
 _LOGIN_FILE, _LOGIN_FORMAT = "login.json", 1
 _START_SECONDS = 120
-_STOP_SECONDS = 10
 
 
 @dataclass(frozen=True)
@@ -63,13 +63,8 @@ class PocService:
             time.sleep(0.2)
 
     def down(self) -> None:
-        for end in (psutil.Process.terminate, psutil.Process.kill):
-            with suppress(psutil.NoSuchProcess):
-                if process := self.process():
-                    end(process)
-            due = time.monotonic() + _STOP_SECONDS
-            while self.process() and time.monotonic() < due:
-                time.sleep(0.05)
+        if process := self.process():
+            end([process])
 
     def _lock_contents(self) -> dict[str, str]:
         with suppress(FileNotFoundError, ValueError):

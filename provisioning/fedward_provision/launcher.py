@@ -10,10 +10,11 @@ from pathlib import Path
 
 from fedward.flare.processes import run_main
 from fedward.flare_process import prepare_flare_process
+from fedward.processes import end
 from fedward.site.registry import home_of
 from fedward_provision.housekeeping import start_housekeeping
 from fedward_provision.kit import REMOVED_FILE, Kit
-from fedward_provision.node import READY_FILE, Node, end
+from fedward_provision.node import READY_FILE, Node
 
 _HEARTBEAT_SECONDS = 4
 

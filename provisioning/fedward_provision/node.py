@@ -16,6 +16,7 @@ from pydantic import BaseModel
 from fedward.errors import RunError
 from fedward.flare.processes import is_job_process
 from fedward.machine import ALLOCATOR_TUNING
+from fedward.processes import end
 from fedward.site.registry import HOME_VARIABLE
 from fedward.storage import locked, write_atomically
 from fedward_provision.kit import Kit
@@ -24,7 +25,6 @@ READY_FILE = "ready"
 NODE_VARIABLE = "FEDWARD_NODE"
 """Marks every process of a node, so that they are found even after their parent was killed."""
 _LAUNCHER = "fedward_provision.launcher"
-_STOP_SECONDS = 10
 _STANDING_FILE = "standing.json"
 
 State = Literal["stopped", "starting", "listening", "connecting", "connected"]
@@ -59,6 +59,8 @@ class Node:
         return self.home / "start.log"
 
     def processes(self) -> list[psutil.Process]:
+        # psutil would otherwise take a new process for an earlier one that had its id.
+        psutil.process_iter.cache_clear()
         found = psutil.process_iter(["environ"])
         return [process for process in found if (process.info["environ"] or {}).get(NODE_VARIABLE) == str(self.home)]
 
@@ -158,19 +160,6 @@ class Node:
             "NVFLARE_SECURE_LOGGING": "1",
         }
         return {**tuning, **defaults, **os.environ, **fixed}
-
-
-def end(processes: list[psutil.Process]) -> None:
-    for signal in (psutil.Process.terminate, psutil.Process.kill):
-        for process in processes:
-            with suppress(psutil.NoSuchProcess):
-                signal(process)
-        due = time.monotonic() + _STOP_SECONDS
-        # A zombie has no command.
-        while (processes := list(filter(command_of, processes))) and time.monotonic() < due:
-            time.sleep(0.05)
-    if processes:
-        raise RunError(f"Process {processes[0].pid} does not end.")
 
 
 def command_of(process: psutil.Process) -> list[str]:

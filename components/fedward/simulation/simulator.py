@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING
 import psutil
 
 from fedward.machine import ALLOCATOR_TUNING, THREADS_VARIABLE, share_of_cores
+from fedward.processes import alive
 from fedward.site.registry import HOME_VARIABLE
 from fedward.site.state import run_folder
 from fedward.study.recipe import provisional
@@ -29,6 +30,7 @@ _STEP_OF_NICENESS = 1.25
 """Linux gives a process this many times less of a core for each."""
 _LEAST_SHARE = 5
 """No site gets less than one part in this many of the largest's, since each has its fixed costs."""
+_AT_REST = (psutil.STATUS_ZOMBIE, psutil.STATUS_STOPPED, psutil.STATUS_TRACING_STOP)
 _SLOW_LIBRARIES = ("monai", "nibabel", "opacus", "pandas", "pydicom", "transformers")
 
 
@@ -74,13 +76,13 @@ class Simulator:
         if self._process.poll() is not None:
             return f"FLARE's simulator ended early, with exit code {self._process.returncode}."
         for site, worker in self._workers.items():
-            if not (worker and _alive(worker)):
+            if not (worker and alive(worker)):
                 return f"The process of site {site} died. The system may have run out of memory."
         return None
 
     def stop(self) -> None:
         # Each site has a process group of its own, which a signal to ours would miss.
-        while running := [process for process in self._processes if _status(process) not in _NOT_RUNNING]:
+        while running := list(filter(_can_run, self._processes)):
             for process in running:
                 with suppress(psutil.Error):
                     process.suspend()
@@ -89,7 +91,7 @@ class Simulator:
             with suppress(psutil.Error):
                 process.kill()
         self._process.wait()
-        while any(map(_alive, self._processes)):
+        while any(map(alive, self._processes)):
             psutil.wait_procs(self._processes, timeout=0.02)
 
     def _find_children(self) -> None:
@@ -107,19 +109,11 @@ def _niceness(simulation: "Simulation") -> dict[str, int]:
     return {site: round(math.log(times, _STEP_OF_NICENESS)) for site, times in smaller.items()}
 
 
-_GONE = (psutil.STATUS_ZOMBIE, psutil.STATUS_DEAD)
-_NOT_RUNNING = (*_GONE, psutil.STATUS_STOPPED, psutil.STATUS_TRACING_STOP)
-
-
-def _status(process: psutil.Process) -> str:
+def _can_run(process: psutil.Process) -> bool:
     try:
-        return process.status() if process.is_running() else psutil.STATUS_DEAD
+        return alive(process) and process.status() not in _AT_REST
     except psutil.Error:
-        return psutil.STATUS_DEAD
-
-
-def _alive(process: psutil.Process) -> bool:
-    return _status(process) not in _GONE
+        return False
 
 
 @contextmanager
