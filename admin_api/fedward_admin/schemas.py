@@ -199,6 +199,8 @@ class Result(_Given):
     fold_mean: dict[str, dict[str, float | None]] = Field(default_factory=dict)
     subgroups: dict[str, list[CohortScores]] = Field(default_factory=dict)
     """By the cases that they divide."""
+    subrun_bytes: int = 0
+    """What the folds and baselines moved, both ways. It is not in the run's `bytes`."""
 
 
 class RunDetail(Run):

@@ -21,7 +21,7 @@ from fedward_admin.service import Service
 from fedward_admin.settings import LOCK_FILE, Settings
 
 _CLOSING_SECONDS = 2
-_log = logging.getLogger(__name__)
+logger = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -51,7 +51,7 @@ def serve(settings: Settings, kit: Path, address: Address, on_listening: Callabl
         except OSError as error:
             raise InputError(f"Cannot write to {settings.folder}: {error.strerror}.") from None
         _start_logging(settings.folder)
-        _log.info("fedward %s serves %s.", version("fedward"), url)
+        logger.info("fedward %s serves %s.", version("fedward"), url)
         config = uvicorn.Config(
             create_app(service),
             log_level="warning",

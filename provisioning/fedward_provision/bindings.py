@@ -13,7 +13,7 @@ from fedward.storage import read_document, write_atomically
 BINDINGS_FILE = "machines.json"
 BINDINGS_FORMAT = 1
 _NOTICE_LIFE = timedelta(days=7)
-_log = logging.getLogger(__name__)
+logger = logging.getLogger(__name__)
 
 
 class Binding(BaseModel):
@@ -67,7 +67,7 @@ class Bindings:
         last, now = self.refused.get(name), datetime.now(UTC)
         if not last or last.text != text or now - last.time > timedelta(minutes=10):
             self.refused[name] = Notice(time=now, reason=reason, text=text)
-            _log.warning("%s", text)
+            logger.warning("%s", text)
 
     def save(self) -> None:
         """On a full disk the record lives on in memory, and a later call writes it."""
@@ -79,7 +79,7 @@ class Bindings:
                 self._saved, self._failing = content, False
             except OSError as error:
                 if not self._failing:
-                    _log.error("Cannot write %s: %s.", self._path, error.strerror)
+                    logger.error("Cannot write %s: %s.", self._path, error.strerror)
                 self._failing = True
 
     def _content(self) -> bytes:

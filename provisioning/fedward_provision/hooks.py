@@ -45,7 +45,7 @@ from fedward_provision.node import READY_FILE, Node, Standing
 from fedward_provision.server_admission import ServerAdmission
 from fedward_provision.site_admission import JobAdmission, SiteAdmission, give_up
 
-_log = logging.getLogger(__name__)
+logger = logging.getLogger(__name__)
 
 
 class WorkspaceStorage(FilesystemStorage):
@@ -153,7 +153,7 @@ class ServerHooks(FLComponent):
             _drop_from_jobs(engine, removed)
         except (OSError, ValueError, KeyError, TypeError) as error:
             # Someone may be copying the file. Sites that were disabled stay so.
-            _log.warning("Cannot read the kit's %s: %s", REMOVED_FILE, error)
+            logger.warning("Cannot read the kit's %s: %s", REMOVED_FILE, error)
 
 
 def _expel(engine: ServerEngine, site: str) -> None:
@@ -172,5 +172,5 @@ def _repeat(step: Callable[[], None]) -> None:
         try:
             step()
         except Exception:
-            _log.exception("A check of who may connect failed, and is tried again.")
+            logger.exception("A check of who may connect failed, and is tried again.")
         time.sleep(CHECK_SECONDS)

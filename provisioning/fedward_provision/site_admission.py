@@ -26,7 +26,7 @@ from fedward_provision.node import Node, Standing
 _PROCESS_VARIABLE = "FEDWARD_NODE_PROCESS"
 _ANSWER_SECONDS = 60
 _OLD_SERVER = "The server seems to run fedward 0.1.0, which this release cannot work with. Ask for its upgrade."
-_log = logging.getLogger(__name__)
+logger = logging.getLogger(__name__)
 
 
 class JobAdmission:
@@ -101,7 +101,7 @@ class SiteAdmission:
             self._warning = warning
             self._node.note(Standing(warning=warning))
             if warning:
-                _log.warning("%s", warning)
+                logger.warning("%s", warning)
 
     def _stop(self, refusal: Refusal) -> NoReturn:
         with suppress(InputError):
@@ -115,13 +115,13 @@ class SiteAdmission:
         give_up(self._node, refusal.text, code=1 if refusal.reason == "release" else 2)
 
     def _restart(self, why: str) -> NoReturn:
-        _log.warning("%s The site starts again.", why)
+        logger.warning("%s The site starts again.", why)
         os.execv(sys.executable, [sys.executable, *sys.orig_argv[1:]])
 
 
 def give_up(node: Node, why: str, code: int = 2) -> NoReturn:
     """End this process from any of FLARE's threads, and leave the reason for `start` and `status`."""
-    _log.error("%s", why)
+    logger.error("%s", why)
     node.note(Standing(refusal=why))
     with suppress(OSError):
         print(why, file=sys.stderr, flush=True)

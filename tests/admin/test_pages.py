@@ -8,7 +8,7 @@ from playwright.sync_api import expect
 from admin.rig import MARKUP, PASSWORD, all_items
 from browser.rig import assert_fits_a_phone, click, downloaded, sign_in
 from fedward.errors import InputError
-from fedward.ledger import Extracting, Ledger, Planned
+from fedward.ledger import Extracting, Ledger, Planned, SubrunScored
 from fedward.wording import byte_size, figure
 from fedward_admin.common.errors import RequestError
 from fedward_admin.runs.ingestion import ingest
@@ -267,6 +267,8 @@ def test_a_runs_page_gives_each_sites_gain_its_folds_and_subgroups(page, harness
     summary, key = record.summary(), "balanced_accuracy"
     gain = summary["baselines"]["local"]["sites"]["b"]["gain"][key]
     expect(page.locator("#gains tbody tr").nth(1)).to_contain_text(figure(gain["value"]) + figure(gain["interval"][0]))
+    moved = sum(row.up + row.down for row in record.entries(SubrunScored))
+    expect(page.locator("#subrun-bytes")).to_have_text(f"and {byte_size(moved)} for folds and baselines")
     expect(page.locator("#folds tbody tr").nth(2)).to_contain_text(figure(summary["folds"][2]["test"][key]))
     expect(page.locator("#subgroups-1 td:first-child")).to_have_text(["sex: female", "sex: male"])
     expect(page.locator("#simulated")).to_be_visible()

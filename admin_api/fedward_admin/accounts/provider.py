@@ -23,7 +23,7 @@ START_PATH, RETURN_PATH = "/login/sso", "/login/sso/callback"
 _WAIT_SECONDS = 10
 _ENDPOINTS = ("authorization_endpoint", "token_endpoint", "jwks_uri")
 _NAME_CLAIMS = ("preferred_username", "email")
-_log = logging.getLogger(__name__)
+logger = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -76,7 +76,7 @@ class Provider:
         if not secrets.compare_digest(answer.get("state", "").encode(), attempt.state.encode()):
             raise RequestError(401, "This sign-in was begun elsewhere, or a later one took its place. Try again.")
         if "error" in answer:
-            _log.warning(
+            logger.warning(
                 "The provider refused a sign-in: %.100r %.300r", *map(answer.get, ("error", "error_description"))
             )
             raise RequestError(401, "Your organisation did not sign you in.")
@@ -102,7 +102,7 @@ class Provider:
                 # Given the ID token's claims, authlib checks that the answer is about the same subject.
                 known = dict(await client.userinfo(token={**token, "userinfo": claims})) | known
         if (groups := self._groups_in(known)) is None:
-            _log.warning("The provider sent no claim %s. It sent: %.500s.", self.settings.groups_claim, sorted(known))
+            logger.warning("The provider sent no claim %s. It sent: %.500s.", self.settings.groups_claim, sorted(known))
         name = next((known[claim] for claim in _NAME_CLAIMS if isinstance(known.get(claim), str)), "")
         return Identity(issuer, subject, name, groups or frozenset())
 
@@ -142,10 +142,10 @@ def _explaining() -> Iterator[None]:
     except httpx2.HTTPError as error:
         if shortage := shortage_in(error):
             raise refusal(shortage) from None
-        _log.error("The provider of single sign-on does not answer: %s: %s", type(error).__name__, error)
+        logger.error("The provider of single sign-on does not answer: %s: %s", type(error).__name__, error)
         raise RequestError(503, "Your organisation's sign-in does not answer. Local accounts still work.") from None
     except (AuthlibBaseError, JoseError, ValueError, KeyError, TypeError, AttributeError) as error:
-        _log.error("A sign-in could not be verified: %s: %.300s", type(error).__name__, error)
+        logger.error("A sign-in could not be verified: %s: %.300s", type(error).__name__, error)
         raise RequestError(
             401, "The sign-in could not be verified. Try again, or ask an admin to read the log."
         ) from None

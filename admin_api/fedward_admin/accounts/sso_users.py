@@ -19,7 +19,7 @@ from fedward_admin.common.errors import RequestError
 from fedward_admin.common.tables import now
 from fedward_admin.configuration import Grant, SingleSignOn
 
-_log = logging.getLogger(__name__)
+logger = logging.getLogger(__name__)
 
 
 def admit(database: Database, settings: SingleSignOn, identity: Identity, address: str) -> Caller:
@@ -39,7 +39,7 @@ def admit(database: Database, settings: SingleSignOn, identity: Identity, addres
         if account and len(grants) != 1:
             account.confirmed_until = now()
             end_credentials(session, provider, account.name)
-    _log.warning("%.100r, in the groups %.500s, was refused: %s", identity.name, sorted(identity.groups), reason)
+    logger.warning("%.100r, in the groups %.500s, was refused: %s", identity.name, sorted(identity.groups), reason)
     raise RequestError(403, f"{reason} Ask an admin.")
 
 

@@ -20,7 +20,7 @@ HANDLED = (RequestError, RequestValidationError, HTTPException, OperationalError
 _PAGE_OF = re.compile(r"/(submit|account|audit|sites|users(/[\w.@+-]+(?=/))?|runs/\w+)")
 """The page that holds a form or a download."""
 _UNEXPECTED = "The service met an unexpected error, which is in its log. If it stays, verify the records."
-_log = logging.getLogger(__name__)
+logger = logging.getLogger(__name__)
 
 
 async def error_response(request: Request, error: Exception) -> Response:
@@ -54,10 +54,10 @@ def _as_request_error(request: Request, error: Exception) -> RequestError:
     in_database = isinstance(error, OperationalError)
     # SQLite reports some shortages only as an I/O error, or as a file that it cannot open.
     if shortage := shortage_in(error) or (in_database and request.app.state.service.shortage):
-        _log.error("%s %s was refused: %s.", request.method, request.url.path, shortage)
+        logger.error("%s %s was refused: %s.", request.method, request.url.path, shortage)
         return refusal(shortage)
     if in_database:
-        _log.error("The database does not answer: %s", error)
+        logger.error("The database does not answer: %s", error)
         return RequestError(503, "The database does not answer. Try again.", headers={"Retry-After": "10"})
-    _log.error("%s %s failed.", request.method, request.url.path, exc_info=error)
+    logger.error("%s %s failed.", request.method, request.url.path, exc_info=error)
     return RequestError(500, _UNEXPECTED)

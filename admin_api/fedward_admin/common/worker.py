@@ -8,7 +8,7 @@ from fedward_admin.common.shortages import shortage_in
 
 _STOP_SECONDS = 2
 _RETRY_SECONDS = 5
-_log = logging.getLogger(__name__)
+logger = logging.getLogger(__name__)
 
 
 class Worker(ABC):
@@ -45,9 +45,9 @@ class Worker(ABC):
     def note_shortage(self, shortage: str | None, path: object = None) -> None:
         """Logs when one begins and ends, and not at every try."""
         if shortage and shortage != self.shortage:
-            _log.error("%s is held up%s. %s.", self._thread.name, f" at {path}" if path else "", shortage)
+            logger.error("%s is held up%s. %s.", self._thread.name, f" at {path}" if path else "", shortage)
         elif self.shortage and not shortage:
-            _log.warning("%s goes on. Until now: %s.", self._thread.name, self.shortage)
+            logger.warning("%s goes on. Until now: %s.", self._thread.name, self.shortage)
         self.shortage = shortage
 
     def _work(self) -> None:
@@ -60,7 +60,7 @@ class Worker(ABC):
                 if shortage := shortage_in(error):
                     self.note_shortage(shortage, getattr(error, "filename", None))
                 else:
-                    _log.exception("%s failed, and will try again.", self._thread.name)
+                    logger.exception("%s failed, and will try again.", self._thread.name)
             if self._woken.wait(pause):
                 self._woken.clear()
         self.close()

@@ -21,7 +21,7 @@ _CHECK_SECONDS = 600
 _WAIT_SECONDS = 10
 _GONE_AFTER = timedelta(days=30)
 """A site that has been away for longer has probably left, and no one will renew its certificate."""
-_log = logging.getLogger(__name__)
+logger = logging.getLogger(__name__)
 
 
 class CertificateWatch(Worker):
@@ -45,7 +45,7 @@ class CertificateWatch(Worker):
         try:
             self._server_expires = self._ask_server()
         except OSError as error:
-            _log.debug("The server's certificate cannot be read now: %s", error)
+            logger.debug("The server's certificate cannot be read now: %s", error)
         if self._server_expires:
             yield "server", "server", self._server_expires
         with self._database.reading() as session:

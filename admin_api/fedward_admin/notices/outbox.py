@@ -15,7 +15,7 @@ from fedward_admin.notices.tables import Delivery
 
 FIRST_PAUSE, LONGEST_PAUSE, PATIENCE = timedelta(seconds=10), timedelta(hours=1), timedelta(days=3)
 _IDLE_SECONDS = 5
-_log = logging.getLogger(__name__)
+logger = logging.getLogger(__name__)
 
 
 class Outbox(Worker):
@@ -53,11 +53,11 @@ class Outbox(Worker):
             destination.send(Notice.model_validate(delivery.content))
         except DeliveryError as error:
             if delivery.due:
-                _log.warning("%s failed: %s. The next try is in %d s.", what, error, pause.total_seconds())
+                logger.warning("%s failed: %s. The next try is in %d s.", what, error, pause.total_seconds())
             else:
-                _log.error("%s failed: %s. It is given up, after %d tries.", what, error, delivery.attempts)
+                logger.error("%s failed: %s. It is given up, after %d tries.", what, error, delivery.attempts)
         else:
-            _log.info("%s was sent.", what)
+            logger.info("%s was sent.", what)
             self._unrecorded = key
             self._record_arrival()
         return True

@@ -47,6 +47,7 @@ def result_of(summary: dict[str, Any], study: Study, pooled: History) -> Result:
         baselines=summary.get("baselines", {}),
         folds=[fold | {"name": Folds.title(fold["name"])} for fold in summary.get("folds", [])],
         fold_mean=summary.get("fold_mean", {}),
+        subrun_bytes=sum(summary.get("subrun_bytes", {}).values()),
         subgroups={
             POPULATIONS[key]: [
                 one | {"name": f"{by}: {name}"} for by, own in groups.items() for name, one in own.items()

@@ -29,7 +29,7 @@ from fedward_admin.settings import Settings
 
 _WATCH_SECONDS = 0.5
 _IDLE_SECONDS = 10
-_log = logging.getLogger(__name__)
+logger = logging.getLogger(__name__)
 
 
 class RunSupervisor(Worker):
@@ -52,7 +52,7 @@ class RunSupervisor(Worker):
                     if shortage_in(error):
                         lacking = error
                     else:
-                        _log.exception("The run cannot be advanced for now.")
+                        logger.exception("The run cannot be advanced for now.")
                         pause = 5
         if lacking:
             raise lacking
@@ -78,7 +78,7 @@ class RunSupervisor(Worker):
             if shortage_in(error):
                 # A folder that cannot be read just now is not damaged.
                 raise
-            _log.error("The run has failed. %s", error)
+            logger.error("The run has failed. %s", error)
             with suppress(UnreachableError):
                 self._supervisor.abort_last_job(folder, state.jobs)
             state.status, state.detail = "failed", str(error).replace(f"{folder}/", "")

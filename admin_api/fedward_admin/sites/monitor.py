@@ -25,7 +25,7 @@ _POLL_SECONDS = 3
 _SITE_INFO_SECONDS = 30
 _ANSWER_SECONDS = 8
 _SEEN_PRECISION = timedelta(seconds=30)
-_log = logging.getLogger(__name__)
+logger = logging.getLogger(__name__)
 
 
 class ServerMonitor(Worker):
@@ -59,7 +59,7 @@ class ServerMonitor(Worker):
             self._store(connected, site_info)
         except UnreachableError as error:
             if str(error) != self._outage:
-                _log.warning("%s", error)
+                logger.warning("%s", error)
             connected, self._outage = None, str(error)
             self.note_shortage(None)
         except Exception as error:
@@ -123,9 +123,9 @@ class ServerMonitor(Worker):
 
     def _log_changes(self, connected: frozenset[str]) -> None:
         if self.connected is None:
-            _log.info("FLARE's server answers. Connected: %s.", ", ".join(sorted(connected)) or "no site")
+            logger.info("FLARE's server answers. Connected: %s.", ", ".join(sorted(connected)) or "no site")
         for site in sorted(connected ^ self.connected) if self.connected is not None else ():
-            _log.info("%s has %s.", site, "connected" if site in connected else "disconnected")
+            logger.info("%s has %s.", site, "connected" if site in connected else "disconnected")
         self._outage = None
 
     def _store(self, connected: frozenset[str], site_info: dict[str, SiteInfo]) -> None:

@@ -20,7 +20,7 @@ from nvflare.fuel.f3.drivers.driver_params import DriverParams
 _CLOSE_SECONDS = 2
 _MOST_UNREAD = 64
 _serve = AioHttpDriver._connection_handler
-_log = logging.getLogger(__name__)
+logger = logging.getLogger(__name__)
 
 
 class Link:
@@ -148,7 +148,7 @@ async def _run(guard: Guard, link: Link) -> None:
     except (ConnectionError, TimeoutError):
         pass
     except Exception:
-        _log.exception("Closing the connection with %s, since it could not be checked.", link.address)
+        logger.exception("Closing the connection with %s, since it could not be checked.", link.address)
     finally:
         await link.close()
 

@@ -27,7 +27,7 @@ _ARC = "2.25.199072477143681798960412269486151693374"
 _KEY, _NAME = x509.ObjectIdentifier(f"{_ARC}.1"), x509.ObjectIdentifier(f"{_ARC}.2")
 _OCTET_STRING, _UTF8_STRING = 0x04, 0x0C
 _PEM = re.compile(rb"-----BEGIN X509 CRL-----[^-]+-----END X509 CRL-----")
-_log = logging.getLogger(__name__)
+logger = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -143,7 +143,7 @@ class KitRevocations(Revocations):
             except OSError as error:
                 complaint = f"Cannot write {self._kept}: {error.strerror}"
         if complaint and complaint != self._complaint:
-            _log.warning("%s. What was revoked stays so.", complaint)
+            logger.warning("%s. What was revoked stays so.", complaint)
         self._complaint = complaint
 
     def read(self) -> bytes | None:
