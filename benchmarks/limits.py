@@ -104,14 +104,14 @@ def refusals(folder: Path) -> None:
                     if RunRecord(out).rounds >= 3:
                         supervisor.abort(out)
                     time.sleep(0.5)
-            rows = RunRecord(out).rows
+            rows, over = RunRecord(out).rows, time.time()
             ended = next(row.time.timestamp() for row in rows if isinstance(row.entry, Ended))
             while site.jobs():
                 time.sleep(0.2)
             print(
-                f"{name}: {state.status} {ended - rows[0].time.timestamp():.1f} s into its job, {ended - began:.1f} s"
-                f" after submission. Peak {peak[0] / 1e9:.2f} GB; left {size_of(site.home / 'runs' / state.run):,} B."
-                f"\n  {state.detail}",
+                f"{name}: {state.status} {ended - began:.1f} s after submission; the job is over after"
+                f" {over - began:.1f} s. Peak {peak[0] / 1e9:.2f} GB;"
+                f" left {size_of(site.home / 'runs' / state.run):,} B.\n  {state.detail}",
                 flush=True,
             )
 

@@ -1,4 +1,6 @@
 import os
+import subprocess
+import sys
 
 import numpy as np
 import pytest
@@ -152,3 +154,22 @@ def test_a_lone_volumes_quick_convolution_has_torchs_values_and_gradients(half):
     )
     assert "Dense" in quick.grad_fn.name()
     torch.testing.assert_close(found, expected, rtol=1e-4, atol=1e-4)
+
+
+@pytest.mark.process
+def test_a_job_loads_at_its_start_the_library_that_its_network_needs_and_no_other():
+    program = """
+import sys
+from fedward.study import parse_study
+from fedward.training.architectures import load_libraries
+
+for name in ("small_cnn", "mobilenet_v2", "resnet18"):
+    load_libraries(parse_study({"name": "a", "task": "classification", "dataset": "b", "model": {"name": name}}))
+    print([library for library in ("transformers.modeling_utils", "monai") if library in sys.modules])
+"""
+    done = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, timeout=240, check=True)
+    assert done.stdout.splitlines() == [
+        "[]",
+        "['transformers.modeling_utils']",
+        "['transformers.modeling_utils', 'monai']",
+    ]

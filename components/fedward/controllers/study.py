@@ -35,6 +35,7 @@ from fedward.site.jobs import RunLock
 from fedward.site.registry import home_of
 from fedward.site.state import run_folder
 from fedward.study.loading import load_job_study
+from fedward.training.architectures import load_libraries
 
 
 class _StudyController(Controller):
@@ -76,6 +77,7 @@ class _StudyController(Controller):
         self._transport = FlareTransport(
             self, fl_ctx, abort_signal, self._liveness, admin_commands.stop_if_asked, self._polling.wake
         )
+        load_libraries(study)
         try:
             self._run_lock = RunLock(home_of("server"), self.run)
             with in_run(self.run), (folder / LEDGER_FILE).open("ab") as ledger:

@@ -1,20 +1,24 @@
 """Hands FLARE's tasks to the site's task handler."""
 
+from contextlib import suppress
 from pathlib import Path
 
+from nvflare.apis.event_type import EventType
 from nvflare.apis.executor import Executor
 from nvflare.apis.fl_constant import FLContextKey
 from nvflare.apis.fl_context import FLContext
 from nvflare.apis.shareable import Shareable
 from nvflare.apis.signal import Signal
 
-from fedward.errors import RunError
+from fedward.errors import InputError, RunError
 from fedward.flare_process import prepare_flare_process
 from fedward.messages import HANDLER_KEY, MESSAGE_KEY
 from fedward.site.handler import TaskHandler
 from fedward.site.registry import home_of
 from fedward.site.secure_aggregation import SIMULATED, Kit
+from fedward.study import Study
 from fedward.study.loading import load_job_study
+from fedward.training.architectures import load_libraries
 
 
 def kit_of(fl_ctx: FLContext, startup: Path) -> Kit:
@@ -23,17 +27,27 @@ def kit_of(fl_ctx: FLContext, startup: Path) -> Kit:
     return SIMULATED if fl_ctx.get_prop(FLContextKey.SIMULATE_MODE) is True and not provisioned else startup
 
 
+def _study_of(fl_ctx: FLContext) -> Study:
+    return load_job_study(Path(fl_ctx.get_workspace().get_app_config_dir(fl_ctx.get_job_id())))
+
+
 class _SiteExecutor(Executor):
     def __init__(self) -> None:
         super().__init__()
         self._handler: TaskHandler | None = None
         self._abort = Signal()
 
+    def handle_event(self, event_type: str, fl_ctx: FLContext) -> None:
+        if event_type == EventType.START_RUN:
+            # The first task reports a study that cannot be read.
+            with suppress(InputError):
+                load_libraries(_study_of(fl_ctx))
+
     def execute(self, task_name: str, shareable: Shareable, fl_ctx: FLContext, abort_signal: Signal) -> Shareable:
         self._abort = abort_signal
         if self._handler is None:
             site, workspace = fl_ctx.get_identity_name(), fl_ctx.get_workspace()
-            study = load_job_study(Path(workspace.get_app_config_dir(fl_ctx.get_job_id())))
+            study = _study_of(fl_ctx)
             prepare_flare_process(home_of(site))
             kit = kit_of(fl_ctx, Path(workspace.get_startup_kit_dir()))
             self._handler = TaskHandler(site, study, home_of(site), self._stop_if_aborted, kit, own_process=True)

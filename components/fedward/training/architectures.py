@@ -1,20 +1,36 @@
 """The built-in networks. MONAI and transformers take seconds to import, so only those that need them do."""
 
+from contextlib import suppress
 from pathlib import Path
 
 from torch import Tensor, nn
 
+from fedward.garbage import importing_libraries
 from fedward.settings import PLUGIN_PREFIX
 from fedward.study import Study
+from fedward.study.recipe import provisional
 from fedward.training.monai_networks import monai_network
 from fedward.training.plugins import load_plugin
 from fedward.training.pretrained import import_transformers, load_backbone, load_published
+
+_FROM_TRANSFORMERS = ("vit_b16", "mobilenet_v2")
+
+
+def load_libraries(study: Study) -> None:
+    """For a job's start, so that the server and the sites load them at the same time and not one after the other."""
+    # What fails here fails again where the network is built, and is reported there.
+    with importing_libraries(), suppress(Exception):
+        model = provisional(study).model
+        if model.is_backbone or model.name in _FROM_TRANSFORMERS:
+            import transformers.modeling_utils  # noqa: F401
+        elif model.name != "small_cnn" and not model.name.startswith(PLUGIN_PREFIX):
+            import monai  # noqa: F401
 
 
 def build_module(study: Study, inputs: int, outputs: int, pretrained: Path | None) -> nn.Module:
     """Draws on torch's global generator. `pretrained` is a folder with model.safetensors."""
     model, axis = study.model, study.slice_axis
-    if model.name in ("vit_b16", "mobilenet_v2"):
+    if model.name in _FROM_TRANSFORMERS:
         return _from_transformers(model.name, inputs, outputs, pretrained)
     if model.name.startswith(PLUGIN_PREFIX):
         module = load_plugin("fedward.models", model.name)(inputs, outputs, **model.options)
