@@ -145,10 +145,12 @@ def _say_run(run: "RunDetail", url: str) -> None:
 
 
 def _say_result(result: "Result", metric: str) -> None:
-    from fedward.wording import figure, probability, with_interval, withheld
+    from fedward.wording import byte_size, figure, probability, with_interval, withheld
 
     for reason in result.reasons:
         say(reason)
+    if result.subrun_bytes:
+        say(f"The folds and baselines moved {byte_size(result.subrun_bytes)} more.")
     counts = (
         [name, "ready" if site.ready else "problems", withheld(site.patients), withheld(site.cases)]
         for name, site in result.readiness.items()

@@ -12,6 +12,8 @@ from fedward.ledger import Extracting, Ledger, Planned, SubrunScored
 from fedward.wording import byte_size, figure
 from fedward_admin.common.errors import RequestError
 from fedward_admin.runs.ingestion import ingest
+from fedward_admin.schemas import RunDetail
+from fedward_cli.remote import _say_run
 from release.stored import command
 from support.backbones import probing
 from support.cohort import write_cohort
@@ -259,7 +261,7 @@ def test_a_probes_page_gives_shapley_values_or_none_and_the_pretrained_weights_a
     assert harness.client("auditor").get("/audit/verification").json()["problems"] == []
 
 
-def test_a_runs_page_gives_each_sites_gain_its_folds_and_subgroups(page, harness, loopback, tmp_path):
+def test_a_runs_page_gives_each_sites_gain_its_folds_and_subgroups(page, harness, loopback, tmp_path, capsys):
     keys = "evaluation={baselines: [local, pooled], subgroups: [sex]}", "holdout={test: 0.4, folds: sites}"
     record = loopback(*keys, "training.rounds=2", data=write_cohort(tmp_path / "cohort")).run().record()
     harness.give_passwords("lead")
@@ -268,7 +270,9 @@ def test_a_runs_page_gives_each_sites_gain_its_folds_and_subgroups(page, harness
     gain = summary["baselines"]["local"]["sites"]["b"]["gain"][key]
     expect(page.locator("#gains tbody tr").nth(1)).to_contain_text(figure(gain["value"]) + figure(gain["interval"][0]))
     moved = sum(row.up + row.down for row in record.entries(SubrunScored))
-    expect(page.locator("#subrun-bytes")).to_have_text(f"and {byte_size(moved)} for folds and baselines")
+    expect(page.locator("#subrun-bytes")).to_have_text(f"plus {byte_size(moved)} for folds and baselines")
+    _say_run(RunDetail.model_validate(harness.client("lead").get(f"/runs/{run}").json()), "")
+    assert f"The folds and baselines moved {byte_size(moved)} more." in capsys.readouterr().out
     expect(page.locator("#folds tbody tr").nth(2)).to_contain_text(figure(summary["folds"][2]["test"][key]))
     expect(page.locator("#subgroups-1 td:first-child")).to_have_text(["sex: female", "sex: male"])
     expect(page.locator("#simulated")).to_be_visible()

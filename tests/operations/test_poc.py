@@ -30,7 +30,7 @@ from operations.rig import (
 )
 
 pytestmark = [pytest.mark.process, pytest.mark.timeout(600)]
-SITES = 2
+SITES, ROUNDS = 2, 20
 MARKER = "patient-4711"
 
 
@@ -123,7 +123,7 @@ def test_the_admin_has_no_shell_and_cannot_ask_a_site_about_its_machine(poc):
 @pytest.mark.faults
 def test_after_a_server_crash_the_run_ends_with_the_model_of_an_unbroken_one(poc, supervisor, unbroken, tmp_path):
     out = tmp_path / "out"
-    supervisor.begin(tiny_study(), out)
+    supervisor.begin(tiny_study(ROUNDS), out)
     crashed = advance_to_round(supervisor, out, 2).jobs[0]
     kill(poc.nodes["server"].processes())
     advance_until(supervisor, out, lambda state, record: "does not answer" in state.detail)
