@@ -24,6 +24,7 @@ from fedward.flare.admin_session import (
 )
 from fedward_provision.flare_files import ADMIN_USER
 from fedward_provision.poc import Poc
+from operations.rig import until
 
 
 @pytest.fixture(scope="module")
@@ -50,10 +51,15 @@ def test_a_failed_connection_leaves_nothing_behind(kit):
             session.try_connect(0.1)
         return weakref.ref(session.api.cell.core_cell)
 
+    def freed():
+        gc.collect()
+        return cell() is None
+
     fail()
     pools, cell = set(StatsPoolManager.pools), fail()
-    gc.collect()
-    assert (cell(), set(StatsPoolManager.pools)) == (None, pools)
+    # FLARE's event loop holds it until its own thread has cancelled the attempt.
+    until(freed, 60)
+    assert set(StatsPoolManager.pools) == pools
 
 
 def test_a_lack_of_threads_or_files_is_not_taken_for_a_server_that_is_down(kit):
