@@ -74,7 +74,7 @@ def _choose_size(choices: Choices, found: Fingerprint, resources: Resources) -> 
     if chosen < wanted:
         reason = f"The largest that the slowest site can afford in {resources.minutes:g} minutes."
     elif voxels:
-        reason = f"The nearest to the images' own {side:.0f} pixels, between {sides[0]} and {sides[-1]}."
+        reason = f"The nearest from {sides[0]} to {sides[-1]} to the images' own, which is about {side:.0f} pixels."
     else:
         reason = "The usual size, as the fingerprint does not show the images'."
     choices.choose("image.size", [chosen, chosen, *slices] if slices else [chosen], reason)
