@@ -1,6 +1,7 @@
 """The dashboard in Chromium, as an admin, an auditor and a lead use it. What needs FLARE is in operations/."""
 
 import json
+import re
 
 import pytest
 from playwright.sync_api import expect
@@ -9,11 +10,11 @@ from admin.rig import MARKUP, PASSWORD, all_items
 from browser.rig import assert_fits_a_phone, click, downloaded, sign_in
 from fedward.errors import InputError
 from fedward.ledger import Extracting, Ledger, Planned, SubrunScored
-from fedward.wording import byte_size, figure
+from fedward.wording import byte_size, figure, with_interval
 from fedward_admin.common.errors import RequestError
 from fedward_admin.runs.ingestion import ingest
 from fedward_admin.schemas import RunDetail
-from fedward_cli.remote import _say_run
+from fedward_cli.remote_display import say_run
 from release.stored import command
 from support.backbones import probing
 from support.cohort import write_cohort
@@ -271,8 +272,13 @@ def test_a_runs_page_gives_each_sites_gain_its_folds_and_subgroups(page, harness
     expect(page.locator("#gains tbody tr").nth(1)).to_contain_text(figure(gain["value"]) + figure(gain["interval"][0]))
     moved = sum(row.up + row.down for row in record.entries(SubrunScored))
     expect(page.locator("#subrun-bytes")).to_have_text(f"plus {byte_size(moved)} for folds and baselines")
-    _say_run(RunDetail.model_validate(harness.client("lead").get(f"/runs/{run}").json()), "")
-    assert f"The folds and baselines moved {byte_size(moved)} more." in capsys.readouterr().out
+    say_run(RunDetail.model_validate(harness.client("lead").get(f"/runs/{run}").json()), "")
+    printed = [re.split("  +", line) for line in capsys.readouterr().out.splitlines()]
+    assert [f"The folds and baselines moved {byte_size(moved)} more."] in printed
+    alone = summary["baselines"]["local"]["sites"]["b"]["test"][key]
+    assert ["b", figure(alone), with_interval((gain["value"], *gain["interval"]))] in printed
+    for name, one in (("Tested at c", summary["folds"][2]), ("sex: female", summary["subgroups"]["sex"]["female"])):
+        assert [name, str(one["cases"]), with_interval((one["test"][key], *one["intervals"][key]))] in printed
     expect(page.locator("#folds tbody tr").nth(2)).to_contain_text(figure(summary["folds"][2]["test"][key]))
     expect(page.locator("#subgroups-1 td:first-child")).to_have_text(["sex: female", "sex: male"])
     expect(page.locator("#simulated")).to_be_visible()
