@@ -104,7 +104,10 @@ class Probed(_Entry):
     features: int
     ridge: float | None = None
     """In units of the features' mean variance. None under differential privacy."""
+    validated: bool = False
+    """Whether validation cases chose the ridge, the temperature and the intercepts."""
     calibrated: bool = False
+    """Not once class weights have moved those intercepts."""
     own_epsilon: float | None = None
     """Under shared noise: what a site's own share alone guarantees for its sums."""
     shapley: dict[str, float] | None = None

@@ -73,12 +73,44 @@ def test_codes_are_kept_and_can_be_named(images):
     [
         ("name,age\nx,4\n", "has no column of patients"),
         ("patient,age\nP-7,4\n", "names none of the dataset's patients"),
-        ("patient,age_at_scan,age_at_death\n007,4,90\n", "either could be age"),
+        ("patient,age_at_scan,age_at_diagnosis\n007,4,90\n", "either could be age"),
     ],
 )
 def test_an_unclear_table_is_refused_with_its_cause(images, text, message):
     with pytest.raises(InputError, match=message):
         groups_of(with_table(images, text), AGE)
+
+
+@pytest.mark.parametrize("text", ["patient_id,sex\n1,F\n2,M\n", "Case,patient_id,sex\n0,1,F\n0,2,M\n"])
+def test_numbered_files_are_not_taken_for_numbered_patients(images, text):
+    (images / "labels.csv").write_text("path,label,patient_id\n0.png,x,2\n1.png,y,2\n2.png,x,1\n3.png,y,1\n")
+    assert groups_of(with_table(images, text), SEX) == ([["male"] * 2 + ["female"] * 2], "")
+
+
+@pytest.mark.parametrize(
+    ("column", "attribute", "groups", "warning"),
+    [
+        ("Age at menarche|12|13|14|15", AGE, ["missing"] * 4, "gives no case's age"),
+        ("AgeAtInitialPathologicDiagnosis|12|50|70|", AGE, ["< 40", "40 to < 65", "≥ 65", "missing"], ""),
+        ("sex|female|M|f|O", Attribute("sex", listed=("F", "M")), ["F", "M", "F", "other"], ""),
+        ("sex|F|M|F|M", Attribute("sex", listed=("female",)), ["female", "other"] * 2, ""),
+        ("race|A_B|a b|c|c", Attribute("race", listed=("A B",)), ["A B", "A B", "other", "other"], ""),
+        ("race|AB|AB|c|c", Attribute("race", listed=("A B", "c")), ["other", "other", "c", "c"], "as A B, which"),
+        ("ER|+|-|++|NA", Attribute("ER"), ["+", "-", "++", "missing"], ""),
+        ("ER|yes|-|no|no", Attribute("ER"), ["yes", "missing", "no", "no"], ""),
+        ("dose|1,250|0,5|3|", Attribute("dose", (2,)), ["< 2", "< 2", "≥ 2", "missing"], ""),
+        ("ER|yes", Attribute("ER"), ["yes"] + ["missing"] * 3, "has no row for 3 of the 4 cases"),
+    ],
+)
+def test_a_column_means_what_its_author_meant(images, column, attribute, groups, warning):
+    text = "".join(f"{a};{b}\n" for a, b in zip(("patient", 7, 8, 9, 10), column.split("|"), strict=False))
+    found, warned = groups_of(with_table(images, text), attribute)
+    assert found == [groups] and warning in warned and bool(warned) == bool(warning)
+
+
+def test_a_comma_that_may_mark_thousands_is_refused(images):
+    with pytest.raises(InputError, match="'1,250', whose comma may mark thousands or decimals"):
+        groups_of(with_table(images, 'patient,weight\n7,"1,250"\n8,950\n9,"3,400"\n'), Attribute("weight", (1000,)))
 
 
 def test_a_dicom_header_gives_sex_and_age_and_never_a_name(tmp_path):

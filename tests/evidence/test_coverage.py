@@ -15,6 +15,15 @@ def test_intervals_cover_with_several_images_for_each_patient(kind):
         assert found == approx(dict.fromkeys(found, 0.95), abs=0.035)
 
 
+@pytest.mark.parametrize("kind", ["two classes", "four grades"])
+def test_a_gain_at_a_site_of_fifteen_patients_is_not_overstated(kind):
+    assert min(gain_coverage(kind, 1, range(60), patients=15).values()) >= 0.92
+
+
+def test_an_auc_that_noise_drowns_has_an_interval_that_says_so():
+    assert interval_coverage("five findings", 1, range(12), epsilon=3) == {"auc": 1}
+
+
 def test_sets_cover_as_aimed():
     assert set_coverage("four classes", 7, range(30)) == approx(0.9, abs=0.02)
 

@@ -15,9 +15,10 @@ from fedward.errors import InputError
 from fedward.inference.bundle import write_bundle
 from fedward.inference.onnx_export import onnx_model
 from fedward.inference.prediction import predict
+from fedward.inference.site_cases import locate_results, write_cases
 from fedward.inference.trained import load_model
 from fedward.report.paper import paper_files
-from fedward.report.run_page import write_views
+from fedward.report.run_page import render_report, write_views
 from support.cohort import cases_of
 from support.command import fedward
 from support.models import server_model
@@ -43,6 +44,20 @@ def test_the_card_says_what_ran_and_goes_with_each_export(finished, tmp_path):
         tmp_path / "bare",
     )
     assert "ledger was not beside this model" in (tmp_path / "bare" / "model_card.md").read_text()
+
+
+@pytest.mark.slow
+def test_cross_validation_alone_has_scores_and_methods_of_what_ran(loopback, cohort, monkeypatch, tmp_path):
+    keys = "holdout={test: 0, validation: 0.2, folds: 2}", "evaluation.subgroups=[sex, {age: 40}]", "training.rounds=1"
+    federation = loopback(*keys, data=cohort).write_policy("attributes: [sex]").run()
+    files = paper_files(record := federation.record())
+    card, methods = (files[name].decode() for name in ("model_card.md", "methods.md"))
+    assert "No site released a test score" not in card + render_report(record)
+    assert "Over 2 folds" in card and "\n| sex: female |" in card
+    assert "computed by sex, without" in methods and "DeLong" in methods
+    monkeypatch.setenv("FEDWARD_HOME", str(federation.folder / "a"))
+    assert write_cases(locate_results(federation.id, None), tmp_path / "cases") == ["folds.csv"]
+    assert len(pandas.read_csv(tmp_path / "cases" / "folds.csv")) == 120
 
 
 @pytest.mark.slow

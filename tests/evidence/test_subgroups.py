@@ -8,10 +8,12 @@ from pytest import approx
 from sklearn.metrics import balanced_accuracy_score, roc_auc_score
 
 from fedward.data.cases import Case
+from fedward.evaluation.cohorts import Cohort
 from fedward.evaluation.scoring import Scoring
-from fedward.evaluation.subgroups import groups_by_population
+from fedward.evaluation.subgroups import Subgroups, groups_by_population
 from fedward.ledger import Grouped
 from fedward.messages import decode_statistics
+from fedward.metrics.operating_points import Thresholds
 from fedward.privacy.statistics import patient_sums
 from fedward.report.run_page import render_report, write_views
 from fedward.site.gate import drafts
@@ -44,6 +46,23 @@ def test_the_group_with_flipped_labels_is_found(finished):
     assert any(one.startswith("The model does worse where age is ≥ 65") for one in summary["warnings"])
     assert summary["cohort"]["age"]["≥ 65"]["b"] == {"cases": 28, "patients": 14}
     assert summary["cohort"]["all"]["all"]["b"] == {"cases": 140, "patients": 70}
+
+
+def test_a_gap_is_over_the_classes_that_both_groups_have():
+    def gap(*confusions):
+        scoring = Scoring(TARGETS["classification"], ("a", "b", "c"))
+        groups = {}
+        for name, confusion in enumerate(map(np.array, confusions)):
+            truth, predicted = np.divmod(np.repeat(np.arange(9), confusion.ravel()), 3)
+            statistics = scoring.target.statistics(Results(np.eye(3)[predicted], truth, np.arange(len(truth))), True)
+            groups[str(name)] = Cohort("", scoring, {"site": statistics}, Thresholds())
+        return Subgroups("age", groups, "balanced_accuracy").gap
+
+    easy, middling, hard, none = [100, 0, 0], [20, 80, 0], [90, 0, 10], [0, 0, 0]
+    assert gap([easy, middling, hard], [easy, none, none]) is None
+    assert gap([easy, middling, hard], [easy, middling, none]).size.value == 0
+    found = gap([easy, middling, hard], [easy, [80, 20, 0], none])
+    assert (found.worst, found.size.value) == ("1", approx(0.3)) and found.size.low > 0.2
 
 
 def test_a_group_of_three_is_nowhere_on_the_server_and_takes_its_neighbour_with_it(finished):

@@ -52,7 +52,7 @@ def test_baselines_are_tested_on_the_same_cases_and_scored_site_by_site(finished
             assert two_of(own["test"]) == scores_of(theirs[theirs.site == site])
             gain = own["gain"]["auc"]
             assert gain["value"] == approx(summary["sites"][site]["test"]["auc"] - own["test"]["auc"])
-            assert gain["interval"][0] <= gain["value"] <= gain["interval"][1] < gain["interval"][0] + 0.3
+            assert gain["interval"][0] <= gain["value"] <= gain["interval"][1] < gain["interval"][0] + 0.45
     local, sizes = summary["baselines"]["local"], ours.site.value_counts()
     assert local["test"]["auc"] == approx(sum(local["sites"][s]["test"]["auc"] * sizes[s] for s in SITES) / len(ours))
     assert two_of(summary["baselines"]["pooled"]["test"]) == scores_of(cases_of(finished, "pooled"))
@@ -61,7 +61,7 @@ def test_baselines_are_tested_on_the_same_cases_and_scored_site_by_site(finished
     assert summary["fairness"]["gains"] == approx({s: local["sites"][s]["gain"]["auc"]["value"] for s in SITES})
 
 
-def test_a_gains_interval_is_the_paired_bootstraps(finished):
+def test_a_gains_interval_is_the_paired_bootstraps_with_one_more_patient_who_disagrees(finished):
     both = (
         cases_of(finished)
         .merge(cases_of(finished, "local"), on=["case", "patient", "truth", "site"])
@@ -73,7 +73,8 @@ def test_a_gains_interval_is_the_paired_bootstraps(finished):
         classes, lambda x, y, axis: (x.mean(axis) + y.mean(axis)) / 2, method="basic", rng=0
     ).standard_error
     low, high = finished.summary()["baselines"]["local"]["sites"]["b"]["gain"]["balanced_accuracy"]["interval"]
-    assert error > 0 and (high - low) / 2 == approx(t.ppf(0.975, len(patients) - 1) * error, rel=0.1)
+    with_one_more = np.linalg.norm([error, *(0.5 / (len(own) + 2) for own in classes)])
+    assert error > 0 and (high - low) / 2 == approx(t.ppf(0.975, len(patients) - 1) * with_one_more, rel=0.05)
 
 
 def test_each_patient_is_tested_in_one_fold(finished):

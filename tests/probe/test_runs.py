@@ -17,6 +17,7 @@ from fedward.ledger import Extracting, Planned
 from fedward.machine import Machine
 from fedward.messages import HeadsTried, Summed, decode_message, encode_message
 from fedward.metrics.fingerprint import Fingerprint
+from fedward.report.model_card import model_card
 from fedward.report.run_page import render_report
 from fedward.site.registry import unregister
 from fedward.study import parse_study, study_hash
@@ -111,6 +112,18 @@ def test_a_policy_keeps_rare_classes_out_of_the_sums_and_can_refuse_them(probe):
     assert not any(reply.tallies for site, reply in heard if site == "c" and isinstance(reply, HeadsTried))
     with pytest.raises(RunError, match="withholds counts, which a probe's sums show"):
         probe().write_policy("release_counts: false", "c").run()
+
+
+def test_a_policy_keeps_rare_classes_out_of_a_secure_sum_too(probe):
+    with pytest.raises(RunError, match="leave out every label as too rare"):
+        probe("privacy.secure_aggregation=true").write_policy("smallest_cell: 500").run()
+
+
+def test_class_weights_undo_the_calibration_and_the_card_says_so(probe):
+    record = probe("training.class_weights=balanced").run().record()
+    assert record.summary()["probe"]["validated"] and not record.summary()["probe"]["calibrated"]
+    assert "shifted by class weights" in model_card(record) and "are not calibrated" in model_card(record)
+    assert "Class weights then shifted the intercepts" in render_report(record)
 
 
 def test_sums_that_are_not_finite_are_rejected_and_attributed(probe):

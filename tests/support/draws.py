@@ -100,14 +100,14 @@ def interval_coverage(kind, most_images, seeds, epsilon=None, times=1):
     return {key: np.mean([one.get(key, False) for one in covered]) for key in covered[0]}
 
 
-def gain_coverage(kind, most_images, seeds):
+def gain_coverage(kind, most_images, seeds, patients=SITES[-1]):
     """Of one site's gain over a worse model."""
     scoring, covered = scoring_of(kind), []
     for random in map(np.random.default_rng, seeds):
-        models = draw(random, kind, SITES[-1], most_images, (1.0, 0.7))
+        models = draw(random, kind, patients, most_images, (1.0, 0.7))
         ours, theirs = (scoring.intervals(exact(kind, own)) for own in models)
         errors = ExactRules(Policy(), scoring.target).paired_errors(*models)
-        gains = {key: around(ours[key].value - theirs[key].value, errors[key], SITES[-1] - 1) for key in ours}
+        gains = {key: around(ours[key].value - theirs[key].value, errors[key], patients - 1) for key in ours}
         truths = {key: true_scores(kind)[key] - true_scores(kind, 0.7)[key] for key in gains}
         covered.append({key: one.low <= truths[key] <= one.high for key, one in gains.items()})
     return {key: np.mean([one[key] for one in covered]) for key in covered[0]}

@@ -18,8 +18,10 @@ _OLDEST, _LONGEST_NAME = 120, 100
 _UNKNOWN = {"", "na", "nan", "null", "nil", "unknown", "unk", "missing", "notavailable", "notreported", "notapplicable"}
 _SEXES = {"f": "female", "w": "female", "woman": "female", "m": "male", "man": "male", "o": "other", "u": None}
 _NUMBER = re.compile(r"(?:[>≥]=? ?)?([-+]?\d+(?:[.,]\d+)?(?:e[-+]?\d\d?)?)\+? ?([a-z/ ]*)")
+_THOUSANDS = re.compile(r"-?[1-9]\d{0,2}(,\d{3})+(?!\d)")
 _YEARS = {"y": 1, "j": 1, "m": 1 / 12, "w": 7 / 365.25, "d": 1 / 365.25}
 """By a unit's first letter, as in DICOM's 018M."""
+_SPELL_ALIKE = "Spell the ids as the data does ({}), or use `--patient-pattern`"
 # None of these names a person, a place or a day.
 _DICOM_KEYWORDS = """
 PatientSex PatientAge PatientWeight EthnicGroup Modality Manufacturer ManufacturerModelName ViewPosition
@@ -27,6 +29,9 @@ PatientPosition BodyPartExamined Laterality MagneticFieldStrength SliceThickness
 """
 
 Stated = Callable[[Case], str]
+"""Empty where it is unknown."""
+Values = dict[str, str | float | None]
+"""What each stated text means."""
 
 
 @dataclass
@@ -39,11 +44,13 @@ class Groups:
 def find_groups(dataset: Dataset, source: Source, attributes: Sequence[Attribute]) -> Groups:
     """A value that cannot be right counts as missing, with a warning."""
     groups, tables = Groups(), list(_tables(dataset, source)) if attributes else []
+    if source.attributes and tables:
+        groups.warnings += _mostly_unmatched(*tables[0], dataset)
     for attribute in attributes:
         sources = [own for table, rows in tables if (own := _column(table, rows, attribute, source, groups.warnings))]
         sources += _header(attribute)
-        stated = {case.id: next(filter(_is_known, (own(case) for own in sources)), "") for case in dataset.cases}
-        values = _values_of(attribute, list(stated.values()), source)
+        stated = {case.id: next(filter(None, (own(case) for own in sources)), "") for case in dataset.cases}
+        values = _as_listed(attribute, _values_of(attribute, list(stated.values()), source))
         groups.of_cases[attribute] = {case: attribute.group_of(values.get(text)) for case, text in stated.items()}
         groups.warnings += _doubts(dataset, source, attribute, stated, values)
     return groups
@@ -72,27 +79,40 @@ def _tables(dataset: Dataset, source: Source) -> Iterator[tuple[Table, dict[str,
 def _rows_by_patient(table: Table, dataset: Dataset, source: Source) -> dict[str, list[int]]:
     headings = set(map(fold_heading, table.headings))
     columns = find_columns(table, {role: own for role, own in source.columns.items() if fold_heading(own) in headings})
-    keys = [
-        one for one in (table.column(*CASE_HEADINGS), columns.get("path"), columns.get("patient_id")) if one is not None
-    ]
-    if not keys:
+    of_cases = [one for one in (table.column(*CASE_HEADINGS), columns.get("path")) if one is not None]
+    of_patients = [columns["patient_id"]] if "patient_id" in columns else []
+    if not (keys := [*of_cases, *of_patients]):
         raise table.lacks("column of patients", "Head that column `patient_id`")
-    for key in keys:
-        exact, loose = defaultdict(list), defaultdict(list)
-        for number, row in table.rows.items():
-            exact[row[key]].append(number)
-            loose[_loosely(row[key])].append(number)
-        rows = {
-            case.id: next(
-                (exact[name] for name in names_of(case) if name in exact), loose.get(_loosely(case.patient), [])
-            )
-            for case in dataset.cases
-        }
-        if any(rows.values()) or not dataset.cases:
-            return rows
-    message = f"names none of the dataset's patients: it has {some(table.values(keys[-1]), 2)}"
-    remedy = f"Spell the ids as the data does ({dataset.cases[0].patient}), or use `--patient-pattern`"
-    raise FileError(table.path, message, remedy)
+    # Numbered files have the names of numbered patients, so a file's name stands in only where there is no id.
+    readings = [
+        *(_matched(table, key, dataset, names_of) for key in of_cases),
+        *(
+            _matched(table, key, dataset, lambda one: (one.patient,) if one.identified else names_of(one))
+            for key in of_patients
+        ),
+    ]
+    rows = max(readings, key=lambda own: sum(map(bool, own.values())))
+    if dataset.cases and not any(rows.values()):
+        message = f"names none of the dataset's patients: it has {some(table.values(keys[-1]), 2)}"
+        raise FileError(table.path, message, _SPELL_ALIKE.format(dataset.cases[0].patient))
+    return rows
+
+
+def _matched(table: Table, key: int, dataset: Dataset, names: Callable[[Case], Sequence[str]]) -> dict[str, list[int]]:
+    exact, loose = defaultdict(list), defaultdict(list)
+    for number, row in table.rows.items():
+        exact[row[key]].append(number)
+        loose[_loosely(row[key])].append(number)
+    return {
+        case.id: next((exact[name] for name in names(case) if name in exact), loose.get(_loosely(case.patient), []))
+        for case in dataset.cases
+    }
+
+
+def _mostly_unmatched(table: Table, rows: dict[str, list[int]], dataset: Dataset) -> Iterator[Problem]:
+    if 2 * len(lacking := [case for case in dataset.cases if not rows[case.id]]) > len(dataset.cases):
+        message = f"has no row for {len(lacking):,} of the {len(dataset.cases):,} cases"
+        yield Problem(str(table.path), message, _SPELL_ALIKE.format(lacking[0].patient))
 
 
 def _loosely(patient: str) -> str:
@@ -115,8 +135,10 @@ def _column(
         rivals = " and ".join(repr(table.headings[column]) for column in columns)
         remedy = f"Choose one with `--rename HEADING={attribute.name}`"
         raise FileError(table.path, f"the columns {rivals} differ, and either could be {attribute.name}", remedy)
+    # Alone, a dash is an empty cell. Beside a plus it is a negative finding.
+    signs = {"+", "++", "+++", "-", "−"} if "+" in table.values(columns[0]) else {"++", "+++"}
     found = {
-        case: {fold(text): text for number in own if _is_known(text := table.rows[number][columns[0]])}
+        case: {fold(text): text for row in own if _is_known(text := table.rows[row][columns[0]]) or text in signs}
         for case, own in rows.items()
     }
     if torn := [rows[case] for case, values in found.items() if len(values) > 1]:
@@ -131,7 +153,7 @@ def _header(attribute: Attribute) -> list[Stated]:
             return ""
         from fedward.data.formats.dicom import header_text
 
-        return header_text(path, keyword)
+        return text if _is_known(text := header_text(path, keyword)) else ""
 
     keyword = next((one for one in _DICOM_KEYWORDS.split() if attribute_key(one) == attribute.key), None)
     return [lambda case: read(case, keyword)] if keyword else []
@@ -141,8 +163,8 @@ def _is_known(text: str) -> bool:
     return fold_heading(text) not in _UNKNOWN
 
 
-def _values_of(attribute: Attribute, texts: Sequence[str], source: Source) -> dict[str, str | float | None]:
-    """What each text means. One that cannot be right is left out."""
+def _values_of(attribute: Attribute, texts: Sequence[str], source: Source) -> Values:
+    """A text that cannot be right is left out."""
     pairs = (old.partition(":") for old in source.rename)
     codes = {
         code: source.rename[f"{key}:{code}"]
@@ -151,11 +173,26 @@ def _values_of(attribute: Attribute, texts: Sequence[str], source: Source) -> di
     }
     meant = {text: renamed(text, codes) for text in set(texts) - {""}}
     if attribute.cuts:
+        commas = sorted(new for new in meant.values() if "," in new)
+        if commas and attribute.key != "age" and all(map(_THOUSANDS.match, commas)):
+            message = f"gives {attribute.name} as {commas[0]!r:.40}, whose comma may mark thousands or decimals"
+            raise FileError(source.attributes or source.path, message, "Save the numbers without commas")
         return {text: number for text, new in meant.items() if (number := _number(new, attribute)) is not None}
     if attribute.key == "sex":
-        return {text: _SEXES.get(fold(new), fold(new)[:_LONGEST_NAME]) for text, new in meant.items()}
+        return {text: _meaning(attribute, new) for text, new in meant.items()}
     usual = usual_spellings(meant[text] for text in texts if text)
     return {text: re.sub(r"^(\d+)[.,]0$", r"\1", usual[new])[:_LONGEST_NAME] for text, new in meant.items()}
+
+
+def _meaning(attribute: Attribute, text: str) -> str | None:
+    folded = fold(text)[:_LONGEST_NAME]
+    return _SEXES.get(folded, folded) if attribute.key == "sex" else folded
+
+
+def _as_listed(attribute: Attribute, values: Values) -> Values:
+    """In the study's spelling, where it lists the same name."""
+    listed = {_meaning(attribute, name): name for name in attribute.listed}
+    return {text: listed.get(_meaning(attribute, str(one or text)), one) for text, one in values.items()}
 
 
 def _number(text: str, attribute: Attribute) -> float | None:
@@ -173,7 +210,7 @@ def _doubts(
     source: Source,
     attribute: Attribute,
     stated: dict[str, str],
-    values: dict[str, str | float | None],
+    values: Values,
 ) -> Iterator[Problem]:
     where, name = str(source.attributes or source.path), attribute.name
     if wrong := [case for case in dataset.cases if stated[case.id] and stated[case.id] not in values]:
@@ -182,9 +219,13 @@ def _doubts(
         yield Problem(file_of(wrong[0]), message, "Correct it, or leave it empty")
     elif not values:
         yield Problem(where, f"gives no case's {name}", "Add that column, or a table of patients with `--attributes`")
-    if attribute.key == "sex" and (codes := sorted({str(one) for one in values.values() if one} - {*attribute.groups})):
+    unlisted = {str(one) for one in values.values() if one} - {*attribute.groups}
+    if attribute.key == "sex" and (codes := sorted(unlisted - {*_SEXES.values()})):
         remedy = f"Say what each means, as in `--rename sex:{codes[0]}=female`"
         yield Problem(where, f"gives sex as {some(codes)}, which other sites may code otherwise", remedy)
+    elif unlisted and (empty := [group for group in attribute.listed if group not in values.values()]):
+        message = f"gives no case's {name} as {some(empty)}, which the study lists. It has {some(sorted(unlisted))}"
+        yield Problem(where, message, f"If one means the same, say so with `--rename '{name}:OLD={empty[0]}'`")
     elif not attribute.groups and len(set(values.values())) > MOST_GROUPS:
         remedy = f"List groups or limits in the study, as in `{{{name}: [10, 20]}}`"
         yield Problem(where, f"has more than {MOST_GROUPS} values of {name}, and only the commonest are groups", remedy)

@@ -16,6 +16,7 @@ from fedward.metrics.intervals import Estimate
 from fedward.metrics.operating_points import OutputScores, Thresholds, output_scores, youden_cuts
 from fedward.metrics.segmentation import Spread, spreads_of
 from fedward.metrics.statistics import Statistics, total
+from fedward.update import Array
 
 COHORT_NAMES: dict[ScoredPart, str] = {
     "test": "All test cases",
@@ -49,6 +50,18 @@ class Cohort:
     @cached_property
     def intervals(self) -> dict[str, Estimate]:
         return self.scoring.intervals(self.statistics)
+
+    @property
+    def scored_outputs(self) -> Array:
+        """Noise hides which outputs have no case, and the intervals allow for that."""
+        return self.scoring.target.scored_outputs(self.statistics) | self.noised
+
+    def only(self, outputs: Array) -> "Cohort":
+        """As if the other outputs had no cases."""
+        if self.noised or (outputs == self.scored_outputs).all():
+            return self
+        kept = Statistics(self.statistics.schema, self.statistics.table * outputs[:, None], 0, self.statistics.design)
+        return Cohort(self.name, self.scoring, {self.name: kept}, self.thresholds)
 
     @cached_property
     def sites(self) -> list["Cohort"]:

@@ -50,7 +50,7 @@ class Scoring:
         estimate = self.target.complete(nearest)
         nearest = Statistics.of(nearest.schema, **{one.name: estimate[one.name] for one in nearest.schema})
         clear = stand_out(statistics)
-        estimate.lost_area = clear * lost_area(statistics, nearest)
+        estimate.lost_area, estimate.drowned = clear * lost_area(statistics, nearest), np.atleast_1d(~clear)
 
         def estimate_from(noised: Statistics) -> Statistics:
             draw = self.target.complete(without_negatives(noised))

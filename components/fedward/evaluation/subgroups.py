@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import combinations
 from typing import Any, NamedTuple
 
 from fedward.evaluation.cohorts import Cohort, cohort_of
@@ -41,13 +42,24 @@ class Subgroups:
 
     @cached_property
     def gap(self) -> Gap | None:
-        scores = {name: own for name, cohort in self.groups.items() if (own := cohort.intervals.get(self.metric))}
+        names = [name for name, cohort in self.groups.items() if self.metric in cohort.intervals]
+        if not (gaps := [gap for pair in combinations(names, 2) if (gap := self._gap_between(pair))]):
+            return None
+        best, worst, (value, low, high) = max(gaps, key=lambda gap: gap.size.value)
+        wider = statistics.NormalDist().inv_cdf(1 - 0.025 / len(gaps)) / Z
+        return Gap(best, worst, Estimate(value, value - wider * (value - low), value + wider * (high - value)))
+
+    def _gap_between(self, pair: tuple[str, str]) -> Gap | None:
+        """On the outputs that both have. A group with no ill patient would otherwise win by its specificity alone."""
+        first, second = (self.groups[name] for name in pair)
+        shared = first.scored_outputs & second.scored_outputs
+        if shared.sum() < first.scoring.target.least_outputs:
+            return None
+        scores = {name: own for name in pair if (own := self.groups[name].only(shared).intervals.get(self.metric))}
         if len(scores) < 2:
             return None
-        worst, *_, best = sorted(scores, key=scores.__getitem__)
-        value, low, high = difference(scores[best], scores[worst])
-        wider = statistics.NormalDist().inv_cdf(1 - 0.05 / (len(scores) * (len(scores) - 1))) / Z
-        return Gap(best, worst, Estimate(value, value - wider * (value - low), value + wider * (high - value)))
+        worst, best = sorted(scores, key=scores.__getitem__)
+        return Gap(best, worst, difference(scores[best], scores[worst]))
 
 
 CohortTable = dict[str, dict[str, dict[str, GroupTally]]]

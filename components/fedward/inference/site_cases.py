@@ -44,15 +44,14 @@ class Row(NamedTuple):
 def locate_results(run: str, site: str | None) -> Path:
     """The site's folder of a run. `run` is its id at this site, or a simulation's output."""
     if Path(run).is_dir():
-        folders = {
-            file.parents[2].name: file.parent for file in sorted(Path(run).glob(f"sites/*/runs/*/{RESULTS_FILE}"))
-        }
+        runs = sorted(Path(run).glob("sites/*/runs/*"))
+        folders = {folder.parents[1].name: folder for folder in runs if _results_in(folder)}
         if folders and site not in folders:
             raise InputError(f"--site: choose one of {', '.join(folders)}.")
         folder = folders.get(site or "")
     else:
         folder = run_folder(home_of(site), run) if re.fullmatch(RUN_ID, run) else None
-    if not (folder and (folder / RESULTS_FILE).is_file()):
+    if not (folder and _results_in(folder)):
         raise InputError(
             f"No test results of {run} are here. At a site, give the id of a finished run (see `fedward site sent`). "
             "For a run of an earlier release, use `fedward predict`."
@@ -60,19 +59,26 @@ def locate_results(run: str, site: str | None) -> Path:
     return folder
 
 
+def _results_in(folder: Path) -> list[Path]:
+    """The run's own come first. A study with folds may have none."""
+    return [*folder.glob(RESULTS_FILE), *sorted(folder.glob(f"*/{RESULTS_FILE}"))]
+
+
 def write_cases(folder: Path, out: Path) -> list[str]:
     """Returns the files' names. Each baseline has a table of its own, and all folds share one."""
-    notes, home = load_arrays(folder / RESULTS_FILE)[1], folder.absolute().parents[1]
+    notes, home = load_arrays(_results_in(folder)[0])[1], folder.absolute().parents[1]
     signature = read_signature(notes["signature"])
     study = bound_to(Study.model_validate(notes["study"]), signature)
     if not (entry := Registry.read(home).datasets.get(study.dataset)):
         raise InputError(f"No dataset is registered as {study.dataset} in {home}.")
     dataset = find_cases(entry, study)
     groups = {one.name: own for one, own in find_groups(dataset, entry, study.evaluation.attributes).of_cases.items()}
-    tables = {CASES_FILE: _rows(folder, study, signature, groups)}
-    for subrun in sorted(file.parent for file in folder.glob(f"*/{RESULTS_FILE}")):
+    tables: dict[str, list[Row]] = {}
+    for subrun in (file.parent for file in _results_in(folder)):
         rows = _rows(subrun, study, signature, groups)
-        if subrun.name in study.evaluation.baselines:
+        if subrun == folder:
+            tables[CASES_FILE] = rows
+        elif subrun.name in study.evaluation.baselines:
             tables[f"{subrun.name}.csv"] = rows
         else:
             tables.setdefault("folds.csv", []).extend(
@@ -82,7 +88,8 @@ def write_cases(folder: Path, out: Path) -> list[str]:
     for name, rows in tables.items():
         rows.sort(key=lambda row: -row.error)
         write_atomically(out / name, csv_file([list(rows[0].cells), *(row.cells.values() for row in rows)]))
-    return [*tables, *[SHEET_FILE] * _write_worst(tables[CASES_FILE], dataset, folder / MODEL_FILE, out / SHEET_FILE)]
+    drawn = _write_worst(tables.get(CASES_FILE, []), dataset, folder / MODEL_FILE, out / SHEET_FILE)
+    return [*tables, *[SHEET_FILE] * drawn]
 
 
 def _rows(folder: Path, study: Study, signature: Signature, groups: Mapping[str, Mapping[str, str]]) -> list[Row]:

@@ -21,6 +21,8 @@ class Term(NamedTuple):
     values: Array
     chosen: Array
     weight: float = 1.0
+    step: float = 0.0
+    """Where values are ranks or labels: how far one moves when another model gets its case wrong."""
 
 
 Terms = Mapping[str, Sequence[Term]]
@@ -52,7 +54,7 @@ def auc_terms(log_odds: Array, truth: Array, outputs: range) -> dict[str, list[T
         if both := all(side.any() for side in sides):
             known = sides[0] | sides[1]
             values[known] = placements(log_odds[known, output], sides[0][known])
-        each[str(output)] = [Term(values, side) for side in sides if both]
+        each[str(output)] = [Term(values, side, step=0.5) for side in sides if both]
     scored = sum(map(bool, each.values()))
     return each | {"auc": [term._replace(weight=1 / scored) for terms in each.values() for term in terms]}
 
@@ -100,7 +102,9 @@ def paired_error(first: Sequence[Term], second: Sequence[Term], patients: Array)
         for ours, theirs in zip(first, second, strict=True)
         if len(np.unique(whose[ours.chosen])) == 1
     ]
-    return float(f"{np.linalg.norm([*(one - other), *lone]):.2g}")
+    # That a few patients all agree is no certainty, so one more disagrees (Agresti and Min, 2005).
+    unseen = [term.weight * term.step / (len(np.unique(whose[term.chosen])) + 2) for term in first]
+    return float(f"{np.linalg.norm([*(one - other), *lone, *unseen]):.2g}")
 
 
 def _usable(terms: Sequence[Term], whose: Array) -> list[Term]:

@@ -104,7 +104,7 @@ def auc(one: Histograms) -> Estimate:
         value, low, high = auc(one._replace(lost_area=0.0))
         return Estimate(one.area, max(one.area + low - value, 0.0), min(one.area + high - value, 1.0))
     (area, error), pairs = auc_with_error(one), min(one.own_patients, one.other_patients)
-    if pairs < 2:
+    if pairs < 2 or one.drowned:
         return Estimate(area, 0.0, 1.0)
     # With no spread to go by, as when the classes lie wholly apart, there are still that many independent pairs.
     return on_logit_scale(area, error) if error > 1e-9 else wilson(min(area, 1.0), pairs)

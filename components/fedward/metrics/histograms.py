@@ -36,6 +36,7 @@ class Histograms(NamedTuple):
     """Of the AUC's variance over that of independent cases, where the sites told it."""
     lost_area: float = 0.0
     """See `fedward.metrics.noise.lost_area`."""
+    drowned: bool = False
 
     @property
     def two_sided(self) -> bool:
@@ -90,8 +91,9 @@ def histograms_of(statistics: Statistics) -> list[Histograms]:
     scores = statistics["positive_scores"], statistics["negative_scores"]
     patients = statistics["positive_patients"].tolist(), statistics["negative_patients"].tolist()
     lost = statistics.lost_area.tolist() or [0.0] * len(scores[0])
+    drowned = statistics.drowned.tolist() or [False] * len(scores[0])
     inflations = (inflation_of(statistics.design, str(place)) for place in range(len(scores[0])))
-    return [Histograms(*one) for one in zip(*scores, *patients, inflations, lost, strict=True)]
+    return [Histograms(*one) for one in zip(*scores, *patients, inflations, lost, drowned, strict=True)]
 
 
 def mean_area(statistics: Statistics) -> float | None:

@@ -3,6 +3,8 @@
 from collections.abc import Iterator
 
 from fedward.evaluation.record import RunRecord
+from fedward.evaluation.subgroups import subgroups_of
+from fedward.evaluation.subruns import baselines_of, folds_of
 from fedward.ledger import Appraising, Joined, Simulated, Started
 from fedward.study import Study
 from fedward.study.statement import Statement, privacy_statement
@@ -68,6 +70,8 @@ def describe_model(study: Study) -> Iterator[str]:
     yield f"{'Volumes' if study.dimensions == 3 else 'Images'} were {', '.join(steps[:-1])} and {steps[-1]}."
     if study.strategy.probe_only:
         yield f"The model is a linear head on the frozen {model.pretrained}, fitted from sums over the sites' cases."
+        if training.class_weights != "none":
+            yield "Its intercepts were then shifted by class weights."
         return
     start = f"from the weights {model.pretrained}" if model.pretrained else "from random weights"
     parts = {
@@ -101,15 +105,17 @@ def describe_run(record: RunRecord) -> Iterator[str]:
     if record.submitted.open_keys:
         yield "Fixed rules chose the settings that the study left open, from summed statistics of the training images."
     if record.ending and record.rounds and not study.strategy.probe_only:
-        yield f"Training ran for {record.rounds} rounds, and round {record.ending.selected_round}'s model was tested."
-    if names := study.evaluation.baselines:
+        yield f"Training ran for {record.rounds} rounds, and round {record.ending.selected_round}'s model was kept."
+    if names := [one.name for one in baselines_of(record) if one.own]:
         where = " and ".join(_BASELINES[name] for name in names)
         yield f"As baselines, the same model was trained {where}, and tested on the same cases."
-    if folds:
+    if (found := folds_of(record)) and found.means:
         how = "leaving out each site in turn" if folds == "sites" else f"in {folds} folds of each site's patients"
         yield f"The study was cross-validated, {how}."
-    if attributes := study.evaluation.attributes:
-        by = " and ".join(one.name for one in attributes)
-        yield f"Scores were also computed by {by}, without groups of under five patients at a site."
+    if scored := [one for population in subgroups_of(record).values() for one in population]:
+        by = " and ".join(dict.fromkeys(one.attribute for one in scored))
+        noised = any(group.noised for one in scored for group in one.groups.values())
+        small = "too small to tell from the noise" if noised else "of under five patients at a site"
+        yield f"Scores were also computed by {by}, without groups {small}."
     versions = ", ".join(f"{package} {version}" for package, version in record.started.versions.items())
     yield f"The software was {versions}, and the seed {study.seed}."

@@ -74,7 +74,8 @@ def _exact(session: Session, tasks: ProbeTasks, shapes: Shapes) -> tuple[Head, d
         valued = _shapley(session, tasks, discriminant, settings) if wanted else {}
     except np.linalg.LinAlgError:
         raise RunError("A site's sums are impossible: no features could give its Gram matrix.") from None
-    return head, {"ridge": settings.ridge, "calibrated": settings.validated} | valued
+    calibrated = settings.validated and study.training.class_weights == "none"
+    return head, {"ridge": settings.ridge, "validated": settings.validated, "calibrated": calibrated} | valued
 
 
 def _shapley(session: Session, tasks: ProbeTasks, whole: Discriminant, settings: Settings) -> dict[str, Any]:

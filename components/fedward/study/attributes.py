@@ -10,9 +10,14 @@ MOST_GROUPS = 20
 LEAST_PATIENTS = 5
 """In any group that leaves a site, and in the rest that could be worked out from those."""
 _SEXES = ("female", "male")
+# The age at menarche or at death is another attribute.
+_ABOUT_THE_SCAN = (
+    "timeof|first|initial|pathologic|diagnosis|dx|presentation|admission|surgery|baseline|index|enroll?ment|inclusion"
+    "|recruitment|visit|study|exam|examination|screening|scan|imaging|acquisition|mri?|ct"
+)
 _ALIASES = {
     "sex": re.compile(r"(patients?)?(sex|gender)(atbirth)?"),
-    "age": re.compile(r"(patients?)?age((in)?(years?|yrs?|y)|approx|at.+)?"),
+    "age": re.compile(rf"(patients?)?age(at({_ABOUT_THE_SCAN})+)?((in)?(years?|yrs?|y)|approx)?"),
 }
 
 

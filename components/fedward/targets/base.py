@@ -151,6 +151,10 @@ class Target(ABC):
     def count(self, statistics: Statistics) -> int:
         """The cases that were scored."""
 
+    def scored_outputs(self, statistics: Statistics) -> Array:
+        """For each output, whether it counts in the main metric."""
+        return np.ones(len(statistics.table), bool)
+
     def complete(self, estimate: Statistics) -> Statistics:
         """From the statistics that were sent with noise, none of them negative, to what `score` takes."""
         return estimate

@@ -124,7 +124,7 @@ class Classification(LabelTarget):
     def terms(self, results: Results) -> Terms:
         logits, truth, _ = results
         hits, classes = (self.predict(logits) == truth).astype(float), logits.shape[1]
-        recalls = [Term(hits, truth == one, 1 / len(np.unique(truth))) for one in np.unique(truth)]
+        recalls = [Term(hits, truth == one, 1 / len(np.unique(truth)), step=1) for one in np.unique(truth)]
         return {"balanced_accuracy": recalls} | auc_terms(log_odds(logits), np.eye(classes)[truth], self.shown(classes))
 
     def presence(self, results: Results) -> Array:
@@ -135,6 +135,9 @@ class Classification(LabelTarget):
 
     def count(self, statistics: Statistics) -> int:
         return int(statistics["confusion"].sum())
+
+    def scored_outputs(self, statistics: Statistics) -> Array:
+        return statistics["confusion"].any(axis=1)
 
     def complete(self, estimate: Statistics) -> Statistics:
         return with_patients(estimate)

@@ -123,6 +123,9 @@ class MultiLabel(LabelTarget):
     def count(self, statistics: Statistics) -> int:
         return int(statistics["cases"].max())
 
+    def scored_outputs(self, statistics: Statistics) -> Array:
+        return statistics["positive_scores"].any(axis=1) & statistics["negative_scores"].any(axis=1)
+
     def complete(self, estimate: Statistics) -> Statistics:
         known = estimate["positive_scores"].sum(axis=1) + estimate["negative_scores"].sum(axis=1)
         return with_patients(estimate).extended(cases=np.full_like(known, np.median(known)))

@@ -68,8 +68,13 @@ class Ordinal(Classification):
     def terms(self, results: Results) -> Terms:
         cells, everyone = (results.truth, self.predict(results.values)), np.ones(len(results.truth), bool)
         confusion = confusion_matrix(*cells, results.values.shape[1])
-        kappa = [Term(found[1][cells], everyone)] if (found := kappa_with_slopes(confusion)) else []
-        return {"kappa": kappa, "mae": [Term(grade_distances(confusion)[cells], everyone)], **super().terms(results)}
+        found = kappa_with_slopes(confusion)
+        kappa = [Term(found[1][cells], everyone, step=float(np.abs(np.diff(found[1])).mean()))] if found else []
+        return {
+            "kappa": kappa,
+            "mae": [Term(grade_distances(confusion)[cells], everyone, step=1)],
+            **super().terms(results),
+        }
 
     def earlier_schemas(self, outputs: int, final: bool) -> list[Schema]:
         return []

@@ -107,6 +107,9 @@ class Segmentation(Target):
     def count(self, statistics: Statistics) -> int:
         return cases_in(statistics)
 
+    def scored_outputs(self, statistics: Statistics) -> Array:
+        return statistics["scored"] > 0
+
     def complete(self, estimate: Statistics) -> Statistics:
         (dice,) = (one for one in estimate.schema if one.name == "dice_sum")
         estimate["dice_sum"] = estimate["dice_sum"].clip(0, dice.most * estimate["scored"])

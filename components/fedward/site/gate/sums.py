@@ -26,10 +26,10 @@ class Released(NamedTuple):
 
 
 def exact_sums(draft: drafts.FeatureSums, policy: Policy) -> Released:
-    """Unless a secure sum hides them, labels of fewer patients than the policy's smallest cell are left out."""
+    """Labels of fewer patients than the smallest cell are left out. A secure sum hides none that one site has alone."""
     if draft.task.query or draft.task.stage:
         raise RefusalError(Cause.UNPROTECTED, "Without differential privacy, the probe has only one sum.")
-    target, smallest = draft.shapes.target, 1 if draft.hidden else policy.smallest_cell
+    target, smallest = draft.shapes.target, policy.smallest_cell
     assert isinstance(target, LabelTarget)
     patients = np.array([case.patient for case in draft.cases])
     kept = target.scorable(draft.truth, patients, smallest) & (distinct(patients) >= smallest)
