@@ -4,7 +4,8 @@ import re
 import shutil
 import sqlite3
 import tempfile
-from contextlib import closing, suppress
+from collections.abc import Iterator
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 
 from sqlalchemy import delete
@@ -19,7 +20,7 @@ from fedward_admin.accounts.tables import Credential
 from fedward_admin.audit import log as audit_log
 from fedward_admin.audit.verification import verify
 from fedward_admin.common.caller import CONSOLE
-from fedward_admin.common.copying import copying_database, run_states
+from fedward_admin.common.copying import copying_database, is_current, run_states
 from fedward_admin.common.database import Database
 from fedward_admin.schemas import OPEN
 from fedward_admin.settings import CONFIGURATION_FILE, SQLITE_FILE, Settings
@@ -53,6 +54,19 @@ def back_up(settings: Settings, path: Path) -> Manifest:
     except SQLAlchemyError as error:
         raise InputError(f"Cannot copy the service's database: {_cause(error)}") from None
     raise RunError(f"Runs were resumed during each of {_TRIES} tries, so there is no backup. Try again.")
+
+
+@contextmanager
+def opened_unchanged(settings: Settings) -> Iterator[Database]:
+    """Opening an earlier release's database migrates it, and its service could then not start. So it is copied."""
+    with tempfile.TemporaryDirectory() as scratch:
+        try:
+            if not is_current(settings):
+                _snapshot(settings, settings := Settings(Path(scratch)))
+        except SQLAlchemyError as error:
+            raise InputError(f"Cannot open the service's database: {_cause(error)}") from None
+        with closing(Database(settings)) as database:
+            yield database
 
 
 def _snapshot(settings: Settings, copy: Settings) -> dict[str, tuple[str, int]]:

@@ -201,11 +201,12 @@ def _verify_service(folder: Path | None, database_url: str | None, head: str | N
             return client.verify(head)
     with needing_the_extra():
         from fedward_admin.audit import verification
-        from fedward_admin.common.database import Database
+        from fedward_admin.backup import opened_unchanged
 
     if not (folder.is_dir() and (database_url or (folder / SQLITE_FILE).is_file())):
         raise InputError(f"{folder} holds no service's database. For PostgreSQL, add --database.")
-    return verification.verify(Database(settings := _settings(folder, database_url)), settings, head)
+    with opened_unchanged(settings := _settings(folder, database_url)) as database:
+        return verification.verify(database, settings, head)
 
 
 def new_password(user: str) -> str:

@@ -18,6 +18,7 @@ from fedward.storage import append_whole, require_format
 LEDGER_FORMAT = 1
 LEDGER_FILE = "ledger.jsonl"
 MODEL_FILE = "model.safetensors"
+MODEL_CARD_FILE, PLAN_FILE = "model_card.md", "plan.yaml"
 
 _CODES: dict[str, TroubleCode] = {code.name.lower(): code for code in (*Cause, *Fault)}
 _CODES_BY_SENTENCE = {str(code): code for code in _CODES.values()} | {"it ran out of memory": Cause.OUT_OF_MEMORY}

@@ -79,6 +79,7 @@ def test_a_run_tells_once_that_it_waits_and_each_time_that_it_ends_also_across_a
         report(harness, run, objections=dict.fromkeys(awaiting, Cause.NOT_APPROVED))
     report(harness, run, status="failed", detail=detail)
     harness.client("lead").post(f"/runs/{run.id}/resume")
+    report(harness, run, objections=dict.fromkeys("ab", Cause.NOT_APPROVED))
     for _ in range(2):
         report(harness, run, status="failed", detail=detail)
     assert webhook.notices == mail.messages == []
@@ -86,11 +87,11 @@ def test_a_run_tells_once_that_it_waits_and_each_time_that_it_ends_also_across_a
         send_all(restarted := Service(settings, kit))
         restarted.stop()
 
-    assert [one["type"] for one in webhook.notices] == ["run.awaiting_approval", "run.failed", "run.failed"]
-    assert len({one["id"] for one in webhook.notices}) == 3
+    assert [one["type"] for one in webhook.notices] == ["run.awaiting_approval", "run.failed"] * 2
+    assert len({one["id"] for one in webhook.notices}) == 4
     waiting, failed = (one["data"] for one in webhook.notices[:2])
     assert (waiting["awaiting"], failed["detail"]) == (["a", "b"], detail)
-    assert [to for to, _ in mail.messages] == [["lee@example.org"]] * 3
+    assert [to for to, _ in mail.messages] == [["lee@example.org"]] * 4
     message = mail.messages[1][1]
     assert (message["Subject"], message["Bcc"]) == (f"[fedward] Run {run.id} (tiny) has failed", None)
     assert message.get_content_type() == "text/plain"

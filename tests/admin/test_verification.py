@@ -70,6 +70,7 @@ IN_TABLES = {
     r"Run \w+ is malformed": ["UPDATE storedrun SET study = '{'"],
     "its study is malformed": ["UPDATE storedrun SET study = '{}'"],
     "one of its tables is malformed": ["UPDATE privacy SET time = 'noon'"],
+    "privacy table has rows of 'planted'": ["UPDATE privacy SET run = 'planted' WHERE id = 1"],
     "table of users is malformed": ["UPDATE account SET created = 'noon' WHERE name = 'lead'"],
 }
 IN_FILES = {
@@ -169,6 +170,7 @@ def test_a_runs_folder_is_verified_by_its_ledger(folder, tamper, problem):
     run = next(folder.glob("runs/*"))
     head = json_of("ledger", "verify", run)["ledger_head"]
     assert "Intact" in command("ledger", "verify", run, "--head", head)
+    assert "model_card.md" in json_of("ledger", "verify", run)["not_covered"]
     assert "no row with the hash" in command("ledger", "verify", run, "--head", "0" * 64, code=1)
     tamper(run)
     assert problem in command("ledger", "verify", run, code=1)
@@ -185,7 +187,9 @@ def test_a_runs_folder_is_verified_by_its_ledger(folder, tamper, problem):
     ],
 )
 def test_the_releases_database_is_verified_as_far_as_its_contents_allow(tmp_path, tamper, problem):
-    found = json_of("ledger", "verify", "--dir", unpack("service", tmp_path))
+    before = (unpack("service", tmp_path) / "service.sqlite").read_bytes()
+    found = json_of("ledger", "verify", "--dir", tmp_path)
+    assert (tmp_path / "service.sqlite").read_bytes() == before and "warnings, details" in found["not_covered"][0]
     assert found["intact"] and "the weights in model.safetensors" in found["not_covered"][0]
     tamper(tmp_path)
     assert problem in command("ledger", "verify", "--dir", tmp_path, code=1)

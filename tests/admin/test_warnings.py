@@ -3,9 +3,14 @@
 import pytest
 
 from admin.rig import PASSWORD, sign_in
+from fedward.evaluation.warnings import GAP_WARNING
 from fedward_admin.accounts import users
-from fedward_admin.common.caller import CONSOLE
+from fedward_admin.common.caller import CONSOLE, Caller
+from fedward_admin.runs.queries import outline
+from fedward_admin.runs.results import warnings_for
+from fedward_admin.runs.tables import StoredRun
 from fedward_admin.schemas import UserChange
+from operations.rig import tiny_study
 from support.models import trained
 from support.studies import write_shades
 
@@ -20,8 +25,35 @@ def test_the_page_and_the_api_give_the_real_unit_and_the_warnings(harness, tmp_p
     shown = harness.client("lead").get(f"/runs/{run}").json()
     assert {site["privacy_unit"] for site in shown["sites"].values()} == {"sample"}
     assert ["at chance" in line for line in shown["warnings"]] == [True, False]
-    assert harness.client("member").get(f"/runs/{run}").json()["warnings"] == shown["warnings"][:1]
-    users.change_user(harness.database, CONSOLE, "lead", UserChange(password=PASSWORD))
-    sign_in(browser := harness.client(prefix=""), "lead")
-    page = browser.get(f"/runs/{run}").text
-    assert "at chance" in page and "for each sample" in page and "for each patient" not in page
+    assert harness.client("member").get(f"/runs/{run}").json()["warnings"] == [
+        shown["warnings"][0],
+        shown["warnings"][1].replace("a, b, c", "b"),
+    ]
+    for user in ("lead", "member"):
+        users.change_user(harness.database, CONSOLE, user, UserChange(password=PASSWORD))
+        sign_in(browser := harness.client(prefix=""), user)
+        page = browser.get(f"/runs/{run}").text
+        assert "at chance" in page and "for each sample" in page and "for each patient" not in page
+
+
+@pytest.mark.parametrize(
+    ("detail", "told"),
+    [
+        ("The steward of b rejected it. The steward of b.2 rejected it.", "The steward of b rejected it."),
+        ("Waiting at b, b.2, north. Run `this`. Waiting for north. It is shut.", "Waiting at b. Run `this`."),
+        ("Waiting for north. It is shut.", "The reason concerns another site."),
+        ("The run was aborted.", "The run was aborted."),
+    ],
+)
+def test_a_member_reads_what_concerns_their_site(detail, told):
+    study = tiny_study().model_dump(mode="json")
+    run = StoredRun(id="0" * 12, study=study, study_hash="", submitted_by="", invited=["b", "b.2", "north"])
+    run.detail = detail
+    assert [outline(run, Caller("", *who)).detail for who in (("member", "b"), ("lead", None))] == [told, detail]
+
+
+def test_a_gap_gives_away_no_group_that_only_another_site_has():
+    groups = {"common": {"sites": ["a", "b"]}, "rare": {"sites": ["a"]}}
+    warnings = [GAP_WARNING.format(name) for name in ("scanner", "sex")]
+    summary = {"subgroups": {"scanner": groups, "sex": {"male": groups["common"]}}, "warnings": warnings}
+    assert [warnings_for(summary, site.__eq__) for site in "ab"] == [warnings, warnings[1:]]

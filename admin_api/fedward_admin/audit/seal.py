@@ -7,9 +7,7 @@ from pathlib import Path
 from pydantic import BaseModel
 
 from fedward.evaluation.verification import REPORT_FILE, SUMMARY_FILE
-from fedward.ledger import MODEL_FILE
-from fedward.report.model_card import MODEL_CARD_FILE
-from fedward.report.run_page import PLAN_FILE
+from fedward.ledger import MODEL_CARD_FILE, MODEL_FILE, PLAN_FILE
 from fedward.server.browsers.protocol import CLINIC_FILES
 from fedward.storage import sha256_of
 

@@ -13,7 +13,7 @@ from fedward_admin.audit.account_checks import token_problems, user_problems
 from fedward_admin.audit.run_checks import RunCheck
 from fedward_admin.audit.tables import AuditHead
 from fedward_admin.common.database import Database
-from fedward_admin.runs.tables import StoredRun
+from fedward_admin.runs.tables import LEDGERS, StoredRun
 from fedward_admin.schemas import AuditRow, Verification
 from fedward_admin.settings import Settings
 
@@ -61,6 +61,7 @@ def verify(database: Database, settings: Settings, earlier_head: str | None = No
         findings.check("The table of tokens", partial(token_problems, session, log.events["token"]))
         runs = session.exec(select(StoredRun.id).order_by(col(StoredRun.number))).all()
         findings.problems += [f"Run {run} was removed." for run in log.events["run"] if run not in runs]
+        findings.check("A table of the ledgers' rows", partial(_orphans, session))
         for run in runs:
             checks.append(check := RunCheck(session, settings, run, log.events["run"][run]))
             findings.check(f"Run {run}", check.problems)
@@ -75,6 +76,13 @@ def verify(database: Database, settings: Settings, earlier_head: str | None = No
         covered=_covered(log, checks, ledger_rows),
         not_covered=_not_covered(checks, earlier_head),
     )
+
+
+def _orphans(session: Session) -> Iterator[str]:
+    """A site's pages show its rows of every run."""
+    for name, table in LEDGERS.items():
+        for run in set(session.exec(select(table.run).distinct())) - set(session.exec(select(StoredRun.id))):
+            yield f"The database's {name} table has rows of {run!r:.40}, which is no run."
 
 
 def _covered(log: _Log, checks: list[RunCheck], ledger_rows: int) -> list[str]:
@@ -92,7 +100,8 @@ def _covered(log: _Log, checks: list[RunCheck], ledger_rows: int) -> list[str]:
 def _not_covered(checks: list[RunCheck], earlier_head: str | None) -> list[str]:
     return [
         *_by_run({check.id: check.not_covered for check in checks}),
-        "passwords and tokens' secrets, and what sites and open runs say of their present state",
+        "passwords and tokens' secrets, and when a single sign-on lapses",
+        "what sites and open runs say of their present state",
         "a rewriting of the log and all that it vouches for"
         + (", after the earlier hash" if earlier_head else ", which only an earlier hash can show"),
     ]

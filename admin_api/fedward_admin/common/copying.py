@@ -6,6 +6,7 @@ from datetime import UTC, datetime
 
 from alembic import command
 from alembic.runtime.migration import MigrationContext
+from alembic.script import ScriptDirectory
 from alembic.util import CommandError
 from sqlalchemy import Connection, MetaData, Table, func, inspect, select, text
 
@@ -35,6 +36,12 @@ def copying_database(source: Settings, target: Settings) -> Iterator[None]:
         for table in tables.sorted_tables:
             _copy_rows(old, new, table)
         yield
+
+
+def is_current(settings: Settings) -> bool:
+    with _transaction(settings, writing=False) as connection:
+        latest = ScriptDirectory.from_config(migrations(connection)).get_current_head()
+        return MigrationContext.configure(connection).get_current_revision() == latest
 
 
 def run_states(settings: Settings) -> dict[str, tuple[str, int]]:

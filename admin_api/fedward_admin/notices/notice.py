@@ -40,9 +40,10 @@ def run_ended(run: StoredRun, service_url: str | None) -> Notice:
     return _of_run(run, service_url, run.status, words, str(run.revision))
 
 
-def run_awaits_approval(run: StoredRun, service_url: str | None) -> Notice:
+def run_awaits_approval(run: StoredRun, service_url: str | None, resumes: int) -> Notice:
+    """Once for the same sites, unless the run has ended in between."""
     sites = ", ".join(run.awaiting)
-    return _of_run(run, service_url, "awaiting_approval", f"waits for approval at {sites}", sites)
+    return _of_run(run, service_url, "awaiting_approval", f"waits for approval at {sites}", f"{sites} {resumes}")
 
 
 def certificate_expiring(holder: Holder, name: str, expires: datetime) -> Notice | None:

@@ -97,6 +97,6 @@ def render_sections(service: Service, run: str, revision: int, role: Role, site:
         run=detail,
         text=study_text(submitted),
         caution=study.strategy.caution,
-        statement=privacy_statement(submitted, () if role == "member" else stated),
+        statement=privacy_statement(submitted, stated),
     )
     return {"figures": Markup(figures), "terms": Markup(terms)}

@@ -9,13 +9,12 @@ from sqlmodel import Session, col, func, select
 
 from fedward.data.names import natural_key
 from fedward.settings import RUN_ID
-from fedward.supervisor.approvals import approval_notice
 from fedward.targets import TARGETS
 from fedward_admin.common.caller import Caller
 from fedward_admin.common.database import Database
 from fedward_admin.common.errors import RequestError
 from fedward_admin.runs import downloads
-from fedward_admin.runs.results import hide_other_sites, read_summary, result_of
+from fedward_admin.runs.results import hide_other_sites, read_summary, result_of, warnings_for
 from fedward_admin.runs.tables import POOLED, RunSite, StoredRun
 from fedward_admin.runs.totals import History, Totals
 from fedward_admin.schemas import OPEN, Figures, Page, Role, Run, RunDetail, SiteFigures, Status
@@ -73,12 +72,12 @@ def outline(run: StoredRun, caller: Caller) -> Run:
         **{name: getattr(totals, name) for name in (*Figures.model_fields, "fairness")},
         **{name: run.study[name] for name in ("name", "task", "dataset")},
         **run.model_dump(include={"id", "status", "study_hash", "submitted_by", "submitted", "ended"}),
-        detail=_detail(run, caller),
-        aborting=run.wanted == "abort",
+        detail=_told(run.detail, run, caller) or "The reason concerns another site." * bool(run.detail),
+        aborting=run.status in OPEN and run.wanted == "abort",
         rounds=totals.round,
         planned_rounds=totals.planned_rounds or run.study["training"].get("rounds", 0) if run.trains else 0,
         trains=run.trains,
-        awaiting=[site for site in run.awaiting if caller.sees(site)],
+        awaiting=[site for site in run.awaiting if run.status in OPEN and caller.sees(site)],
         jobs=len(run.jobs),
         metric=TARGETS[run.study["task"]].main_metric,
     )
@@ -109,23 +108,23 @@ def _describe(settings: Settings, session: Session, caller: Caller, run: StoredR
         pooled = session.get(RunSite, (run.id, POOLED))
         # A summary that was tampered with must not hide the rest of the run.
         with suppress(ValueError, TypeError, KeyError, AttributeError):
-            detail.warnings = [one for one in summary.get("warnings", []) if not _names_another_site(one, run, caller)]
+            detail.warnings = [own for one in warnings_for(summary, caller.sees) if (own := _told(one, run, caller))]
             result = result_of(summary, run.parsed_study(), History.from_row(pooled) if pooled else History())
             hide_other_sites(result, caller.sees)
-            result.paired = [test for test in result.paired if not _names_another_site(test.cohort, run, caller)]
+            result.paired = [test for test in result.paired if _told(test.cohort, run, caller) == test.cohort]
             detail.result = result
     return detail
 
 
-def _detail(run: StoredRun, caller: Caller) -> str:
-    if not _names_another_site(run.detail, run, caller):
-        return run.detail
-    if caller.site and caller.site in run.awaiting:
-        return approval_notice([caller.site], run.study_hash)
-    return "The reason concerns another site."
-
-
-def _names_another_site(text: str, run: StoredRun, caller: Caller) -> bool:
-    """Only a site's member is kept from such text."""
-    sites = {*run.invited, *run.study.get("browsers", {}).get("sites", ())} - {caller.site}
-    return caller.role == "member" and bool(sites & {word.rstrip(".") for word in re.findall(r"[\w.-]+", text)})
+def _told(text: str, run: StoredRun, caller: Caller) -> str:
+    """To a site's member, only what concerns their site or all. A sentence that names none goes with the last."""
+    if caller.role != "member":
+        return text
+    sites = sorted({*run.invited, *run.study.get("browsers", {}).get("sites", ())}, key=len, reverse=True)
+    name = rf"(?<![\w.-])(?:{'|'.join(map(re.escape, sites))})(?!\.?[\w-])"
+    listed, kept, keeping = re.compile(rf"{name}(?:, {name})*"), [], True
+    for sentence in re.split(r"(?<=\.) +", text):
+        if lists := listed.findall(sentence):
+            keeping = all(caller.site in one.split(", ") for one in lists)
+        kept += [listed.sub(caller.site or "", sentence)] * keeping
+    return " ".join(kept)

@@ -10,6 +10,7 @@ from fedward.errors import InputError
 from fedward.evaluation.subgroups import POPULATIONS, groups_by_population
 from fedward.evaluation.subruns import Folds
 from fedward.evaluation.verification import SUMMARY_FILE
+from fedward.evaluation.warnings import GAP_WARNING
 from fedward.ledger import LEDGER_FILE, Committed, Ledger, Planned
 from fedward.study import Study
 from fedward_admin.runs.totals import History
@@ -66,7 +67,7 @@ def hide_other_sites(result: Result, sees: Callable[[str], bool]) -> None:
     """In place. A fold or a group that only one site scored is that site's figure."""
 
     def visible(cohorts: list[CohortScores]) -> list[CohortScores]:
-        kept = (one for one in cohorts if one.sites[1:] or any(map(sees, one.sites)))
+        kept = (one for one in cohorts if _is_visible(one.sites, sees))
         return [one.model_copy(update={"sites": list(filter(sees, one.sites))}) for one in kept]
 
     result.readiness = {site: counts for site, counts in result.readiness.items() if sees(site)}
@@ -74,6 +75,21 @@ def hide_other_sites(result: Result, sees: Callable[[str], bool]) -> None:
     result.subgroups = {cases: kept for cases, groups in result.subgroups.items() if (kept := visible(groups))}
     for baseline in result.baselines.values():
         baseline.sites = {site: own for site, own in baseline.sites.items() if sees(site)}
+
+
+def warnings_for(summary: dict[str, Any], sees: Callable[[str], bool]) -> list[str]:
+    """Without the gaps that would give away the score of a group that only another site has."""
+    hidden = tuple(
+        GAP_WARNING.format(attribute)
+        for attributes in groups_by_population(summary).values()
+        for attribute, groups in attributes.items()
+        if not all(_is_visible(one["sites"], sees) for one in groups.values())
+    )
+    return [one for one in summary.get("warnings", []) if not one.startswith(hidden)]
+
+
+def _is_visible(sites: list[str], sees: Callable[[str], bool]) -> bool:
+    return len(sites) > 1 or any(map(sees, sites))
 
 
 def _why_it_stopped(result: Result, study: Study, pooled: History) -> Iterator[str]:

@@ -14,6 +14,7 @@ from fedward.supervisor import Supervision, Supervisor, UnreachableError
 from fedward.supervisor.state import SUPERVISION_FILE
 from fedward_admin.audit import log as audit_log
 from fedward_admin.audit.seal import SEAL_ACTION, seal_of
+from fedward_admin.audit.tables import Event
 from fedward_admin.common.caller import SERVICE
 from fedward_admin.common.database import Database
 from fedward_admin.common.memory import release_free_memory
@@ -104,7 +105,8 @@ class RunSupervisor(Worker):
                 audit_log.record(session, SERVICE, SEAL_ACTION, run.id, seal.model_dump_json())
                 self._outbox.add(session, run_ended(run, self._url))
             elif set(run.awaiting) - set(seen.awaiting):
-                self._outbox.add(session, run_awaits_approval(run, self._url))
+                resumes = session.exec(select(Event.number).filter_by(action="run.resume", subject=run.id)).all()
+                self._outbox.add(session, run_awaits_approval(run, self._url, len(resumes)))
         self._outbox.wake()
         if state.over:
             release_free_memory()

@@ -12,13 +12,16 @@ import safetensors
 
 from fedward.errors import InputError
 from fedward.evaluation.record import RunRecord
-from fedward.ledger import LEDGER_FILE, MODEL_FILE, Ended, Ledger, Row
+from fedward.ledger import LEDGER_FILE, MODEL_CARD_FILE, MODEL_FILE, PLAN_FILE, Ended, Ledger, Row
 from fedward.storage import sha256_of
 from fedward.study import Study
-from fedward.study.loading import JOB_STUDY_FILE
+from fedward.study.loading import JOB_STUDY_FILE, WRITTEN_STUDY_FILE
 
 SUMMARY_FILE, REPORT_FILE, JOB_STUDY = "summary.json", "report.html", f"job/app/config/{JOB_STUDY_FILE}"
 _IN_EVERY_SUMMARY = ("run", "status", "rounds", "test", "sites", "bytes")
+_RECOMPUTED = ("warnings", "details", "fairness.corr")
+"""What a later release may word or compute otherwise from the same ledger."""
+_UNCHECKED_FILES = (MODEL_CARD_FILE, PLAN_FILE, WRITTEN_STUDY_FILE)
 
 
 @dataclass
@@ -67,6 +70,11 @@ def check_files(record: RunRecord, findings: Findings) -> None:
             findings.covered.append(covered)
     if (record.folder / REPORT_FILE).exists():
         findings.not_covered.append(f"the rest of {REPORT_FILE}")
+    findings.not_covered += [name for name in _UNCHECKED_FILES if (record.folder / name).exists()]
+    if not (record.folder / SUMMARY_FILE).exists():
+        findings.not_covered.append(f"{SUMMARY_FILE}, which is not there")
+    elif not _is_current(record):
+        findings.not_covered.append(f"the warnings, details and correlation in an earlier release's {SUMMARY_FILE}")
     if not (record.folder / MODEL_FILE).exists():
         findings.not_covered += [f"{MODEL_FILE}, which is not there"] * bool(_model_hash(record))
     elif not _model_hash(record):
@@ -139,7 +147,7 @@ def _summary_problems(record: RunRecord) -> Iterator[str]:
     places = [key for key in _IN_EVERY_SUMMARY if key not in stored]
     places += differences(stored, json.loads(json.dumps(record.summary())), whole := _is_current(record))
     # A supervisor states why a run stopped, which the server may never have learnt.
-    exempt = (*(() if record.finished else ("status", "cause")), *(() if whole else ("warnings", "fairness.corr")))
+    exempt = (*(() if record.finished else ("status", "cause")), *(() if whole else _RECOMPUTED))
     if changed := [place for place in places if not place.startswith(exempt)]:
         yield f"{SUMMARY_FILE} was changed: its `{changed[0]}` is not what the ledger gives."
 

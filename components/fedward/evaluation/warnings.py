@@ -10,6 +10,8 @@ from fedward.ledger import Entered, Joined, Protected, UnusableGpu
 from fedward.machine import UNUSABLE_GPU
 from fedward.study import Study
 
+GAP_WARNING = "The model does worse where {} is "
+
 
 def warnings_of(record: LedgerView) -> list[str]:
     kinds = (_at_chance, _different_models, _subgroups, _protection, _unscored, _unusable_gpus)
@@ -71,7 +73,7 @@ def _subgroups(record: LedgerView) -> Iterator[str]:
     }
     for attribute, (key, gap) in clear.items():
         yield (
-            f"The model does worse where {attribute} is {gap.worst} than where it is {gap.best}: "
+            f"{GAP_WARNING.format(attribute)}{gap.worst} than where it is {gap.best}: "
             f"{metric.name} is lower by {metric.interval(gap.size)}, on {POPULATIONS[key]}."
         )
     scored = {one.attribute for own in populations.values() for one in own}

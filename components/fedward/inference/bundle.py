@@ -13,7 +13,7 @@ from fedward.inference.bundle_steps import bundle_steps
 from fedward.inference.classifier import classifier_of
 from fedward.inference.description import NOTICE, card_of, describe_model, require_exportable
 from fedward.inference.trained import TrainedModel
-from fedward.report.model_card import MODEL_CARD_FILE
+from fedward.ledger import MODEL_CARD_FILE
 from fedward.study import Study
 from fedward.study.signature import count_inputs
 from fedward.training.monai_networks import monai_network

@@ -10,8 +10,6 @@ from fedward.report.methods import describe_data, describe_model, describe_run, 
 from fedward.report.rendering import render_markdown
 from fedward.study import Study
 
-MODEL_CARD_FILE = "model_card.md"
-
 
 def has_model(record: RunRecord) -> bool:
     return bool(record.finished and record.ending and record.ending.selected_round is not None)

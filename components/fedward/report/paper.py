@@ -8,9 +8,10 @@ from typing import NamedTuple
 import yaml
 
 from fedward.evaluation.record import RunRecord
+from fedward.ledger import MODEL_CARD_FILE
 from fedward.report.drawing import Canvas, open_canvas
 from fedward.report.methods import describe_data, describe_run, statement_of
-from fedward.report.model_card import MODEL_CARD_FILE, has_model, model_card
+from fedward.report.model_card import has_model, model_card
 from fedward.report.page_contents import Captioned, PageContents
 from fedward.report.plots import Forest, Plot
 from fedward.report.rendering import render_markdown

@@ -9,6 +9,8 @@ from fedward.evaluation.record import RunRecord
 from fedward.evaluation.subgroups import POPULATIONS, cohort_table, subgroups_of
 from fedward.evaluation.subruns import baselines_of, folds_of
 from fedward.ledger import (
+    MODEL_CARD_FILE,
+    PLAN_FILE,
     Agreed,
     Appraising,
     ComponentsChosen,
@@ -21,13 +23,11 @@ from fedward.ledger import (
 )
 from fedward.report import figures
 from fedward.report.methods import simulation_note, statement_of
-from fedward.report.model_card import MODEL_CARD_FILE, has_model, model_card
+from fedward.report.model_card import has_model, model_card
 from fedward.report.plots import Forest, Plot
 from fedward.report.rendering import render
 from fedward.study.loading import WRITTEN_STUDY_FILE, study_hash
 from fedward.study.written import plan_text, study_text
-
-PLAN_FILE = "plan.yaml"
 
 
 def write_views(record: RunRecord) -> None:

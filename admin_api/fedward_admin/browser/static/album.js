@@ -10,6 +10,7 @@ import { inspect } from "./pictures.js";
 import { asProblem, Problem } from "./problem.js";
 
 export const MAX_IMAGES = 20_000;
+const tooMany = () => new Problem("limit", `A browser keeps up to ${MAX_IMAGES.toLocaleString("en")} images. Add fewer.`);
 
 /** @typedef {"open" | "labelled" | "rejected"} Pile */
 /** @typedef {{ label: string, certainty: number, probabilities: number[] }} Suggestion */
@@ -125,9 +126,7 @@ export class Album {
    */
   async add(files, onProgress) {
     const outcome = { added: 0, known: /** @type {string[]} */ ([]), skipped: /** @type {string[]} */ ([]), stopped: /** @type {Problem | null} */ (null) };
-    if (this.cases.size + files.length > MAX_IMAGES) {
-      throw new Problem("limit", `A browser keeps up to ${MAX_IMAGES.toLocaleString("en")} images. Add fewer.`);
-    }
+    if (files.length > MAX_IMAGES) throw tooMany();
     for (const [done, chosen] of files.entries()) {
       onProgress(done, files.length);
       try {
@@ -179,6 +178,7 @@ export class Album {
     const added = { id: await checksum(content), name: path, label: null, rejected: false, decided: 0 };
     const known = this.cases.get(added.id);
     if (known) return known;
+    if (this.cases.size >= MAX_IMAGES) throw tooMany();
     const features = await this.#extract(new Blob([content], { type }));
     await this.#store.add(added, { content, type }, this.#backbone, features);
     this.cases.set(added.id, added);
