@@ -129,10 +129,11 @@ def coverage(bench: Bench) -> None:
         noised = draws.interval_coverage(kind, images, DRAWS, epsilon=8, times=5)
         found = draws.interval_coverage(kind, images, DRAWS), draws.gain_coverage(kind, images, DRAWS), noised
         sets = "" if kind == "two regions" else f"{100 * draws.set_coverage(kind, images, DRAWS):.1f}"
-        return [kind, f"up to {images}", *(shares(kind, one) for one in found), sets]
+        small = draws.gain_coverage(kind, images, DRAWS, patients=20), draws.interval_coverage(kind, images, DRAWS, 3)
+        return [kind, f"up to {images}", *(shares(kind, one) for one in (*found, *small)), sets]
 
     table(
-        ["Task", "Images", "Score", "Gain", "Noised score", "90% sets"],
+        ["Task", "Images", "Score", "Gain", "Noised score", "Gain, 20 patients", "Noised, 200 at ε = 3", "90% sets"],
         (row(k, n) for k in draws.KINDS for n in (1, 7)),
     )
 

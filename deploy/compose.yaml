@@ -28,6 +28,8 @@ services:
     volumes:
       - ${FEDWARD_HOME:?set it to the folder that holds kit/}:/fedward
       - ${FEDWARD_DATA:-/srv/images}:/data:ro
+      # A policy's hours are by the hospital's clock, and a container's is UTC.
+      - /etc/localtime:/etc/localtime:ro
     healthcheck: {test: [CMD, fedward, site, status], interval: 1m, start_period: 1m}
     # For a GPU, with NVIDIA's container toolkit:
     # gpus: all

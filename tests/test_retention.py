@@ -15,6 +15,7 @@ from fedward.retention import DAY, prune_runs
 from fedward.site.approvals import objection_to
 from fedward.site.jobs import RunLock
 from fedward.site.policy import RefusalError
+from fedward.site.registry import features_folder
 from fedward_provision import housekeeping
 from fedward_provision.node import Node
 from release.stored import command
@@ -69,7 +70,9 @@ def test_an_unfinished_run_and_a_sites_own_layers_are_no_leftovers(loopback):
 def test_pruning_an_old_run_keeps_the_books_and_ends_the_run_for_good(tmp_path, shades, monkeypatch):
     site, study = finished_site(tmp_path, shades, *PRIVATE)
     monkeypatch.setenv("FEDWARD_HOME", str(site.home))
-    (features := site.home / "features" / "shades").mkdir(parents=True)
+    (features := features_folder(site.home, "shades")).mkdir(parents=True)
+    (others := site.home / "features" / "radiomics.csv").parent.mkdir()
+    others.touch()
     (features / "old.sqlite").write_bytes(bytes(10))
     age(site.home, 10)
     books = [command("site", name, "--json") for name in ("budget", "sent", "studies")]
@@ -80,7 +83,7 @@ def test_pruning_an_old_run_keeps_the_books_and_ends_the_run_for_good(tmp_path, 
     command("site", "prune")
     assert (site.home / "runs" / RUN / "model.safetensors").exists() and features.exists()
     assert len(json.loads(command("site", "prune", "--days", 9, "--json"))["removed"]) == 2
-    assert files_in(site.home / "runs") == {f"{RUN}/pruned": 0} and not features.exists()
+    assert files_in(site.home / "runs") == {f"{RUN}/pruned": 0} and not features.exists() and others.exists()
     assert [command("site", name, "--json") for name in ("budget", "sent", "studies")] == books
     assert objection_to(site.home, study, RUN) is Cause.PRUNED and site.job(study).describe() == Failed(Cause.PRUNED)
     assert "not a server's home" in command("server", "prune", code=2)
@@ -116,3 +119,9 @@ def test_flares_folders_go_except_the_latest_and_results_that_a_supervisor_may_y
     gone = [job("", 3, "log.txt"), job("jobs", 2, "meta", '{"status": "FINISHED:COMPLETED"}')]
     housekeeping.prune(node, at_site=False)
     assert [folder.exists() for folder in (*kept, *gone)] == [True] * 6 + [False] * 2
+    assert housekeeping.prune(node, at_site=False, days=90) == []
+    lock = RunLock(node.home, RUN)
+    assert [removal.paths for removal in housekeeping.prune(node, False, days=0)] == [[kept[4]]]
+    del lock
+    housekeeping.prune(node, at_site=False, days=1.5)
+    assert [folder.exists() for folder in kept[:3]] == [True, True, False]

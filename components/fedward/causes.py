@@ -42,6 +42,7 @@ class Cause(IntEnum):
     BUSY = 28
     DISK_FULL = 29
     RESTORED = 30
+    QUOTA_FULL = 31
     PRUNED = 40
 
     @property
@@ -88,6 +89,7 @@ class Cause(IntEnum):
             Cause.BUSY: "it is running as many jobs as its policy allows",
             Cause.DISK_FULL: "its disk is full (No space left on device)",
             Cause.RESTORED: "it was restored from a backup, and its steward has yet to settle its privacy budget",
+            Cause.QUOTA_FULL: "earlier runs fill the disk that its policy allows; its staff can prune them",
             Cause.PRUNED: "it has pruned the files of that run",
         }[self]
 

@@ -15,7 +15,7 @@ from fedward.evaluation.record import RunRecord
 from fedward.ledger import LEDGER_FILE, MODEL_FILE
 from fedward.server.checkpoint import CHECKPOINT_FILE
 from fedward.site.jobs import active_runs
-from fedward.site.registry import store_of
+from fedward.site.registry import FEATURES_FOLDER, PRETRAINED_FOLDER, store_of
 from fedward.site.state import LAST_UPDATE_FILE, PRUNED_FILE, SETUP_FILE, runs_folder
 from fedward.storage import save_arrays
 
@@ -113,6 +113,6 @@ def _finished(run: Path) -> bool:
 
 def _stores(home: Path, days: float) -> Iterator[Removal]:
     """A later run computes them, or is sent them, again."""
-    for kind, what in (("features", "the features of"), ("pretrained", "the pretrained weights")):
+    for kind, what in ((FEATURES_FOLDER, "the features of"), (PRETRAINED_FOLDER, "the pretrained weights")):
         for folder in sorted(store_of(home).glob(f"{kind}/*")):
             yield from Removal.of(f"{what} {folder.name}", [folder] if idle_days(folder) >= days else [])

@@ -11,8 +11,10 @@ from typing import Any
 from fedward.backup import Manifest, move_into, opened_backup
 from fedward.errors import InputError
 from fedward.identity.revocation import KEPT_FOLDER
+from fedward.ledger import LEDGER_FILE, MODEL_FILE
 from fedward.site.database import COUNT_FILE, DATABASE_FILE, note_restore, open_database
 from fedward.site.restores import restores_of
+from fedward.site.state import PRUNED_FILE
 from fedward_provision.home_backup import MOVE_NOTE, RUNS_FOLDER
 from fedward_provision.kit import KIT_FILE, KIT_FOLDER, Kit, Role
 from fedward_provision.machine_identity import MACHINE_FILE, MachineIdentity
@@ -41,6 +43,7 @@ def restore(node: Node, role: Role, path: Path) -> Restored:
         kept = _leave_out_what_is_there(home, files, replaced)
         # One by one, since a home keeps its own runs. One that a failure leaves behind is whole, and harmless.
         if (runs := files / RUNS_FOLDER).exists() and (home / RUNS_FOLDER).exists():
+            _undo_pruning(home / RUNS_FOLDER, runs)
             kept += [f"{RUNS_FOLDER}/{name}" for name in _leave_out_what_is_there(home / RUNS_FOLDER, runs, set())]
             move_into(home / RUNS_FOLDER, runs)
             runs.rmdir()
@@ -77,6 +80,15 @@ def _keep_revocations(home: Path, files: Path, role: Role) -> None:
     revocations.add(kit.revocations(files).pem)
     revocations.refresh()
     shutil.rmtree(theirs, ignore_errors=True)
+
+
+def _undo_pruning(runs: Path, theirs: Path) -> None:
+    """Only of runs that had finished by the backup, since an earlier state would lack later rounds."""
+    for mark in runs.glob(f"*/{PRUNED_FILE}"):
+        if ((finished := theirs / mark.parent.name) / MODEL_FILE).exists():
+            shutil.copytree(finished, mark.parent, ignore=shutil.ignore_patterns(LEDGER_FILE), dirs_exist_ok=True)
+            mark.unlink()
+            shutil.rmtree(finished)
 
 
 def _leave_out_what_is_there(home: Path, files: Path, replaced: set[str]) -> list[str]:

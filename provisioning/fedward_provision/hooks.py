@@ -10,12 +10,14 @@ import sys
 import threading
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from datetime import datetime
 from functools import partial
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
+import psutil
 from nvflare.apis.event_type import EventType
 from nvflare.apis.fl_component import FLComponent
 from nvflare.apis.fl_context import FLContext
@@ -31,6 +33,7 @@ from fedward.flare.server_engine import ServerEngine, end_orphaned_jobs
 from fedward.flare.site_queries import answer_at_site, register_at_server
 from fedward.identity.handshake import CHECK_SECONDS
 from fedward.identity.revocation import KitRevocations
+from fedward.machine import DEVICES_VARIABLE
 from fedward.messages import DROP_COMMAND
 from fedward.site.approvals import APPROVAL_COMMAND, objection_to
 from fedward.site.dataset_kinds import DatasetKinds
@@ -62,7 +65,11 @@ class ServerLauncher(ServerProcessJobLauncher):
 
 class SiteLauncher(ClientProcessJobLauncher):
     def get_command(self, job_meta: dict[str, Any], fl_ctx: FLContext) -> str:
-        limits = [f"{name}={value}" for name, value in job_environment(home_of()).items()]
+        running = []
+        for job in Node.at(home_of()).jobs():
+            with suppress(psutil.Error):
+                running.append(job.environ().get(DEVICES_VARIABLE, ""))
+        limits = [f"{name}={value}" for name, value in job_environment(home_of(), running).items()]
         command = _quoted(super().get_command(job_meta, fl_ctx))
         return f"/usr/bin/env {shlex.join(limits)} {command}" if limits else command
 

@@ -14,6 +14,7 @@ from fedward.errors import InputError
 from fedward.flare.server_queries import answer_at_server
 from fedward.messages import DISK_COMMAND
 from fedward.retention import DAY, Removal, idle_days, prune_runs
+from fedward.site.jobs import active_runs
 from fedward_provision.node import Node, command_of
 
 _EVERY_SECONDS = 15
@@ -61,16 +62,21 @@ def _job_leftovers(node: Node, days: float | None) -> Iterator[Removal]:
     # FLARE logs in a job's folder from its first moment, so a folder without a log has yet to start.
     ages = {folder: idle_days(folder) for folder in _job_folders(node.workspace)}
     begun = [folder for folder, age in ages.items() if (folder / "log.txt").exists() or age > _STARTING_DAYS]
-    kept = _JOB_FOLDERS_KEPT if days is None else 0
-    if len(begun) > kept:
-        running = {word for process in node.jobs() for word in command_of(process)}
-        for folder in sorted((one for one in begun if one.name not in running), key=ages.__getitem__)[kept:]:
-            yield from Removal.of(f"FLARE's folder of job {folder.name}", [folder])
+    begun.sort(key=ages.__getitem__)
+    old = begun[_JOB_FOLDERS_KEPT:]
+    if days is not None:
+        # From another container no job's process can be seen, but its run's lock can.
+        with active_runs(node.home) as active:
+            old += [folder for folder in begun[:_JOB_FOLDERS_KEPT] if ages[folder] >= days and not active]
+    running = {word for process in node.jobs() for word in command_of(process)} if old else set()
+    for folder in (one for one in old if one.name not in running):
+        yield from Removal.of(f"FLARE's folder of job {folder.name}", [folder])
     for folder in node.home.glob(".backup-*"):
         # By the folder's own time, since it holds links to old files.
         if time.time() - folder.stat().st_mtime > DAY:
             yield from Removal.of("what an interrupted backup left", [folder])
-    longest = _RESULTS_DAYS if days is None else min(days, _RESULTS_DAYS)
+    # FLARE still writes to the folder of a job that has just ended.
+    longest = _RESULTS_DAYS if days is None else min(max(days, _STARTING_DAYS), _RESULTS_DAYS)
     for folder in _job_folders(node.workspace / "jobs"):
         if idle_days(folder) >= longest and _has_ended(folder):
             yield from Removal.of(f"FLARE's copy of the results of job {folder.name}", [folder])

@@ -1,13 +1,17 @@
 """What makes a home the one that runs its site. It is not in the kit, so a copy of the kit lacks it."""
 
+import math
 import os
 import secrets
+import time
 from pathlib import Path
 from typing import Self
 
 from pydantic import AwareDatetime, BaseModel, Field
 
 from fedward.errors import InputError
+from fedward.site.database import counted_entries, open_database
+from fedward.site.restores import note_older_books
 from fedward.storage import read_document, write_atomically
 
 MACHINE_FILE = "machine.json"
@@ -21,6 +25,9 @@ class MachineIdentity(BaseModel):
     """The server raises it every few seconds while the site is connected."""
     restored: bool = False
     """The steward has said that this is an older copy, so the server may pass over its counter, once."""
+    entries: int = 0
+    """Of the books, as last seen. The server notices an old copy of this file, and so this exposes one of the books."""
+    counted_at: float = 0.0
     moved: AwareDatetime | None = None
 
     @classmethod
@@ -42,6 +49,14 @@ class MachineIdentity(BaseModel):
     @property
     def stated_counter(self) -> int | None:
         return None if self.restored else self.counter
+
+    def with_books_counted(self, home: Path) -> Self:
+        """Books that have lost entries are first marked as restored."""
+        now = time.time()
+        if (entries := counted_entries(home)) < self.entries:
+            with open_database(home) as database:
+                note_older_books(database, self.counted_at)
+        return self.model_copy(update={"entries": entries, "counted_at": now}) if math.isfinite(entries) else self
 
     def write(self, home: Path) -> None:
         write_atomically(home / MACHINE_FILE, self.model_dump_json(indent=2).encode())

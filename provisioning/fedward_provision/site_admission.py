@@ -17,6 +17,7 @@ from fedward.identity.handshake import DistrustedError, Hello, Refusal, answers,
 from fedward.identity.revocation import KitRevocations
 from fedward.processes import end
 from fedward.site.database import open_database
+from fedward.site.policy import RefusalError
 from fedward.site.restores import note_new_machine
 from fedward_provision.certificates import read_certificate
 from fedward_provision.kit import Kit
@@ -82,8 +83,9 @@ class SiteAdmission:
 
     def _store(self, **changes: object) -> None:
         """On a full disk the site confirms the counter that it has, and stays connected."""
-        with suppress(OSError):
-            (changed := self._identity.model_copy(update=changes)).write(self._node.home)
+        with suppress(OSError, RefusalError):
+            counted = self._identity.with_books_counted(self._node.home)
+            (changed := counted.model_copy(update=changes)).write(self._node.home)
             self._identity = changed
 
     def _note_missing_books(self) -> None:

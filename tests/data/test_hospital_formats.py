@@ -1,5 +1,8 @@
 """DICOM as scanners and planning systems write it, NRRD and MetaImage: each voxel's value and place."""
 
+import logging
+from logging.handlers import BufferingHandler
+
 import highdicom
 import imagecodecs
 import nibabel
@@ -116,6 +119,18 @@ def test_slices_go_by_position_where_anonymising_spoiled_their_uids(masked, new_
         file.SeriesInstanceUID = new_uid()
     save_series(files, masked / "ct")
     assert_reads(masked.parent)
+
+
+@pytest.mark.filterwarnings("ignore:Invalid value for VR")
+def test_a_header_value_that_breaks_the_standard_reaches_no_log(masked, monkeypatch):
+    for file in (files := slices_of(HU)):
+        file.SeriesInstanceUID = "1.2.840.104711"
+    save_series(files, masked / "ct")
+    for path in (masked / "ct").iterdir():
+        path.write_bytes(path.read_bytes().replace(b"840.104711", b"840.004711"))
+    monkeypatch.setattr(logging.root, "handlers", [log := BufferingHandler(1000)])
+    assert_reads(masked.parent)
+    assert not [record for record in log.buffer if "4711" in record.getMessage()]
 
 
 @pytest.mark.parametrize("gap", [2.5, 2.5 * np.hypot(1, 0.3)])

@@ -52,6 +52,14 @@ def test_a_run_waits_only_while_an_approval_could_let_it_start(objections, secti
     assert (approvals.why_declined(state) or approvals.why_waiting(state, []) or "start").startswith(told)
 
 
+@pytest.mark.parametrize(("left_out", "causes"), [(["c"], {}), ([], {"c": Fault.SILENT})])
+def test_a_pause_that_breaks_the_quorum_is_waited_for_whoever_else_is_away(left_out, causes):
+    state = state_of(**QUORUM).model_copy(update={"left_out": left_out})
+    assert not approvals.note_refusals(state, causes | {"b": Cause.BAD_DATA})
+    assert approvals.note_refusals(state, causes | {"b": Cause.OUTSIDE_HOURS})
+    assert approvals.why_waiting(state, ["c"]).startswith("Waiting for b") and not approvals.why_waiting(state, [])
+
+
 def test_a_site_of_an_earlier_release_answers_only_in_a_job_and_is_tried_again_later():
     assert not approvals.note_refusals(state_of(), {"a": WAITS, "b": Fault.TRANSPORT})
     assert not approvals.note_refusals(state_of(**QUORUM), {"a": WAITS, "b": Cause.BAD_DATA})

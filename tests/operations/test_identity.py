@@ -7,12 +7,14 @@ import pytest
 
 from fedward.errors import RunError
 from fedward.ledger import Resumed
+from fedward.site.approvals import decide
 from fedward.site.database import open_database
 from fedward.site.registry import Entry, register
 from fedward.site.sent_log import run_totals
 from fedward.supervisor import Supervisor, UnreachableError
 from fedward.supervisor.session import AdminSession
 from fedward_provision.kit import Kit
+from fedward_provision.machine_identity import MachineIdentity
 from fedward_provision.probe import probe_admission
 from operations.deployment import Deployment
 from operations.rig import (
@@ -136,6 +138,9 @@ def test_a_site_moves_with_its_books_and_the_old_home_refuses_to_start(deploymen
     assert "north: connected" in at("moved", "site", "start")
     with open_database(deployment.home("north")) as old, open_database(deployment.home("moved")) as new:
         assert run_totals(old) == run_totals(new)
+        decide(new, "0" * 64, False)
+    until(lambda: MachineIdentity.read(deployment.home("moved")).entries)
+    assert "may lack" not in at("moved", "site", "budget")
     at("again", "site", "restore", tmp_path / "move.tar")
     until(lambda: admitted(deployment, "again").level == "fault")
 

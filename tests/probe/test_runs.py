@@ -93,7 +93,7 @@ def test_a_site_is_sent_the_weights_once_and_computes_each_feature_once(probe, t
     assert second.summary()["pretrained"]["bytes"] == 0 and len(seen) == 180
     assert first.summary()["bytes"]["down"] == approx(second.summary()["bytes"]["down"], abs=size / 10)
 
-    [store] = (tmp_path / "sites" / "a" / "features").glob("*/*")
+    [store] = (tmp_path / "sites" / "a" / "fedward-features").glob("*/*")
     assert store.stat().st_mode & 0o077 == 0
     unregister(tmp_path / "sites" / "a", "shades")
     assert not store.exists()
@@ -245,7 +245,7 @@ def test_the_command_runs_a_planned_probe_that_predicts_and_exports_without_its_
     assert result.returncode == 0 and "computing features" in result.stderr and "Shapley" in result.stdout, (
         result.stderr
     )
-    assert "name: probe" in (run / "plan.yaml").read_text() and not list(run.rglob("features"))
+    assert "name: probe" in (run / "plan.yaml").read_text() and not list(run.rglob("*features"))
     assert "Each site sends at most" in fedward("plan", run / "plan.yaml").stdout
     shutil.rmtree(weights)
     assert fedward("evaluate", run, "--data", shades, "--out", tmp_path / "again").returncode == 0

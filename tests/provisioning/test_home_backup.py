@@ -1,5 +1,6 @@
 """Backups of a site that has run real private studies, in one process."""
 
+import gc
 import json
 import shutil
 import threading
@@ -75,6 +76,35 @@ def test_newer_books_are_kept_and_older_ones_copied_back_by_hand_are_noticed(sit
     with pytest.raises(RunError, match="restored from a backup"):
         site.study(*PRIVATE).run()
     assert "shades unknown" in command("site", "settle", "--accept-loss")
+
+
+def test_older_books_are_noticed_once_even_if_their_count_is_copied_back_with_them(site):
+    site.study("training.rounds=1").run()
+    older = {file: file.read_bytes() for file in site.home.glob("books.*")}
+    site.study(*PRIVATE).run()
+    identity = MachineIdentity.read(site.home).with_books_counted(site.home)
+    assert identity.entries and "may lack" not in command("site", "budget")
+    (site.home / COUNT_FILE).unlink()
+    for file, content in older.items():
+        file.write_bytes(content)
+    identity.with_books_counted(site.home)
+    with pytest.raises(RunError, match="restored from a backup"):
+        site.study(*PRIVATE).run()
+    command("site", "settle", "--accept-loss")
+    identity.with_books_counted(site.home)
+    assert "no restore" in command("site", "settle", "--accept-loss", code=2)
+
+
+def test_a_restore_brings_back_a_finished_run_that_was_pruned(site):
+    federation = site.study("training.rounds=1").run()
+    federation.handlers.clear()
+    gc.collect()
+    model = (run := federation.site_folder("a")).joinpath("model.safetensors").read_bytes()
+    command("site", "backup", site.backup)
+    command("site", "prune", "--days", 0)
+    assert [file.name for file in run.iterdir()] == ["pruned"]
+    assert run.name not in command("site", "restore", site.backup)
+    assert (run / "model.safetensors").read_bytes() == model and not (run / "pruned").exists()
 
 
 @pytest.mark.parametrize("loss", ["deleted", "damaged count", "new machine", "in place", "damaged and restored"])

@@ -109,6 +109,14 @@ def test_cases_that_would_fill_the_disk_are_declined_after_a_few(tmp_path, shade
     assert sum(path.stat().st_size for path in site.home.rglob("*")) < 10**6
 
 
+def test_a_quota_that_earlier_runs_fill_is_not_blamed_on_the_study(tmp_path, shades):
+    site = RealSite(tmp_path / "home", shades, "max_disk: 10MB")
+    (old := site.home / "runs" / OTHER).mkdir(parents=True)
+    (old / "model.safetensors").write_bytes(bytes(11 * 10**6))
+    assert site.job(study_of(tmp_path)).set_up() == Failed(Cause.QUOTA_FULL)
+    assert "fedward site prune" in (site.home / "errors.log").read_text()
+
+
 @given(st.lists(st.tuples(st.integers(0, 70), st.sampled_from(["u1", "f2", "i8", "?"])), min_size=1, max_size=4))
 def test_a_case_comes_back_from_the_disk_as_it_was(tmp_path_factory, parts):
     folder, random = tmp_path_factory.getbasetemp() / "spilled", np.random.default_rng(0)
@@ -180,6 +188,8 @@ def test_hours_are_read_as_people_write_them(tmp_path, hours, inside, outside):
             (f"hours: {text}", "write 19:00-07:00")
             for text in ("nights", "7pm-7am", "25:00-3", "9-9", "T 1-2", "19:00")
         ),
+        ("hours: Mon, Wed, Fri 19:00-07:00", "give Wed its own times"),
+        ("hours: [Mon-Fri, 19:00-07:00]", "give Mon-Fri its own times"),
         ("max_memory: 16", "with its unit"),
         ("max_disk: 1,5 GB", "such as 200MB"),
         ("max_memory: 2GB\nmax_jobs: 4", "less than the 1GB"),
@@ -189,6 +199,10 @@ def test_hours_are_read_as_people_write_them(tmp_path, hours, inside, outside):
 def test_a_limit_in_doubt_is_refused(tmp_path, line, told):
     with pytest.raises(InputError, match=told):
         policy_of(tmp_path, line)
+
+
+def test_the_defaults_can_be_written_out(tmp_path):
+    assert policy_of(tmp_path, "hours: Always\ndevices: all") == Policy()
 
 
 def closed_hours():
@@ -215,12 +229,12 @@ def test_a_second_job_waits_until_the_first_has_gone(tmp_path, shades):
     assert site.job(study, OTHER).describe().offer
 
 
-def test_a_job_gets_its_share_of_threads_and_the_devices_in_turn(tmp_path, shades):
+def test_a_job_gets_its_share_of_threads_and_the_device_that_is_least_used(tmp_path, shades):
     site = RealSite(tmp_path / "home", shades)
     assert job_environment(site.home) == {}
     site.write_policy("devices: CPU")
     assert job_environment(site.home) == {"CUDA_VISIBLE_DEVICES": "-1"}
     site.write_policy("max_threads: 3\nmax_jobs: 2\ndevices: 2, 0")
     assert job_environment(site.home).items() >= {"OMP_NUM_THREADS": "1", "CUDA_VISIBLE_DEVICES": "2,0"}.items()
-    (running := site.job(study_of(tmp_path))).describe()
-    assert running and job_environment(site.home)["CUDA_VISIBLE_DEVICES"] == "0,2"
+    for running, order in ((["2,0"], "0,2"), (["0,2"], "2,0"), (["0,2", "2,0", "2,0", ""], "0,2")):
+        assert job_environment(site.home, running)["CUDA_VISIBLE_DEVICES"] == order

@@ -61,7 +61,7 @@ def open_database(home: Path) -> Iterator[SiteDatabase]:
             database.execute("PRAGMA synchronous = EXTRA")
             database.execute("BEGIN IMMEDIATE")
             _prepare(database, path)
-            if (known := _counted_before(home)) > _entries(database):
+            if (known := counted_entries(home)) > _entries(database):
                 note_restore(database, "an older copy took the place of the books")
             yield database
             entries = _entries(database)
@@ -89,7 +89,8 @@ def _entries(database: SiteDatabase) -> int:
     return sum(database.execute(f"SELECT count(*) FROM {rows}").fetchone()[0] for rows in counts)
 
 
-def _counted_before(home: Path) -> float:
+def counted_entries(home: Path) -> float:
+    """By the file beside the books. If that is damaged, they may have had any number."""
     try:
         return int(json.loads((home / COUNT_FILE).read_bytes())["entries"])
     except FileNotFoundError:

@@ -2,6 +2,7 @@
 
 import re
 from datetime import datetime
+from itertools import pairwise
 from typing import Annotated, Any
 
 from pydantic import AfterValidator, BeforeValidator, Field
@@ -42,6 +43,17 @@ def _checked(period: str) -> str:
     return period.strip()
 
 
+def _unambiguous(periods: list[str]) -> list[str]:
+    """`Mon, Wed 19:00-07:00` may mean two nights, or all of Monday."""
+    for days, timed in pairwise(periods):
+        if not re.search(r"\d", days) and re.search(r"\d", timed):
+            raise ValueError(f"got {days!r} before {timed!r}; give {days} its own times, which may be 00:00-24:00")
+    return periods
+
+
 Hours = Annotated[
-    list[Annotated[str, AfterValidator(_checked)]], Field(min_length=1, max_length=50), BeforeValidator(_listed)
+    list[Annotated[str, AfterValidator(_checked)]],
+    Field(min_length=1, max_length=50),
+    AfterValidator(_unambiguous),
+    BeforeValidator(_listed),
 ]

@@ -2,8 +2,9 @@
 
 import fcntl
 import os
+import time
 import weakref
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from datetime import datetime
 from pathlib import Path
@@ -58,7 +59,9 @@ def require_room(home: Path) -> None:
 
 def require_hours(policy: Policy) -> None:
     if policy.hours and not is_within(policy.hours, datetime.now()):
-        raise RefusalError(Cause.OUTSIDE_HOURS, f"The policy's hours are {', '.join(policy.hours)}.")
+        raise RefusalError(
+            Cause.OUTSIDE_HOURS, f"The policy's hours are {', '.join(policy.hours)} {time.strftime('%Z')}."
+        )
 
 
 def require_available(home: Path, policy: Policy, run: str) -> None:
@@ -69,8 +72,8 @@ def require_available(home: Path, policy: Policy, run: str) -> None:
         _require_slot(policy, active - {run})
 
 
-def job_environment(home: Path) -> dict[str, str]:
-    """For a new job's process. Libraries read their threads and devices once, as they load."""
+def job_environment(home: Path, running: Sequence[str] = ()) -> dict[str, str]:
+    """For a new job's process, since libraries read these as they load. `running` are the other jobs' devices."""
     try:
         policy = Policy.read(home)
     except RefusalError:
@@ -82,13 +85,10 @@ def job_environment(home: Path) -> dict[str, str]:
     if policy.devices == "cpu":
         variables[DEVICES_VARIABLE] = "-1"
     elif policy.devices:
-        # A job trains on the first that it sees, so they take turns to be first.
-        with suppress(OSError), active_runs(home) as active:
-            turn = len(active) % len(policy.devices)
-            order = [*policy.devices[turn:], *policy.devices[:turn]]
-            # CUDA would otherwise number them by speed, and not as nvidia-smi does.
-            return variables | {DEVICES_VARIABLE: ",".join(map(str, order)), "CUDA_DEVICE_ORDER": "PCI_BUS_ID"}
-        variables[DEVICES_VARIABLE] = "-1"
+        # A job trains on the first that it sees.
+        order = sorted(map(str, policy.devices), key=[own.partition(",")[0] for own in running].count)
+        # CUDA would otherwise number them by speed, and not as nvidia-smi does.
+        variables |= {DEVICES_VARIABLE: ",".join(order), "CUDA_DEVICE_ORDER": "PCI_BUS_ID"}
     return variables
 
 

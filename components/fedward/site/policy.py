@@ -89,6 +89,11 @@ class Policy(Section):
         except ValidationError:
             raise ValueError(f"got {given!r:.80}; give cpu, or the numbers of GPUs, such as [0, 1]") from None
 
+    @field_validator("devices", "hours", mode="before")
+    @classmethod
+    def _read_no_limit(cls, given: Any) -> Any:
+        return None if isinstance(given, str) and fold_choice(given) in ("all", "always") else given
+
     @field_validator("attributes", mode="before")
     @classmethod
     def _list_a_single_name(cls, given: Any) -> Any:

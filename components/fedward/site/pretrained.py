@@ -8,7 +8,7 @@ from fedward.causes import Cause
 from fedward.errors import InputError, PayloadError
 from fedward.messages import OfferWeights
 from fedward.site.policy import RefusalError
-from fedward.site.registry import store_of
+from fedward.site.registry import PRETRAINED_FOLDER, store_of
 from fedward.storage import load_arrays, save_arrays, write_atomically
 from fedward.study.model import Model
 from fedward.training.pretrained import FILES, WEIGHTS_FILE, hash_of, locate_weights, read_files
@@ -55,4 +55,4 @@ class PretrainedWeights:
 
     @property
     def _stored(self) -> Path:
-        return store_of(self.home) / "pretrained" / (self.sha256 or b"").hex()
+        return store_of(self.home) / PRETRAINED_FOLDER / (self.sha256 or b"").hex()

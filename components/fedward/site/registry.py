@@ -18,6 +18,8 @@ from fedward.study.loading import explain, invalid
 from fedward.study.model import Split
 from fedward.study.yaml_text import read_yaml
 
+# A store may be a shared disk, and pruning deletes all that is in these.
+FEATURES_FOLDER, PRETRAINED_FOLDER = "fedward-features", "fedward-pretrained"
 HOME_VARIABLE = "FEDWARD_HOME"
 _FILE = "datasets.yaml"
 
@@ -73,7 +75,7 @@ def store_of(home: Path) -> Path:
 
 
 def features_folder(home: Path, dataset: str) -> Path:
-    return store_of(home) / "features" / dataset
+    return store_of(home) / FEATURES_FOLDER / dataset
 
 
 def register(home: Path, name: str, entry: Entry, *, replace: bool = False) -> None:

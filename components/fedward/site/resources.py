@@ -10,7 +10,7 @@ from fedward.causes import Cause
 from fedward.disk import size_of, spare_bytes
 from fedward.machine import Machine, free_memory
 from fedward.site.policy import Policy, RefusalError
-from fedward.site.registry import Registry, store_of
+from fedward.site.registry import FEATURES_FOLDER, PRETRAINED_FOLDER, Registry, store_of
 from fedward.site.state import runs_folder
 from fedward.study import Study
 from fedward.study.signature import Signature, count_inputs
@@ -64,17 +64,20 @@ class Resources:
 
     def cache_limits(self, folder: Path, model_bytes: int = 0) -> CacheLimits:
         memory = min(Registry.read(self.home).cache_megabytes * 10**6, self.spare_memory() // 4)
-        spare = spare_bytes(self.home) // self.sites
+        spare = once_pruned = spare_bytes(self.home) // self.sites
         if self.policy.max_disk:
-            stores = (store_of(self.home) / name for name in ("features", "pretrained"))
+            stores = (store_of(self.home) / name for name in (FEATURES_FOLDER, PRETRAINED_FOLDER))
             used = sum(map(size_of, (runs_folder(self.home), self.home / "flare", *stores)))
             spare = min(spare, max(self.policy.max_disk - used, 0) // self.policy.shares)
+            once_pruned = min(once_pruned + used, self.policy.max_disk // self.policy.shares)
         # A resumed run has its models already.
         models = max(_MODELS_ON_DISK * model_bytes - size_of(folder), 0)
 
         def require_disk(size: int) -> None:
             if size + models > spare:
                 lacking = f"The study needs about {byte_size(size + models)} of disk, and may take {byte_size(spare)}."
+                if size + models <= once_pruned:
+                    raise RefusalError(Cause.QUOTA_FULL, f"{lacking} Run `fedward site prune`, or raise max_disk.")
                 raise RefusalError(Cause.CASES_TOO_LARGE, f"{lacking} Lower image.size, or raise image.spacing.")
 
         require_disk(0)

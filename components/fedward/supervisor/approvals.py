@@ -3,7 +3,7 @@
 import time
 from collections.abc import Collection, Mapping, Sequence
 
-from fedward.causes import Cause
+from fedward.causes import Cause, Fault
 from fedward.site.approvals import approve_command
 from fedward.study import study_hash
 from fedward.supervisor.state import Supervision
@@ -27,7 +27,8 @@ def note_refusals(state: Supervision, causes: Mapping[str, object]) -> bool:
         for site, cause in causes.items()
         if isinstance(cause, Cause) and (cause in _DECISIONS or cause.is_temporary)
     }
-    if can_run_without(state, decisions) or not can_run_without(state, causes.keys() - decisions):
+    away = {*decisions, *state.left_out, *(site for site, cause in causes.items() if cause is Fault.SILENT)}
+    if not decisions or can_run_without(state, away) or not can_run_without(state, causes.keys() - away):
         return False
     state.objections |= decisions
     state.objections_expire = time.time() + _RETRY_SECONDS

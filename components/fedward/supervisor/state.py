@@ -28,6 +28,8 @@ class Supervision(BaseModel):
     """What the run waits for, or why it ended, for people."""
     jobs: list[str] = Field(default_factory=list)
     """FLARE's ids. While the run is `running`, the last is its job."""
+    left_out: list[str] = Field(default_factory=list)
+    """The invited sites that were absent or paused when the last job began."""
     refusals: dict[str, str] = Field(default_factory=dict)
     """Sites that would not deploy the last job, with their answers."""
     objections: dict[str, Cause] = Field(default_factory=dict)

@@ -154,7 +154,7 @@ class Supervisor:
         poll = 0.05 if self._admin.host in ("localhost", "127.0.0.1") else 1.0
         export_job(state.study, job, run=state.run, poll_seconds=poll, sites=present, silence=self._silence)
         state.jobs.append(self._admin.submit(job, token=f"{state.run}-{len(state.jobs)}"))
-        state.heartbeats = connected
+        state.heartbeats, state.left_out = connected, [site for site in state.sites if site not in present]
         _set_status(state, "running", "", rows_before_job=len(mirror.record.rows), refusals={})
         return None
 

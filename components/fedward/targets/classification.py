@@ -137,7 +137,7 @@ class Classification(LabelTarget):
         return int(statistics["confusion"].sum())
 
     def scored_outputs(self, statistics: Statistics) -> Array:
-        return statistics["confusion"].any(axis=1)
+        return statistics["confusion"].sum(axis=1) > 0
 
     def complete(self, estimate: Statistics) -> Statistics:
         return with_patients(estimate)

@@ -124,7 +124,7 @@ class MultiLabel(LabelTarget):
         return int(statistics["cases"].max())
 
     def scored_outputs(self, statistics: Statistics) -> Array:
-        return statistics["positive_scores"].any(axis=1) & statistics["negative_scores"].any(axis=1)
+        return np.array([one.two_sided for one in histograms_of(statistics)])
 
     def complete(self, estimate: Statistics) -> Statistics:
         known = estimate["positive_scores"].sum(axis=1) + estimate["negative_scores"].sum(axis=1)

@@ -3,6 +3,7 @@
 pydicom and its decoders do the parsing. No value from a header goes into a message, apart from the names of structures.
 """
 
+import logging
 import warnings
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -49,8 +50,10 @@ _GROUPS = {
 }
 GEOMETRY = ("ImagePositionPatient", "ImageOrientationPatient", "PixelSpacing")
 
-# pydicom's warnings quote header values, which can name a patient.
-warnings.filterwarnings("ignore", module="pydicom")
+# These libraries' warnings and logs quote header values, which can name a patient.
+for _library in ("pydicom", "highdicom"):
+    warnings.filterwarnings("ignore", module=_library)
+    logging.getLogger(_library).handlers, logging.getLogger(_library).propagate = [logging.NullHandler()], False
 for _syntax in dicom_codecs.DECODER_DEPENDENCIES:
     get_decoder(_syntax).add_plugin("fedward", (dicom_codecs.__name__, "decode_frame"))
 
