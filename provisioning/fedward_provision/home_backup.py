@@ -12,10 +12,10 @@ from fedward.backup import Manifest, files_in, write_backup
 from fedward.errors import InputError, RunError
 from fedward.identity.revocation import KEPT_FOLDER
 from fedward.ledger import LEDGER_FILE
-from fedward.site.database import DATABASE_FILE, open_database
+from fedward.site.database import DATABASE_FILE, MACHINE_FILE, open_database
 from fedward_provision.bindings import BINDINGS_FILE
 from fedward_provision.kit import KIT_FOLDER, Kit
-from fedward_provision.machine_identity import MACHINE_FILE, MachineIdentity
+from fedward_provision.machine_identity import MachineIdentity
 from fedward_provision.node import Node
 
 RUNS_FOLDER = "runs"

@@ -12,12 +12,12 @@ from fedward.backup import Manifest, move_into, opened_backup
 from fedward.errors import InputError
 from fedward.identity.revocation import KEPT_FOLDER
 from fedward.ledger import LEDGER_FILE, MODEL_FILE
-from fedward.site.database import COUNT_FILE, DATABASE_FILE, note_restore, open_database
+from fedward.site.database import COUNT_FILE, DATABASE_FILE, MACHINE_FILE, note_restore, open_database
 from fedward.site.restores import restores_of
-from fedward.site.state import PRUNED_FILE
+from fedward.site.state import PRUNED_FILE, RESULTS_FILE
 from fedward_provision.home_backup import MOVE_NOTE, RUNS_FOLDER
 from fedward_provision.kit import KIT_FILE, KIT_FOLDER, Kit, Role
-from fedward_provision.machine_identity import MACHINE_FILE, MachineIdentity
+from fedward_provision.machine_identity import MachineIdentity
 from fedward_provision.node import Node
 
 
@@ -85,7 +85,8 @@ def _keep_revocations(home: Path, files: Path, role: Role) -> None:
 def _undo_pruning(runs: Path, theirs: Path) -> None:
     """Only of runs that had finished by the backup, since an earlier state would lack later rounds."""
     for mark in runs.glob(f"*/{PRUNED_FILE}"):
-        if ((finished := theirs / mark.parent.name) / MODEL_FILE).exists():
+        finished = theirs / mark.parent.name
+        if (finished / MODEL_FILE).exists() or (finished / RESULTS_FILE).exists():
             shutil.copytree(finished, mark.parent, ignore=shutil.ignore_patterns(LEDGER_FILE), dirs_exist_ok=True)
             mark.unlink()
             shutil.rmtree(finished)

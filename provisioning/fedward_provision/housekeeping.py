@@ -67,7 +67,7 @@ def _job_leftovers(node: Node, days: float | None) -> Iterator[Removal]:
     if days is not None:
         # From another container no job's process can be seen, but its run's lock can.
         with active_runs(node.home) as active:
-            old += [folder for folder in begun[:_JOB_FOLDERS_KEPT] if ages[folder] >= days and not active]
+            old = [] if active else [*old, *(folder for folder in begun[:_JOB_FOLDERS_KEPT] if ages[folder] >= days)]
     running = {word for process in node.jobs() for word in command_of(process)} if old else set()
     for folder in (one for one in old if one.name not in running):
         yield from Removal.of(f"FLARE's folder of job {folder.name}", [folder])

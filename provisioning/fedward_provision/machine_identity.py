@@ -10,11 +10,9 @@ from typing import Self
 from pydantic import AwareDatetime, BaseModel, Field
 
 from fedward.errors import InputError
-from fedward.site.database import counted_entries, open_database
-from fedward.site.restores import note_older_books
+from fedward.site.database import MACHINE_FILE, counted_entries, open_database
 from fedward.storage import read_document, write_atomically
 
-MACHINE_FILE = "machine.json"
 MACHINE_FORMAT = 1
 
 
@@ -26,7 +24,7 @@ class MachineIdentity(BaseModel):
     restored: bool = False
     """The steward has said that this is an older copy, so the server may pass over its counter, once."""
     entries: int = 0
-    """Of the books, as last seen. The server notices an old copy of this file, and so this exposes one of the books."""
+    """Of the books, when they were last counted."""
     counted_at: float = 0.0
     moved: AwareDatetime | None = None
 
@@ -51,11 +49,11 @@ class MachineIdentity(BaseModel):
         return None if self.restored else self.counter
 
     def with_books_counted(self, home: Path) -> Self:
-        """Books that have lost entries are first marked as restored."""
+        """Before the count goes down, the books are opened, which marks them as restored if they have lost entries."""
         now = time.time()
         if (entries := counted_entries(home)) < self.entries:
-            with open_database(home) as database:
-                note_older_books(database, self.counted_at)
+            with open_database(home):
+                pass
         return self.model_copy(update={"entries": entries, "counted_at": now}) if math.isfinite(entries) else self
 
     def write(self, home: Path) -> None:

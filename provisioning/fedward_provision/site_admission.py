@@ -16,12 +16,12 @@ from fedward.identity.certificates import key_digest
 from fedward.identity.handshake import DistrustedError, Hello, Refusal, answers, keep_checking
 from fedward.identity.revocation import KitRevocations
 from fedward.processes import end
-from fedward.site.database import open_database
+from fedward.site.database import MACHINE_FILE, open_database
 from fedward.site.policy import RefusalError
 from fedward.site.restores import note_new_machine
 from fedward_provision.certificates import read_certificate
 from fedward_provision.kit import Kit
-from fedward_provision.machine_identity import MACHINE_FILE, MachineIdentity
+from fedward_provision.machine_identity import MachineIdentity
 from fedward_provision.node import Node, Standing
 
 _PROCESS_VARIABLE = "FEDWARD_NODE_PROCESS"

@@ -81,7 +81,10 @@ def test_an_unclear_table_is_refused_with_its_cause(images, text, message):
         groups_of(with_table(images, text), AGE)
 
 
-@pytest.mark.parametrize("text", ["patient_id,sex\n1,F\n2,M\n", "Case,patient_id,sex\n0,1,F\n0,2,M\n"])
+@pytest.mark.parametrize(
+    "text",
+    ["patient_id,sex\n1,F\n2,M\n", "Case,patient_id,sex\n0,1,F\n0,2,M\n", "Case,patient_id,sex\n01,2,M\n02,1,F\n"],
+)
 def test_numbered_files_are_not_taken_for_numbered_patients(images, text):
     (images / "labels.csv").write_text("path,label,patient_id\n0.png,x,2\n1.png,y,2\n2.png,x,1\n3.png,y,1\n")
     assert groups_of(with_table(images, text), SEX) == ([["male"] * 2 + ["female"] * 2], "")
@@ -97,6 +100,8 @@ def test_numbered_files_are_not_taken_for_numbered_patients(images, text):
         ("race|A_B|a b|c|c", Attribute("race", listed=("A B",)), ["A B", "A B", "other", "other"], ""),
         ("race|AB|AB|c|c", Attribute("race", listed=("A B", "c")), ["other", "other", "c", "c"], "as A B, which"),
         ("ER|+|-|++|NA", Attribute("ER"), ["+", "-", "++", "missing"], ""),
+        ("HER2|-|2+|3+|-", Attribute("HER2"), ["-", "2+", "3+", "-"], ""),
+        ("ER|-|-|-|-", Attribute("ER", listed=("+", "-")), ["-"] * 4, ""),
         ("ER|yes|-|no|no", Attribute("ER"), ["yes", "missing", "no", "no"], ""),
         ("dose|1,250|0,5|3|", Attribute("dose", (2,)), ["< 2", "< 2", "≥ 2", "missing"], ""),
         ("ER|yes", Attribute("ER"), ["yes"] + ["missing"] * 3, "has no row for 3 of the 4 cases"),
@@ -106,6 +111,12 @@ def test_a_column_means_what_its_author_meant(images, column, attribute, groups,
     text = "".join(f"{a};{b}\n" for a, b in zip(("patient", 7, 8, 9, 10), column.split("|"), strict=False))
     found, warned = groups_of(with_table(images, text), attribute)
     assert found == [groups] and warning in warned and bool(warned) == bool(warning)
+
+
+def test_an_image_that_a_table_of_images_lacks_gets_nothing_from_its_patients_others(images):
+    (images / "labels.csv").write_text("path,label,patient_id\n0.png,x,a\n1.png,y,a\n2.png,x,b\n3.png,y,b\n")
+    source = with_table(images, "path,patient_id,view\n0.png,a,AP\n1.png,a,PA\n2.png,b,AP\n")
+    assert groups_of(source, Attribute("view")) == ([["AP", "PA", "AP", "missing"]], "")
 
 
 def test_a_comma_that_may_mark_thousands_is_refused(images):

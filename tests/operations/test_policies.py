@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from datetime import datetime, timedelta
 
 import pytest
 
@@ -66,3 +67,22 @@ def test_an_approved_masked_study_spends_a_budget_that_outlasts_a_restart(poc, s
     assert not RunRecord(tmp_path / "second").entries(Contribution)
 
     assert_nowhere_in(poc.nodes["server"].home, MARKER)
+
+
+@pytest.mark.faults
+@pytest.mark.extended
+def test_with_a_quorum_a_run_waits_when_one_site_after_another_leaves_its_hours(poc, supervisor, tmp_path):
+    policies = [poc.nodes[site].home / "policy.yaml" for site in poc.sites]
+    closed = f"hours: {datetime.now() + timedelta(hours=5):%H}:00-{datetime.now() + timedelta(hours=5):%H}:30"
+    for policy, text in zip(policies, ("hours: always", "hours: always", closed), strict=True):
+        policy.write_text(text)
+    supervisor.begin(tiny_study(2000, strategy={"quorum": 2}), tmp_path / "run")
+    advance_until(supervisor, tmp_path / "run", lambda state, record: record.rounds)
+    policies[1].write_text(closed)
+    state = advance_until(supervisor, tmp_path / "run", lambda state, record: state.status != "running")
+    assert (state.status, list(state.paused)) == ("waiting", ["site-2", "site-3"])
+    policies[2].unlink()
+    done = RunRecord(tmp_path / "run").rounds
+    advance_until(supervisor, tmp_path / "run", lambda state, record: record.rounds > done)
+    supervisor.abort(tmp_path / "run")
+    assert len(advance_until(supervisor, tmp_path / "run", lambda state, record: state.over).jobs) == 2

@@ -82,12 +82,12 @@ def test_older_books_are_noticed_once_even_if_their_count_is_copied_back_with_th
     site.study("training.rounds=1").run()
     older = {file: file.read_bytes() for file in site.home.glob("books.*")}
     site.study(*PRIVATE).run()
-    identity = MachineIdentity.read(site.home).with_books_counted(site.home)
-    assert identity.entries and "may lack" not in command("site", "budget")
+    (identity := MachineIdentity.read(site.home).with_books_counted(site.home)).write(site.home)
+    (site.home / COUNT_FILE).unlink()
+    assert identity.with_books_counted(site.home) and "may lack" not in command("site", "budget")
     (site.home / COUNT_FILE).unlink()
     for file, content in older.items():
         file.write_bytes(content)
-    identity.with_books_counted(site.home)
     with pytest.raises(RunError, match="restored from a backup"):
         site.study(*PRIVATE).run()
     command("site", "settle", "--accept-loss")

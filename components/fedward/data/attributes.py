@@ -83,30 +83,29 @@ def _rows_by_patient(table: Table, dataset: Dataset, source: Source) -> dict[str
     of_patients = [columns["patient_id"]] if "patient_id" in columns else []
     if not (keys := [*of_cases, *of_patients]):
         raise table.lacks("column of patients", "Head that column `patient_id`")
-    # Numbered files have the names of numbered patients, so a file's name stands in only where there is no id.
-    readings = [
-        *(_matched(table, key, dataset, names_of) for key in of_cases),
-        *(
-            _matched(table, key, dataset, lambda one: (one.patient,) if one.identified else names_of(one))
-            for key in of_patients
-        ),
-    ]
-    rows = max(readings, key=lambda own: sum(map(bool, own.values())))
-    if dataset.cases and not any(rows.values()):
-        message = f"names none of the dataset's patients: it has {some(table.values(keys[-1]), 2)}"
-        raise FileError(table.path, message, _SPELL_ALIKE.format(dataset.cases[0].patient))
-    return rows
+    # A column that tells fewer rows apart than the patients' does is no key, but a flag such as case or control.
+    least = max((len(set(table.values(key))) for key in of_patients), default=0)
+    for key in (key for key in keys if len(set(table.values(key))) >= least):
+        if any((rows := _matched(table, key, dataset, of_patients)).values()) or not dataset.cases:
+            return rows
+    message = f"names none of the dataset's patients: it has {some(table.values(keys[-1]), 2)}"
+    raise FileError(table.path, message, _SPELL_ALIKE.format(dataset.cases[0].patient))
 
 
-def _matched(table: Table, key: int, dataset: Dataset, names: Callable[[Case], Sequence[str]]) -> dict[str, list[int]]:
-    exact, loose = defaultdict(list), defaultdict(list)
+def _matched(table: Table, key: int, dataset: Dataset, of_patients: list[int]) -> dict[str, list[int]]:
+    """Files, rows and patients may all be numbered, so one kind of name stands in only where the other is lacking."""
+    exact, loose = defaultdict[str, list[int]](list), defaultdict[str, list[int]](list)
     for number, row in table.rows.items():
         exact[row[key]].append(number)
         loose[_loosely(row[key])].append(number)
-    return {
-        case.id: next((exact[name] for name in names(case) if name in exact), loose.get(_loosely(case.patient), []))
-        for case in dataset.cases
-    }
+
+    def rows_of(case: Case) -> list[int]:
+        by_name, by_patient = not (key in of_patients and case.identified), of_patients in ([], [key])
+        named = (exact.get(name) for name in names_of(case)[:-1] if by_name)
+        own = (exact.get(case.patient), loose.get(_loosely(case.patient))) if by_patient or not case.identified else ()
+        return next(filter(None, (*named, *own)), [])
+
+    return {case.id: rows_of(case) for case in dataset.cases}
 
 
 def _mostly_unmatched(table: Table, rows: dict[str, list[int]], dataset: Dataset) -> Iterator[Problem]:
@@ -135,8 +134,10 @@ def _column(
         rivals = " and ".join(repr(table.headings[column]) for column in columns)
         remedy = f"Choose one with `--rename HEADING={attribute.name}`"
         raise FileError(table.path, f"the columns {rivals} differ, and either could be {attribute.name}", remedy)
-    # Alone, a dash is an empty cell. Beside a plus it is a negative finding.
-    signs = {"+", "++", "+++", "-", "−"} if "+" in table.values(columns[0]) else {"++", "+++"}
+    # A dash is an empty cell, unless it stands beside a plus or someone has named it: then it is a negative finding.
+    named = {*attribute.listed, *(old.partition(":")[2] for old in source.rename)}
+    signs = {text for text in {*table.values(columns[0]), *named} if text.endswith("+")}
+    signs |= {"-", "−"} if signs else {"-", "−"} & named
     found = {
         case: {fold(text): text for row in own if _is_known(text := table.rows[row][columns[0]]) or text in signs}
         for case, own in rows.items()

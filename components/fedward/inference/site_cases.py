@@ -21,8 +21,8 @@ from fedward.metrics.segmentation import means_of
 from fedward.metrics.statistics import Statistics
 from fedward.settings import RUN_ID
 from fedward.site.registry import Registry, home_of
-from fedward.site.results import RESULTS_FILE, CaseResults
-from fedward.site.state import run_folder
+from fedward.site.results import CaseResults
+from fedward.site.state import RESULTS_FILE, run_folder
 from fedward.spreadsheet import csv_file
 from fedward.storage import load_arrays, write_atomically
 from fedward.study import Study

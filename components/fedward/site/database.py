@@ -15,6 +15,8 @@ DATABASE_FILE = "books.sqlite"
 DATABASE_FORMAT = 4
 COUNT_FILE = "books.count.json"
 """How many entries the books have had. It exposes books that were replaced by an older copy, or deleted."""
+MACHINE_FILE = "machine.json"
+"""A running site copies that count here. The server notices an old copy of this file, and so of the count too."""
 _LOCK_SECONDS = 300
 
 _TIME = "time TEXT NOT NULL DEFAULT (strftime('%Y-%m-%dT%H:%M:%SZ'))"
@@ -61,7 +63,7 @@ def open_database(home: Path) -> Iterator[SiteDatabase]:
             database.execute("PRAGMA synchronous = EXTRA")
             database.execute("BEGIN IMMEDIATE")
             _prepare(database, path)
-            if (known := counted_entries(home)) > _entries(database):
+            if (known := counted_entries(home)) > _entries(database) or _had_more(database, home):
                 note_restore(database, "an older copy took the place of the books")
             yield database
             entries = _entries(database)
@@ -97,6 +99,15 @@ def counted_entries(home: Path) -> float:
         return 0
     except (ValueError, KeyError, TypeError):
         return math.inf
+
+
+def _had_more(database: SiteDatabase, home: Path) -> bool:
+    """By the machine's file, and unless a restore has been noted since it was written."""
+    with suppress(FileNotFoundError, ValueError, KeyError, TypeError):
+        seen = json.loads((home / MACHINE_FILE).read_bytes())
+        noted = database.execute("SELECT 1 FROM restores WHERE strftime('%s', time) + 1 > ?", [seen["counted_at"]])
+        return not noted.fetchall() and seen["entries"] > _entries(database)
+    return False
 
 
 def _prepare(database: SiteDatabase, path: Path) -> None:

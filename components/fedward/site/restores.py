@@ -47,12 +47,6 @@ def note_new_machine(database: SiteDatabase) -> None:
         note_restore(database, "the site ran on another machine before, whose books are not here")
 
 
-def note_older_books(database: SiteDatabase, since: float) -> None:
-    """They have lost entries since that time, along with their own count. A restore may have said so already."""
-    if not database.execute("SELECT 1 FROM restores WHERE strftime('%s', time) + 1 > ?", [since]).fetchone():
-        note_restore(database, "an older copy took the place of the books and of their count")
-
-
 def require_settled(database: SiteDatabase) -> None:
     if _unsettled(database):
         raise RefusalError(Cause.RESTORED, f"The books were restored from an older copy. {UNSETTLED}")

@@ -7,14 +7,13 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from fedward.data.cases import Case
+from fedward.site.state import RESULTS_FILE
 from fedward.storage import load_arrays, save_arrays
 from fedward.study import Study
 from fedward.study.signature import Signature
 from fedward.targets import Results
 from fedward.training.labels import scored_units
 from fedward.update import Array
-
-RESULTS_FILE = "results.safetensors"
 
 
 class CaseResults(NamedTuple):

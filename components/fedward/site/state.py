@@ -11,6 +11,7 @@ from fedward.update import Array
 
 CORE_SET_FILE, SETUP_FILE = "core.safetensors", "setup.safetensors"
 LAST_UPDATE_FILE = "released.safetensors"
+RESULTS_FILE = "results.safetensors"
 PRUNED_FILE = "pruned"
 """In the folder of a run that was pruned. Without its state, the run must not go on."""
 

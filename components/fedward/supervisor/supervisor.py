@@ -147,7 +147,8 @@ class Supervisor:
             return _set_status(state, "waiting", reason)
         # After a restart of the server the sites come back one by one, and the quorum alone should not run ahead.
         reconnecting = absent and state.jobs and time.time() - (state.waiting_since or time.time()) < self._silence
-        if reconnecting or len(present) < sites_needed(state.study, len(state.sites)):
+        needed = absent and not approvals.can_run_without(state, {*state.objections, *absent})
+        if reconnecting or needed or len(present) < sites_needed(state.study, len(state.sites)):
             return self._wait(state, f"Waiting for {', '.join(absent)}.")
         job = mirror.folder / "job"
         shutil.rmtree(job, ignore_errors=True)
@@ -202,8 +203,9 @@ class Supervisor:
         lost = ending.cause if ending and ending.cause else f"The job ended as {job.status}."
         causes = {entry.site: entry.code for entry in entries if isinstance(entry, Trouble)}
         failed = ending and ending.status == "failed" and not silent and ending.cause != SERVER_DISK_FULL
-        # A disk that fills again with every job has no room for this study.
-        hopeless = Cause.DISK_FULL in causes.values() and fruitless >= _MAX_JOBS_WITHOUT_ROUND
+        # Waiting does not mend a disk that fills again, or a site that falls silent again, with every job.
+        may_recur = bool({Cause.DISK_FULL, Fault.SILENT} & {*causes.values()})
+        hopeless = may_recur and fruitless >= _MAX_JOBS_WITHOUT_ROUND
 
         if mirror.complete:
             _set_status(state, "finished", "")
@@ -211,7 +213,7 @@ class Supervisor:
             _set_status(state, "aborted", "The run was aborted.")
         elif failed and not hopeless and approvals.note_refusals(state, causes):
             self._asked.pop(state.run, None)
-            counted = fruitless if Cause.DISK_FULL in causes.values() else min(fruitless, state.fruitless_jobs)
+            counted = fruitless if may_recur else min(fruitless, state.fruitless_jobs)
             _set_status(state, "waiting", approvals.why_waiting(state, ()) or "", fruitless_jobs=counted)
         elif failed:
             _set_status(state, "failed", lost)
