@@ -54,6 +54,7 @@ _Text = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, ma
 _Url = Annotated[_Text, AfterValidator(require_private)]
 _Mailbox = Annotated[_Text, _matching(_MAILBOX, "one plain address, such as lee@example.org, and several as a list")]
 _ONE_OR_MORE = BeforeValidator(lambda given: [given] if isinstance(given, str) else given)
+_WORDS = BeforeValidator(lambda given: given.replace(",", " ").split() if isinstance(given, str) else given)
 
 
 class Grant(Section):
@@ -74,7 +75,7 @@ class SingleSignOn(Section):
     groups: Annotated[dict[str, Grant], Field(min_length=1)]
     groups_claim: _Text = "groups"
     """With dots, a claim inside another, as in `realm_access.roles`."""
-    scopes: Annotated[list[_Text], _ONE_OR_MORE] | None = None
+    scopes: Annotated[list[_Text], _WORDS] | None = None
     """Besides `openid`. Default: `profile` and `email`, and `groups` if the provider offers it."""
     token_days: Annotated[int, Field(ge=1, le=365)] = 7
     """For how long after their last sign-in a user's API tokens work."""
@@ -102,6 +103,12 @@ class Email(Section):
     password_file: _Text | None = None
     sender: _Mailbox
     to: Annotated[list[_Mailbox], _ONE_OR_MORE, Field(min_length=1)]
+
+    @model_validator(mode="before")
+    @classmethod
+    def _follow_the_port(cls, given: Any) -> Any:
+        implicit = isinstance(given, dict) and str(given.get("port")) == str(_PORTS["tls"])
+        return {"security": "tls"} | given if implicit else given
 
     @model_validator(mode="after")
     def _protect_the_password(self) -> Self:

@@ -8,7 +8,7 @@ from fastapi import Depends, Request
 from fedward.disk import NO_SPACE, has_room
 from fedward_admin.accounts.passwords import PasswordChecker
 from fedward_admin.accounts.provider import Provider
-from fedward_admin.accounts.sso_users import suspend_other_issuers
+from fedward_admin.accounts.sso_users import suspend_outdated
 from fedward_admin.common.database import Database
 from fedward_admin.configuration import Configuration
 from fedward_admin.notices.certificates import CertificateWatch
@@ -43,7 +43,7 @@ class Service:
         return (self.supervisor.shortage or self.monitor.shortage) if has_room(self.settings.folder) else NO_SPACE
 
     def start(self) -> None:
-        suspend_other_issuers(self.database, self.provider.settings if self.provider else None)
+        suspend_outdated(self.database, self.provider.settings if self.provider else None)
         for worker in self._workers:
             worker.start()
 

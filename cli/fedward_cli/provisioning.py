@@ -56,11 +56,17 @@ def provision(
             change = f"revoked; --renew {kit.name} replaces it" if kit.revoked else change
             rows.append((kit.name, f"{kit.expires:%Y-%m-%d}", kit.fingerprint, change))
         say_table(["Kit", "Expires", "Key", ""], rows)
-        if any(REVOCATION_FILE in kit.changed for kit in done.kits):
+        if any(REVOCATION_FILE in kit.changed and kit.role == "admin" for kit in done.kits):
+            print("The server's old key is revoked. Each site and the admin refuse it once they have their new kit.")
+            print("No study runs from then until the server is restarted with a renewed kit.")
+        elif any(REVOCATION_FILE in kit.changed for kit in done.kits):
             print("A key is revoked. The server refuses it within seconds of getting its new kit.")
         if done.removed:
             print(f"Removed, once the server has its current kit: {', '.join(done.removed)}.")
     for kit in done.kits:
+        if kit.own_key and kit.name in (renew or ()):
+            stolen = f"If that was lost or stolen, use --revoke {kit.name}, and ask for a request with --new-key."
+            print(f"Warning: {kit.name} is certified for the key in its request. {stolen}", file=sys.stderr)
         if not kit.revoked and (notice := expiry_notice(kit.expires)):
             print(f"Warning: the certificate of {kit.name} {notice}. Add --renew {kit.name}.", file=sys.stderr)
 
@@ -71,11 +77,13 @@ def request(
     new_key: Annotated[bool, typer.Option("--new-key", help="Replace the key that the kit has.")] = False,
 ) -> None:
     """Make a key that never leaves this machine, and a request for its certificate."""
-    from fedward_provision.provision import request_certificate
+    from fedward_provision.provision import PREVIOUS_KEY, request_certificate
 
     fingerprint = request_certificate(name, kit_folder(kit), Path(f"{name}.csr"), new_key)
     print(f"Send {name}.csr to the consortium, and tell them this fingerprint by another channel: {fingerprint}")
     print(f"Copy the kit that they send back over {kit_folder(kit)}, where the key is.")
+    if new_key:
+        print(f"Until then the site cannot be restarted. The key that it had is in {PREVIOUS_KEY} there.")
 
 
 def doctor(kit: KitFolder = None, as_json: AsJson = False) -> None:

@@ -41,6 +41,8 @@ class _Stored(BaseModel):
     """The latest certificate of each kit."""
     removed: list[str] = Field(default_factory=list)
     revocation_list: str | None = None
+    digests: dict[str, dict[str, str]] = Field(default_factory=dict)
+    """Of each kit's files but its key, as they were last written."""
 
 
 class Authority:
@@ -54,7 +56,7 @@ class Authority:
             raise InputError(f"{folder} belongs to the consortium {self._stored.consortium}. Name another with --out.")
         self.root = x509.load_pem_x509_certificate(self._stored.root.encode())
         self.issued = {name: x509.load_pem_x509_certificate(pem.encode()) for name, pem in self._stored.issued.items()}
-        self.removed = set(self._stored.removed)
+        self.removed, self.digests = set(self._stored.removed), self._stored.digests
         self.revocations = Revocations(self.root)
         if (listed := self._stored.revocation_list) and not self.revocations.add(listed.encode()):
             raise InputError(self._damaged)

@@ -1,7 +1,8 @@
 """Writes the kits that the consortium file describes, and leaves alone the files that are already right."""
 
+import hashlib
 from collections.abc import Collection, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from datetime import datetime
 from importlib.metadata import version
@@ -32,6 +33,7 @@ from fedward_provision.kit import (
     key_file,
 )
 
+PREVIOUS_KEY = "previous.key"
 _PRIVILEGES = {
     "server": "NoNewPrivileges=yes",
     "site": "# NoNewPrivileges would hide the GPU: CUDA makes its device files with a setuid helper, nvidia-modprobe.",
@@ -47,6 +49,8 @@ class Outcome:
     changed: list[str]
     """The files of its kit that were written, and that its owner needs."""
     revoked: bool = False
+    own_key: bool = False
+    """Its owner sent a request, so a renewal keeps its key."""
 
 
 @dataclass(frozen=True)
@@ -73,10 +77,8 @@ def provision(
     for name in set(renew) - set(names):
         raise InputError(f"--renew {name}: there is no such kit. There are: {', '.join(names)}.")
     if not (out / AUTHORITY_FILE).exists():
-        if revoke:
-            raise InputError(
-                f"--revoke: there is no {AUTHORITY_FILE} in {out}. Name the consortium's folder with --out."
-            )
+        if revoke or renew:
+            raise InputError(f"There is no {AUTHORITY_FILE} in {out}. Name the consortium's folder with --out.")
         require_empty(out)
     contents = flare_files(consortium)
     with _writing_to(out):
@@ -99,7 +101,8 @@ def provision(
         by_hand = any(one.name in SERVER_NAMES for one in authority.revocations.entries - known)
         # A crash in between must not leave kits whose root is lost. `--renew` mends a kit whose key was.
         authority.save()
-        outcomes = [_write(one.manifest, contents, authority, out / "kits", by_hand) for one in participants]
+        outcomes = [_write(one, contents[one.manifest.name], authority, out / "kits", by_hand) for one in participants]
+        authority.save()
     root = authority.root
     return Provisioned(
         outcomes, sorted(authority.removed), root.not_valid_after_utc, certificates.fingerprint(root.public_key())
@@ -114,8 +117,9 @@ def request_certificate(name: str, kit: Path, request: Path, new_key: bool = Fal
         raise InputError(f"NAME: {error}") from None
     path = kit / key_file("site")
     try:
-        if new_key and path.exists():
-            write_atomically(kit / "previous.key", path.read_bytes())
+        # The certified key is kept, to go back to. One that only awaits its certificate is not.
+        if new_key and _is_certified(path, kit / certificate_file("site")):
+            write_atomically(kit / PREVIOUS_KEY, path.read_bytes())
         if new_key or not path.exists():
             write_atomically(path, certificates.key_pem(certificates.new_key()))
         key = certificates.read_key(path)
@@ -123,6 +127,12 @@ def request_certificate(name: str, kit: Path, request: Path, new_key: bool = Fal
     except OSError as error:
         raise InputError(f"Cannot write {error.filename}: {error.strerror}.") from None
     return certificates.fingerprint(key.public_key())
+
+
+def _is_certified(key: Path, certificate: Path) -> bool:
+    with suppress(InputError):
+        return certificates.read_key(key).public_key() == certificates.read_certificate(certificate).public_key()
+    return False
 
 
 def _participants(consortium: Consortium) -> Iterator[_Participant]:
@@ -203,20 +213,26 @@ def _documents(kit: Manifest) -> Files:
     return documents
 
 
-def _write(kit: Manifest, contents: dict[str, Files], authority: Authority, kits: Path, needs_list: bool) -> Outcome:
+def _write(participant: _Participant, content: Files, authority: Authority, kits: Path, needs_list: bool) -> Outcome:
+    kit = participant.manifest
     folder, certificate = kits / kit.name, authority.issued[kit.name]
-    key, changed = folder / key_file(kit.role), []
-    for name, content in sorted(contents[kit.name].items()):
-        if not (folder / name).exists() or (folder / name).read_bytes() != content:
-            write_atomically(folder / name, content)
-            changed.append(name)
+    key, written = folder / key_file(kit.role), []
+    for name, own in sorted(content.items()):
+        if not (folder / name).exists() or (folder / name).read_bytes() != own:
+            write_atomically(folder / name, own)
+            written.append(name)
+    # Copies are deleted once handed out, and writing them again changes nothing for their owners.
+    digests = {name: hashlib.sha256(own).hexdigest()[:16] for name, own in content.items() if folder / name != key}
+    before, authority.digests[kit.name] = authority.digests.get(kit.name, {}), digests
+    changed = [name for name in written if name not in before or before[name] != digests[name]]
     # A site that has gone over to a key of its own must not have it overwritten by the old one.
-    if changed and key.exists() and certificates.read_key(key).public_key() != certificate.public_key():
+    if written and key.exists() and certificates.read_key(key).public_key() != certificate.public_key():
         key.unlink()
     fingerprint = certificates.fingerprint(certificate.public_key())
     needed = [name for name in changed if name != REVOCATION_FILE or needs_list or kit.role == "server"]
     revoked = authority.revocations.covers(certificate)
-    return Outcome(kit.name, kit.role, certificate.not_valid_after_utc, fingerprint, needed, revoked)
+    own_key = participant.requested is not None
+    return Outcome(kit.name, kit.role, certificate.not_valid_after_utc, fingerprint, needed, revoked, own_key)
 
 
 @contextmanager

@@ -28,7 +28,7 @@ _FIRST_RELEASE = "0.1.0"
 
 _NEW_MACHINE = (
     "To move a site, run `fedward site move` on its machine. If that machine is lost, or this kit was stolen, "
-    "ask for a new key: `fedward provision --renew {name}`."
+    "ask the consortium for `fedward provision --revoke {name}`, and then for a new kit."
 )
 # For each reason, what the refused party reads, and what the lead and the real site read.
 _WORDS: dict[Reason, tuple[str, str]] = {
@@ -40,7 +40,7 @@ _WORDS: dict[Reason, tuple[str, str]] = {
     "copy": (
         "Another machine runs {name} with this kit, and the server admits only that one. " + _NEW_MACHINE,
         "The server refused a second machine with the kit of {name}, from {address}. "
-        "If nobody there can explain that, the kit was stolen: run `fedward provision --renew {name}`.",
+        "If nobody there can explain that, the kit was stolen: run `fedward provision --revoke {name}`.",
     ),
     "stale": (
         "This home is an older copy of {name}: the site has run on since it was made. If it is to take the site's "

@@ -106,6 +106,29 @@ def test_every_file_that_is_not_added_is_named_and_the_labels_read_back(
     assert downloaded(page, page.locator("#save")) == saved
 
 
+def test_images_of_one_name_keep_their_own_labels_and_the_saved_labels_come_back(page, clinic, pictures, tmp_path):
+    for day, file in zip(("monday", "tuesday"), pictures, strict=False):
+        (tmp_path / day).mkdir()
+        shutil.copy(file, tmp_path / day / "IMG.png")
+    files = sorted(tmp_path.glob("*day/IMG.png"))
+    sign_in(page, clinic, "first")
+    add(page, files)
+    expect(page.locator("#skipped li")).to_contain_text("so the labels call it IMG (2).png.")
+    for key in "12":
+        page.keyboard.press(key)
+    saved = table_from(page, "#save")
+    assert len({row["path"] for row in saved}) == len({row["label"] for row in saved}) == 2
+
+    # As a spreadsheet saves it again, for a user whose store is empty.
+    lines = ["path;label;sha256", *(";".join(row.values()) for row in saved)]
+    (tmp_path / "labels.csv").write_text("\r\n".join(lines), encoding="utf-8-sig")
+    click(page, "Sign out")
+    sign_in(page, clinic, "second")
+    add(page, [tmp_path / "labels.csv", *files])
+    expect(page.locator("#adding-note")).to_have_text("Added 2 images. Took back 2 labels.")
+    assert table_from(page, "#save") == saved
+
+
 def test_each_user_has_their_own_images_and_erases_all_of_them(page, clinic, pictures):
     page.goto("/login")
     old = [sha256_of(pictures[0]), list(pictures[0].read_bytes())]

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from fedward.errors import InputError
-from fedward_admin.configuration import Configuration, Webhook, read_secret
+from fedward_admin.configuration import Configuration, Email, SingleSignOn, Webhook, read_secret
 
 MANUAL = (Path(__file__).parents[2] / "docs" / "service.md").read_text()
 EXAMPLE = "".join(re.findall(r"```yaml\n(.*?)```", MANUAL, re.DOTALL))
@@ -55,6 +55,14 @@ def test_a_fault_is_named_and_no_secret_is_quoted(tmp_path, old, new, words):
     with pytest.raises(InputError, match=re.escape(words)) as raised:
         read(tmp_path, EXAMPLE.replace(old, new))
     assert "SECRET" not in str(raised.value)
+
+
+def test_port_465_means_tls_and_scopes_may_be_one_line():
+    mail = {"host": "localhost", "sender": "a@example.org", "to": "b@example.org"}
+    assert [Email(**mail, port=port).security for port in (465, 587)] == ["tls", "starttls"]
+    sso = {"issuer": "https://example.org", "client_id": "a", "client_secret_file": "b"}
+    found = SingleSignOn(**sso, groups={"a": {"role": "lead"}}, scopes="profile, email groups")
+    assert found.scopes == ["profile", "email", "groups"]
 
 
 def test_a_file_under_another_name_is_not_passed_over(tmp_path):

@@ -19,7 +19,7 @@ from admin.rig import Harness, all_items, csrf_in, sign_in
 from browser.rig import PASSWORD, WAIT_MILLISECONDS, assert_fits_a_phone, click
 from fedward.storage import write_atomically
 from fedward_admin.accounts import users
-from fedward_admin.accounts.sso_users import suspend_other_issuers
+from fedward_admin.accounts.sso_users import suspend_outdated
 from fedward_admin.common.errors import RequestError
 from fedward_admin.schemas import API
 from fedward_admin.service import Service
@@ -174,17 +174,26 @@ def test_a_user_of_the_provider_never_takes_over_or_becomes_a_local_account(harn
 def test_tokens_stop_until_their_owner_signs_in_again(harness, provider, new_browser):
     provider.sign_in(browser := new_browser(), "lee", ["leads"])
     token, script = token_of(browser), harness.client()
-    suspend_other_issuers(harness.database, harness.service.provider.settings)
+    settings = harness.service.provider.settings
+    regrouped = settings.model_copy(update={"groups": {"others": settings.groups["leads"]}})
+    for _ in range(2):
+        suspend_outdated(harness.database, settings)
     assert script.get("/runs", headers=token).status_code == 200
     for lapse in (
         lambda: harness.execute("UPDATE account SET confirmed_until = created WHERE name = 'lee'"),
-        lambda: suspend_other_issuers(harness.database, None),
+        lambda: suspend_outdated(harness.database, regrouped),
+        lambda: suspend_outdated(harness.database, None),
     ):
         lapse()
         assert "signs in again" in script.get("/runs", headers=token).json()["detail"]
         assert "tokens paused" in harness.client("admin", prefix="").get("/users").text
         provider.sign_in(new_browser(), "lee", ["leads"])
         assert script.get("/runs", headers=token).status_code == 200
+    for disabled in (True, False):
+        harness.client("admin").patch("/users/lee", json={"disabled": disabled})
+    assert script.get("/runs", headers=token).status_code == 401 and problems(harness) == []
+    harness.execute("UPDATE account SET role = 'member', site = 'nroth' WHERE name = 'lee'")
+    assert "nroth, which is no known site" in harness.client("admin", prefix="").get("/users").text
 
 
 @on_sqlite

@@ -93,7 +93,7 @@ def test_removal_must_be_stated_changes_one_file_and_is_final(provisioned):
 def test_a_kit_that_was_handed_out_and_deleted_keeps_its_certificate(provisioned):
     before = certificate(provisioned, "north")
     shutil.rmtree(provisioned.kits / "north")
-    assert "startup/client.key" not in provisioned.provision(passphrase=None)["north"]
+    assert provisioned.provision(passphrase=None) == {} and not Kit.read(provisioned.kits / "north").key.exists()
     assert certificate(provisioned, "north") == before
 
 

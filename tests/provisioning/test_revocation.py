@@ -13,7 +13,7 @@ from fedward.site.secure_sum import SecureSumSite
 from fedward_provision import authority, certificates
 from fedward_provision.kit import Kit
 from fedward_provision.provision import request_certificate
-from operations.rig import PASSPHRASE
+from operations.rig import PASSPHRASE, fedward
 from release.stored import command
 
 
@@ -69,6 +69,33 @@ def test_a_request_for_a_revoked_key_is_refused_and_a_new_one_is_not(provisioned
     request_certificate("south", tmp_path / "kit", provisioned.folder / "south.csr", new_key=True)
     assert provisioned.provision() == {"south": ["startup/client.crt"]}
     assert not at_server(provisioned).covers(certificate(provisioned, "south"))
+
+
+@pytest.mark.process
+@pytest.mark.timeout(120)
+def test_the_command_says_what_a_renewal_or_a_revocation_really_does(provisioned, tmp_path, monkeypatch):
+    monkeypatch.setenv("FEDWARD_PASSPHRASE", PASSPHRASE)
+    request_certificate("south", tmp_path / "kit", provisioned.folder / "south.csr")
+    provisioned.document["sites"][1] = {"name": "south", "request": "south.csr"}
+    provisioned.provision()
+    file = provisioned.folder / "consortium.yaml"
+    assert "use --revoke south" in fedward("provision", file, "--renew", "south").stderr
+    assert "no authority.json" in command("provision", file, "--renew", "north", "--out", tmp_path / "other", code=2)
+    assert "The server refuses it" in command("provision", file, "--revoke", "north")
+    assert "Each site and the admin refuse it" in command("provision", file, "--revoke", "server")
+
+
+def test_kits_that_were_handed_out_and_deleted_are_named_only_if_they_change(provisioned):
+    shutil.rmtree(provisioned.kits)
+    assert provisioned.provision(revoke=["north"]) == {"server": [REVOCATION_FILE]}
+
+
+def test_asking_twice_for_a_new_key_keeps_the_certified_one(provisioned, tmp_path):
+    kit = Kit.read(provisioned.kits / "south")
+    certified = kit.key.read_bytes()
+    for _ in range(2):
+        request_certificate("south", kit.folder, tmp_path / "south.csr", new_key=True)
+    assert (kit.folder / "previous.key").read_bytes() == certified != kit.key.read_bytes()
 
 
 @pytest.mark.parametrize("kind", ["missing", "empty", "cut", "forged", "older", "forked"])

@@ -3,7 +3,7 @@
 import difflib
 import re
 
-from sqlmodel import Session, select
+from sqlmodel import Session, col, select
 
 from fedward.data.names import natural_key
 from fedward_admin.accounts.tables import Account
@@ -15,9 +15,9 @@ _SERIAL = re.compile(r"(?<=[-_.])[A-Za-z]$|\d+$")
 
 
 def known_sites(session: Session) -> list[str]:
-    """Those that have connected, that a study names, or that have a member."""
-    columns = KnownSite.name, RunSite.site, Account.site
-    names = {name for column in columns for name in session.exec(select(column).distinct()) if name}
+    """Those that have connected, that a study names, or that have a local member. Nothing checks the groups' sites."""
+    queries = select(KnownSite.name), select(RunSite.site), select(Account.site).where(col(Account.issuer).is_(None))
+    names = {name for query in queries for name in session.exec(query.distinct()) if name}
     return sorted(names, key=natural_key)
 
 

@@ -1,24 +1,26 @@
 """The accounts of those who sign in through the provider. Their role and site follow their groups."""
 
 import hashlib
+import json
 import logging
 import re
 from dataclasses import replace
 from datetime import timedelta
 
-from sqlalchemy import update
 from sqlmodel import Session, col, select
 
 from fedward_admin.accounts.provider import Identity
 from fedward_admin.accounts.tables import Account
 from fedward_admin.accounts.users import end_credentials, role_detail
 from fedward_admin.audit import log as audit_log
-from fedward_admin.common.caller import PROVIDER, ROLE_NAMES, Caller
+from fedward_admin.audit.tables import Event
+from fedward_admin.common.caller import PROVIDER, ROLE_NAMES, SERVICE, Caller
 from fedward_admin.common.database import Database
 from fedward_admin.common.errors import RequestError
 from fedward_admin.common.tables import now
 from fedward_admin.configuration import Grant, SingleSignOn
 
+_GROUPS = "service.groups"
 logger = logging.getLogger(__name__)
 
 
@@ -43,11 +45,22 @@ def admit(database: Database, settings: SingleSignOn, identity: Identity, addres
     raise RequestError(403, f"{reason} Ask an admin.")
 
 
-def suspend_other_issuers(database: Database, settings: SingleSignOn | None) -> None:
-    """A provider that is no longer configured vouches for no one."""
-    others = col(Account.issuer) != (settings.issuer if settings else "")
+def suspend_outdated(database: Database, settings: SingleSignOn | None) -> None:
+    """Until their next sign-in: those whose provider is no longer configured, or whose role lost one of its groups."""
+    groups = {name: grant.model_dump() for name, grant in settings.groups.items()} if settings else {}
     with database.writing() as session:
-        session.exec(update(Account).where(others, col(Account.confirmed_until) > now()).values(confirmed_until=now()))
+        last = session.exec(select(Event.detail).filter_by(action=_GROUPS).order_by(col(Event.number).desc())).first()
+        before = json.loads(last or "{}")
+        if groups != before:
+            audit_log.record(session, SERVICE, _GROUPS, "", json.dumps(groups))
+        lost = [grant for name, grant in before.items() if groups.get(name) != grant]
+        for account in session.exec(select(Account).where(col(Account.confirmed_until) > now())):
+            if (
+                not settings
+                or account.issuer != settings.issuer
+                or {"role": account.role, "site": account.site} in lost
+            ):
+                account.confirmed_until = now()
 
 
 def identity_detail(account: Account) -> str:

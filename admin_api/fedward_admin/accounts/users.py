@@ -66,7 +66,10 @@ def appoint_admin(database: Database, name: str, password: str) -> str:
 
 
 def change_user(database: Database, caller: Caller, name: str, change: UserChange) -> User:
-    """A new password ends the user's sessions and tokens, except the one by which it was set."""
+    """A new password ends the user's sessions and tokens, except the one by which it was set.
+
+    Disabling only pauses tokens, but ends those of a user who has no password to reset.
+    """
     password_hash = change.password and hash_password(change.password)
     stated = change.model_dump(exclude_none=True, exclude={"password", "new_site"})
     with database.writing() as session:
@@ -86,7 +89,7 @@ def change_user(database: Database, caller: Caller, name: str, change: UserChang
         changes = [f"{key}: {value}" for key, value in stated.items()] + ["new password"] * bool(password_hash)
         audit_log.record(session, caller, "user.change", name, ", ".join(changes))
         if password_hash or account.disabled:
-            end_credentials(session, caller, name, tokens=bool(password_hash))
+            end_credentials(session, caller, name, tokens=bool(password_hash) or account.sso)
     return User.model_validate(account)
 
 

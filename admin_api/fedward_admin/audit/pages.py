@@ -28,6 +28,7 @@ _ACTIONS = {
     "run.download": "Downloads of a run's files",
     "site.download": "Downloads of a site's rows",
     "audit.download": "Downloads of this log",
+    "service.groups": "Changes to the groups of single sign-on",
     "service.restore": "Restores from a backup",
 }
 

@@ -8,6 +8,7 @@ import { checksum } from "./checksum.js";
 import { logProbabilities } from "./head.js";
 import { inspect } from "./pictures.js";
 import { asProblem, Problem } from "./problem.js";
+import { holdsLabels, labelsIn } from "./tables.js";
 
 export const MAX_IMAGES = 20_000;
 const tooMany = () => new Problem("limit", `A browser keeps up to ${MAX_IMAGES.toLocaleString("en")} images. Add fewer.`);
@@ -15,6 +16,17 @@ const tooMany = () => new Problem("limit", `A browser keeps up to ${MAX_IMAGES.t
 /** @typedef {"open" | "labelled" | "rejected"} Pile */
 /** @typedef {{ label: string, certainty: number, probabilities: number[] }} Suggestion */
 /** @typedef {(done: number, total: number) => void} OnProgress */
+
+/**
+ * Two folders may hold the same names, and a manifest would then give one file the other's label.
+ * @param {string} path
+ * @param {Set<string>} taken
+ */
+function freeName(path, taken) {
+  let name = path;
+  for (let number = 2; taken.has(name); number++) name = path.replace(/(\.[^./]*)?$/, ` (${number})$1`);
+  return name;
+}
 
 export class Album {
   /** @type {Map<string, Case>} */
@@ -125,14 +137,25 @@ export class Album {
    * @param {OnProgress} onProgress
    */
   async add(files, onProgress) {
-    const outcome = { added: 0, known: /** @type {string[]} */ ([]), skipped: /** @type {string[]} */ ([]), stopped: /** @type {Problem | null} */ (null) };
+    const outcome = { added: 0, relabelled: 0, renamed: /** @type {string[]} */ ([]), known: /** @type {string[]} */ ([]), skipped: /** @type {string[]} */ ([]), stopped: /** @type {Problem | null} */ (null) };
     if (files.length > MAX_IMAGES) throw tooMany();
+    const [names, tables] = [new Set([...this.cases.values()].map(({ name }) => name)), /** @type {Blob[]} */ ([])];
     for (const [done, chosen] of files.entries()) {
       onProgress(done, files.length);
       try {
-        const twin = await this.#addOne(chosen);
-        if (!twin) outcome.added += 1;
-        else outcome.known.push(`${chosen.path} ${twin.name === chosen.path ? "is here already" : `is the same image as ${twin.name}`}.`);
+        if (await holdsLabels(chosen)) {
+          tables.push(chosen.file);
+          continue;
+        }
+        const name = freeName(chosen.path, names);
+        const twin = await this.#addOne(chosen.file, name);
+        if (twin) {
+          outcome.known.push(`${chosen.path} ${twin.name === chosen.path ? "is here already" : `is the same image as ${twin.name}`}.`);
+          continue;
+        }
+        outcome.added += 1;
+        names.add(name);
+        if (name !== chosen.path) outcome.renamed.push(`${chosen.path} has the name of another image, so the labels call it ${name}.`);
       } catch (error) {
         const { reason, message } = asProblem(error);
         if (reason === "picture") {
@@ -143,7 +166,19 @@ export class Album {
         return { ...outcome, stopped: new Problem(reason, message) };
       }
     }
+    for (const table of tables) outcome.relabelled += await this.#takeLabels(await table.text());
     return outcome;
+  }
+
+  /**
+   * For the images that are here and undecided.
+   * @param {string} table
+   */
+  async #takeLabels(table) {
+    const labels = labelsIn(table, this.#terms.classes);
+    const found = this.pile("open").filter(({ id }) => labels.has(id));
+    await Promise.all(found.map((each) => this.decide(each, labels.get(each.id) ?? null, false)));
+    return found.length;
   }
 
   /** The images that were added under another backbone or image size. */
@@ -169,13 +204,14 @@ export class Album {
   }
 
   /**
-   * @param {Chosen} chosen
+   * @param {Chosen["file"]} file
+   * @param {string} name
    * @returns {Promise<Case | undefined>} The same image, if it was here already.
    */
-  async #addOne({ file, path }) {
+  async #addOne(file, name) {
     const { type } = await inspect(file);
     const content = await file.arrayBuffer();
-    const added = { id: await checksum(content), name: path, label: null, rejected: false, decided: 0 };
+    const added = { id: await checksum(content), name, label: null, rejected: false, decided: 0 };
     const known = this.cases.get(added.id);
     if (known) return known;
     if (this.cases.size >= MAX_IMAGES) throw tooMany();

@@ -172,11 +172,11 @@ class Page {
       await album.renewFeatures(onProgress);
       if (!files.length) return;
       const lastDecision = () => Math.max(...[...album.cases.values()].map((each) => each.decided));
-      const [start, { added, known, skipped, stopped }] = [Date.now(), await album.add(files, onProgress)];
-      const others = [known.length && `Already here: ${known.length}.`, skipped.length && `Not added: ${counted(skipped.length, "file")}.`];
+      const [start, { added, relabelled, renamed, known, skipped, stopped }] = [Date.now(), await album.add(files, onProgress)];
+      const others = [relabelled && `Took back ${counted(relabelled, "label")}.`, known.length && `Already here: ${known.length}.`, skipped.length && `Not added: ${counted(skipped.length, "file")}.`];
       say("adding-note", [`Added ${counted(added, "image")}.`, ...others.filter(Boolean)].join(" "));
-      for (const line of [...skipped, ...known]) find("skipped").append(make("li", {}, line));
-      if (added && lastDecision() < start) this.#work?.review.rewind();
+      for (const line of [...skipped, ...renamed, ...known]) find("skipped").append(make("li", {}, line));
+      if (relabelled || (added && lastDecision() < start)) this.#work?.review.rewind();
       if (stopped) throw stopped;
     });
   }

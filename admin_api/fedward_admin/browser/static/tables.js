@@ -1,7 +1,7 @@
 // Tables that a spreadsheet opens, with no cell that it would run, and that fedward reads back as manifests.
 
 /** @import { Album } from "./album.js" */
-/** @import { Case } from "./types.js" */
+/** @import { Case, Chosen } from "./types.js" */
 import { make } from "./dom.js";
 
 const FORMULA = /^(\s*[=+\-@]|[\t\r])/;
@@ -10,6 +10,27 @@ const FORMULA = /^(\s*[=+\-@]|[\t\r])/;
 export function labelsAsCsv(cases) {
   const rows = cases.flatMap(({ id, name, label, rejected }) => (label === null || rejected ? [] : [[path(name), label, id]]));
   return csv(["path", "label", "sha256"], rows);
+}
+
+/**
+ * Whether it is a file of `labelsAsCsv`, perhaps saved again by a spreadsheet.
+ * @param {Chosen} chosen
+ */
+export const holdsLabels = async ({ file, path }) => /\.csv$/i.test(path) && /^"?path\W+label\W+sha256/.test(await file.slice(0, 50).text());
+
+/**
+ * Each image's label, by its hash. A row ends with those two, so no path has to be parsed.
+ * @param {string} table
+ * @param {string[]} classes
+ */
+export function labelsIn(table, classes) {
+  const labels = /** @type {Map<string, string>} */ (new Map());
+  for (const [, quoted, bare, id] of table.matchAll(/[,;\t](?:"((?:[^"\n]|"")*)"|([^",;\t\n]*))[,;\t]"?([0-9a-f]{64})"?\r?$/gm)) {
+    const cell = quoted?.replaceAll('""', '"') ?? bare;
+    const label = classes.find((name) => [name, `'${name}`].includes(cell ?? ""));
+    if (label !== undefined && id) labels.set(id, label);
+  }
+  return labels;
 }
 
 /** @param {Album} album */
