@@ -30,3 +30,8 @@ def terms_of_fingerprint(study_hash: str, task: Measure) -> bytes:
 
 def terms_of_sum(study_hash: str, weights_hash: bytes, signature: Signature, task: Sum) -> bytes:
     return hashlib.sha256(pack((study_hash, weights_hash, signature, task))).digest()
+
+
+def in_subrun(name: str, terms: bytes) -> bytes:
+    """Folds have one study and one id. Two sums in which a single site changed its fold would show that site's."""
+    return hashlib.sha256(pack((name, terms))).digest() if name else terms

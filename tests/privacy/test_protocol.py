@@ -51,11 +51,23 @@ def test_the_masked_sum_is_exactly_the_sum_of_the_survivors_quantised_updates(dr
         total += total.unpack(masked[place].pack())
     signatures = [b"" if place in dropped else parties[place].confirm(survivors) for place in EVERYONE]
     revealed = {place: parties[place].reveal([sent[place] for sent in boxes], signatures) for place in survivors}
-    short, long = unmask(total, dict(enumerate(adverts)), survivors, revealed).signed()
+    short, long = unmask(total, dict(enumerate(adverts)), survivors, revealed, b"terms").signed()
 
     np.testing.assert_array_equal(short, sum(plain[place][0] for place in survivors))
     np.testing.assert_array_equal(long, sum(plain[place][1] for place in survivors))
     assert grid.decode(short, long, survivors)[0].buffers == (7,)
+
+
+@pytest.mark.parametrize(("terms", "opens"), [(b"terms", True), (b"other", False)])
+def test_a_majority_cannot_open_a_sum_that_holds_one_site_under_other_terms(terms, opens):
+    parties, adverts = gather()
+    boxes, total = [party.share(adverts) for party in parties], zeros(1000)[0]
+    for place, party in enumerate(parties):
+        total = total + party.mask(zeros(1000)[0], EVERYONE, b"terms" if place else terms)
+    signatures = [b"", *(party.confirm(EVERYONE) for party in parties[1:])]
+    revealed = {place: parties[place].reveal([sent[place] for sent in boxes], signatures) for place in EVERYONE[1:]}
+    opened = unmask(total, dict(enumerate(adverts)), EVERYONE, revealed, b"terms").signed()[0]
+    assert np.mean(opened == 0) == 1 if opens else np.mean(opened == 0) < 0.1
 
 
 def test_one_masked_message_looks_uniform():

@@ -33,6 +33,9 @@ from fedward.study import study_hash
 from fedward.study.signature import Signature
 from fedward.update import Array
 
+SUMS_FOLDER = "sums"
+"""What a resumed run needs of a private probe that was under way."""
+
 
 class ProbeTasks:
     def __init__(self, session: Session, signature: Signature, weights_hash: bytes) -> None:
@@ -71,6 +74,8 @@ class ProbeTasks:
     def secure_sums(self) -> SecureSumServer:
         sums, study = SecureSumServer(self._session, self.round), self._session.study
         if study.privacy.noise == "shared":
+            # A site sizes its share of the noise for one cohort, and gives it to no other.
+            sums.keep_cohort(self._session.folder / SUMS_FOLDER / "cohort.safetensors")
             margin_of(study, len(sums.sites))
         return sums
 

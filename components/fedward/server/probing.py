@@ -21,13 +21,12 @@ from fedward.probe.queries import Query, Shapes
 from fedward.probe.shapley import Coalition, shapley_values
 from fedward.probe.tuning import Candidates, Settings, fit_exactly
 from fedward.server.coordinator import Coordinator
-from fedward.server.probe_tasks import ProbeTasks, added
+from fedward.server.probe_tasks import SUMS_FOLDER, ProbeTasks, added
 from fedward.server.session import Session
 from fedward.storage import load_arrays, save_arrays
 from fedward.study.signature import Signature
 
 HEAD_FILE = "head.safetensors"
-_SUMS_FOLDER = "sums"
 _MESSAGE_BYTES = 8_000_000
 
 
@@ -41,7 +40,7 @@ def find_head(session: Session, signature: Signature, weights_hash: bytes, width
         head, probed = (_private if study.privacy.differential else _exact)(session, tasks, shapes)
         save_arrays(file, head.tensors())
         session.record(Probed(sites=tasks.contributors, features=width, **probed))
-    shutil.rmtree(session.folder / _SUMS_FOLDER, ignore_errors=True)
+    shutil.rmtree(session.folder / SUMS_FOLDER, ignore_errors=True)
     return Head.of(load_arrays(file)[0])
 
 
@@ -120,7 +119,7 @@ class _OtherCasesError(Exception):
 def _private(session: Session, tasks: ProbeTasks, shapes: Shapes) -> tuple[Head, dict[str, Any]]:
     def ask(stage: int, query: Query, parameters: bytes) -> Noised:
         # The sites have paid for each sum, and give no other in its place. So a resumed run must find it here.
-        file: Path = session.folder / _SUMS_FOLDER / f"{stage}.safetensors"
+        file: Path = session.folder / SUMS_FOLDER / f"{stage}.safetensors"
         if not file.exists():
             values, noise = tasks.sum(Sum(session.run, stage, query, parameters), shapes.of_sum(query))
             save_arrays(file, {"values": values}, {"noise": noise, "sites": tasks.contributors})

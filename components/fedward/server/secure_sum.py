@@ -9,6 +9,7 @@ A caller takes four steps:
 """
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from pathlib import Path
 from typing import Any, TypeVar
 
 from fedward.compression.wire import require
@@ -32,6 +33,8 @@ from fedward.privacy.secure_sum.residues import Residues
 from fedward.privacy.secure_sum.shamir import SHARE_BYTES
 from fedward.privacy.secure_sum.signing import key_of, verify
 from fedward.server.session import Session
+from fedward.signed_terms import in_subrun
+from fedward.storage import load_arrays, save_arrays
 from fedward.study.privacy import LEAST_SUMMED_SITES
 
 T = TypeVar("T")
@@ -51,26 +54,44 @@ class SecureSumServer:
         self._certificates = _ask(
             session, round_number, LEAST_SUMMED_SITES, session.sites, lambda _: Identify(session.run), certificate
         )
-        self.sites = list(self._certificates)
         self._introduced: set[str] = set()
+        self._absent: set[str] = set()
+
+    @property
+    def sites(self) -> list[str]:
+        return list(self._certificates)
+
+    def keep_cohort(self, file: Path) -> None:
+        """That of the first job to call this. A site that has gone since counts as having dropped out."""
+        if file.exists():
+            first = {site: bytes.fromhex(certificate) for site, certificate in load_arrays(file)[1]["cohort"]}
+            self._absent = first.keys() - self._certificates.keys()
+            self._certificates = {site: self._certificates.get(site, own) for site, own in first.items()}
+        save_arrays(file, {}, {"cohort": [[site, own.hex()] for site, own in self._certificates.items()]})
 
     def begin(self, ticket: int, round_number: int) -> "SecureSum":
         """`ticket` names the sum to the sites, and `round_number` is for the ledger."""
-        return SecureSum(self._session, self._certificates, self._introduced, ticket, round_number)
+        return SecureSum(self._session, self._certificates, self._introduced, self._absent, ticket, round_number)
 
 
 class SecureSum:
     """Sites may drop out at any step, as long as the quorum and more than half of the cohort remain."""
 
     def __init__(
-        self, session: Session, certificates: Mapping[str, bytes], introduced: set[str], ticket: int, round_number: int
+        self,
+        session: Session,
+        certificates: Mapping[str, bytes],
+        introduced: set[str],
+        absent: set[str],
+        ticket: int,
+        round_number: int,
     ) -> None:
         """`introduced` are the sites that already have the cohort's certificates."""
         self._run, self._ticket = session.run, ticket
         self._places = {site: place for place, site in enumerate(certificates)}
         self._cohort = Cohort.of_sum(list(certificates.values()), session.run, ticket)
         self._session, self._round = session, round_number
-        self._adverts = self._advertise(introduced)
+        self._adverts = self._advertise([site for site in certificates if site not in absent], introduced)
         self._boxes = self._share(self._adverts)
         self.members = list(self._boxes)
         """The sites that may contribute."""
@@ -101,13 +122,14 @@ class SecureSum:
         return replies
 
     def reveal(self, terms: bytes) -> Residues:
-        """The total. A site that contributed under other terms does not help to open it."""
+        """The total. It cannot be had if a site contributed under other terms."""
+        terms = in_subrun(self._session.folder.name if self._session.parent else "", terms)
         agreement = self._cohort.agreement(self.by_place(self._adverts, None), terms, self.survivors)
         shares = self._unmask(self._boxes, self._confirm(self._contributors, self.survivors, agreement))
         members = {self._places[site]: self._adverts[site] for site in self.members}
-        return unmask(self._total, members, self.survivors, shares)
+        return unmask(self._total, members, self.survivors, shares, terms)
 
-    def _advertise(self, introduced: set[str]) -> dict[str, Advert]:
+    def _advertise(self, sites: Sequence[str], introduced: set[str]) -> dict[str, Advert]:
         def read(site: str, task: Advertise, reply: Advertised) -> Advert:
             self._cohort.check_advert(self._places[site], reply.advert)
             introduced.add(site)
@@ -115,7 +137,7 @@ class SecureSum:
 
         cohort = tuple(self._cohort.certificates)
         return self._ask(
-            self._places, lambda site: Advertise(self._run, self._ticket, () if site in introduced else cohort), read
+            sites, lambda site: Advertise(self._run, self._ticket, () if site in introduced else cohort), read
         )
 
     def _share(self, adverts: dict[str, Advert]) -> dict[str, Sequence[bytes]]:
@@ -127,10 +149,15 @@ class SecureSum:
 
     def _confirm(self, sites: Sequence[str], survivors: tuple[int, ...], agreement: bytes) -> dict[str, bytes]:
         def read(site: str, task: Confirm, reply: Confirmed) -> bytes:
+            signed.append(site)
             verify(self._cohort.certificates[self._places[site]], reply.signature, agreement)
             return reply.signature
 
-        return self._ask(sites, lambda site: Confirm(self._run, self._ticket, survivors), read)
+        signed: list[str] = []
+        signatures = self._ask(sites, lambda site: Confirm(self._run, self._ticket, survivors), read)
+        for site in (site for site in signed if site not in signatures):
+            raise RunError(f"Site {site} signed other terms than the rest, so its masks do not cancel in the sum.")
+        return signatures
 
     def _unmask(self, boxes: dict[str, Sequence[bytes]], signatures: dict[str, bytes]) -> dict[int, Sequence[bytes]]:
         def task_for(site: str) -> Unmask:

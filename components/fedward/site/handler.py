@@ -167,7 +167,7 @@ class TaskHandler:
         except Exception as error:
             failed = Failed(_cause_of(error))
             if self._run and failed.cause in (Cause.DISK_FULL, Cause.CASES_TOO_LARGE, Cause.OUT_OF_MEMORY):
-                self._run[1].drop_cases()
+                self._run[1].model.drop_cases()
             self._log(error, failed.cause)
             with suppress(Exception):
                 if self._task:

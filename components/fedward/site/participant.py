@@ -1,20 +1,17 @@
 """A site's side of one run: it does the server's tasks, and drafts its answers for the gate."""
 
-import shutil
 import time
 import zlib
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
 
 from fedward.causes import Cause
-from fedward.compression.downlink import receive
-from fedward.compression.lossless import pack_exactly, unpack_exactly
+from fedward.compression.lossless import unpack_exactly
 from fedward.data.cases import Case, Part
 from fedward.data.checks.check import check_dataset
-from fedward.errors import PayloadError
 from fedward.ledger import MODEL_FILE
 from fedward.messages import (
     Appraise,
@@ -41,25 +38,19 @@ from fedward.site.fingerprint import measure_cases
 from fedward.site.gate import drafts
 from fedward.site.gate.gate import Gate
 from fedward.site.local_dataset import offer_of, refuse_problems
+from fedward.site.local_model import LocalModel, results_of
 from fedward.site.local_round import LocalRound
 from fedward.site.policy import RefusalError
-from fedward.site.pretrained import PretrainedWeights
-from fedward.site.probe import SiteProbe
 from fedward.site.results import CaseResults
 from fedward.site.secure_aggregation import Kit, SecureAggregation
 from fedward.site.state import SETUP_FILE, RunState, run_folder
 from fedward.site.testing import baselines_of, subgroups_of
 from fedward.site.uplink import Uplink
-from fedward.storage import load_arrays, save_arrays
+from fedward.storage import save_arrays
 from fedward.study import Study, study_hash
-from fedward.study.signature import Signature, read_signature, with_largest_components
-from fedward.targets import Results
-from fedward.training.cache import CaseCache
+from fedward.study.signature import with_largest_components
 from fedward.training.device import has_unusable_gpu
-from fedward.training.network import Network
 from fedward.training.personalisation import personalise
-from fedward.training.trainer import Trainer
-from fedward.training.workloads import workload_of
 from fedward.update import Weights
 
 
@@ -67,12 +58,13 @@ class Participant:
     def __init__(
         self, gate: Gate, checkpoint: Callable[[], None], kit: Kit, parent: "Participant | None" = None
     ) -> None:
-        """A fold or a baseline shares its `parent`'s weights, features and prepared cases."""
+        """A fold or a baseline has a `parent`."""
         self.site, self.folder = gate.site, run_folder(gate.home, gate.run)
         self._state = RunState(self.folder)
         self._gate, self._checkpoint, self._parent = gate, checkpoint, parent
-        self._cached: tuple[Signature, CaseCache] | None = None
-        self._secure = SecureAggregation(self.site, lambda: gate.study, kit, self._state)
+        subrun, shared = gate.subrun.name if gate.subrun else "", parent.model if parent else None
+        self._secure = SecureAggregation(self.site, lambda: gate.study, kit, self._state, subrun)
+        self.model: LocalModel = LocalModel(gate, self._state, self._secure, checkpoint, shared)
 
     @property
     def study(self) -> Study:
@@ -95,15 +87,15 @@ class Participant:
             case Enlist():
                 return drafts.SitesEnlisted()
             case TryModel() if self._parent:
-                return self._try_model(task)
+                return self.model.try_model(task)
             case Measure():
                 return self._measure(task)
             case Plan():
                 return drafts.PlanAdopted(study_hash(self.study))
             case OfferWeights() if self.study.model.pretrained:
-                return drafts.WeightsHeld(self._weights.take(task))
+                return drafts.WeightsHeld(self.model.weights.take(task))
             case Extract() | Sum() | TryHeads() if self.study.model.from_probe:
-                return self._probe.answer(task)
+                return self.model.probe.answer(task)
             case Setup():
                 return self._set_up(task)
             case Train() if not self.study.strategy.probe_only:
@@ -114,50 +106,14 @@ class Participant:
                 return self._secure.answer(task)
         raise RefusalError(Cause.UNPROTECTED, f"The study gives this site no {type(task).__name__} task.")
 
-    def drop_cases(self) -> None:
-        """Frees the memory and disk of the prepared cases. Any that are needed later are prepared again."""
-        if self._cached:
-            self._cached[1].clear()
-
     @property
     def _parts(self) -> dict[Part, list[Case]]:
         return self._gate.dataset.parts
 
-    @property
-    def _weights(self) -> PretrainedWeights:
-        return PretrainedWeights(self._gate.home, (self._parent or self).folder, self.study.model)
-
-    @cached_property
-    def _probe(self) -> SiteProbe:
-        parent = self._parent._probe if self._parent else None
-        return SiteProbe(self._gate, self._weights, self._secure, self._checkpoint, parent)
-
-    @cached_property
-    def _trainer(self) -> Trainer:
-        """Built from what the set-up stored, so that a restarted process needs no second set-up."""
-        first_model, notes = load_arrays(self.folder / SETUP_FILE)
-        signature = read_signature(notes["signature"])
-        if not (pretrained := self._weights.folder()) and notes.get("needs_pretrained"):
-            raise PayloadError("the site has lost the pretrained weights")
-        network = Network(self.study, signature, at_site=True, source=pretrained)
-        network.load(first_model)
-        features = self._probe.features.of if self.study.strategy.probe_only else None
-        whole, resources = self._parent or self, self._gate.resources
-        if not (whole._cached or features):
-            cases = max(map(len, self._parts.values()))
-            resources.require_memory(self.study, signature, network, cases, trains=True)
-        limits = resources.cache_limits(whole.folder, network.layout.nbytes + network.local.nbytes)
-        workload = workload_of(self.study, signature, limits, features)
-        if whole._cached and whole._cached[0] == signature:
-            workload.samples = whole._cached[1]
-        whole._cached = signature, workload.samples
-        workload.device.place(network.module)
-        return Trainer(network, workload, self._checkpoint)
-
     @cached_property
     def _training(self) -> list[Case]:
         cases = self._parts["train"]
-        return cases and select_cases(self._trainer, cases, self.folder, self._random(0))
+        return cases and select_cases(self.model.trainer, cases, self.folder, self._random(0))
 
     def _measure(self, task: Measure) -> drafts.Measurements:
         dataset, hide, cases = self._gate.dataset, self._secure.hiding(task), self._parts["train"]
@@ -174,11 +130,10 @@ class Participant:
         if budget := self._gate.budget:
             budget.begin()
         if not task.first_model:
-            save_arrays(self.folder / SETUP_FILE, {}, {"signature": task.signature})
-            self.__dict__.pop("_trainer", None)
+            self.model.begin_again(task.signature)
         if not self.study.strategy.probe_only:
-            self.__dict__.pop("_probe", None)
-        network, workload, parts = self._trainer.network, self._trainer.workload, self._parts
+            self.model.drop_probe()
+        network, workload, parts = self.model.trainer.network, self.model.trainer.workload, self._parts
         if task.head:
             network.load(
                 Head.unpack(task.head, len(network.tensors()["centre"]), len(task.signature.outputs)).tensors()
@@ -190,7 +145,7 @@ class Participant:
         if (first_model := network.read(network.whole)).digest() != task.digest:
             return drafts.FirstModelNeeded()
         if self.study.model.from_probe and self.study.strategy.keep_local == "all":
-            network.load(self._probe.fit_alone().tensors())
+            network.load(self.model.probe.fit_alone().tensors())
         workload.preload([case for cases in parts.values() for case in cases], self._checkpoint)
         # Frozen tensors are checked only now, so a later process may rebuild only those that it holds by their hash.
         tensors, by_hash = network.tensors(), self.study.model.is_backbone and not task.first_model
@@ -200,18 +155,18 @@ class Participant:
         self._gate.dataset.groups(self._gate.terms.policy)
         if budget and parts["train"] and not (budget.has_trained or self.study.strategy.probe_only):
             budget.require_room()
-        self._hold(0, others=None)
+        self.model.hold(0, others=None)
         self._secure.note_setup(task, workload.signature, first_model)
         # Under the unit `site` the size of a core set is one more thing that the noise does not cover.
         return drafts.Parts(workload.signature, parts, parts["train"] if budget else self._training, has_unusable_gpu())
 
     def _train(self, task: Train) -> drafts.LocalUpdate:
-        shared, gate, trainer = self._take_model(task), self._gate, self._trainer
+        shared, gate, trainer = self.model.take_model(task), self._gate, self.model.trainer
         uplink = Uplink(self.study, self.site, trainer.network.layout, self._state, task, self._secure)
         if self.study.privacy.secure_aggregation:
             self._secure.prepare(task, shared)
         started = time.monotonic()
-        received = _results(trainer, self._parts["validation"] if gate.wants_validation(task) else [])
+        received = results_of(trainer, self._parts["validation"] if gate.wants_validation(task) else [])
         draft = drafts.LocalUpdate(trainer.workload.signature, shared, None, received, uplink)
         if gate.budget and gate.budget.has_update(task, shared):
             return draft
@@ -227,14 +182,14 @@ class Participant:
         return replace(draft, update=update, figures=figures, state=state)
 
     def _evaluate(self, task: Evaluate) -> drafts.Scores:
-        self._take_model(task)
-        parts, signature = self._parts, self._trainer.workload.signature
+        self.model.take_model(task)
+        parts, signature = self._parts, self.model.trainer.workload.signature
         study = with_largest_components(self.study, signature, task.largest_component)
-        trainer = replace(self._trainer, workload=self._trainer.workload.predicting_as(study))
+        trainer = replace(self.model.trainer, workload=self.model.trainer.workload.predicting_as(study))
         if not task.final:
-            return drafts.Scores(task, signature, drafts.HeldOut(_results(trainer, parts["validation"])))
+            return drafts.Scores(task, signature, drafts.HeldOut(results_of(trainer, parts["validation"])))
         scored = (parts["test"], [] if self.study.target.dense or self._parent else parts["validation"])
-        own = shared = drafts.HeldOut(*(_results(trainer, cases, final=True) for cases in scored))
+        own = shared = drafts.HeldOut(*(results_of(trainer, cases, final=True) for cases in scored))
         tensors = trainer.network.tensors()
         if self.study.strategy.personalised:
             tensors, results = personalise(trainer, self._training, parts["validation"], scored, self._random(0))
@@ -243,70 +198,21 @@ class Participant:
         if tested := own.scored and CaseResults.of(parts["test"], signature, own.scored):
             tested.save(self.folder, study, signature)
         if self._parent:
-            self.__dict__["_trainer"] = trainer
-            return drafts.Scores(task, signature, own, own_model=self._own_model)
+            self.model.trainer = trainer
+            return drafts.Scores(task, signature, own, own_model=self.model.own_model)
         save_arrays(
             self.folder / MODEL_FILE,
             tensors,
             {"study": study.model_dump(mode="json"), "signature": signature._asdict()},
         )
-        self._tidy()
+        self.model.tidy()
         beside = shared.scored if own is not shared and self.study.strategy.keep_local == "none" else None
         subgroups = subgroups_of(self._gate, self._gate.dataset.cases, signature, task.model.digest.hex(), tested)
         return drafts.Scores(task, signature, own, beside, subgroups, baselines_of(self._gate, tested))
 
-    def _tidy(self) -> None:
-        """Removes the prepared cases, and the models of the folds and baselines."""
-        for folder in self.folder.glob("*/versions"):
-            shutil.rmtree(folder, ignore_errors=True)
-        for file in self.folder.glob(f"*/{SETUP_FILE}"):
-            file.unlink()
-        self.drop_cases()
-        self._cached = None
-        self.__dict__.pop("_trainer")
-
-    def _own_model(self) -> bytes:
-        return pack_exactly(self._trainer.network.read(self._trainer.network.own).buffers)
-
-    def _try_model(self, task: TryModel) -> drafts.OtherModelScores:
-        trainer, network = self._trainer, self._trainer.network
-        ours = network.read(network.own)
-        try:
-            network.write(network.own, replace(ours, buffers=unpack_exactly(task.model, network.own.buffers)))
-            # Noised scores have no share of ε for these.
-            results = _results(trainer, [] if self._gate.terms.noised else self._parts["test"], final=True)
-        finally:
-            network.write(network.own, ours)
-        return drafts.OtherModelScores(trainer.workload.signature, results)
-
     def _quality(self) -> float | None:
         cases = self._parts["validation"] if self._gate.wants_quality else []
-        return self._gate.quality(_results(self._trainer, cases), self._trainer.workload.signature)
-
-    def _take_model(self, task: Train | Evaluate) -> Weights:
-        """Put the task's model version into the network, with the site's own layers as they were at that version."""
-        self._state.settle(task.accepted)
-        network, transfer = self._trainer.network, task.model
-        held = None if transfer.base is None else self._state.version(transfer.base)
-        base = None if held is None else network.layout.gather(held)
-        shared = receive(transfer, base, self.study.compression.downlink, network.layout)
-        network.load(network.local.pick(held) if held else {})
-        network.write(network.layout, shared)
-        tested = isinstance(task, Evaluate) and task.final and transfer.base == transfer.version
-        if not tested and (own := self._state.recall("local_layers")):
-            network.load(own[0])
-        self._hold(transfer.version, others=(transfer.base, task.keep))
-        return shared
-
-    def _hold(self, version: int, others: tuple[int | None, ...] | None) -> None:
-        network = self._trainer.network
-        tensors = network.tensors()
-        self._state.hold(version, network.layout.pick(tensors) | network.local.pick(tensors), others)
+        return self._gate.quality(results_of(self.model.trainer, cases), self.model.trainer.workload.signature)
 
     def _random(self, ticket: int) -> np.random.Generator:
         return np.random.default_rng([self.study.seed, zlib.crc32(self.site.encode()), ticket])
-
-
-def _results(trainer: Trainer, cases: Sequence[Case], final: bool = False) -> Results | None:
-    """Of the model that the network holds."""
-    return trainer.workload.results(trainer.network.module, cases, final) if cases else None

@@ -1,7 +1,7 @@
 """Secure aggregation at a site: it puts an update on a grid of integers, and hands those to the secure sum.
 
 A sum hides one update only among others that were made in the same way. So all that the server can vary is either
-in the terms that the sites sign (`messages.terms_of`), or checked here, or decided by the site itself.
+in the terms that the sites sign (`fedward.signed_terms`), or checked here, or decided by the site itself.
 """
 
 from collections.abc import Callable, Sequence
@@ -28,7 +28,7 @@ from fedward.messages import (
 from fedward.privacy.secure_sum.residues import Residues
 from fedward.privacy.secure_sum.signing import ProtocolError, Signer, require
 from fedward.privacy.shared_noise import margin_of
-from fedward.signed_terms import setup_hash, terms_of, terms_of_fingerprint
+from fedward.signed_terms import in_subrun, setup_hash, terms_of, terms_of_fingerprint
 from fedward.site.registry import home_of
 from fedward.site.secure_sum import SecureSumSite
 from fedward.site.state import RunState
@@ -67,10 +67,10 @@ class _History(BaseModel):
 
 
 class SecureAggregation:
-    def __init__(self, site: str, study: Callable[[], Study], kit: Kit, state: RunState) -> None:
+    def __init__(self, site: str, study: Callable[[], Study], kit: Kit, state: RunState, subrun: str) -> None:
         """`study` gives the plan, once there is one."""
         self._site, self._current_study, self._kit, self._state = site, study, kit, state
-        self._file = state.folder / "sums.safetensors"
+        self._file, self._subrun = state.folder / "sums.safetensors", subrun
         self._round, self._terms = 0, b""
         self._summed: list[str] = []
 
@@ -115,7 +115,7 @@ class SecureAggregation:
     def prepare(self, task: Train, model: Weights) -> None:
         """Call this before training, so that the site spends nothing on an update that could not leave."""
         history = self._history()
-        terms = terms_of(study_hash(self._study), history.setup, task, model)
+        terms = in_subrun(self._subrun, terms_of(study_hash(self._study), history.setup, task, model))
         if task.round == history.opened:
             require(history.terms in ("", terms.hex()), f"round {task.round} was summed under other terms")
         self._round, self._terms = task.round, terms
@@ -132,7 +132,7 @@ class SecureAggregation:
         if not self._study.privacy.secure_aggregation:
             return None
         self.sum.place(ticket, members)
-        cohort = self.sum.names(range(len(members)))
+        cohort, terms = self.sum.names(range(len(members))), in_subrun(self._subrun, terms)
         return Hidden(
             lambda integers: self.sum.contribute(ticket, Residues.of_counts(integers), members, terms), cohort
         )

@@ -103,7 +103,7 @@ class Party:
         self._members, self._terms = set(members), terms
         masked = values + values.mask_from(self._seed)
         for other in self._members - {self.place}:
-            masked = _with_pair_mask(masked, self._mask_key, self.place, other, self._adverts[other])
+            masked = _with_pair_mask(masked, self._mask_key, self.place, other, self._adverts[other], terms)
         self.turn = "confirm"
         return masked
 
@@ -154,7 +154,11 @@ class Party:
 
 
 def unmask(
-    total: Residues, members: Mapping[int, Advert], survivors: Collection[int], revealed: Mapping[int, Sequence[bytes]]
+    total: Residues,
+    members: Mapping[int, Advert],
+    survivors: Collection[int],
+    revealed: Mapping[int, Sequence[bytes]],
+    terms: bytes,
 ) -> Residues:
     """The server's side: from the sum of the survivors' masked values to the sum of their values."""
     for member in members:
@@ -165,12 +169,15 @@ def unmask(
         # The masks that the lost site would have added cancel those that the survivors made with it.
         for survivor in survivors:
             key = X25519PrivateKey.from_private_bytes(secret)
-            total = _with_pair_mask(total, key, member, survivor, members[survivor])
+            total = _with_pair_mask(total, key, member, survivor, members[survivor], terms)
     return total
 
 
-def _with_pair_mask(values: Residues, key: X25519PrivateKey, own: int, other: int, theirs: Advert) -> Residues:
-    mask = values.mask_from(_agree(key, theirs.mask_key, b"mask"))
+def _with_pair_mask(
+    values: Residues, key: X25519PrivateKey, own: int, other: int, theirs: Advert, terms: bytes
+) -> Residues:
+    """Signatures bind only a majority. With the terms in its key, a mask cancels only if both sites had the same."""
+    mask = values.mask_from(_agree(key, theirs.mask_key, b"mask" + terms))
     return values + mask if own > other else values - mask
 
 
