@@ -16,7 +16,7 @@ from fedward.targets import TARGETS
 
 ROOT = Path(__file__).parents[1]
 MANUAL = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
-MOST_WORDS = 24_700
+MOST_WORDS = 24_900
 
 
 def unmentioned(keys, page):

@@ -13,6 +13,8 @@ from pydantic import Field
 from fedward.errors import with_causes
 
 THREADS_VARIABLE, DEVICES_VARIABLE = "OMP_NUM_THREADS", "CUDA_VISIBLE_DEVICES"
+LAUNCH_VARIABLE = "FEDWARD_LAUNCH_FOLDER"
+"""Where the command that started a simulation was given."""
 ALLOCATOR_TUNING = {"MALLOC_MMAP_THRESHOLD_": str(32 << 20), "MALLOC_TRIM_THRESHOLD_": str(256 << 20)}
 """Otherwise glibc hands each batch's activations back to the kernel, and faults them in again."""
 UNUSABLE_GPU = (

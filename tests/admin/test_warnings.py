@@ -4,6 +4,7 @@ import pytest
 
 from admin.rig import PASSWORD, sign_in
 from fedward.evaluation.warnings import GAP_WARNING
+from fedward.inference.description import describe_model
 from fedward_admin.accounts import users
 from fedward_admin.common.caller import CONSOLE, Caller
 from fedward_admin.runs.queries import outline
@@ -11,7 +12,7 @@ from fedward_admin.runs.results import warnings_for
 from fedward_admin.runs.tables import StoredRun
 from fedward_admin.schemas import UserChange
 from operations.rig import tiny_study
-from support.models import trained
+from support.models import server_model, trained
 from support.studies import write_shades
 
 
@@ -20,7 +21,8 @@ def test_the_page_and_the_api_give_the_real_unit_and_the_warnings(harness, tmp_p
     table = write_shades(tmp_path / "data") / "labels.csv"
     table.write_text(table.read_text().replace("patient_id", "lesion_id"))
     keys = ("privacy={unit: patient, epsilon: 1}", "training={rounds: 1, batch_size: 100, lr: 1.0e-9}", "seed=1")
-    run = harness.adopt(trained(tmp_path, table.parent, *keys).record())
+    run = harness.adopt((federation := trained(tmp_path, table.parent, *keys)).record())
+    assert describe_model(server_model(federation))["privacy"]["unit"] == "sample"
 
     shown = harness.client("lead").get(f"/runs/{run}").json()
     assert {site["privacy_unit"] for site in shown["sites"].values()} == {"sample"}

@@ -10,18 +10,22 @@ from scipy.stats import kstest
 
 from fedward.causes import Cause
 from fedward.errors import InputError, RunError
-from fedward.messages import Confirm, Failed, Sum, Train, decode_message, encode_message
+from fedward.inference.description import describe_model
+from fedward.messages import Confirm, Failed, InSubrun, Sum, Train, decode_message, encode_message
 from fedward.privacy import shared_noise
 from fedward.privacy.accounting import Steps, epsilon_of
 from fedward.privacy.plan import name_of_stage, plan_statistics
 from fedward.probe.private import STAGE_SHARES
 from fedward.probe.queries import Units
+from fedward.report.model_card import model_card
 from fedward.report.run_page import render_report
 from fedward.server.probe_tasks import ProbeTasks
+from fedward.simulation.rescoring import evaluation_study
 from fedward.site.budget import balances
 from fedward.site.database import open_database
 from fedward.site.policy import Policy
 from support.loopback import RUN
+from support.models import server_model
 
 OWN = "privacy={unit: patient, epsilon: 8}"
 SHARED = "privacy={unit: patient, epsilon: 8, secure_aggregation: true, noise: shared}"
@@ -154,6 +158,53 @@ def test_a_run_that_breaks_off_resumes_and_pays_nothing_twice(probe, privacy):
         broken.write_policy(ALLOWED).run()
     resumed = probe(privacy, folder=broken.folder).run()
     assert resumed.summary()["status"] == "finished" and balance(resumed, "c").epsilon == approx(8, abs=1e-3)
+
+
+@pytest.mark.slow
+def test_a_shared_noise_run_resumes_without_a_site_that_has_gone_and_can_be_scored_again(probe):
+    confirmations = iter(range(99))
+
+    def lose_one(site, task, reply):
+        return None if (site, task) == ("site-5", "sum") else reply
+
+    def crash(site, task, reply):
+        if task == "confirm" and next(confirmations) == 8:
+            raise KeyboardInterrupt
+        return lose_one(site, task, reply)
+
+    with pytest.raises(KeyboardInterrupt):
+        (broken := probe(SHARED, FIVE, "strategy.quorum=4", tamper=crash).write_policy(ALLOWED)).run()
+    resumed = probe(SHARED, FIVE, "strategy.quorum=4", folder=broken.folder)
+    resumed.tamper = lambda site, task, reply: None if site == "site-5" else reply
+    assert resumed.run().summary()["status"] == "finished" and balance(resumed, "site-1").epsilon == approx(8, abs=1e-3)
+    assert evaluation_study([resumed.record()]).privacy.epsilon == 8
+    assert "trusts all" in " ".join(describe_model(server_model(resumed))["privacy"]["guarantees"])
+    assert "no formal guarantee" in model_card(resumed.record())
+
+
+@pytest.mark.parametrize("trains", [False, True])
+def test_no_sum_opens_in_which_one_site_was_given_another_fold(loopback, probe, trains):
+    secure = "privacy.secure_aggregation=true", "compression.uplink.codec=linear", "holdout.folds=2"
+    federation = loopback(*secure, "training.rounds=1") if trains else probe(*secure)
+    send, answers = federation.send, []
+
+    def swap_folds(site, name, message):
+        if site == "a" and isinstance(task := decode_message(message), InSubrun):
+            message = encode_message(task._replace(name="fold-2"))
+        send(site, name, message)
+
+    federation.send = swap_folds
+    federation.tamper = lambda site, task, reply: answers.append(task) or reply
+    with pytest.raises(RunError, match="In fold-1: Site a signed other terms"):
+        federation.run()
+    assert answers[-1] == "confirm"
+
+
+@pytest.mark.slow
+def test_noised_validation_scores_the_probe_before_fine_tuning(probe):
+    tuned = "strategy.name=fedavg", "model.name=dinov2_small", "model.lora=2", "training={rounds: 1}"
+    record = probe(OWN, "privacy.epsilon=50", "privacy.scores=noised", *tuned).run().record()
+    assert 0 in record.learning_curve() and "Training began from a probe" in model_card(record)
 
 
 def test_a_lifetimes_budget_covers_the_probe_and_noised_scores(probe, tmp_path):

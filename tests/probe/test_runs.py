@@ -224,7 +224,7 @@ def test_a_configuration_is_refused_with_its_cause_and_names_no_code(tmp_path, b
         ("training.rounds=3", "training.rounds: the probe trains nothing"),
         ("model={name: resnet18}", "needs the foundation model"),
         ("model.lora=4", "leave frozen"),
-        ("privacy={unit: site, epsilon: 3}", "not a whole site"),
+        ("privacy={unit: site, epsilon: 3}", "not a site"),
         ("privacy={unit: sample, epsilon: 3, noise: shared}", "needs secure_aggregation"),
         ("task=segmentation", "does not apply to segmentation"),
     ],
@@ -236,11 +236,14 @@ def test_a_key_that_the_probe_would_ignore_is_refused(probe, key, message):
 
 @pytest.mark.slow
 @pytest.mark.process
-def test_the_command_runs_a_planned_probe_that_predicts_and_exports_without_its_backbone(shades, backbone, tmp_path):
+def test_the_command_runs_a_planned_probe_that_predicts_and_exports_without_its_backbone(
+    shades, backbone, tmp_path, monkeypatch
+):
     from PIL import Image
 
+    monkeypatch.chdir(tmp_path)
     weights = shutil.copytree(backbone, tmp_path / "weights")
-    study = write_study(tmp_path, FOUR_LINES | {"model": {"pretrained": str(weights)}})
+    study = write_study(tmp_path, FOUR_LINES | {"model": {"pretrained": "weights"}})
     result = fedward("run", study, "--data", shades, "--out", run := tmp_path / "run")
     assert result.returncode == 0 and "computing features" in result.stderr and "Shapley" in result.stdout, (
         result.stderr

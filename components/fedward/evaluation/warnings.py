@@ -43,7 +43,8 @@ def _remedy(study: Study, wide: bool, noised: bool) -> str:
     if study.privacy.unit == "site":
         return "Noise for whole sites drowns the updates unless there are very many. Use privacy.unit: patient."
     if study.strategy.probe_only:
-        more = "Raise privacy.epsilon, or use privacy.noise: shared." if study.privacy.differential else "Or fine-tune."
+        shared = ", or use privacy.noise: shared" * (study.privacy.noise == "own")
+        more = f"Raise privacy.epsilon{shared}." if study.privacy.differential else "Or fine-tune."
         return f"Try a greater image.size or another model.pretrained. {more}"
     if study.privacy.differential:
         return (
@@ -102,8 +103,11 @@ def _protection(record: LedgerView) -> Iterator[str]:
 def _unscored(record: LedgerView) -> Iterator[str]:
     holdout, browsers = record.study.holdout, record.study.browsers.sites
     joined = {row.site: row for row in record.entries(Joined) if row.site not in browsers}
+    probe_only = record.study.strategy.probe_only
+    # Under differential privacy, validation has no say in the probe.
+    validation = 0 if probe_only and record.study.privacy.differential else holdout.validation
     for part, share, loss in (
-        ("validation", holdout.validation, "had no say in which round was kept"),
+        ("validation", validation, f"had no say in {'the ridge' if probe_only else 'which round was kept'}"),
         ("test", holdout.test, "is not in the test score"),
     ):
         scored = {site for row in record.scored(part) for site in row.sites}

@@ -9,7 +9,10 @@ from torch import nn
 
 from fedward.errors import InputError
 from fedward.inference.trained import TrainedModel
+from fedward.report.methods import statement_of
 from fedward.report.model_card import card_without_record, model_card
+from fedward.study.privacy import UNITS
+from fedward.study.statement import privacy_statement
 from fedward.targets import Target
 
 EXPORT_FORMAT = 1
@@ -31,7 +34,7 @@ def describe_model(model: TrainedModel) -> dict[str, Any]:
         "decision_rule": study.target.decision_rule,
         "size": list(study.shape),
         "intensity": study.image.intensity,
-        "privacy": study.privacy.model_dump(include={"unit", "epsilon", "delta"}) if model.private else None,
+        "privacy": _privacy_of(model) if model.private else None,
         "notice": NOTICE,
     }
     if study.target.dense:
@@ -42,6 +45,15 @@ def describe_model(model: TrainedModel) -> dict[str, Any]:
     if study.windows:
         description["window"] = [window.model_dump() for window in study.windows]
     return description
+
+
+def _privacy_of(model: TrainedModel) -> dict[str, Any]:
+    """The weakest unit that held at any site, if the ledger is at hand. The guarantee has its conditions."""
+    privacy, record = model.study.privacy, model.record
+    units = record.privacy_units().values() if record else ()
+    statement = statement_of(record) if record else privacy_statement(model.study)
+    unit = next((one for one in UNITS if one in units), privacy.unit)
+    return {"unit": unit, "epsilon": privacy.epsilon, "delta": privacy.delta, "guarantees": statement.guarantees}
 
 
 def card_of(model: TrainedModel) -> str:

@@ -118,7 +118,9 @@ def plan_statistics(study: Study, noised: bool, trains: bool = True, runs: int =
 def validation_rounds(study: Study) -> dict[str, int]:
     """The rounds before the last after which a site sends a noised validation score, by the release's name."""
     numbers = sorted({math.ceil(share * study.training.rounds) for share in _VALIDATED_AFTER} - {study.training.rounds})
-    return {f"validation-{number}": number for number in numbers}
+    # The probe's head is a model too, which fine-tuning must beat.
+    of_probe = [0] * (study.model.from_probe and not study.strategy.probe_only)
+    return {f"validation-{number}": number for number in (*of_probe, *numbers)}
 
 
 def name_of_stage(stage: int) -> str:

@@ -69,7 +69,7 @@ def describe_model(study: Study) -> Iterator[str]:
     )
     yield f"{'Volumes' if study.dimensions == 3 else 'Images'} were {', '.join(steps[:-1])} and {steps[-1]}."
     if study.strategy.probe_only:
-        yield f"The model is a linear head on the frozen {model.pretrained}, fitted from sums over the sites' cases."
+        yield f"The model is {_probe_of(study)}."
         if training.class_weights != "none":
             yield "Its intercepts were then shifted by class weights."
         return
@@ -81,12 +81,17 @@ def describe_model(study: Study) -> Iterator[str]:
     }
     trained = next((f"; only {part} trained" for part, applies in parts.items() if applies), "")
     yield f"The network was {model.name}, starting {start}{trained}."
+    if model.from_probe:
+        yield f"Training began from a probe: {_probe_of(study)}."
     work = counted(training.local_steps, "step") if training.local_steps else counted(training.local_epochs, "epoch")
     yield (
         f"It was trained by {study.strategy.label} for up to {training.rounds} rounds of {work}, with "
         f"{_OPTIMISERS[training.optimizer]} (learning rate {training.lr:g}, {training.schedule} schedule), batches of "
         f"{training.batch_size} and the loss {training.loss}."
     )
+    if (privacy := study.privacy).differential:
+        clipped = f"each {privacy.unit}'s gradient (DP-SGD)" if privacy.in_training else "its whole update"
+        yield f"Each site clipped {clipped} to length {privacy.clip:g}, and added Gaussian noise."
     if changes := [key for key, value in study.augment if value and key != "foreground"]:
         yield f"Training images were augmented at random ({', '.join(changes)})."
     if (weights := training.class_weights) != "none":
@@ -94,6 +99,11 @@ def describe_model(study: Study) -> Iterator[str]:
     links = study.compression
     if {links.uplink.codec, links.downlink.codec} != {"none"}:
         yield f"Updates were compressed by {links.uplink.codec}, and the shared model by {links.downlink.codec}."
+
+
+def _probe_of(study: Study) -> str:
+    fitted = "by logistic regression from noised sums" if study.privacy.differential else "from sums"
+    return f"a linear head on the frozen {study.model.pretrained}, fitted {fitted} over the sites' cases"
 
 
 def describe_run(record: RunRecord) -> Iterator[str]:
@@ -105,7 +115,8 @@ def describe_run(record: RunRecord) -> Iterator[str]:
     if record.submitted.open_keys:
         yield "Fixed rules chose the settings that the study left open, from summed statistics of the training images."
     if record.ending and record.rounds and not study.strategy.probe_only:
-        yield f"Training ran for {record.rounds} rounds, and round {record.ending.selected_round}'s model was kept."
+        kept = f"round {number}'s model" if (number := record.ending.selected_round) else "the probe, unchanged,"
+        yield f"Training ran for {counted(record.rounds, 'round')}, and {kept} was kept."
     if names := [one.name for one in baselines_of(record) if one.own]:
         where = " and ".join(_BASELINES[name] for name in names)
         yield f"As baselines, the same model was trained {where}, and tested on the same cases."

@@ -9,6 +9,7 @@ from fedward.ledger import Agreed, Probed
 from fedward.report.methods import describe_data, describe_model, describe_run, simulation_note, statement_of
 from fedward.report.rendering import render_markdown
 from fedward.study import Study
+from fedward.study.statement import privacy_statement
 
 
 def has_model(record: RunRecord) -> bool:
@@ -37,5 +38,5 @@ def model_card(record: RunRecord) -> str:
 
 def card_without_record(study: Study, outputs: tuple[str, ...], private: bool) -> str:
     """For a model's file that has no ledger beside it, such as a site's own."""
-    method = " ".join(describe_model(study))
-    return render_markdown("model_card", study=study, record=None, outputs=outputs, method=method, private=private)
+    told = {"method": " ".join(describe_model(study)), "statement": privacy_statement(study)}
+    return render_markdown("model_card", study=study, record=None, outputs=outputs, private=private, **told)

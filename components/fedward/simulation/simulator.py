@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING
 
 import psutil
 
-from fedward.machine import ALLOCATOR_TUNING, THREADS_VARIABLE, share_of_cores
+from fedward.machine import ALLOCATOR_TUNING, LAUNCH_VARIABLE, THREADS_VARIABLE, share_of_cores
 from fedward.processes import alive
 from fedward.site.registry import HOME_VARIABLE
 from fedward.site.state import run_folder
@@ -127,6 +127,7 @@ def start_simulator() -> Iterator[Simulator]:
     # FLARE splits its workspace's path at spaces, so that lies in a folder of our own choosing.
     with tempfile.TemporaryDirectory(prefix="fedward-") as scratch, Path(scratch, _EARLY_LOG).open("wb") as output:
         own = {HOME_VARIABLE: f"{scratch}/{_HOME}", "TMPDIR": scratch, "PYTHONUNBUFFERED": "1"}
+        own[LAUNCH_VARIABLE] = str(Path.cwd())
         with subprocess.Popen(
             [sys.executable, "-m", __package__, f"{scratch}/workspace"],
             bufsize=0,

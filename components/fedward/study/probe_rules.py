@@ -26,7 +26,7 @@ def probe_conflicts(study: Study) -> Iterator[str]:
     if (model.blocks or model.lora) and (model.head_only or probe_only):
         yield "model.blocks, model.lora: they train the backbone, which the probe and model.head_only leave frozen"
     if model.from_probe and study.privacy.unit == "site":
-        yield "privacy.unit: the probe protects each sample or patient, and not a whole site"
+        yield "privacy.unit: the probe protects each sample or patient, not a site; set model.from_probe: false"
     if model.from_probe and study.strategy.keep_local == "all":
         yield "model.from_probe: the probe's head is all sites', so with strategy.keep_local: all, set it to false"
     if study.privacy.noise == "shared" and not probe_only:

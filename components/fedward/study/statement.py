@@ -55,6 +55,8 @@ def privacy_statement(study: Study, sites: Collection[Protected] = ()) -> Statem
     if study.has_subruns and privacy.differential:
         guarantees.append(
             "That ε covers the folds and baselines too, which share it equally with the study's own model."
+            + " The pooled baseline's share is in the first site's ε alone, but holds for all sites' patients."
+            * ("pooled" in study.evaluation.baselines)
         )
     if "local" in study.evaluation.baselines and not (privacy.differential or privacy.secure_aggregation):
         outside.append(

@@ -1,6 +1,7 @@
 """Published weights, from a folder or the Hugging Face hub. Only safetensors are read."""
 
 import hashlib
+import os
 import re
 from collections.abc import Sequence
 from contextlib import suppress
@@ -12,6 +13,7 @@ import safetensors.torch
 from torch import Tensor, nn
 
 from fedward.errors import InputError
+from fedward.machine import LAUNCH_VARIABLE
 from fedward.training.layers import head_of
 from fedward.training.plugins import NotInstalledError
 
@@ -33,7 +35,8 @@ _LATER_STAGE = _SHARED | {
 
 def locate_weights(source: str, download: bool, with_config: bool = False) -> Path:
     """The folder that holds the weights and, if asked, the files that say how to build and feed their network."""
-    if ((folder := Path(source).expanduser()) / WEIGHTS_FILE).is_file():
+    # A job runs in a working folder of FLARE's.
+    if ((folder := Path(os.environ.get(LAUNCH_VARIABLE, ""), Path(source).expanduser())) / WEIGHTS_FILE).is_file():
         return folder
     import huggingface_hub
 
