@@ -73,7 +73,7 @@ def test_a_gains_interval_is_the_paired_bootstraps_with_one_more_patient_who_dis
         classes, lambda x, y, axis: (x.mean(axis) + y.mean(axis)) / 2, method="basic", rng=0
     ).standard_error
     low, high = finished.summary()["baselines"]["local"]["sites"]["b"]["gain"]["balanced_accuracy"]["interval"]
-    with_one_more = np.linalg.norm([error, *(0.5 / (len(own) + 2) for own in classes)])
+    with_one_more = np.linalg.norm([error, *(0.5 / np.sqrt((len(own) + 2) * (2 * len(own) + 2)) for own in classes)])
     assert error > 0 and (high - low) / 2 == approx(t.ppf(0.975, len(patients) - 1) * with_one_more, rel=0.05)
 
 

@@ -103,7 +103,11 @@ def paired_error(first: Sequence[Term], second: Sequence[Term], patients: Array)
         if len(np.unique(whose[ours.chosen])) == 1
     ]
     # That a few patients all agree is no certainty, so one more disagrees (Agresti and Min, 2005).
-    unseen = [term.weight * term.step / (len(np.unique(whose[term.chosen])) + 2) for term in first]
+    # That patient's images do so independently, and so move their mean by less.
+    unseen = [
+        term.weight * term.step / np.sqrt((len(np.unique(whose[term.chosen])) + 2) * (term.chosen.sum() + 2))
+        for term in first
+    ]
     return float(f"{np.linalg.norm([*(one - other), *lone, *unseen]):.2g}")
 
 
