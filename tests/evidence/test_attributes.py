@@ -71,6 +71,7 @@ def test_codes_are_kept_and_can_be_named(images):
 @pytest.mark.parametrize(
     ("text", "message"),
     [
+        ("patient,age\n", "has no rows"),
         ("name,age\nx,4\n", "has no column of patients"),
         ("patient,age\nP-7,4\n", "names none of the dataset's patients"),
         ("patient,age_at_scan,age_at_diagnosis\n007,4,90\n", "either could be age"),
@@ -104,6 +105,8 @@ def test_numbered_files_are_not_taken_for_numbered_patients(images, text):
         ("ER|-|-|-|-", Attribute("ER", listed=("+", "-")), ["-"] * 4, ""),
         ("ER|yes|-|no|no", Attribute("ER"), ["yes", "missing", "no", "no"], ""),
         ("dose|1,250|0,5|3|", Attribute("dose", (2,)), ["< 2", "< 2", "≥ 2", "missing"], ""),
+        ("dose|1.250,5|1 250,5|1'250|999,5", Attribute("dose", (1000,)), ["≥ 1000"] * 3 + ["< 1000"], ""),
+        ("dose|1,250.5|1,250.0|999.5|", Attribute("dose", (1000,)), ["≥ 1000"] * 2 + ["< 1000", "missing"], ""),
         ("ER|yes", Attribute("ER"), ["yes"] + ["missing"] * 3, "has no row for 3 of the 4 cases"),
     ],
 )

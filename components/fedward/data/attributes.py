@@ -18,7 +18,9 @@ _OLDEST, _LONGEST_NAME = 120, 100
 _UNKNOWN = {"", "na", "nan", "null", "nil", "unknown", "unk", "missing", "notavailable", "notreported", "notapplicable"}
 _SEXES = {"f": "female", "w": "female", "woman": "female", "m": "male", "man": "male", "o": "other", "u": None}
 _NUMBER = re.compile(r"(?:[>≥]=? ?)?([-+]?\d+(?:[.,]\d+)?(?:e[-+]?\d\d?)?)\+? ?([a-z/ ]*)")
-_THOUSANDS = re.compile(r"-?[1-9]\d{0,2}(,\d{3})+(?!\d)")
+_THOUSANDS = re.compile(r"-?[1-9]\d{0,2}(,\d{3})+(?![\d.])")
+_GROUPING = re.compile(r"(?<=\d)(?:[ '’]|,(?=[\d,]+\.)|\.(?=[\d.]+,))(?=\d{3}(?!\d))")
+"""What can only separate thousands: a space, an apostrophe, or the mark that the decimals do not have."""
 _YEARS = {"y": 1, "j": 1, "m": 1 / 12, "w": 7 / 365.25, "d": 1 / 365.25}
 """By a unit's first letter, as in DICOM's 018M."""
 _SPELL_ALIKE = "Spell the ids as the data does ({}), or use `--patient-pattern`"
@@ -77,6 +79,8 @@ def _tables(dataset: Dataset, source: Source) -> Iterator[tuple[Table, dict[str,
 
 
 def _rows_by_patient(table: Table, dataset: Dataset, source: Source) -> dict[str, list[int]]:
+    if not table.rows:
+        raise FileError(table.path, "has no rows", "Give it a row for each patient")
     headings = set(map(fold_heading, table.headings))
     columns = find_columns(table, {role: own for role, own in source.columns.items() if fold_heading(own) in headings})
     of_cases = [one for one in (table.column(*CASE_HEADINGS), columns.get("path")) if one is not None]
@@ -197,7 +201,7 @@ def _as_listed(attribute: Attribute, values: Values) -> Values:
 
 
 def _number(text: str, attribute: Attribute) -> float | None:
-    if not (match := _NUMBER.fullmatch(fold(text))):
+    if not (match := _NUMBER.fullmatch(fold(_GROUPING.sub("", " ".join(text.split()))))):
         return None
     number = float(match[1].replace(",", "."))
     if attribute.key != "age":
