@@ -140,7 +140,7 @@ def test_a_site_moves_with_its_books_and_the_old_home_refuses_to_start(deploymen
         assert run_totals(old) == run_totals(new)
         decide(new, "0" * 64, False)
     until(lambda: MachineIdentity.read(deployment.home("moved")).entries)
-    assert "may lack" not in at("moved", "site", "budget")
+    assert "older copy took the place" not in at("moved", "site", "budget")
     at("again", "site", "restore", tmp_path / "move.tar")
     until(lambda: admitted(deployment, "again").level == "fault")
 
