@@ -1,7 +1,7 @@
 """Checks all that the service shows against its audit log, and the audit log against its hash chain."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import partial
 
 from sqlmodel import Session, col, select
@@ -61,7 +61,7 @@ def verify(database: Database, settings: Settings, earlier_head: str | None = No
         findings.check("The table of tokens", partial(token_problems, session, log.events["token"]))
         runs = session.exec(select(StoredRun.id).order_by(col(StoredRun.number))).all()
         findings.problems += [f"Run {run} was removed." for run in log.events["run"] if run not in runs]
-        findings.check("A table of the ledgers' rows", partial(_orphans, session))
+        findings.check("A table of the ledgers' rows", partial(_orphans, session, runs))
         for run in runs:
             checks.append(check := RunCheck(session, settings, run, log.events["run"][run]))
             findings.check(f"Run {run}", check.problems)
@@ -78,10 +78,10 @@ def verify(database: Database, settings: Settings, earlier_head: str | None = No
     )
 
 
-def _orphans(session: Session) -> Iterator[str]:
+def _orphans(session: Session, runs: Sequence[str]) -> Iterator[str]:
     """A site's pages show its rows of every run."""
     for name, table in LEDGERS.items():
-        for run in set(session.exec(select(table.run).distinct())) - set(session.exec(select(StoredRun.id))):
+        for run in set(session.exec(select(table.run).distinct())) - set(runs):
             yield f"The database's {name} table has rows of {run!r:.40}, which is no run."
 
 

@@ -63,7 +63,7 @@ def open_database(home: Path) -> Iterator[SiteDatabase]:
             database.execute("PRAGMA synchronous = EXTRA")
             database.execute("BEGIN IMMEDIATE")
             _prepare(database, path)
-            if (known := counted_entries(home)) > _entries(database) or _had_more(database, home):
+            if max(known := counted_entries(home), _seen_by_machine(database, home)) > _entries(database):
                 note_restore(database, "an older copy took the place of the books")
             yield database
             entries = _entries(database)
@@ -101,13 +101,13 @@ def counted_entries(home: Path) -> float:
         return math.inf
 
 
-def _had_more(database: SiteDatabase, home: Path) -> bool:
-    """By the machine's file, and unless a restore has been noted since it was written."""
+def _seen_by_machine(database: SiteDatabase, home: Path) -> int:
+    """The entries that its file counts, or none if a restore has been noted since it was written."""
     with suppress(FileNotFoundError, ValueError, KeyError, TypeError):
         seen = json.loads((home / MACHINE_FILE).read_bytes())
         noted = database.execute("SELECT 1 FROM restores WHERE strftime('%s', time) + 1 > ?", [seen["counted_at"]])
-        return not noted.fetchall() and seen["entries"] > _entries(database)
-    return False
+        return 0 if noted.fetchall() else int(seen["entries"])
+    return 0
 
 
 def _prepare(database: SiteDatabase, path: Path) -> None:
