@@ -82,7 +82,7 @@ def request(
     fingerprint = request_certificate(name, kit_folder(kit), Path(f"{name}.csr"), new_key)
     print(f"Send {name}.csr to the consortium, and tell them this fingerprint by another channel: {fingerprint}")
     print(f"Copy the kit that they send back over {kit_folder(kit)}, where the key is.")
-    if new_key:
+    if new_key and (kit_folder(kit) / PREVIOUS_KEY).exists():
         print(f"Until then the site cannot be restarted. The key that it had is in {PREVIOUS_KEY} there.")
 
 

@@ -55,6 +55,7 @@ _CAUSES: tuple[tuple[type[Exception], Cause], ...] = (
 _RESERVED_BY_A_THREAD = 48 << 20
 """Its stack and its BLAS buffer, which count against the cap although they are hardly used."""
 
+_OUT_OF_ROOM = (Cause.DISK_FULL, Cause.QUOTA_FULL, Cause.CASES_TOO_LARGE, Cause.OUT_OF_MEMORY)
 logger = logging.getLogger(__name__)
 
 
@@ -166,7 +167,7 @@ class TaskHandler:
             self._answer = stage()
         except Exception as error:
             failed = Failed(_cause_of(error))
-            if self._run and failed.cause in (Cause.DISK_FULL, Cause.CASES_TOO_LARGE, Cause.OUT_OF_MEMORY):
+            if self._run and failed.cause in _OUT_OF_ROOM:
                 self._run[1].model.drop_cases()
             self._log(error, failed.cause)
             with suppress(Exception):
