@@ -52,7 +52,7 @@ def test_baselines_are_tested_on_the_same_cases_and_scored_site_by_site(finished
             assert two_of(own["test"]) == scores_of(theirs[theirs.site == site])
             gain = own["gain"]["auc"]
             assert gain["value"] == approx(summary["sites"][site]["test"]["auc"] - own["test"]["auc"])
-            assert gain["interval"][0] <= gain["value"] <= gain["interval"][1] < gain["interval"][0] + 0.45
+            assert gain["interval"][0] <= gain["value"] <= gain["interval"][1] < gain["interval"][0] + 0.35
     local, sizes = summary["baselines"]["local"], ours.site.value_counts()
     assert local["test"]["auc"] == approx(sum(local["sites"][s]["test"]["auc"] * sizes[s] for s in SITES) / len(ours))
     assert two_of(summary["baselines"]["pooled"]["test"]) == scores_of(cases_of(finished, "pooled"))
