@@ -58,7 +58,8 @@ class RunDisplay:
     def update(self, record: RunRecord) -> None:
         fresh, self._rows = record.rows[self._rows :], len(record.rows)
         for trouble in (row.entry for row in fresh if isinstance(row.entry, Trouble) and row.time >= self._began):
-            outcome = "declined" if isinstance(trouble.code, Cause) and trouble.code.is_refusal else trouble.outcome
+            declined = isinstance(trouble.code, Cause) and trouble.code.is_refusal and trouble.outcome == "failed"
+            outcome = "declined" if declined else trouble.outcome
             when = f"round {trouble.round}" if trouble.round else "at the start"
             self._console.print(f"{trouble.site}, {when}: {outcome}: {trouble.cause}", soft_wrap=True)
         for planned in (row.entry for row in fresh if isinstance(row.entry, Planned)):

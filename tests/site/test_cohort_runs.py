@@ -139,11 +139,11 @@ def test_a_patients_part_does_not_depend_on_the_cohort(tmp_path, one, keys, monk
     assert len(set(some.values())) == 3
 
 
-def test_a_simulated_site_without_a_case_of_the_cohort_takes_no_part(tmp_path, three, monkeypatch):
-    monkeypatch.setenv("FEDWARD_HOME", str(tmp_path / "home"))
-    simulation = prepare_simulation(study_of(tmp_path, "cohort.site=[a, B]"), Source(path=three), tmp_path / "out")
-    assert list(simulation.sites) == ["a", "b"]
-    assert simulation.warnings[0] == "No case of the cohort could train at c, so it takes no part."
+def test_a_site_without_a_case_of_the_cohort_is_left_out(tmp_path, three):
+    study = study_of(tmp_path, "cohort.site=[a, B]", "training.rounds=1")
+    assert prepare_simulation(study, Source(path=three), tmp_path / "out").sites["c"] == 0
+    summary = Loopback(study, three, tmp_path / "federation").run().summary()
+    assert (list(summary["sites"]), summary["left_out"]) == (["a", "b"], {"c": str(Cause.COHORT_TOO_SMALL)})
 
 
 def test_a_column_needs_the_policys_leave_and_the_label_does_not(tmp_path, one):

@@ -20,9 +20,6 @@ def partition(cases: Sequence[Case], split: Split, seed: int) -> dict[str, list[
         sites = {"pooled": list(cases)}
     else:
         sites = _drawn(cases, split, np.random.default_rng([seed, split.sites]))
-    for site, own in sites.items():
-        if not any(case.part == "train" for case in own):
-            raise InputError(f"Site {site} would have no case to train on. Leave it out of the data, or hold out less.")
     return {site: sorted(own, key=lambda case: case.id) for site, own in sites.items()}
 
 

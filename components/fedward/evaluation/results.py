@@ -158,6 +158,8 @@ class SiteSummary(Totals):
     gain: float | None = None
     """How much better its score in the fairness metric is than when it trained alone."""
     trouble: str | None = None
+    left_out: str | None = None
+    """Why the run went on without it from the start."""
     unusable_gpu: bool = False
     data_warnings: list[str] = []
     """These are names of `DataWarning`."""

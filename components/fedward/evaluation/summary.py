@@ -211,6 +211,8 @@ class RunSummary(Totals):
                 self._update_site(entry.site, selected=entry, without_outcome=entry.without_outcome)
             case ledger.Trouble():
                 self.site(entry.site).trouble = f"{entry.outcome}: {entry.cause}"
+                if entry.outcome == "left out" and not entry.round:
+                    self.site(entry.site).left_out = entry.cause
                 for totals in (self, self.site(entry.site)):
                     totals.troubles += 1
             case ledger.Fairness():

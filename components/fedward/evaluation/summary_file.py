@@ -37,6 +37,7 @@ def as_json(summary: RunSummary) -> dict[str, Any]:
         "out_of_fold": found.out_of_fold and _out_of_fold(found.out_of_fold),
         "site_mean": test and test.site_mean,
         "simulated": simulated and simulated.model_dump(exclude={"kind", "site"}),
+        "left_out": {site: own.left_out for site, own in summary.sites.items() if own.left_out},
         "flow": flow_as_json(summary),
         "baselines": {
             name: _plain(one, "means", *(() if one.matrix else ("matrix",))) for name, one in found.baselines.items()

@@ -176,6 +176,9 @@ def _protection(summary: RunSummary) -> Iterator[str]:
 
 
 def _left_out(summary: RunSummary) -> Iterator[str]:
+    for site, own in sorted(summary.sites.items()):
+        if own.left_out:
+            yield f"{site} was left out of training and of all scores: {own.left_out}."
     fit = "the probe" if summary.study.uses_images else "the fit"
     few = "patients" + " or events" * ("event" in summary.study.target.columns)
     if sites := _sites_where(summary, lambda own: own.left_out_of_probe):

@@ -116,6 +116,8 @@ def _training(summary: RunSummary) -> Iterator[str]:
     core, every = ([getattr(own, key) or 0 for own in sites] for key in ("core_cases", "cases"))
     if summary.study.strategy.core_set and sites and all(core):
         yield f"The core sets held {sum(core):,} of the {sum(every):,} training {cases_of(summary)}."
+    if small := [site for site, own in summary.sites.items() if own.left_out]:
+        yield f"{listed(sorted(small))} had too few patients to train, and took no part."
     if idle := [site for site, own in in_order(summary).items() if own.left_out_of_probe]:
         yield f"{listed(idle)} had too few patients to contribute to the fit."
     if summary.study.recipe == "auto" and summary.submitted.open_keys:

@@ -9,6 +9,7 @@ from fedward.errors import PayloadError, RunError
 from fedward.privacy.secure_sum.signing import ProtocolError
 from fedward.server.checkpoint import complete_ledger
 from fedward.server.dispatcher import Answer, Dispatcher, Transport
+from fedward.server.enough_sites import why_too_few_remain
 from fedward.server.log import log_entries
 from fedward.storage.ledger import (
     LEDGER_FILE,
@@ -27,7 +28,7 @@ from fedward.wire.causes import Cause, Fault
 from fedward.wire.messages import Answered, Task, Train, Trained
 
 T = TypeVar("T")
-_PAST_TENSE = {"failed": "failed", "late": "was late", "rejected": "had its reply rejected", "waiting": "paused"}
+_PAST_TENSE = {"late": "was late", "rejected": "had its reply rejected", "waiting": "paused"}
 
 
 class Session:
@@ -162,13 +163,20 @@ class Session:
         return dict(sorted(results.items()))
 
     def leave_out(self, troubles: Sequence[Trouble]) -> None:
-        """Goes on without their sites, if enough remain."""
-        counted, lost = self._counted, {trouble.site for trouble in troubles}
+        """Goes on without their sites, if enough remain. One with too few patients counts as never invited."""
+        small = {trouble.site: trouble for trouble in troubles if trouble.outcome == "left out"}
+        counted, lost = [site for site in self._counted if site not in small], {trouble.site for trouble in troubles}
         self.sites = [site for site in self.sites if site not in lost]
         # Every trouble is noted, even where the gravest ends the run.
-        ordered = sorted(troubles, key=lambda one: (one.outcome == "rejected", one.site not in counted))
+        others = (trouble for trouble in troubles if trouble.site not in small)
+        ordered = sorted(others, key=lambda one: (one.outcome == "rejected", one.site not in counted))
+        for trouble in small.values():
+            self.note_once(trouble)
         for trouble in ordered[1:]:
             self.note(trouble)
+        if why := why_too_few_remain(self.study, len(counted), {site: one.cause for site, one in small.items()}):
+            self.noted += ordered[:1]
+            raise RunError(why)
         if ordered:
             self.tolerate(ordered[0], len(set(counted) - lost), len(counted))
 
@@ -183,7 +191,8 @@ class Session:
         if not enough:
             when = f"in round {trouble.round}" if trouble.round else "before training"
             short = f" That leaves {remaining} of the {quorum} sites of the quorum." if quorum else ""
-            raise RunError(f"Site {trouble.site} {_PAST_TENSE[trouble.outcome]} {when}: {trouble.cause}.{short}")
+            what = _PAST_TENSE.get(trouble.outcome, "failed")
+            raise RunError(f"Site {trouble.site} {what} {when}: {trouble.cause}.{short}")
 
 
 def read_answer(answer: Answer, read: Callable[[str, Any, Any], T], round_number: int) -> T | Trouble:

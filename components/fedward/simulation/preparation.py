@@ -18,11 +18,13 @@ from fedward.job import export_job, require_empty
 from fedward.metrics.values import Score
 from fedward.privacy.shared_noise import margin_of
 from fedward.server.byte_budget import ByteBudget
+from fedward.server.enough_sites import why_too_few_remain
 from fedward.server.finished_models import MODELS_FOLDER, StoredModel, common_spec
 from fedward.server.training import require_same_release
 from fedward.site.approvals import decide, note_study
 from fedward.site.database import open_database
 from fedward.site.gate.predictors import with_predictors
+from fedward.site.gate.training_sets import require_training_set
 from fedward.site.local_dataset import offer_of, scored_split
 from fedward.site.policy import OPEN_POLICY, POLICY_FILE, Policy, RefusalError
 from fedward.site.registry import Entry, Registry, SimulatedShare, checks_folder, home_of, store_of
@@ -88,9 +90,8 @@ def prepare_simulation(
         rest = [f"… and {more} more. `fedward data check` lists them all."] if more > 0 else []
         raise InputError("\n  ".join(["The data cannot be used:", *lines[:_PROBLEMS_SHOWN], *rest]))
     drawn = _split(study, report.dataset, run, resume, scored)
-    sites = with_training_cases(study, drawn)
-    idle = [f"No case of the cohort could train at {site}, so it takes no part." for site in drawn if site not in sites]
-    _check_sites(study, list(sites))
+    sites, cohorts = taking_part(study, drawn), in_cohort(drawn)
+    _check_sites(study, list(sites), list(drawn))
     if study.privacy.noise == "shared" and not scored:
         margin_of(study, sum(map(study.evaluation.trains_at, sites)))
     if scored:
@@ -101,8 +102,8 @@ def prepare_simulation(
         design = provisional(study.in_dimensions(report.dataset.dimensions))
         _check_model(design, for_images_of(design, spec), len(training))
 
-    sizes = {site: sum(case.part == "train" for case in cases) for site, cases in sites.items()}
-    warnings = (*idle, *map(str, report.warnings))
+    sizes = {site: sum(case.part == "train" for case in cases) for site, cases in cohorts.items()}
+    warnings = tuple(map(str, report.warnings))
     simulation = Simulation(study, out.absolute(), run, sizes, alone, warnings, out / POLICY_FILE)
     try:
         if resume:
@@ -110,7 +111,7 @@ def prepare_simulation(
         export_job(study, simulation.job, run=run, poll_seconds=_POLL_SECONDS)
         write_atomically(simulation.policy, terms)
         sites_folder(run).parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-        for site in sites:
+        for site in drawn:
             register_share(study, source, site, home := sites_folder(run) / site)
             write_atomically(home / POLICY_FILE, terms)
             if not resume:
@@ -126,13 +127,20 @@ def prepare_simulation(
     return simulation
 
 
-def with_training_cases(study: Study, drawn: SiteCases) -> SiteCases:
-    """Returns each site's cases of the cohort, less any site that should train and has none to train on."""
-    sites = in_cohort(drawn)
-    idle = {site for site in filter(study.evaluation.trains_at, sites) if not by_part(sites[site])["train"]}
-    if study.exclusions and idle == sites.keys():
+def taking_part(study: Study, drawn: SiteCases) -> SiteCases:
+    """Returns each site's cases of the cohort, less the sites that will say that they have too few to train."""
+    sites, left_out = in_cohort(drawn), {}
+    trainers = list(filter(study.evaluation.trains_at, sites))
+    if study.exclusions and trainers and not any(by_part(sites[site])["train"] for site in trainers):
         raise InputError("cohort: all of its cases are held out, and none is left to train on. Widen it.")
-    return {site: cases for site, cases in sites.items() if not (study.exclusions and site in idle)}
+    for site in trainers:
+        try:
+            require_training_set(sites[site], study, smallest=1)
+        except RefusalError as refusal:
+            left_out[site] = refusal.cause
+    if why := why_too_few_remain(study, len(trainers) - len(left_out), left_out):
+        raise InputError(why)
+    return {site: cases for site, cases in sites.items() if site not in left_out}
 
 
 def register_share(study: Study, source: Source, site: str, home: Path) -> None:
@@ -214,11 +222,11 @@ def _interrupted_run(study: Study, out: Path) -> str:
     return record.run
 
 
-def _check_sites(study: Study, sites: list[str]) -> None:
+def _check_sites(study: Study, sites: list[str], every: list[str]) -> None:
     apart = [] if study.evaluation.sites == "all" else study.evaluation.sites
     for key, named in (("simulation.slowdown", study.simulation.slowdown), ("evaluation.sites", apart)):
-        for site in set(named) - set(sites):
-            raise InputError(f"{key}: got {site!r}; the sites are {', '.join(sites)}")
+        for site in set(named) - set(every):
+            raise InputError(f"{key}: got {site!r}; the sites are {', '.join(every)}")
     if not (study.evaluation.runs or (sites := [site for site in sites if site not in apart])):
         raise InputError("evaluation.sites: it lists every site, and leaves none to train")
     if study.holdout.folds == "sites" and len(sites) < 2:

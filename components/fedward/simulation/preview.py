@@ -10,7 +10,7 @@ from fedward.metrics.statistics import Statistics, noised_schema, total
 from fedward.metrics.summands import noised_statistics
 from fedward.privacy.noise import with_noise
 from fedward.privacy.plan import FINGERPRINT, plan_statistics
-from fedward.simulation.preparation import simulated_spec, with_training_cases
+from fedward.simulation.preparation import simulated_spec, taking_part
 from fedward.site.fingerprint import fingerprint_query
 from fedward.site.gate.queries import bounded_sums
 from fedward.site.local_dataset import refuse_problems
@@ -28,7 +28,7 @@ def preview_plan(study: Study, source: Source) -> tuple[Plan, ModelSpec, int]:
     refuse_problems(report.problems)
     dataset, private = report.dataset, study.privacy.differential
     drawn = partition(assign_parts(dataset.whole.cases, study.holdout, study.seed), study.simulation, study.seed)
-    sites = with_training_cases(study, drawn)
+    sites = taking_part(study, drawn)
     training = {site: cases for site, cases in sites.items() if study.evaluation.trains_at(site)}
     spec = simulated_spec(study, dataset, training)
     schema = fingerprint_schema(dataset.dimensions, len(spec.mask_values), study.awaits_scale)
@@ -41,7 +41,7 @@ def preview_plan(study: Study, source: Source) -> tuple[Plan, ModelSpec, int]:
             told.append(noised_statistics(schema, with_noise(sums.ravel(), noise * bound), noise * bound))
         elif not private and distinct(query.rows.patients) >= query.summand.least_patients:
             told += [Statistics(schema, one.values) for one in [query.summand.exact(query.rows, 1)] if one]
-    machines = [this_machine(Registry().cache_megabytes, len(sites))] * len(training)
+    machines = [this_machine(Registry().cache_megabytes, len(drawn))] * len(training)
     plan = make_plan(study, spec, summarise(total(told), dataset.dimensions), machines)
     parse_study(plan.study.model_dump(mode="json"), "The plan")
     return plan, spec, len(training)

@@ -125,9 +125,7 @@ class LocalDataset:
         return self._for_training(parts) if self.trains else parts
 
     def _for_training(self, parts: dict[Part, list[Case]]) -> dict[Part, list[Case]]:
-        if not ((training := self.trainable(parts["train"])) or self.study.cohort or self.found.excluded):
-            raise InputError("The dataset has no case to train on.")
-        return parts | {"train": training}
+        return parts | {"train": self.trainable(parts["train"])}
 
     @cached_property
     def groups(self) -> dict[Attribute, dict[str, str]]:

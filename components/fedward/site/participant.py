@@ -97,7 +97,7 @@ class Participant:
         """The gate has admitted the task, and has taken what `NameSites` and `Plan` state."""
         gate, probes = self.gate, self.study.model.from_probe
         if not isinstance(task, NameSites | Plan):
-            gate.require_cohort()
+            gate.require_patients()
         match task := self._secure.admit(task):
             case Describe():
                 return self._describe()

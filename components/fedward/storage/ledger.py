@@ -26,9 +26,10 @@ MODEL_CARD_FILE, PLAN_FILE = "model_card.md", "plan.yaml"
 
 _CODES: dict[str, TroubleCode] = {code.name.lower(): code for code in (*Cause, *Fault)}
 _CODES_BY_SENTENCE = {str(code): code for code in _CODES.values()} | {"it ran out of memory": Cause.OUT_OF_MEMORY}
-_Outcome = Literal["failed", "late", "rejected", "waiting"]
+_Outcome = Literal["failed", "late", "rejected", "waiting", "left out"]
 _OUTCOMES: dict[TroubleCode, _Outcome] = {Fault.LATE: "late", Fault.BAD_REPLY: "rejected", Cause.NOT_FINITE: "rejected"}
 _OUTCOMES |= {cause: "waiting" for cause in Cause if cause.is_temporary}
+_OUTCOMES |= {cause: "left out" for cause in Cause if cause.leaves_out}
 
 
 class _Entry(BaseModel):
@@ -346,7 +347,7 @@ class Spent(_Entry):
 
 
 class Trouble(_Entry):
-    """A task that a site failed, answered late or answered wrongly."""
+    """A task that a site failed, answered late or answered wrongly, or had too few patients for."""
 
     kind: Literal["trouble"] = "trouble"
     round: int

@@ -193,6 +193,8 @@ class Supervisor:
                 mirror.reconcile(workspace / JOB_RESULTS)
         state.heartbeats = self._admin.sites()
         entries = [row.entry for row in mirror.record.rows[state.rows_before_job :]]
+        # A site with too few patients has no part in why a job ended.
+        entries = [entry for entry in entries if not (isinstance(entry, Trouble) and entry.outcome == "left out")]
         ending = entries[-1] if entries and isinstance(entries[-1], Ended) else None
         trouble = next((entry for entry in reversed(entries) if isinstance(entry, Trouble | _Progress)), None)
         silent = isinstance(trouble, Trouble) and trouble.code is Fault.SILENT

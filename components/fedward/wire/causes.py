@@ -48,6 +48,7 @@ class Cause(IntEnum):
     COHORT_FORBIDDEN = 34
     COHORT_TOO_SMALL = 35
     COHORT_TOO_CLOSE = 36
+    TOO_FEW_PATIENTS = 37
     PRUNED = 40
     OTHER_RELEASE = 41
     SPLIT_LOST = 42
@@ -62,6 +63,11 @@ class Cause(IntEnum):
     def is_temporary(self) -> bool:
         """Whether the same task may succeed later, so that a run waits for the site."""
         return self in (Cause.OUTSIDE_HOURS, Cause.BUSY, Cause.DISK_FULL)
+
+    @property
+    def leaves_out(self) -> bool:
+        """Whether the site has too few patients to train, so that a run goes on without it even with no quorum."""
+        return self in (Cause.TOO_FEW_PATIENTS, Cause.COHORT_TOO_SMALL)
 
     def __str__(self) -> str:
         return {
@@ -101,6 +107,7 @@ class Cause(IntEnum):
             Cause.COHORT_FORBIDDEN: "its policy's attributes do not list a column that the study's cohort goes by",
             Cause.COHORT_TOO_SMALL: "too few of its patients meet the cohort, or it spells the values otherwise",
             Cause.COHORT_TOO_CLOSE: "its training patients would differ too little from those of an earlier cohort",
+            Cause.TOO_FEW_PATIENTS: "it has too few patients, and none is left to train on beside those held out",
             Cause.PREDICTOR_FORBIDDEN: "its policy's attributes do not list a column that the study takes as predictor",
             Cause.PRUNED: "it has pruned the files of that run",
             Cause.OTHER_RELEASE: "it runs another release of fedward than the one that the run began with",

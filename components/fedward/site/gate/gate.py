@@ -23,7 +23,7 @@ from fedward.site.gate.predictors import with_predictors
 from fedward.site.gate.queries import Disclosure, Query, Release
 from fedward.site.gate.run_budget import RunBudget, StudyBudget
 from fedward.site.gate.safe_values import safe_values
-from fedward.site.gate.training_sets import require_enough, trainable
+from fedward.site.gate.training_sets import require_training_set, trainable
 from fedward.site.local_dataset import LocalDataset
 from fedward.site.policy import RefusalError
 from fedward.site.resources import Resources
@@ -117,14 +117,17 @@ class Gate:
         runs = count_runs(self.study, len(self._fold_sites)) if self._fold_sites else 1
         return StudyBudget(self.study, self.dataset, self.terms.began_with, runs).own
 
-    def require_cohort(self) -> None:
-        """Raises `RefusalError` if the site should train, and too few of its patients meet the study's cohort.
+    def require_patients(self) -> None:
+        """Raises `RefusalError` if the site should train, and has too few patients for it.
 
         Call it before any work, since the classes of a cohort of one, or a fault in its data, would be that patient's.
         """
-        # Data without any usable case has a fault of its own, whatever the cohort is.
-        if self.study.exclusions and self.dataset.trains and self.dataset.population:
-            require_enough(self.dataset.cases, self.study, self.terms.policy.smallest_cell, self.dataset.why_empty)
+        dataset = self.dataset
+        # Without a cohort, a fault in the data is the likelier cause. So it is wherever no case can be used.
+        if self.subrun or not (dataset.trains and (self.study.exclusions or not dataset.report.problems)):
+            return
+        if dataset.population:
+            require_training_set(dataset.cases, self.study, self.terms.policy.smallest_cell, dataset.why_empty)
 
     def wants_scores(self, release: Release) -> bool:
         """Says whether they could leave, so that the site does not compute what would stay here."""

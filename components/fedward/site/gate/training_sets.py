@@ -17,14 +17,19 @@ _UPDATES, _OF_A_COHORT = "UPDATES", "UPDATES OF A COHORT"
 """These name families. Those of labels are in lower case."""
 
 
-def require_enough(cases: Sequence[Case], study: Study, smallest: int, reason: object = "") -> None:
-    """None and a few get the same answer, which so does not tell whether anyone meets the criteria.
+def require_training_set(cases: Sequence[Case], study: Study, smallest: int, reason: object = "") -> None:
+    """Raises `RefusalError` if too few of a site's cases are for training.
 
-    Under differential privacy a site goes on with any number, since no noise could hide a refusal.
+    None and a few in a cohort get the same answer, which so does not tell whether anyone meets the criteria.
+    Under differential privacy a site goes on with a cohort of any size: a study could aim its criteria at one
+    patient, and no noise could hide the refusal.
     """
-    if study.exclusions and not study.privacy.differential and len({case.patient for case in cases}) < smallest:
+    patients = len({case.patient for case in cases if case.part == "train"})
+    if study.exclusions and not study.privacy.differential and patients < smallest:
         message = f"Fewer than smallest_cell ({smallest}) patients here meet the study's cohort and could train."
         raise RefusalError(Cause.COHORT_TOO_SMALL, f"{message} {reason}".strip())
+    if not (patients or study.exclusions):
+        raise RefusalError(Cause.TOO_FEW_PATIENTS, "Every patient here is held out, and none is left to train on.")
 
 
 def trainable(cases: list[Case], study: Study, answered: AnsweredSets, smallest: int) -> list[Case]:
@@ -33,7 +38,9 @@ def trainable(cases: list[Case], study: Study, answered: AnsweredSets, smallest:
     A cohort's set is compared with every earlier one, and any other set with those of cohorts. A run's own folds
     count too, since a small cohort's differ by single patients.
     """
-    require_enough(cases, study, smallest)
+    # A private fold goes on with any set, since what it did instead would hang on a single patient.
+    if not study.privacy.differential:
+        require_training_set(cases, study, smallest)
     # A probe's sums are queries. The head that a site fits alone is none, and may leave as a baseline.
     by_queries = study.strategy.probe_only and study.strategy.keep_local != "all"
     if study.privacy.differential or by_queries or study.readiness == "only" or not cases:
