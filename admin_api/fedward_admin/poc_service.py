@@ -1,23 +1,18 @@
 """Runs the admin service of a POC in the background, on a free loopback port, and makes its first admin."""
 
-import fcntl
 import json
 import os
 import secrets
-import socket
 import subprocess
 import sys
 import time
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from urllib.parse import urlsplit
-
-import psutil
 
 from fedward.errors import RunError
-from fedward.machine.processes import end
 from fedward.storage.files import require_format, write_atomically
+from fedward_admin.background import Background
 from fedward_admin.client import Client
 from fedward_admin.settings import LOCK_FILE, ONE_NUMERIC_THREAD, Settings
 
@@ -27,29 +22,13 @@ _START_SECONDS = 120
 
 
 @dataclass(frozen=True)
-class PocService:
-    folder: Path
-
-    @property
-    def url(self) -> str | None:
-        """None unless it is running."""
-        return self._lock_contents().get("url") if self.process() else None
-
+class PocService(Background):
     def login(self) -> dict[str, str | None]:
         """The admin's `password` and `token`."""
         if not (path := self.folder / _LOGIN_FILE).exists():
             return {"password": None, "token": None}
         require_format(path, (stored := json.loads(path.read_bytes())).pop("format"), _LOGIN_FORMAT)
         return stored
-
-    def process(self) -> psutil.Process | None:
-        """The id in the file counts only while its lock is held, as another process may have that id by now."""
-        with suppress(FileNotFoundError, KeyError, psutil.NoSuchProcess), (self.folder / LOCK_FILE).open() as lock:
-            try:
-                fcntl.flock(lock, fcntl.LOCK_SH | fcntl.LOCK_NB)
-            except BlockingIOError:
-                return psutil.Process(int(self._lock_contents()["pid"]))
-        return None
 
     def up(self, kit: Path) -> None:
         """Returns once the service has reached FLARE's server."""
@@ -62,18 +41,9 @@ class PocService:
                 raise RunError(f"The admin service did not start. See {self.folder / 'service.log'}")
             time.sleep(0.2)
 
-    def down(self) -> None:
-        if process := self.process():
-            end([process])
-
-    def _lock_contents(self) -> dict[str, str]:
-        with suppress(FileNotFoundError, ValueError):
-            return json.loads((self.folder / LOCK_FILE).read_bytes())
-        return {}
-
     def _is_ready(self) -> bool:
         # This does not test the lock, which a service that is starting must find free.
-        with suppress(RunError, KeyError), Client(self._lock_contents()["url"], "none") as client:
+        with suppress(RunError, KeyError), Client(self.lock_contents()["url"], "none") as client:
             return client.ready()
         return False
 
@@ -87,12 +57,8 @@ class PocService:
         write_atomically(self.folder / _LOGIN_FILE, json.dumps(login).encode())
 
     def _spawn(self, kit: Path) -> subprocess.Popen[bytes]:
-        """Reuses the last port if it is free, because a browser stores its labels by address."""
-        port = urlsplit(self._lock_contents().get("url", "")).port or 0
-        try:
-            socket.create_server(("127.0.0.1", port)).close()
-        except OSError:
-            port = 0
+        with self.listen() as probe:
+            port = probe.getsockname()[1]
         (self.folder / LOCK_FILE).write_bytes(b"")
         with (self.folder / "service.log").open("ab") as log:
             return subprocess.Popen(

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Literal
 import typer
 
 from fedward.errors import InputError, RunError
-from fedward_cli import backups, models, provisioning, pruning, reports, stewardship, supervised
+from fedward_cli import backups, console, models, provisioning, pruning, reports, stewardship, supervised
 from fedward_cli.options import AsJson
 from fedward_cli.provisioning import KitFolder, kit_folder
 from fedward_cli.terminal import print_json, say
@@ -136,6 +136,7 @@ server.command("restore")(backups.restore_server)
 site = _commands("site", "A hospital's site.")
 for command in (
     provisioning.request,
+    console.console,
     stewardship.policy,
     stewardship.studies,
     stewardship.approve,

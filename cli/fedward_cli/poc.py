@@ -16,6 +16,7 @@ from fedward_cli.terminal import print_json, say
 
 if TYPE_CHECKING:
     from fedward_admin.poc_service import PocService
+    from fedward_console.poc_console import PocConsole
     from fedward_provision.poc import Poc
 
 app = typer.Typer(
@@ -63,6 +64,8 @@ def up(
     try:
         with needing_the_extra():
             _service(poc).up(poc.admin_kit)
+        for console in _consoles(poc).values():
+            console.up()
     except InputError as error:
         kit = shlex.quote(str(poc.admin_kit))
         say(f"Warning: {error}\nWithout it: fedward server run STUDY --kit {kit} --out FOLDER", err=True)
@@ -71,7 +74,7 @@ def up(
 
 @app.command()
 def status(folder: Folder, as_json: AsJson = False) -> None:
-    """Show the server and the sites. Exit 1 unless all are up."""
+    """Show the server, the sites and their consoles. Exit 1 unless all are up."""
     from fedward_provision.poc import Poc
 
     if not _print(Poc.read(folder), as_json):
@@ -83,7 +86,9 @@ def down(folder: Folder) -> None:
     """Stop the POC. Its folder stays, and `up` starts it again."""
     from fedward_provision.poc import Poc
 
-    _service(poc := Poc.read(folder)).down()
+    poc = Poc.read(folder)
+    for served in (_service(poc), *_consoles(poc).values()):
+        served.down()
     poc.down()
     print(f"Stopped the POC in {folder}.")
 
@@ -109,22 +114,39 @@ def _service(poc: "Poc") -> "PocService":
     return PocService(poc.folder / "service")
 
 
+def _consoles(poc: "Poc") -> dict[str, "PocConsole"]:
+    from fedward_console.poc_console import PocConsole
+
+    return {site: PocConsole(poc.nodes[site].console_folder) for site in poc.sites}
+
+
 def _print(poc: "Poc", as_json: bool) -> bool:
     """Returns whether all are up."""
     from fedward_admin.poc_service import USER
+    from fedward_console.poc_console import USER as STEWARD
 
     states = {name: node.state() for name, node in poc.nodes.items()}
     url, login = _service(poc).url, _service(poc).login()
+    consoles = {name: (at, one.password()) for name, one in _consoles(poc).items() if (at := one.url)}
     if as_json:
-        nodes = {name: {"state": states[name], "home": str(node.home)} for name, node in poc.nodes.items()}
+        nodes = {
+            name: {"state": states[name], "home": str(node.home), "console": None} for name, node in poc.nodes.items()
+        }
+        for name, (at, password) in consoles.items():
+            nodes[name] |= {"console": at, "console_user": STEWARD, "console_password": password}
         print_json(
             url=url, user=USER, **login, server=f"127.0.0.1:{poc.port}", admin_kit=str(poc.admin_kit), nodes=nodes
         )
     else:
         say(f"POC in {poc.folder}, on 127.0.0.1:{poc.port}")
         for name, state in (states | {"service": "listening" if url else "stopped"}).items():
-            say(f"  {name:9}{state}")
-        say(f"Each site's terms are in its policy.yaml, such as {poc.folder / poc.sites[0] / 'policy.yaml'}")
+            say(
+                f"  {name:9}{state}" + ("  console {}  password {}".format(*consoles[name]) if name in consoles else "")
+            )
+        if consoles:
+            say(f"To set a site's terms and decide on studies, sign in to its console as {STEWARD}.")
+        else:
+            say(f"Each site's terms are in its policy.yaml, such as {poc.folder / poc.sites[0] / 'policy.yaml'}")
         if url:
             say(f"Open {url} and sign in as {USER}, with the password {login['password']}")
             say(f"For `fedward submit`:\n  export FEDWARD_URL={url} FEDWARD_TOKEN={login['token']}")

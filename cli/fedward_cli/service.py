@@ -246,11 +246,11 @@ def new_password(user: str) -> str:
 
 
 @contextmanager
-def needing_the_extra() -> Iterator[None]:
+def needing_the_extra(what: str = "The admin service") -> Iterator[None]:
     try:
         yield
     except ModuleNotFoundError as error:
-        raise InputError(f"The admin service needs {error.name}: pip install 'fedward[admin]'") from None
+        raise InputError(f"{what} needs {error.name}: pip install 'fedward[admin]'") from None
 
 
 def _settings(folder: Path | None, database_url: str | None) -> "Settings":

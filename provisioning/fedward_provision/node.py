@@ -59,6 +59,11 @@ class Node:
         return self.home / "flare"
 
     @property
+    def console_folder(self) -> Path:
+        """A site's console keeps its accounts and its history there."""
+        return self.home / "console"
+
+    @property
     def log(self) -> Path:
         """What FLARE printed before its own log was open, and when it crashed."""
         return self.home / "start.log"

@@ -5,7 +5,8 @@ from starlette.responses import PlainTextResponse
 from starlette.testclient import TestClient
 
 from fedward.errors import InputError
-from fedward_admin.serving import Address, refusing_plain_http, serve
+from fedward_admin.hosting import Address, refusing_plain_http
+from fedward_admin.serving import serve
 from fedward_admin.settings import Settings
 from release.stored import command
 

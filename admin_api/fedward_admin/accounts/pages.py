@@ -139,8 +139,11 @@ def _provider(service: Service) -> Provider:
 
 
 async def _open_session(request: Request, service: Service, caller: Caller, following: str, how: str = "") -> Response:
+    return signed_in(request, await run_in_threadpool(users.open_session, service.database, caller, how), following)
+
+
+def signed_in(request: Request, secret: str, following: str) -> Response:
     response = RedirectResponse(following if _OWN_ADDRESS.fullmatch(following) else "/", 303)
-    secret = await run_in_threadpool(users.open_session, service.database, caller, how)
     return _with_cookie(response, request, "session", secret)
 
 

@@ -33,7 +33,7 @@ async def error_response(request: Request, error: Exception) -> Response:
     if request.method == "GET" and not path.startswith(API):
         following = f"{path}?{request.url.query}".removesuffix("?")
     else:
-        following = found[0] if (found := _PAGE_OF.match(path.removeprefix(API))) else "/"
+        following = found[0] if (found := _PAGE_OF.match(path.removeprefix(API))) else _came_from(request)
     # Another website must not be able to fill in a form for someone.
     if request.method == "POST" and request.headers.get("sec-fetch-site", "same-origin") == "same-origin":
         form = await posted_form(request)
@@ -41,6 +41,12 @@ async def error_response(request: Request, error: Exception) -> Response:
     if failure.status == 403:
         return page(request, "error", 403, error=failure, back=following)
     return RedirectResponse(f"/login?next={quote(following)}", 303)
+
+
+def _came_from(request: Request) -> str:
+    """The page that held the form, if it is one of ours."""
+    found = re.match(rf"{re.escape(str(request.base_url))}(\w[\w./@+-]*)", request.headers.get("referer", ""))
+    return f"/{found[1]}" if found else "/"
 
 
 def _as_request_error(request: Request, error: Exception) -> RequestError:

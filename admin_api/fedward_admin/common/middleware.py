@@ -25,7 +25,7 @@ _HEADERS = {
 
 
 class Middleware:
-    def __init__(self, app: ASGIApp, requests: Histogram) -> None:
+    def __init__(self, app: ASGIApp, requests: Histogram | None = None) -> None:
         self._app, self._requests = app, requests
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -47,8 +47,9 @@ class Middleware:
                 caching = "no-cache" if scope["path"].startswith("/static/") else "no-store"
                 for name, value in (_HEADERS | {"Cache-Control": caching}).items():
                     headers.setdefault(name, value)
-                route = getattr(scope.get("route"), "name", None) or "other"
-                self._requests.labels(route, message["status"]).observe(time.monotonic() - began)
+                if self._requests:
+                    route = getattr(scope.get("route"), "name", None) or "other"
+                    self._requests.labels(route, message["status"]).observe(time.monotonic() - began)
             await send(message)
 
         return await self._app(scope, receive_within_limit, send_with_headers)

@@ -40,5 +40,7 @@ def page(request: Request, template: str, status: int = 200, **values: Any) -> H
     caller = getattr(request.state, "caller", None)
     if caller and (shortage := request.app.state.service.shortage):
         values["shortage"] = described(shortage)
-    text = render(template, caller=caller, path=request.url.path, query=request.query_params, **values)
+    # A site's console has templates of its own.
+    found = getattr(request.app.state, "templates", TEMPLATES).get_template(f"{template}.html.jinja")
+    text = found.render(caller=caller, path=request.url.path, query=request.query_params, **values)
     return HTMLResponse(text.encode(errors="replace"), status)

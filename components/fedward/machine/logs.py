@@ -18,7 +18,7 @@ from fedward.text.wording import printable
 
 LOG_FILE, ERROR_LOG = "fedward.log", "errors.log"
 LEVEL_VARIABLE, FORMAT_VARIABLE = "FEDWARD_LOG_LEVEL", "FEDWARD_LOG_FORMAT"
-_PACKAGES = ("fedward", "fedward_admin", "fedward_provision", "fedward_cli")
+_PACKAGES = ("fedward", "fedward_admin", "fedward_console", "fedward_provision", "fedward_cli")
 _FILE_BYTES, _OLD_FILES = 10_000_000, 5
 
 _place: ContextVar[tuple[str | None, int | None]] = ContextVar("place", default=(None, None))

@@ -1,0 +1,28 @@
+"""The console's pages. All in `PAGE_MODULES` need a sign-in, whether or not a route asks for it."""
+
+from fastapi import APIRouter, Depends
+
+from fedward_admin.accounts import pages as account_pages
+from fedward_console import health, history, stewards, welcome
+from fedward_console.console import signed_in
+
+NAVIGATION = {
+    "/health": "Health",
+    "/history": "History",
+    "/stewards": "Stewards",
+}
+PAGE_MODULES = (
+    health,
+    history,
+    stewards,
+)
+
+public = APIRouter()
+public.add_api_route("/login", account_pages.log_in, methods=["POST"])
+public.include_router(welcome.router)
+
+private = APIRouter(dependencies=[Depends(signed_in)])
+private.add_api_route("/logout", account_pages.log_out, methods=["POST"])
+private.add_api_route("/", health.health_page)
+for module in PAGE_MODULES:
+    private.include_router(module.router)
