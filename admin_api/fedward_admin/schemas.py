@@ -77,6 +77,13 @@ class Evenness(_Given):
     correlation: float | None
 
 
+class Headline(_Given):
+    value: float
+    """It is in the run's `metric`."""
+    label: str
+    """It is cross-validated, test, external or, until there is one of those, validation."""
+
+
 class Run(Figures):
     id: str
     name: str
@@ -93,18 +100,24 @@ class Run(Figures):
     ended: datetime | None
     rounds: int
     planned_rounds: int
-    """Zero until a recipe has made its plan, and for a run that trains nothing."""
+    """Zero until a recipe has made its plan, and for a run that trains in no rounds."""
     trains: bool = True
     """False for a run that only scores models, or only checks the sites' data."""
+    in_rounds: bool = True
+    """False for those, and for a probe, which is fitted from sums."""
     awaiting: list[str] = Field(default_factory=list)
     """The sites whose stewards have yet to decide. For a site member, that site alone."""
+    objections: dict[str, str] = Field(default_factory=dict)
+    """Why other sites decline the run or have paused. For a site member, that site alone."""
     jobs: int
-    """FLARE jobs so far. Each after the first resumed the run."""
+    """FLARE jobs so far. A run gets another after an outage, to take in a site, and when someone resumes it."""
     metric: str
     decimals: int = 3
     """The metric is written with so many. For an error in the outcome's unit, that depends on the run."""
     out_of_fold: Metrics | None = None
     """The scores of all folds' predictions together. Where a run has them, they come before `test`."""
+    headline: Headline | None = None
+    """The score that stands for the run. An evaluation of two models has none."""
     fairness: Evenness | None
     moved: int = 0
     """All bytes both ways: those in `bytes`, and those of the folds and baselines."""
@@ -132,6 +145,8 @@ class Result(_Given):
     models: list[ScoredModel] = Field(default_factory=list)
     paired: list[PairedTest] = Field(default_factory=list)
     """Over all sites."""
+    verdict: list[str] = Field(default_factory=list)
+    """Which of two models the paired test shows to be better."""
     simulated: bool = False
     """Whether the sites hold shares of one dataset on one machine."""
     baselines: dict[str, Baseline] = Field(default_factory=dict)
@@ -149,6 +164,8 @@ class RunDetail(Run):
     sites: dict[str, SiteFigures]
     """For a site member, that site alone."""
     files: list[FileName]
+    resumes: int = 0
+    """How often a user has resumed it."""
     warnings: list[str] = Field(default_factory=list)
     """A site member gets none that names another site, or gives away its score."""
     result: Result | None = None

@@ -37,10 +37,13 @@ def submit(
 ) -> None:
     """Submit a study to the admin service. With --wait, exit 1 unless it finishes."""
     from fedward.study import load_study
+    from fedward.study.cautions import unused_at_real_sites
 
     study = load_study(study_file, overrides or ())
     with connect() as client:
         say_privacy(study, err=True)
+        for caution in unused_at_real_sites(study):
+            say(f"Warning: {caution}", err=True)
         _conclude(client, client.submit(study, sites or (), key), wait, as_json)
 
 
@@ -106,12 +109,17 @@ def download(
 def _progress_of(run: "Run") -> str:
     from fedward.targets import TARGETS
 
-    rounds = f"round {run.rounds}/{run.planned_rounds or '?'}" if run.trains else "no training"
+    rounds = (
+        f"round {run.rounds}/{run.planned_rounds or '?'}"
+        if run.in_rounds
+        else "no rounds"
+        if run.trains
+        else "no training"
+    )
     parts = ["aborting" if run.aborting else run.status, rounds]
     metric = TARGETS[run.task].metrics[run.metric]._replace(decimals=run.decimals)
-    scores, label = (run.out_of_fold, "cross-validated") if run.out_of_fold else (run.test, "test")
-    if (score := scores[run.metric] if scores else run.validation) is not None:
-        parts.append(f"{metric.name} {metric.text(score)} ({label if scores else 'validation'})")
+    if run.headline:
+        parts.append(f"{metric.name} {metric.text(run.headline.value)} ({run.headline.label})")
     return " · ".join([*parts, *["not shown to be of use"] * run.doubtful, byte_size(run.moved)])
 
 

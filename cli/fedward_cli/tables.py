@@ -7,6 +7,7 @@ from rich import box, table
 from rich.console import Console
 
 from fedward.evaluation.comparison import Comparison
+from fedward.evaluation.paired import paired_verdict
 from fedward.evaluation.summary import RunSummary
 from fedward.evaluation.warnings import warnings_of
 from fedward.report.comparison_tables import cost_table, score_tables, target_table
@@ -47,7 +48,7 @@ def print_summary(summary: RunSummary) -> None:
     tables, moved = RunTables(summary, "brief"), bytes_card(summary)
     for warning in warnings_of(summary):
         say(f"Warning: {warning.text}")
-    say(" ".join([f"{summary.study.name}: {outline(summary)}", *why_kept(summary)]) + "\n")
+    say(" ".join([f"{summary.study.name}: {outline(summary)}", *why_kept(summary), *paired_verdict(summary)]) + "\n")
     if summary.readiness:
         print_tables(*patient_tables(summary, _SITES_ACROSS), *exploration_tables(summary))
         for note in exploration_notes(summary):
@@ -62,9 +63,8 @@ def print_comparison(comparison: Comparison) -> None:
     print_tables(*score_tables(comparison, brief=True), cost_table(comparison, brief=True), target_table(comparison))
     for evaluation in comparison.evaluations:
         say(" against ".join(f"{a}: {b}" for a, b in zip("AB", comparison.names_in(evaluation), strict=False)))
-        print_tables(paired := RunTables(evaluation, "brief").paired())
-        if not paired:
-            say("No site released a paired test.")
+        say(" ".join(paired_verdict(evaluation)))
+        print_tables(RunTables(evaluation, "brief").paired())
     for caution in comparison.cautions():
         say(caution)
 

@@ -38,6 +38,7 @@ from fedward.site.approvals import APPROVAL_COMMAND, objection_to
 from fedward.site.dataset_kinds import DatasetKinds
 from fedward.site.info import SITE_INFO_COMMAND, SiteInfo, datasets_on_offer
 from fedward.site.jobs import job_environment
+from fedward.site.preview import PREVIEW_COMMAND, preview_of
 from fedward.site.registry import home_of
 from fedward.study import parse_study
 from fedward.wire.messages import DROP_COMMAND
@@ -101,6 +102,7 @@ class SiteHooks(FLComponent):
             (kinds := DatasetKinds(home_of())).known(datasets_on_offer(home_of()))
             answer_at_site(fl_ctx, SITE_INFO_COMMAND, partial(_site_info, expires, version("fedward"), kinds))
             answer_at_site(fl_ctx, APPROVAL_COMMAND, _objection)
+            answer_at_site(fl_ctx, PREVIEW_COMMAND, partial(_preview, kinds))
             Path(READY_FILE).touch()
 
 
@@ -114,6 +116,10 @@ def _site_info(expires: datetime, release: str, kinds: DatasetKinds, question: s
     offered = datasets_on_offer(home_of())
     info = SiteInfo(datasets=offered, certificate_expires=expires, version=release, kinds=kinds.known(offered))
     return info.model_dump_json()
+
+
+def _preview(kinds: DatasetKinds, question: str) -> str:
+    return preview_of(home_of(), parse_study(json.loads(question)), kinds).model_dump_json()
 
 
 def _objection(question: str) -> str:
@@ -143,6 +149,7 @@ class ServerHooks(FLComponent):
     def handle_event(self, event_type: str, fl_ctx: FLContext) -> None:
         if event_type == EventType.SYSTEM_START:
             relay_to_sites(SITE_INFO_COMMAND)
+            relay_to_sites(PREVIEW_COMMAND)
             relay_to_sites(APPROVAL_COMMAND)
             end_orphaned_jobs(fl_ctx)
             filter_messages(fl_ctx, ADMIN_USER)

@@ -41,6 +41,10 @@ def test_two_models_scored_again_get_their_own_scores_and_paired_tests(loopback,
     assert not scoring.entries(Contribution)
     pooled = {test["statistic"] for test in summary["paired"] if test["pooled"]}
     assert pooled >= ({"auc", "continuous_nri", "idi"} if task == "classification" else {"dice", "hd95"})
+    main = [one for one in summary["paired"] if (one["statistic"], one["output"]) == (records[0].metric, None)]
+    assert main
+    for test in (test for test in main if test["cohort"] in scoring.sites and task == "segmentation"):
+        assert test["first"] == pytest.approx(records[0].test().sites[test["cohort"]].metrics["dice"], abs=1e-3)
     assert "SECRET" not in scoring.record().ledger.path.read_text() + render_report(scoring.record())
 
 

@@ -136,3 +136,14 @@ def test_no_small_cell_of_a_histogram_leaves_and_the_auc_is_kept(seed, smallest)
     for one in histograms_of(released):
         assert all(side[side > 0].min() >= smallest for side in (one.own, one.others))
     assert score_of(released).metrics["auc"] == approx(score_of(exact).metrics["auc"], abs=0.005)
+
+
+@pytest.mark.parametrize("task", ["classification", "ordinal"])
+def test_the_main_score_is_tested_as_it_leaves_and_its_rounding_is_no_evidence(task):
+    """Two errors leave as none and three as five, which would look like a clear difference."""
+    target, truth = TARGETS[task], np.repeat([0, 1], 50)
+    models = [results_of(9.0 * np.eye(2)[np.where(np.arange(100) < wrong, 1, truth)], truth) for wrong in (2, 3)]
+    exact, told = (target.contrasts(models, [(), ()], smallest)[0] for smallest in (1, 5))
+    step = {"classification": 0.01, "ordinal": 0.02}[task]
+    assert (exact.statistic, exact.first, exact.difference) == (target.main_metric, approx(1 - 2 * step), approx(-step))
+    assert (told.first, told.difference) == approx((1, -5 * step)) and abs(told.difference) < 1.96 * told.error

@@ -210,6 +210,9 @@ def test_a_lead_mends_a_study_launches_it_sees_its_curves_move_aborts_it_and_cop
     expect(check(page, "name: a\ntask: segmentation\ndataset: pictures")).to_contain_text(
         "looks like data for task: cl"
     )
+    other = "name: a\ntask: classification\ndataset: pictures\nclasses: [cat, dog]"
+    # A site that is slow to answer is left out of a check.
+    until(lambda: "the data there has dark, light" in check(page, other).inner_text())
     faulty = "name: a\ntask: classification\ndataset: absent\ntraining: {rounds: many}\nmodel: {name: unet}\n"
     faults = check(page, faulty + "evaluation:\n  runs: [0123456789ab]\n  sites: [site-9]").locator(".notice")
     told = ["not on offer.*Line 3", "many.*Line 4", "unet.*Line 5", "no run 0123456789ab.*Line 7", "site-9 has.*Line 8"]

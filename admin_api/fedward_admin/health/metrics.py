@@ -42,6 +42,8 @@ class Metrics(Collector):
         moved = CounterMetricFamily("fedward_bytes", "Over all runs.", labels=["kind"])
         for kind in Bytes.model_fields:
             moved.add_metric([kind], sum(totals["bytes"][kind] for _, totals in stored if totals))
+        of_subruns = (one["moved"] - one["bytes"]["up"] - one["bytes"]["down"] for _, one in stored if "moved" in one)
+        moved.add_metric(["subruns"], sum(of_subruns))
         connected = GaugeMetricFamily("fedward_site_connected", "1 or 0.", labels=["site"])
         expiry = GaugeMetricFamily("fedward_site_certificate_expiry_seconds", "Since the epoch.", labels=["site"])
         for site in self._service.monitor.sites(SERVICE):

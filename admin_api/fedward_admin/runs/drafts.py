@@ -7,6 +7,7 @@ from typing import NamedTuple
 from fedward.errors import InputError
 from fedward.evaluation.record import RunRecord
 from fedward.simulation.rescoring import evaluation_study
+from fedward.study.splits import Simulation
 from fedward.study.written import study_text, with_stated
 from fedward.targets import TARGETS
 from fedward_admin.common.caller import Caller
@@ -52,7 +53,9 @@ def evaluation_of(service: Service, caller: Caller, runs: Sequence[str]) -> Draf
     with service.database.reading() as session:
         stored = [find(session, caller, run) for run in runs]
     try:
-        study = evaluation_study([RunRecord(service.settings.run_folder(run.id)) for run in stored])
+        study = evaluation_study(records := [RunRecord(service.settings.run_folder(run.id)) for run in stored])
     except InputError:
         raise RequestError(409, "These runs have no models that one study could score.") from None
-    return Draft(study_text(study), [site for site in stored[0].invited if site in stored[-1].invited])
+    # A site that declined either run would decline this too, or have no test cases of it.
+    sites = [site for site in stored[0].invited if all(record.totals.site(site).role for record in records)]
+    return Draft(study_text(study.model_copy(update={"simulation": Simulation()})), sites)

@@ -1,21 +1,36 @@
-"""Whether this consortium can run a study: its sites, its dataset, and the runs that it names."""
+"""Whether this consortium can run a study: its sites and their policies, its dataset, and the runs that it names."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 
 from sqlmodel import col, select
 
 from fedward.errors import InputError
+from fedward.evaluation.record import RunRecord
+from fedward.privacy.shared_noise import margin_of
+from fedward.server.finished_models import StoredModel, common_spec
+from fedward.site.preview import fits_classes
 from fedward.study import Study
 from fedward.study.attributes import takes_data_for
+from fedward.study.cautions import unused_at_real_sites
+from fedward.study.model_spec import ModelSpec, agree
+from fedward.study.privacy import LEAST_SUMMED_SITES
+from fedward.supervisor import Supervision
+from fedward.supervisor.approvals import can_run_without
 from fedward.supervisor.supervisor import invite
 from fedward.targets import TARGETS
+from fedward.text.wording import listed
 from fedward_admin.accounts.tables import Account
 from fedward_admin.common.caller import SERVICE
 from fedward_admin.common.errors import RequestError
+from fedward_admin.runs import summaries
+from fedward_admin.runs.site_answers import joint_faults, refusals
+from fedward_admin.runs.study_text import fault_of
 from fedward_admin.runs.tables import StoredRun
 from fedward_admin.schemas import Fault, Site
 from fedward_admin.service import Service
+
+_RECENT = 200
 
 
 @dataclass
@@ -51,9 +66,89 @@ def assess(service: Service, study: Study, named: Sequence[str], connected: froz
             found.status = 422 if found.faults else 409
             found.faults.append(Fault(key="site", message=str(error)))
         else:
-            found.faults += _misplaced_sites(study, found.invited, sites)
-    found.cautions = [*_memberless(service, study), *_misfits(study, [sites[name] for name in offers])]
+            _assess_invited(service, study, found, sites)
+    found.faults += _unknown_classes(study)
+    found.cautions += [*_memberless(service, study), *_misfits(study, [sites[name] for name in offers])]
+    found.cautions += unused_at_real_sites(study)
     return found
+
+
+def _assess_invited(service: Service, study: Study, found: Feasibility, sites: dict[str, Site]) -> None:
+    invited = found.invited
+    if study.evaluation.runs and not any(fault.key == "evaluation.runs" for fault in found.faults):
+        found.faults += _unscorable(service, study, invited)
+    found.faults += (misplaced := list(_misplaced_sites(study, invited, sites)))
+    if study.browsers.alone:
+        return
+    answers = service.monitor.previews(study)
+    previews = {site: answers[site] for site in invited if site in answers}
+    refused = list(refusals(study, previews))
+    lost = {site for names, _ in refused for site in names}
+    if can_run_without(Supervision(run="0" * 12, study=study, sites=invited), lost):
+        found.cautions += [f"{fault.message}. The run has its quorum even so." for _, fault in refused]
+        invited = [site for site in invited if site not in lost]
+    else:
+        found.faults += [fault for _, fault in refused]
+    taking_part = {site: own for site, own in previews.items() if own.refusal is None}
+    found.faults += [*joint_faults(study, taking_part, invited), *(() if misplaced else _too_few_sites(study, invited))]
+    if silent := [site for site in invited if site not in previews]:
+        found.cautions.append(f"{listed(silent)} did not answer, so the policy and the data there were not checked.")
+    if not any(own.classes_checked for own in previews.values()):
+        found.cautions += _unconfirmed_classes(service, study)
+
+
+def _too_few_sites(study: Study, invited: list[str]) -> Iterator[Fault]:
+    """Sites that only evaluate count for none of these."""
+    if study.evaluation.runs or study.readiness == "only":
+        return
+    trainers, privacy = sum(map(study.evaluation.trains_at, invited)), study.privacy
+    needs = {
+        "strategy.quorum": study.strategy.quorum or 0,
+        "privacy.secure_aggregation": LEAST_SUMMED_SITES * privacy.secure_aggregation,
+        "holdout.folds": 2 * (study.holdout.folds == "sites"),
+    }
+    for key in (short := [key for key, needed in needs.items() if trainers < needed]):
+        yield Fault(key=key, message=f"it needs {needs[key]} sites that train, and {trainers} would")
+    if privacy.noise == "shared" and not short:
+        yield from _raised_by(lambda: margin_of(study, trainers))
+
+
+def _unknown_classes(study: Study) -> Iterator[Fault]:
+    """Other keys may name only the classes that the study lists."""
+    if study.classes and not study.target.dense:
+        offers = {"": ModelSpec((), tuple(study.classes))}
+        yield from _raised_by(lambda: agree(study.model_copy(update={"predictors": []}), offers))
+
+
+def _unscorable(service: Service, study: Study, invited: list[str]) -> Iterator[Fault]:
+    """The server's own check, that the models can be compared and have not seen the test cases."""
+    folders = map(service.settings.run_folder, study.evaluation.runs)
+    try:
+        common_spec(study, [StoredModel.read(RunRecord(folder)) for folder in folders], invited)
+    except InputError as error:
+        yield Fault(key="evaluation.runs", message=str(error))
+
+
+def _raised_by(check: Callable[[], object]) -> Iterator[Fault]:
+    try:
+        check()
+    except InputError as error:
+        yield fault_of(str(error))
+
+
+def _unconfirmed_classes(service: Service, study: Study) -> Iterator[str]:
+    """No fault, since the data may have changed since an earlier run."""
+    if not study.classes or study.evaluation.runs:
+        return
+    with service.database.reading() as session:
+        query = select(StoredRun).filter_by(status="finished").order_by(col(StoredRun.number).desc()).limit(_RECENT)
+        same = study.model_dump(mode="json", include={"dataset", "task", "outcome", "cohort"}).items()
+        run = next((run for run in session.exec(query) if all(run.study.get(k) == value for k, value in same)), None)
+        agreed = run and summaries.load(session, run).agreed
+    if not (run and agreed):
+        yield "The sites have yet to tell their classes, so `classes` was not checked against their data."
+    elif not fits_classes(study, agreed.outputs):
+        yield f"Run {run.id} had the classes {', '.join(agreed.outputs)}. With other `classes`, this study may fail."
 
 
 def _unknown_sites(study: Study, named: Sequence[str], sites: dict[str, Site]) -> Iterator[Fault]:

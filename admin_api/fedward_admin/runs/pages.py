@@ -7,12 +7,14 @@ from markupsafe import Markup
 from fedward.report.tables import RunTables
 from fedward.study.written import study_text
 from fedward.supervisor.approvals import approval_notice
+from fedward.supervisor.state import QUEUED
 from fedward_admin.accounts.access import Anyone, Lead
 from fedward_admin.common.caller import Caller
 from fedward_admin.common.concurrency import LIMIT_CONCURRENCY
 from fedward_admin.common.paging import PAGE_ROWS, NumberCursor
 from fedward_admin.common.rendering import page, render
 from fedward_admin.runs import control, queries
+from fedward_admin.runs.standing import standings
 from fedward_admin.runs.tables import LEDGERS
 from fedward_admin.schemas import OPEN, Role
 from fedward_admin.service import Service, TheService
@@ -31,13 +33,17 @@ def runs_page(request: Request, caller: Anyone, service: TheService, cursor: Num
 def run_page(request: Request, caller: Anyone, service: TheService, run: str) -> Response:
     with service.database.reading() as session:
         stored = queries.find(session, caller, run)
+    summary, detail = service.runs.view(caller, run)
+    invited = [] if stored.study["browsers"].get("alone") else filter(caller.sees, stored.invited)
     return page(
         request,
         "run",
         200,
-        run=queries.outline(stored, caller),
+        run=detail,
+        standings=list(standings(detail, summary, invited, service.monitor.connected)),
         may_control=control.may_control(caller, stored.submitted_by),
         notice=approval_notice,
+        queued=QUEUED,
         explores=stored.study["readiness"] == "only",
         may_join=caller.site in stored.study["browsers"]["sites"],
         **request.app.state.run_sections(run, stored.revision, caller.role, caller.site),

@@ -7,6 +7,7 @@ from typing import NamedTuple
 from sqlalchemy import bindparam
 from sqlmodel import Session, col, func, select
 
+from fedward.evaluation.paired import paired_verdict
 from fedward.evaluation.results import POPULATIONS
 from fedward.evaluation.site_view import seen_by
 from fedward.evaluation.summary import RunSummary
@@ -15,7 +16,10 @@ from fedward.report.methods import why_kept
 from fedward.report.tables import RunTables, in_order
 from fedward.settings import RUN_ID
 from fedward.supervisor.approvals import approval_notice
+from fedward.supervisor.state import QUEUED
 from fedward.targets import TARGETS
+from fedward.wire.causes import Cause
+from fedward_admin.audit.tables import Event
 from fedward_admin.common.caller import Caller
 from fedward_admin.common.database import Database
 from fedward_admin.common.errors import RequestError
@@ -54,12 +58,17 @@ class RunReader:
         viewer = Caller("", role, site)
         with self._database.reading() as session:
             summary = summaries.load(session, stored := find(session, viewer, run))
+            resumes = session.exec(
+                select(func.count()).select_from(Event).filter_by(action="run.resume", subject=run)
+            ).one()
+        shown = outline(stored, viewer)
         for name in (*stored.invited, *stored.study["browsers"]["sites"]):
             own, refusal = summary.site(name), stored.refusals.get(name)
-            own.trouble = f"refused the job: {refusal}" if refusal else own.trouble
+            own.trouble = f"refused the job: {refusal}" if refusal else shown.objections.get(name, own.trouble)
         summary = seen_by(summary, site or "") if role == "member" else summary
         detail = RunDetail(
-            **dict(outline(stored, viewer)),
+            **dict(shown),
+            resumes=resumes,
             study=stored.study,
             sites=_sites(summary),
             files=downloads.available_files(self._settings, viewer, stored),
@@ -96,17 +105,28 @@ def newest(session: Session, caller: Caller, before: int | None, limit: int, sta
 def outline(run: StoredRun, caller: Caller) -> Run:
     figures = run.tally if summaries.is_current(run) else {}
     planned = figures.get("planned_rounds") or run.study["training"].get("rounds", 0)
+    in_rounds = figures.get("in_rounds", run.trains and run.study["strategy"].get("name") != "probe")
     return Run(
-        **{"rounds": 0, "fairness": None} | figures | {"planned_rounds": planned if run.trains else 0},
+        **{"rounds": 0, "fairness": None} | figures | {"planned_rounds": planned * in_rounds, "in_rounds": in_rounds},
         **{name: run.study[name] for name in ("name", "task", "dataset")},
         **run.model_dump(include={"id", "status", "study_hash", "submitted_by", "submitted", "ended"}),
         detail=_detail_for_member(run, caller.site or "") if caller.role == "member" else run.detail,
         aborting=run.status in OPEN and run.wanted == "abort",
         trains=run.trains,
         awaiting=[site for site in run.awaiting if run.status in OPEN and caller.sees(site)],
+        objections=_objections(run, caller),
         jobs=len(run.jobs),
         metric=TARGETS[run.study["task"]].main_metric,
     )
+
+
+def _objections(run: StoredRun, caller: Caller) -> dict[str, str]:
+    """Once a run is over, it awaits no one."""
+    return {
+        site: "it had not approved the study" if words == str(Cause.NOT_APPROVED) else words
+        for site, words in sorted(run.objections.items())
+        if caller.sees(site) and site not in run.awaiting
+    }
 
 
 def _sites(summary: RunSummary) -> dict[str, SiteFigures]:
@@ -131,6 +151,7 @@ def _result(summary: RunSummary) -> Result:
             for n, one in enumerate(summary.evaluated)
         ],
         paired=[one for one in pooled if one.output is None] or pooled,
+        verdict=list(paired_verdict(summary)),
         simulated=bool(summary.simulated),
         baselines=found.baselines,
         out_of_fold=found.out_of_fold and found.out_of_fold.pooled,
@@ -145,8 +166,10 @@ def _detail_for_member(run: StoredRun, site: str) -> str:
     """A run's own detail may tell of any site, so a member reads none of its text."""
     if not run.detail or run.status == "aborted":
         return ""
+    if run.detail == QUEUED:
+        return QUEUED
     if run.status == "waiting" and site in run.awaiting:
         return approval_notice([site], run.study_hash)
-    if site in run.objections:
-        return f"{site}: {run.objections[site]}."
+    if words := _objections(run, Caller("", "member", site)).get(site):
+        return f"{site}: {words}."
     return "" if run.status == "running" else "A study lead can see the reason."

@@ -16,7 +16,7 @@ def read_study(content: bytes, as_json: bool = False) -> Study:
         study = parse_study(read_document(content, as_json))
         study.model_dump_json()
     except InvalidDocumentError as error:
-        faults = list(map(_fault, error.problems))
+        faults = list(map(fault_of, error.problems))
         raise RequestError.invalid(*(faults if as_json else located(faults, content))) from None
     except InputError as error:
         raise RequestError.at("", str(error)) from None
@@ -61,7 +61,7 @@ def _parse_json(content: bytes) -> Any:
         raise InputError(f"The study is not valid JSON: {error}") from None
 
 
-def _fault(line: str) -> Fault:
+def fault_of(line: str) -> Fault:
     line = line.encode(errors="replace").decode()
     key, colon, message = line.partition(": ")
     return Fault(key=key, message=message) if colon and " " not in key else Fault(key="", message=line)

@@ -55,23 +55,24 @@ def submit_page(
         draft = drafts.evaluation_of(service, caller, evaluate) if evaluate else drafts.starter(sites, dataset)
     checked = submission.validation(check.study) if check and check.study and not check.faults else None
     values = {"draft": draft, "sites": sites, "datasets": drafts.offered(sites), "check": check, "checked": checked}
-    return page(request, "submit", 200, key=form.id, **values)
+    return page(request, "submit", 200, key=form.id, changed="launch" in form.fields, **values)
 
 
 @router.post("/submit")
 def submit_from_page(request: Request, caller: Lead, service: TheService, form: Posted) -> Response:
-    """`launch` is the hash of the study whose guarantee was shown. Anything else is only checked."""
+    """It launches only the study whose guarantee was shown, at the sites that were named. Anything else is checked."""
     if study := _launched(form):
         key = "".join(filter(str.isalnum, form.fields.get("key", "")))[:100]
         with form.attempt():
-            run, _ = submission.submit(service, caller, study, form.fields.getlist("site"), key or None)
+            run, _ = submission.submit(service, caller, study, form.fields.getlist("invited"), key or None)
             return RedirectResponse(f"/runs/{run}", 303)
     return show(request, form, "/submit", "#outcome")
 
 
 def _launched(form: Form) -> Study | None:
     """Returns the study of the text or, if the hash is that of its exploration, that."""
-    if "launch" not in form.fields:
+    # After Back, a browser puts its own ticks into the page that was checked with others.
+    if "launch" not in form.fields or sorted(form.fields.getlist("site")) != sorted(form.fields.getlist("ticked")):
         return None
     with suppress(RequestError):
         study = read_study(form.fields.get("text", "").encode(errors="replace"))
@@ -102,12 +103,22 @@ def _check(service: Service, draft: drafts.Draft, exploring: bool) -> _Check:
     except RequestError as error:
         check.faults += _faults_of(error)
         return check
-    # Which sites a study needs depends on these sections too.
-    in_doubt = examined.set_aside & {"strategy", "browsers"}
-    certain = [one for one in found.faults if examined.is_certain(one.key) and not (in_doubt and one.key == "site")]
+    certain = [fault for fault in found.faults if _is_certain(fault, examined)]
     check.faults = sorted(check.faults + located(certain, content), key=lambda fault: fault.line or 0)
-    check.invited, check.cautions = found.invited, [*found.cautions, *cautions(examined.study)]
+    check.invited = found.invited
+    check.cautions = [] if examined.problems else [*found.cautions, *cautions(examined.study)]
     return check
+
+
+def _is_certain(fault: Fault, examined: Examination) -> bool:
+    """Says whether it does not come from what stands in for a faulty key."""
+    doubted = examined.set_aside
+    if fault.key == "site" and doubted & {"strategy", "browsers"}:
+        return False
+    of_the_task = fault.key in ("classes", "model.name") or (examined.study and examined.study.task in fault.message)
+    if "task" in doubted and of_the_task:
+        return False
+    return examined.is_certain(fault.key)
 
 
 def _faults_of(error: RequestError) -> list[Fault]:

@@ -12,6 +12,7 @@ from sqlmodel import Session, select
 
 from fedward.errors import InputError
 from fedward.evaluation.conclusion import conclude
+from fedward.evaluation.headline import headline_of
 from fedward.evaluation.results import Figures
 from fedward.evaluation.summary import RunSummary
 from fedward.evaluation.warnings import warnings_of
@@ -68,10 +69,20 @@ def tally_of(summary: RunSummary) -> dict[str, Any]:
         "planned_rounds": summary.planned and summary.study.training.rounds,
         "fairness": summary.fairness and summary.fairness.model_dump(include={"metric", "spread", "correlation"}),
         "out_of_fold": (folds := summary.findings.out_of_fold) and folds.pooled.test,
+        "headline": _headline(summary),
+        "in_rounds": summary.trains and not summary.study.strategy.probe_only,
         "moved": summary.moved,
         "decimals": summary.study.target.main.decimals,
         "doubtful": len(summary.evaluated) < 2 and any(warning.grave for warning in warnings_of(summary)),
     }
+
+
+def _headline(summary: RunSummary) -> dict[str, Any] | None:
+    found = headline_of(summary)
+    value, label = (
+        (found.scores.pooled.value(summary.metric), found.label) if found else (summary.validation, "validation")
+    )
+    return None if value is None else {"value": value, "label": label}
 
 
 def replay(run: StoredRun, folder: Path) -> RunSummary:

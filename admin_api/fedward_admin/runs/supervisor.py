@@ -89,7 +89,9 @@ class RunSupervisor(Worker):
     def _store_state(self, seen: StoredRun, state: Supervision) -> None:
         """Call it after ingestion, so that a run that shows as over has all its rows."""
         wanted = "abort" if seen.wanted == "abort" and not state.over else None
-        changes = state.model_dump(include={"status", "jobs", "refusals"})
+        changes = state.model_dump(include={"jobs", "refusals"}) | {
+            "status": "waiting" if state.queued else state.status
+        }
         changes |= {"detail": state.detail.replace("\0", ""), "wanted": wanted, "awaiting": state.awaiting}
         changes["objections"] = {site: str(cause) for site, cause in state.objections.items()}
         if changes == seen.model_dump(include=set(changes)):

@@ -3,6 +3,8 @@
 import logging
 import threading
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from datetime import timedelta
 from pathlib import Path
 from typing import Any
@@ -11,6 +13,8 @@ from sqlmodel import select
 
 from fedward.data.names import natural_key
 from fedward.site.info import SiteInfo
+from fedward.site.preview import Preview
+from fedward.study import Study
 from fedward.supervisor.session import AdminSession, UnreachableError
 from fedward_admin.common.caller import Caller
 from fedward_admin.common.database import Database
@@ -87,10 +91,19 @@ class ServerMonitor(Worker):
 
     def command(self, job: str, topic: str, request: dict[str, Any]) -> dict[str, Any] | None:
         """Ask a running job. None while it starts or ends."""
+        with self._commanding() as session:
+            return session.command(job, topic, request)
+
+    def previews(self, study: Study) -> dict[str, Preview]:
+        with self._commanding() as session:
+            return session.previews(study)
+
+    @contextmanager
+    def _commanding(self) -> Iterator[AdminSession]:
         if self.connected is None or not self._command_lock.acquire(timeout=_ANSWER_SECONDS):
             raise self._unavailable()
         try:
-            return self._command_session.command(job, topic, request)
+            yield self._command_session
         except UnreachableError:
             raise self._unavailable() from None
         finally:

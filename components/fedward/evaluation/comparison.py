@@ -6,16 +6,16 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal, get_args
 
 from fedward.errors import InputError
 from fedward.evaluation.arms import SWEEP_FILE, Arm, arms_of, arms_of_sweep, require_one_task
+from fedward.evaluation.paired import paired_verdict
 from fedward.evaluation.record import RunRecord
-from fedward.evaluation.results import Interval, Metrics
+from fedward.evaluation.results import Interval, Metrics, PartScores
 from fedward.evaluation.summary import RunSummary
 from fedward.evaluation.warnings import warnings_of
 from fedward.metrics.intervals import Mean, cohens_h, mean_of
-from fedward.storage.ledger import ScoredPart
 from fedward.study import Study
 from fedward.text.spreadsheet import csv_file
 from fedward.text.wording import Metric
@@ -29,10 +29,15 @@ _PREDICTED: dict[str, Any] = {
 }
 """The keys that say what a score is of."""
 _TARGET_SHORTFALL = 0.05
+Part = Literal["folds", "test", "external"]
 
 
-def scores_of(run: RunSummary, part: ScoredPart, within_sites: bool) -> Metrics:
-    own = run.parts().get(part)
+def part_of(run: RunSummary, part: Part) -> PartScores | None:
+    return run.findings.out_of_fold if part == "folds" else run.parts().get(part)
+
+
+def scores_of(run: RunSummary, part: Part, within_sites: bool) -> Metrics:
+    own = part_of(run, part)
     return (own.site_mean if within_sites else own.pooled.test or {}) if own else {}
 
 
@@ -50,14 +55,14 @@ class Outcome:
     target: float | None
     within_sites: bool
 
-    def scores(self, part: ScoredPart = "test", arm: Arm | None = None) -> dict[str, Mean]:
+    def scores(self, part: Part = "test", arm: Arm | None = None) -> dict[str, Mean]:
         tested = [own for run in (arm or self.arm).finished if (own := scores_of(run, part, self.within_sites))]
         return {key: mean for key in (tested or [{}])[0] if (mean := mean_of(one.get(key) for one in tested))}
 
-    def interval(self, key: str, part: ScoredPart = "test") -> Interval | None:
+    def interval(self, key: str, part: Part = "test") -> Interval | None:
         """Only a single run's pooled score has one."""
         runs = self.arm.finished
-        own = runs[0].parts().get(part) if len(runs) == 1 and not self.within_sites else None
+        own = part_of(runs[0], part) if len(runs) == 1 and not self.within_sites else None
         return own.pooled.intervals.get(key) if own else None
 
     @property
@@ -97,7 +102,7 @@ class Outcome:
             "labels": list(self.arm.labels),
             "seeds": [run.study.seed for run in self.arm.finished],
             "unfinished": len(self.arm.runs) - len(self.arm.finished),
-            **{part: {name: one._asdict() for name, one in self.scores(part).items()} for part in ("test", "external")},
+            **{part: {name: one._asdict() for name, one in self.scores(part).items()} for part in get_args(Part)},
             "reference": self.reference.name,
             "cohens_h": self.cohens_h,
             "target": self.target,
@@ -190,6 +195,16 @@ class Comparison:
         seeds = {frozenset(run.study.seed for run in arm.finished) for arm in self.arms if arm.finished}
         return len(splits) < 2 and len(seeds) < 2
 
+    @property
+    def pairable(self) -> bool:
+        """Whether the sites could test the models against each other, on cases that none of them trained on."""
+        tested = all(run.finished and "test" in run.parts() and not run.noised for run in self.runs)
+        return (
+            tested
+            and self._same_split
+            and len({run.study.model_dump_json(include=_PREDICTED) for run in self.runs}) < 2
+        )
+
     def _title(self, arm: Arm) -> str:
         """In a sentence, a bare level such as 0.1 would say nothing."""
         levels = zip(self.axes, arm.labels, strict=True)
@@ -226,7 +241,11 @@ class Comparison:
 
     def cautions(self) -> list[str]:
         runs = self.runs
-        cautions = [f"{run.folder.name} did not finish, and is in no mean." for run in runs if not run.finished]
+        cautions = [
+            f"{run.folder.name} {'did not finish' if run.ended else 'has not finished'}, and is in no mean."
+            for run in runs
+            if not run.finished
+        ]
         cautions += dict.fromkeys(filter(None, (run.study.strategy.caution for run in runs)))
         if not self._same_split:
             cautions.append("The arms differ in dataset, holdout or seeds, so they were not tested on the same cases.")
@@ -276,6 +295,7 @@ class Comparison:
             "arms": [outcome.as_json() for outcome in self.outcomes],
             "paired": [
                 {"models": self.names_in(one), "tests": [test.model_dump(mode="json") for test in one.findings.paired]}
+                | {"verdict": list(paired_verdict(one))}
                 for one in self.evaluations
             ],
             "verdict": list(self.verdict()),
@@ -284,7 +304,7 @@ class Comparison:
 
     def as_csv(self) -> bytes:
         """Each run has a row."""
-        parts: tuple[ScoredPart, ...] = ("test", "external")
+        parts: tuple[Part, ...] = ("test", "external", "folds")
         rows = [
             {"folder": run.folder.name, "seed": run.study.seed, "finished": run.finished, "rounds": run.rounds}
             | {f"{part}_{key}": v for part in parts for key, v in scores_of(run, part, self.within_sites).items()}

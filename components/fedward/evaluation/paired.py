@@ -1,12 +1,14 @@
 """The paired tests of two models, for each site and pooled."""
 
 import math
+from collections.abc import Iterator
 
 from fedward.evaluation.results import PART_NAMES, PairedTest
 from fedward.evaluation.summary import RunSummary
 from fedward.metrics.intervals import around, p_value
 from fedward.metrics.paired import SCORE_METRICS, greatest_difference, pool_contrasts
 from fedward.storage.ledger import Paired
+from fedward.text.wording import probability
 
 
 def paired_tests(summary: RunSummary) -> list[PairedTest]:
@@ -30,3 +32,32 @@ def paired_tests(summary: RunSummary) -> list[PairedTest]:
                 }
                 tests.append(PairedTest(cohort=cohort, pooled=pooled, **test))
     return tests
+
+
+def paired_verdict(summary: RunSummary) -> Iterator[str]:
+    """Says which of two models is better in the main metric, by which runs are ranked."""
+    if len(summary.evaluated) < 2 or not (summary.finished and summary.findings.concluded):
+        return
+    metric = summary.study.target.main
+    own = [test for test in summary.findings.paired if test.pooled and test.statistic == summary.metric]
+    if not (tests := [test for test in own if test.output is None] or own):
+        yield f"No site released a paired test ({metric.name}). That takes enough patients, and scores without noise."
+    for test in tests:
+        low, high = sorted(metric.sign * end for end in test.interval)
+        where = f"{test.cohort}, {test.output}" if test.output else test.cohort
+        where = where[0].lower() + where[1:] if test.cohort in PART_NAMES.values() else where
+        shown = probability(test.p)
+        figures = (
+            f"B − A is {metric.text(test.difference)} (95% CI {metric.span(test.interval)}; "
+            f"p {shown if shown[0] in '<>' else f'= {shown}'})"
+        )
+        if test.p is None:
+            yield f"The models cannot be tested ({metric.name}, {where}): every patient shows the same difference."
+        elif low > 0 or high < 0:
+            place = int(low > 0)
+            better = f"Model {'AB'[place]} ({summary.evaluated[place].name})"
+            yield f"{better} is better ({metric.name}, {where}): {figures}."
+        else:
+            yield f"Neither model is shown to be better ({metric.name}, {where}): {figures}. They may still differ."
+    if any(test.cohort in PART_NAMES.values() for test in tests):
+        yield "That is a weighted mean of the sites' own differences, and need not equal that of the pooled scores."

@@ -50,6 +50,7 @@ def contrast_scores(
     truth: Array,
     patients: Array,
     smallest_cell: int,
+    with_mean: bool,
 ) -> list[Contrast]:
     """For each output with enough patients on both sides, and then for their mean.
 
@@ -69,11 +70,14 @@ def contrast_scores(
             contrasts.append(_contrast(own, statistic, behind[0], behind[1], effect))
             everyone = np.pad(effect.influence, (0, patients.max() - whose.max()))
             by_statistic[statistic].append(effect._replace(influence=everyone))
-    for statistic, effects in by_statistic.items() if first.shape[1] > 2 else ():
-        firsts, differences, influences = zip(*effects, strict=True)
-        mean = _Effect(None if None in firsts else np.mean(firsts), np.mean(differences), np.mean(influences, axis=0))
-        contrasts.append(_contrast(None, statistic, int(patients.max()) + 1, 0, mean))
-    return contrasts
+    means = (_mean(statistic, effects) for statistic, effects in by_statistic.items() if with_mean)
+    return [*contrasts, *means]
+
+
+def _mean(statistic: PairedStatistic, effects: Sequence[_Effect]) -> Contrast:
+    firsts, differences, influences = zip(*effects, strict=True)
+    mean = _Effect(None if None in firsts else np.mean(firsts), np.mean(differences), np.mean(influences, axis=0))
+    return _contrast(None, statistic, len(mean.influence), 0, mean)
 
 
 def _class_effects(
@@ -101,9 +105,9 @@ def _class_effects(
 def contrast_regions(
     first: Sequence[Statistics], second: Sequence[Statistics], patients: Array, smallest_cell: int
 ) -> list[Contrast]:
-    """From two models' final statistics of each case, over the cases that both scored."""
+    """From two models' final statistics of each case, over the cases that both scored. Last is the mean Dice."""
     patients = np.unique(patients, return_inverse=True)[1]
-    contrasts = []
+    contrasts, dices = [], []
     by_both = np.array([one["scored"] & other["scored"] for one, other in zip(first, second, strict=True)], bool)
     before, after = ([means_of(case) for case in cases] for cases in (first, second))
     for region, scored in enumerate(by_both.T):
@@ -114,7 +118,8 @@ def contrast_regions(
             change = end - start
             effect = _Effect(start[scored].mean(), change[scored].mean(), influence(change, scored, patients))
             contrasts.append(_contrast(region, statistic, behind, 0, effect))
-    return contrasts
+            dices += [effect] * (statistic == "dice")
+    return [*contrasts, _mean("dice", dices)] if dices and by_both.shape[1] > 1 else contrasts
 
 
 def _contrast(output: int | None, statistic: PairedStatistic, patients: int, others: int, effect: _Effect) -> Contrast:

@@ -28,14 +28,16 @@ class Design(NamedTuple):
     """For each metric, and for each output's AUC under that output's place."""
 
 
-PairedStatistic = Literal["auc", "nri", "continuous_nri", "idi", "dice", "hd95", "c_index", "mae"]
+PairedStatistic = Literal[
+    "auc", "nri", "continuous_nri", "idi", "dice", "hd95", "c_index", "mae", "balanced_accuracy", "kappa"
+]
 
 
 class Contrast(NamedTuple):
     """The second model less the first, on the same cases."""
 
     output: int | None
-    """The class or region. None is the mean over the classes."""
+    """The class or region. None stands for all of them together."""
     statistic: PairedStatistic
     patients: int
     others: int

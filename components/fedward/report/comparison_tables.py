@@ -3,15 +3,18 @@
 from collections.abc import Callable, Iterator, Mapping, Sequence
 
 from fedward.data.names import natural_key
-from fedward.evaluation.comparison import Comparison, Outcome, scores_of
+from fedward.evaluation.comparison import Comparison, Outcome, Part, scores_of
 from fedward.evaluation.summary import RunSummary
 from fedward.metrics.intervals import mean_of
 from fedward.report.tables import NOTHING, Row, Table, from_columns
-from fedward.storage.ledger import ScoredPart
 from fedward.study.written import as_written, keys_in
 from fedward.text.wording import Metric, byte_size, epsilon, figure, setting
 
-_PARTS: dict[ScoredPart, str] = {"test": "On the sites' test cases", "external": "At the evaluation-only sites"}
+_PARTS: dict[Part, str] = {
+    "test": "On the sites' test cases",
+    "folds": "Cross-validated",
+    "external": "At the evaluation-only sites",
+}
 Cell = Callable[[Outcome], str]
 
 
@@ -29,7 +32,7 @@ def score_tables(comparison: Comparison, brief: bool = False) -> Iterator[Table]
             yield _of_arms(comparison, part, f"{title} ({'mean ± SD over seeds' if several else '95% CI'})", cells)
 
 
-def _score(metric: Metric, key: str, part: ScoredPart, several: bool) -> Cell:
+def _score(metric: Metric, key: str, part: Part, several: bool) -> Cell:
     def cell(one: Outcome) -> str:
         mean = one.scores(part).get(key)
         return metric.text(mean.mean, one.interval(key, part)) if mean and not several else metric.spread(mean)
@@ -46,7 +49,10 @@ def site_table(comparison: Comparison) -> Table:
         )
 
     sites = sorted({site for run in comparison.runs for site in run.sites}, key=natural_key)
-    rows = [Row([site, *map(score(site), comparison.outcomes)]) for site in sites]
+    apart = {site for run in comparison.runs for site, own in run.sites.items() if own.role == "evaluates"}
+    trained = {site for run in comparison.runs for site, own in run.sites.items() if own.role == "trains"}
+    marks = {site: f" (evaluation only{' in some runs' * (site in trained)})" for site in apart}
+    rows = [Row([site + marks.get(site, ""), *map(score(site), comparison.outcomes)]) for site in sites]
     headings = ["Site", *(one.arm.name for one in comparison.outcomes)]
     return Table("by-site", f"{comparison.main.name} at each site", headings, rows)
 
@@ -89,7 +95,7 @@ def run_table(comparison: Comparison) -> Table:
     rows = []
     for arm, run in ((one, own) for one in comparison.arms for own in one.runs):
         score = comparison.main.text(scores_of(run, "test", comparison.within_sites).get(comparison.metric))
-        outcome = run.ended.cause or run.ended.status if run.ended else "still running"
+        outcome = run.ended.cause or run.ended.status if run.ended else "not finished"
         rows.append(Row([arm.name, run.folder.name, run.run, outcome, str(run.study.seed), str(run.rounds), score]))
     headings = ["Arm", "Folder", "Run", "Outcome", "Seed", "Rounds", f"{comparison.main.name}, test"]
     return Table("runs", "Each run", headings, rows, words=4)

@@ -118,7 +118,7 @@ def paired_forests(summary: RunSummary, key: str) -> list[Forest | None]:
     for test in [test for test in own if test.output is None] or own:
         estimate = test.difference, *test.interval
         bar = Bar(test.cohort, *estimate, metric.interval(estimate), test.pooled)
-        of = "" if summary.study.target.fixed_outputs else f", {test.output or 'mean'}"
+        of = f", {test.output or 'mean'}" if any(one.output for one in own) else ""
         grouped[metric.name + of].append(bar)
     label = axis_label(metric, "Model B less model A (95% CI)")
     return [forest(title, label, bars, zero=True) for title, bars in grouped.items()]

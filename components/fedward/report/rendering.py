@@ -9,6 +9,7 @@ import jinja2
 from markupsafe import Markup
 
 from fedward import report
+from fedward.evaluation.paired import paired_verdict
 from fedward.evaluation.warnings import warnings_of
 from fedward.report import draft, methods
 from fedward.report.exploration import exploration_notes, exploration_tables
@@ -73,6 +74,7 @@ def environment(*others: jinja2.BaseLoader) -> jinja2.Environment:
         "in_a_sentence": _in_a_sentence,
         "setting": wording.setting,
         "warnings": warnings_of,
+        "paired_verdict": paired_verdict,
         "cards": cards_of,
         "patient_tables": patient_tables,
         "exploration_tables": exploration_tables,

@@ -246,20 +246,24 @@ class RunTables:
 
     @property
     def paired_metric(self) -> str:
-        """The first of the target's metrics that was tested."""
-        return next(key for key in self._metrics if any(test.statistic == key for test in self._found.paired))
+        """The main metric or, in a run from before it was tested, the first of the target's that was."""
+        tested = {test.statistic for test in self._found.paired}
+        return next(key for key in (self._summary.metric, *self._metrics) if key in tested)
 
     def paired(self) -> Table:
-        """Of many outputs it shows the mean and, in full, each one's main statistic. summary.json has the rest."""
+        """Of many outputs it shows the mean and, in full, each one's first statistic. summary.json has the rest."""
         full, rows = self._detail == "full", []
         tests = [test for test in self._found.paired if test.pooled or full]
+        whole = {test.statistic for test in tests if test.output is None}
+        each = list(dict.fromkeys(test.statistic for test in tests if test.output))
         for test in tests:
             metric, main = self._metrics[test.statistic], test.pooled and test.statistic == self.paired_metric
-            if test.output is None or (main and full) or all(one.output for one in tests):
+            detailed = test.pooled and [test.statistic] == each[:1] and (full or self._target.dense)
+            if test.output is None or test.statistic not in whole or detailed:
                 a = None if metric.relative else test.first
                 both = [str(test.patients), metric.text(a), metric.text(None if a is None else a + test.difference)]
                 figures = *both * full, metric.text(test.difference, test.interval), probability(test.p)
-                of = NOTHING if self._target.fixed_outputs else test.output or "mean"
+                of = test.output or ("mean" if test.statistic in each else NOTHING)
                 rows.append(Row([test.cohort, of, metric.name, *figures], main))
         headings = ["Cases", "Of", "Statistic", *["Patients", "A", "B"] * full, "B − A (95% CI)", "p"]
         return Table("paired", "Paired tests of model B against model A", headings, rows, 3, paper="paired-tests")

@@ -199,7 +199,11 @@ class Policy(Section):
             raise RefusalError(Cause.PRIVACY_REQUIRED, message)
         epsilon = privacy.epsilon or 0
         if self.require_unit and (epsilon > (self.max_study_epsilon or epsilon) or privacy.delta > self.max_delta):
-            message = f"The study's ε = {epsilon:g}, δ = {privacy.delta:g} exceeds max_study_epsilon or max_delta."
+            message = (
+                f"The study's δ is {privacy.delta:g}, and the policy's max_delta is {self.max_delta:g}."
+                if privacy.delta > self.max_delta
+                else f"The study's ε is {epsilon:g}, and the policy's max_study_epsilon is {self.max_study_epsilon:g}."
+            )
             raise RefusalError(Cause.EPSILON_TOO_GREAT, message)
         if privacy.noise == "shared" and not self.allow_shared_noise:
             message = (

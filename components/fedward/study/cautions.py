@@ -5,13 +5,28 @@ from collections.abc import Iterator
 
 from fedward.study.model import Study
 from fedward.study.recipe import provisional
+from fedward.study.splits import Split
+from fedward.text.wording import listed
 
 _GREATEST_NOISY_RATIO = 16
 """This leaves two bits for each value."""
 
 
 def cautions(study: Study) -> list[str]:
-    return [*filter(None, [study.strategy.caution]), *_privacy_cautions(study)]
+    return [*filter(None, [study.strategy.caution]), *_privacy_cautions(study), *_paired_cautions(study)]
+
+
+def unused_at_real_sites(study: Study) -> list[str]:
+    """The keys that deal one dataset out to simulated sites do nothing once the sites hold their own data."""
+    changed = study.simulation.model_dump(exclude_defaults=True)
+    keys = [f"simulation.{key}" for key in Split.model_fields if key in changed or f"simulation.{key}" in study.stated]
+    told = f"Only `fedward run` goes by {listed(keys)}. Here each site uses the data that it has registered."
+    return [told] if keys else []
+
+
+def _paired_cautions(study: Study) -> Iterator[str]:
+    if len(study.evaluation.runs) > 1 and study.privacy.differential and study.privacy.scores == "noised":
+        yield "Noised scores allow no paired test. The sites would spend ε, and give only each model's own scores."
 
 
 def _privacy_cautions(study: Study) -> Iterator[str]:

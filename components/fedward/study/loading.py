@@ -15,13 +15,14 @@ from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
 
 from fedward.errors import InputError, InvalidDocumentError
-from fedward.settings import RUN_ID
+from fedward.settings import RUN_ID, fold_choice
 from fedward.study.coherence import conflicts, design_conflicts
 from fedward.study.earlier_runs import study_of_model, with_earlier_network
 from fedward.study.model import Study
 from fedward.study.recipe import provisional
 from fedward.study.written import keys_in, with_stated
 from fedward.study.yaml_text import parse_yaml, read_yaml
+from fedward.targets import TARGETS
 
 JOB_STUDY_FILE = "study.json"
 WRITTEN_STUDY_FILE = "study.yaml"
@@ -92,6 +93,16 @@ class Examination:
 
 def examine(document: Mapping[str, Any]) -> Examination:
     """Every fault at once: faulty keys are set aside, so that the checks across keys can run on the rest."""
+    if (found := _examine(document)).study or "task" not in found.set_aside:
+        return found
+    # The task that was likely meant stands in. Without one, only what is wrong under every task is certain.
+    meant = difflib.get_close_matches(fold_choice(str(document.get("task"))), TARGETS, n=1, cutoff=0.8)
+    first, *others = (_examine({**document, "task": task}) for task in meant or TARGETS)
+    common = [problem for problem in first.problems if all(problem in other.problems for other in others)]
+    return Examination(first.study, list(dict.fromkeys(found.problems + common)), first.set_aside | {"task"})
+
+
+def _examine(document: Mapping[str, Any]) -> Examination:
     found, rest = Examination(), copy.deepcopy(dict(document))
     for _ in range(_MOST_PASSES):
         try:

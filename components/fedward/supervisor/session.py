@@ -29,6 +29,7 @@ from fedward.identity.handshake import (
 from fedward.identity.revocation import KitRevocations
 from fedward.site.approvals import APPROVAL_COMMAND
 from fedward.site.info import SITE_INFO_COMMAND, SiteInfo
+from fedward.site.preview import PREVIEW_COMMAND, Preview
 from fedward.study import Study
 from fedward.wire.causes import Cause
 from fedward.wire.messages import DISK_COMMAND, MAKE_WAY_COMMAND, ROWS_COMMAND
@@ -91,6 +92,10 @@ class AdminSession:
     def site_info(self) -> dict[str, SiteInfo]:
         """What each site says about itself. A site that does not answer in time is left out."""
         return self._ask_sites(SITE_INFO_COMMAND, SiteInfo.model_validate_json)
+
+    def previews(self, study: Study) -> dict[str, Preview]:
+        """Asks what each site would make of a study that has not been submitted. A slow site is left out."""
+        return self._ask_sites(PREVIEW_COMMAND, Preview.model_validate_json, study.model_dump_json())
 
     def notices(self) -> dict[str, str]:
         """By name, whom the server has refused in the past week: a second machine, a revoked key, another release.

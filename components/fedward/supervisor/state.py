@@ -13,6 +13,7 @@ from fedward.wire.causes import Cause
 
 SUPERVISION_FILE = "supervision.json"
 SUPERVISION_FORMAT = 1
+QUEUED = "The job is in the server's queue."
 
 
 class Supervision(BaseModel):
@@ -53,6 +54,11 @@ class Supervision(BaseModel):
     @property
     def over(self) -> bool:
         return self.status not in ("waiting", "running")
+
+    @property
+    def queued(self) -> bool:
+        """Whether the run has a job that has yet to begin. To its supervisor it is `running`, and to people not."""
+        return self.status == "running" and self.detail == QUEUED
 
     @property
     def awaiting(self) -> list[str]:

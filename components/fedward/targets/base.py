@@ -210,18 +210,26 @@ class Target(ABC):
         """In place: leave only sums over at least that many patients. All the results together have as many."""
 
     def contrasts(self, models: Sequence[Results], thresholds: Sequence[Cuts], smallest_cell: int) -> list[Contrast]:
-        """Paired tests of two models' final results on the same cases. By default there is one, of the main metric."""
+        """Paired tests of two models' final results on the same cases. One of them is of the main metric."""
+        return self.main_contrast(models, smallest_cell)
 
-        def main_score(results: Results) -> float | None:
-            self.suppress(statistics := self.statistics(results, True), results, 1)
+    def main_contrast(self, models: Sequence[Results], smallest_cell: int, suppressed: bool = False) -> list[Contrast]:
+        """With `suppressed` it tests the scores as they leave, and counts what suppression changed as error."""
+
+        def main_score(results: Results, cell: int) -> float | None:
+            self.suppress(statistics := self.statistics(results, True), results, cell)
             return self.score(statistics, self.fixed_outputs).metrics[self.main_metric]
 
         error, patients = self.paired_errors(*models).get(self.main_metric), distinct(models[0].patients)
-        first, second = map(main_score, models)
+        exact = [main_score(results, 1) for results in models]
+        told = [main_score(results, smallest_cell) for results in models] if suppressed else exact
+        scores = [score for score in (*exact, *told) if score is not None]
         # A mean of two with its error would give both away.
-        if error is None or first is None or second is None or patients < max(smallest_cell, MIN_PATIENTS + 1):
+        if error is None or len(scores) < 4 or patients < max(smallest_cell, MIN_PATIENTS + 1):
             return []
-        return [Contrast(None, cast(PairedStatistic, self.main_metric), patients, 0, first, second - first, error)]
+        first, difference = scores[2], scores[3] - scores[2]
+        error = float(f"{math.hypot(error, difference - (scores[1] - scores[0])):.2g}")
+        return [Contrast(None, cast(PairedStatistic, self.main_metric), patients, 0, first, difference, error)]
 
     def converted(self, results: Results, theirs: Outcome) -> Results:
         """Restates the results of a model that was trained with another value of `scale_key`."""

@@ -139,7 +139,10 @@ class Classification(LabelTarget):
     def contrasts(self, models: Sequence[Results], thresholds: Sequence[Cuts], smallest_cell: int) -> list[Contrast]:
         logits, truth, patients = models[0]
         scores = [log_odds(model.values.astype(np.float64)) for model in models]
-        return contrast_scores(scores, thresholds, np.eye(logits.shape[1])[truth], patients, smallest_cell)
+        classes = logits.shape[1]
+        each = contrast_scores(scores, thresholds, np.eye(classes)[truth], patients, smallest_cell, classes > 2)
+        # Exact scores would give away the small cells that the confusion matrices hide.
+        return [*self.main_contrast(models, smallest_cell, suppressed=True), *each]
 
     def terms(self, results: Results) -> Terms:
         logits, truth, _ = results

@@ -148,7 +148,8 @@ class MultiLabel(LabelTarget):
 
     def contrasts(self, models: Sequence[Results], thresholds: Sequence[Cuts], smallest_cell: int) -> list[Contrast]:
         scores = [model.values.astype(np.float64) for model in models]
-        return contrast_scores(scores, thresholds, models[0].truth, models[0].patients, smallest_cell)
+        _, truth, patients = models[0]
+        return contrast_scores(scores, thresholds, truth, patients, smallest_cell, with_mean=truth.shape[1] > 1)
 
     def terms(self, results: Results) -> Terms:
         return auc_terms(results.values, results.truth, range(results.truth.shape[1]))

@@ -23,8 +23,17 @@ export function assist(text, picker, gutter) {
   number();
   text.addEventListener("input", number);
   text.addEventListener("scroll", follow);
-  // The guarantee that is shown is of the text that was checked.
-  text.form?.addEventListener("input", () => document.querySelector("button[name=launch]")?.closest("#outcome")?.remove());
+  // The guarantee and the sites that are shown are those of the form as it was checked.
+  const withdraw = () => document.querySelector("button[name=launch]")?.closest("#outcome")?.remove();
+  text.form?.addEventListener("input", withdraw);
+  // After Back, the browser restores what was typed and ticked, and sends no event for that.
+  addEventListener("pageshow", () =>
+    setTimeout(() => {
+      const ticks = [...document.querySelectorAll(/** @type {"input"} */ ("input[name=site]"))];
+      if (text.value !== text.defaultValue || ticks.some((tick) => tick.checked !== tick.defaultChecked)) withdraw();
+      number();
+    }),
+  );
   picker.onchange = async () => {
     text.value = (await picker.files?.[0]?.text()) ?? text.value;
     number();

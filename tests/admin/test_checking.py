@@ -1,0 +1,179 @@
+"""Check refuses what a run would, and Launch starts what Check showed. The sites' own code answers, without FLARE."""
+
+import pytest
+import yaml
+from playwright.sync_api import expect
+
+from admin.rig import all_items
+from browser.rig import assert_fits_a_phone, click, sign_in
+from fedward.site.dataset_kinds import DatasetKinds
+from fedward.site.info import SiteInfo
+from fedward.site.policy import OPEN_POLICY
+from fedward.site.preview import preview_of
+from fedward.site.registry import Entry, Registry
+from fedward.study import parse_study
+from fedward.study.loading import examine
+from fedward_admin.common.tables import now
+from fedward_admin.runs.feasibility import assess
+from operations.rig import until
+from support.loopback import opened
+from support.models import trained
+from support.studies import PICTURES
+
+pytestmark = pytest.mark.process
+sqlite = pytest.mark.parametrize("settings", ["sqlite"], indirect=True)
+STUDY = {key: value for key, value in PICTURES.items() if key != "simulation"}
+PRIVATE = {"unit": "patient", "epsilon": 8}
+
+
+def home_at(folder, data):
+    Registry(datasets={"shades": Entry(path=data)}).write(folder)
+    (folder / "policy.yaml").write_text(OPEN_POLICY)
+    return folder
+
+
+@pytest.fixture(scope="module")
+def kinds(tmp_path_factory, shades):
+    kinds = DatasetKinds(home_at(tmp_path_factory.mktemp("home"), shades))
+    until(lambda: kinds.known(["shades"]))
+    kinds.look_again = lambda name: None
+    return kinds
+
+
+@pytest.fixture
+def policies(harness, kinds, shades, tmp_path):
+    """Connects the sites a, b and c, and returns their policy files."""
+    homes, monitor = {site: home_at(tmp_path / site, shades) for site in "abc"}, harness.service.monitor
+    info = SiteInfo(datasets=["shades"], certificate_expires=now(), version="1", kinds=kinds.known(["shades"]))
+    monitor.connected = frozenset(homes)
+    monitor._store(monitor.connected, dict.fromkeys(homes, info))
+    monitor.poll_now = lambda: monitor.connected
+    monitor.previews = lambda study: {site: preview_of(home, study, kinds) for site, home in homes.items()}
+    return {site: home / "policy.yaml" for site, home in homes.items()}
+
+
+def assessed(harness, sites=(), **keys):
+    found = assess(harness.service, parse_study(STUDY | keys), sites, frozenset("abc"))
+    return {fault.key: fault.message for fault in found.faults}, " ".join(found.cautions)
+
+
+def check(page, study):
+    page.get_by_label("The study file").fill(yaml.safe_dump(study))
+    click(page, "Check")
+    return page.locator("#outcome")
+
+
+@sqlite
+def test_check_names_the_key_of_all_that_a_run_would_refuse(harness, policies):
+    assert assessed(harness) == assessed(harness, classes=["Dark", "light", "middle", "more"]) == ({}, "")
+    for key, words, keys in (
+        ("classes", "a, b and c cannot take part: the data there has dark, light, middle", {"classes": ["cat", "dog"]}),
+        ("classes", "or leave this key out", {"classes": ["dark", "light"]}),
+        ("classes", "from the lowest grade", {"task": "ordinal"}),
+        ("evaluation.baselines", "only a simulation", {"evaluation": {"baselines": ["pooled"]}}),
+        ("holdout.folds", "needs 2 sites", {"holdout": {"folds": "sites"}, "evaluation": {"sites": ["a", "b"]}}),
+        ("strategy.quorum", "and 2 would", {"strategy": {"quorum": 3}, "evaluation": {"sites": ["a"]}}),
+        (
+            "privacy.secure_aggregation",
+            "needs 3 sites",
+            {"privacy": {"secure_aggregation": True}, "evaluation": {"sites": ["a"]}},
+        ),
+        (
+            "training.class_weights",
+            "'dim' is not one of",
+            {"classes": ["dark", "light", "middle"], "training": {"class_weights": {"dim": 2}}},
+        ),
+    ):
+        faults, _ = assessed(harness, **keys)
+        assert list(faults) == [key] and words in faults[key], faults
+    assert assessed(harness, classes=["dark", "light"], cohort={"label": ["dark", "light"]})[0] == {}
+    assert "simulation.split and simulation.sites." in assessed(harness, simulation={"split": "iid", "sites": 5})[1]
+
+
+@sqlite
+def test_a_policys_refusal_gives_its_limit_and_with_a_quorum_only_warns(harness, policies):
+    policies["b"].write_text(opened("require_unit: patient\nmax_study_epsilon: 3"))
+    told = "b cannot take part: the policy there allows a study at most"
+    assert assessed(harness, privacy=PRIVATE)[0] == {"privacy.epsilon": f"{told} ε = 3"}
+    assert assessed(harness, privacy=PRIVATE | {"epsilon": 3, "delta": 1e-3})[0] == {
+        "privacy.delta": f"{told} δ = 1e-05"
+    }
+    assert list(assessed(harness)[0]) == ["privacy.unit"]
+    assert assessed(harness, ["a", "c"], privacy=PRIVATE)[0] == {}
+    faults, cautions = assessed(harness, privacy=PRIVATE, strategy={"quorum": 2})
+    assert not faults and f"{told} ε = 3" in cautions
+    refused = harness.client("lead").post("/runs", json=STUDY | {"privacy": PRIVATE})
+    assert (refused.status_code, "ε = 3" in refused.json()["detail"]) == (422, True)
+    for policy in policies.values():
+        policy.write_text("")
+    assert list(assessed(harness, evaluation={"subgroups": ["sex"]})[0]) == ["evaluation.subgroups"]
+
+
+@sqlite
+def test_a_site_that_needs_approval_tells_no_class_and_keeps_nothing(harness, policies, kinds, finished):
+    for policy in policies.values():
+        policy.write_text("")
+    home = policies["a"].parent
+    right, wrong = (parse_study(STUDY | {"classes": names}) for names in (["dark", "light", "middle"], ["cat", "dog"]))
+    before = sorted(home.iterdir())
+    assert preview_of(home, right, kinds) == preview_of(home, wrong, kinds) and sorted(home.iterdir()) == before
+    info = SiteInfo(datasets=[], certificate_expires=now(), version="1", kinds=kinds.known(["shades"]))
+    assert "classification" in info.model_dump_json() and "dark" not in info.model_dump_json()
+
+    assert "`classes` was not checked" in assessed(harness, classes=wrong.classes)[1]
+    run = harness.adopt(finished)
+    assert f"Run {run} had the classes dark, light, middle" in assessed(harness, classes=wrong.classes)[1]
+    assert assessed(harness, classes=right.classes) == ({}, "")
+
+
+@pytest.mark.parametrize(
+    ("task", "hidden"), [("clasification", []), ("sorting", ["model.name"]), (None, ["model.name"])]
+)
+def test_a_wrong_task_hides_only_what_depends_on_the_task(task, hidden):
+    faulty = {"task": task, "seed": "x", "model": {"name": "unet"}, "simulation": {"staleness": 1}, "image": {}}
+    keys = [problem.partition(":")[0] for problem in examine(STUDY | faulty).problems]
+    assert sorted(keys + hidden) == ["model.name", "seed", "simulation.staleness", "task"]
+
+
+@sqlite
+def test_a_lead_sees_every_fault_and_after_back_launches_only_what_is_shown(page, harness, policies, shades, tmp_path):
+    harness.give_passwords("lead")
+    sign_in(page, "/submit", "lead")
+    faults = check(page, STUDY | {"task": "sorting", "dataset": "absent"}).locator(".notice b")
+    expect(faults).to_have_text(["dataset", "task"])
+    expect(check(page, STUDY | {"classes": ["cat", "dog"]})).to_contain_text("the data there has dark, light, middle")
+    assert_fits_a_phone(page)
+
+    runs = []
+    for seed in (0, 1):
+        (tmp_path / str(seed)).mkdir()
+        runs.append(harness.adopt(trained(tmp_path / str(seed), shades, f"seed={seed}", "training.rounds=1").record()))
+    expect(check(page, STUDY | {"evaluation": {"runs": runs}})).to_contain_text("it trained on these test cases")
+    page.goto(f"/compare?run={runs[0]}&run={runs[1]}")
+    expect(page.get_by_role("link", name="Run a paired test")).to_have_count(0)
+
+    page.goto("/submit")
+    page.get_by_role("checkbox").nth(0).check()
+    expect(check(page, PICTURES)).to_contain_text("Only fedward run goes by simulation.split")
+    expect(page.locator("#outcome")).to_contain_text("at a.")
+    page.get_by_role("checkbox").nth(1).check()
+    click(page, "Check")
+    expect(page.locator("#outcome")).to_contain_text("at a, b.")
+    page.go_back()
+    expect(page.get_by_role("checkbox").nth(1)).to_be_checked()
+    expect(page.get_by_role("button", name="Launch")).to_have_count(0)
+
+    # Without the script's help, the service itself notices.
+    page.go_forward()
+    page.get_by_role("checkbox").nth(2).evaluate("tick => tick.checked = true")
+    click(page, "Launch")
+    expect(page.locator("#outcome")).to_contain_text("Nothing was launched")
+    for tick in page.get_by_role("checkbox").all():
+        tick.uncheck()
+    harness.service.monitor.connected = frozenset("ab")
+    click(page, "Check")
+    expect(page.locator("#outcome")).to_contain_text("at a, b.")
+    harness.service.monitor.connected = frozenset("abc")
+    click(page, "Launch")
+    expect(page.locator("#standings b")).to_have_text(["a", "b"])
+    assert len(all_items(harness.client("lead"), "/runs")) == 3
