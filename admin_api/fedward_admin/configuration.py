@@ -73,13 +73,21 @@ class SingleSignOn(Section):
     issuer: _Url
     client_id: _Text
     client_secret_file: _Text
-    groups: Annotated[dict[str, Grant], Field(min_length=1)]
+    groups: dict[str, Grant] = Field(default_factory=dict)
+    roles: dict[str, Grant] = Field(default_factory=dict)
+    """App roles, from the claim `roles`. Entra sends these also for a user whose groups are too many to send."""
     groups_claim: _Text = "groups"
     """With dots, a claim inside another, as in `realm_access.roles`."""
     scopes: Annotated[list[_Text], _WORDS] | None = None
     """Besides `openid`. Default: `profile` and `email`, and `groups` if the provider offers it."""
     token_days: Annotated[int, Field(ge=1, le=365)] = 7
     """For how long after their last sign-in a user's API tokens work."""
+
+    @model_validator(mode="after")
+    def _let_someone_in(self) -> Self:
+        if not (self.groups or self.roles):
+            raise ValueError("groups or roles must say who gets which role")
+        return self
 
 
 class Webhook(Section):
@@ -159,8 +167,9 @@ class Configuration(Section):
 
 
 def _sections(document: dict[str, Any]) -> Iterator[tuple[str, type[Section], Any]]:
-    if isinstance(sso := document.get("sso"), dict) and isinstance(groups := sso.get("groups"), dict):
-        yield from ((f"sso.groups.{name}", Grant, grant) for name, grant in groups.items())
+    for key in ("groups", "roles"):
+        if isinstance(sso := document.get("sso"), dict) and isinstance(grants := sso.get(key), dict):
+            yield from ((f"sso.{key}.{name}", Grant, grant) for name, grant in grants.items())
     inner: dict[str, type[Section]] = {"sso": SingleSignOn, "webhook": Webhook, "email": Email}
     yield from ((key, section, document[key]) for key, section in inner.items() if key in document)
     yield "", Configuration, document

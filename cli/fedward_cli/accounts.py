@@ -50,10 +50,10 @@ def change(
     role: Annotated[Role | None, typer.Option(help="A new role.")] = None,
     site: Site = None,
     password: Annotated[bool, typer.Option("--new-password", help="Ask for one. It ends their tokens.")] = False,
-    disabled: Annotated[bool | None, typer.Option("--disable/--enable", help="Shut out, or let back in.")] = None,
+    disabled: Annotated[bool | None, typer.Option("--disable/--enable", help="Disabling revokes their tokens.")] = None,
     new_site: NewSite = False,
 ) -> None:
-    """Change a user's role, site or password, or disable them and their tokens."""
+    """Change a user's role, site or password, or shut them out or let them back in."""
     with connect() as client:
         secret = new_password(name) if password else None
         user = client.change_user(name, role=role, site=site, password=secret, disabled=disabled, new_site=new_site)

@@ -18,7 +18,7 @@ const server = createServer().listen(0, "127.0.0.1", () => {
     jwks: { keys: [asJwk(newKey().privateKey)] },
     cookies: { keys: ["for tests"] },
     pkce: { required: () => true },
-    claims: { profile: ["preferred_username"], email: ["email"], groups: ["groups", "realm"] },
+    claims: { profile: ["preferred_username"], email: ["email"], groups: ["groups", "realm", "roles", "hasgroups"] },
     conformIdTokenClaims: false,
     features: { devInteractions: { enabled: false } },
     findAccount: (_, sub) => ({

@@ -58,18 +58,21 @@ def webhook_receiver():
 
 @contextmanager
 def mail_receiver(startup, security="starttls"):
-    """With the certificate of the server's kit in `startup`. It knows no mailbox named `gone`."""
-    seen, tls = SimpleNamespace(messages=[]), ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
+    """With the certificate of the server's kit in `startup`. It knows no mailbox named `gone`, and defers `busy`."""
+    seen, tls = SimpleNamespace(messages=[], greetings=[]), ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
     tls.load_cert_chain(startup / "server.crt", startup / "server.key")
 
     class Handler:
         async def handle_RCPT(self, server, session, envelope, address, options):
             if address.startswith("gone@"):
                 return "550 No such mailbox"
+            if address.startswith("busy@"):
+                return "451 Try again later"
             envelope.rcpt_tos.append(address)
             return "250 OK"
 
         async def handle_DATA(self, server, session, envelope):
+            seen.greetings.append(session.host_name)
             seen.messages.append(
                 (envelope.rcpt_tos, email.message_from_bytes(envelope.content, policy=email.policy.default))
             )

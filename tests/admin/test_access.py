@@ -8,11 +8,12 @@ from sqlmodel import select
 
 from admin.rig import MARKUP, PASSWORD, ROLES, all_items, csrf_in, sign_in
 from fedward_admin.accounts import users
-from fedward_admin.accounts.passwords import WINDOW_SECONDS, PasswordChecker
+from fedward_admin.accounts.passwords import WINDOW, PasswordChecker
 from fedward_admin.accounts.tables import Account, Credential
 from fedward_admin.browser import routes as browser_routes
 from fedward_admin.common.caller import CONSOLE
 from fedward_admin.common.errors import RequestError
+from fedward_admin.common.tables import now
 from fedward_admin.routers import API_MODULES, PAGE_MODULES
 from fedward_admin.runs.tables import LEDGERS
 from fedward_admin.schemas import API, UserChange
@@ -23,7 +24,8 @@ ALLOWED = {
     " read_summary"
     " log_out account_page change_password make_token withdraw_token runs_page sites_page run_page compare_page "
     + " ".join(f"run_{name} site_{name}" for name in LEDGERS),
-    ("admin",): "add_user change_user add_from_page user_page change_role reset_password change_access",
+    ("admin",): "add_user change_user add_from_page user_page change_role reset_password change_access"
+    " make_token_for withdraw_token_of",
     (
         "admin",
         "lead",
@@ -115,12 +117,12 @@ def test_a_session_has_a_secure_cookie_and_needs_its_csrf_token(harness):
 @pytest.mark.parametrize("settings", ["sqlite"], indirect=True)
 def test_guessing_stops_after_five_tries_and_is_in_the_audit_log(harness):
     users.change_user(harness.database, CONSOLE, "lead", UserChange(password=PASSWORD))
-    moment = 0
+    moment = now()
     checker = PasswordChecker(harness.database, lambda: moment)
     for password, status in [("wrong", 401)] * 5 + [(PASSWORD, 429)]:
         with pytest.raises(RequestError) as refused:
             checker.check("lead", password, "192.0.2.1")
         assert refused.value.status == status
-    moment += WINDOW_SECONDS + 1
+    moment += WINDOW
     assert checker.check("lead", PASSWORD, "192.0.2.1").role == "lead"
     assert [row["action"] for row in all_items(harness.client("auditor"), "/audit")].count("login.refused") == 5

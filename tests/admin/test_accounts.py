@@ -1,12 +1,26 @@
-"""Lock-outs, what a new password ends, members' sites, and the audit log's filters."""
+"""Lock-outs, what ends a token, repeated forms, members' sites, and the audit log's filters."""
 
 import csv
 import io
+import re
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 from datetime import UTC, datetime, timedelta
 
 import pytest
+from sqlmodel import select
 
-from admin.rig import PASSWORD, all_items, sign_in
+from admin.rig import PASSWORD, all_items, csrf_in, sign_in
+from fedward_admin.accounts import users
+from fedward_admin.accounts.passwords import PasswordChecker
+from fedward_admin.audit.tables import Event
+from fedward_admin.common.caller import Caller
+from fedward_admin.common.copying import copying_database
+from fedward_admin.common.database import Database
+from fedward_admin.common.errors import RequestError
+from fedward_admin.settings import Settings
+from release.stored import PASSWORD as STORED_PASSWORD
+from release.stored import TOKEN, unpack
 
 only_sqlite = pytest.mark.parametrize("settings", ["sqlite"], indirect=True)
 
@@ -18,6 +32,94 @@ def test_no_number_of_failures_at_an_address_locks_out_another_name(harness):
     statuses = [sign_in(browser, name, "wrong").status_code for name in [*["admin"] * 6, *map(str, range(16))]]
     assert statuses == [401] * 5 + [429] + [401] * 16
     assert (sign_in(browser, "admin").status_code, sign_in(browser, "lead").status_code) == (429, 303)
+
+
+def status_of(checker, name, password):
+    try:
+        return checker.check(name, password, "192.0.2.1") and 200
+    except RequestError as error:
+        return error.status
+
+
+def test_a_lock_out_in_a_releases_database_counts_parallel_guesses_is_logged_and_outlasts_a_restart(settings, tmp_path):
+    settings.folder.mkdir()
+    with copying_database(Settings(unpack("0.2.0", "service", tmp_path / "released")), settings):
+        pass
+    with closing(Database(settings)) as database, ThreadPoolExecutor(4) as pool:
+        checker = PasswordChecker(database)
+        assert users.identify(database, TOKEN, False, "") and status_of(checker, "lead", STORED_PASSWORD) == 200
+        assert sorted(pool.map(lambda _: status_of(checker, "Lead", "wrong"), range(8))) == [401] * 5 + [429] * 3
+    with closing(Database(settings)) as database, database.reading() as session:
+        assert status_of(PasswordChecker(database), "lead", STORED_PASSWORD) == 429
+        (locked,) = session.exec(select(Event).filter_by(action="login.locked"))
+    assert (locked.subject, locked.address, locked.detail[:6]) == ("lead", "192.0.2.1", "until ")
+
+
+def test_no_session_or_token_outlives_disabling(harness):
+    harness.give_passwords("lead")
+    admin, lead, browser = harness.client("admin"), harness.client("lead"), harness.client(prefix="")
+    sign_in(browser, "lead")
+    admin.patch("/users/lead", json={"disabled": True}).raise_for_status()
+    assert admin.post("/tokens", json={"label": "for later", "user": "lead"}).status_code == 409
+    with pytest.raises(RequestError, match="disabled"):
+        users.open_session(harness.database, Caller("lead", "lead"))
+    assert sign_in(harness.client(prefix=""), "lead").status_code == 401
+    assert all_items(admin, "/audit", action="login.refused")[0]["detail"] == "the user is disabled"
+    admin.patch("/users/lead", json={"disabled": False, "role": "admin"}).raise_for_status()
+    assert (lead.get("/runs").status_code, browser.get("/api/v1/runs").status_code) == (401, 401)
+
+    admin.patch("/users/admin", json={"disabled": True}).raise_for_status()
+    (lead := harness.client("lead")).patch("/users/admin", json={"disabled": False}).raise_for_status()
+    assert admin.get("/runs").status_code == 401
+    # As an earlier release left a disabled user.
+    auditor = harness.client("auditor")
+    harness.execute("UPDATE account SET disabled = true WHERE name = 'auditor'")
+    lead.patch("/users/auditor", json={"disabled": False}).raise_for_status()
+    assert auditor.get("/runs").status_code == 401
+    assert lead.get("/audit/verification").json()["problems"] == []
+
+
+@only_sqlite
+def test_an_admin_who_can_sign_in_always_remains(harness):
+    harness.give_passwords("admin", "auditor")
+    admin = harness.client("admin")
+    admin.patch("/users/lead", json={"role": "admin"}).raise_for_status()
+    admin.patch("/users/auditor", json={"role": "admin", "disabled": True}).raise_for_status()
+    for asker in (admin, harness.client("lead")):
+        for change in ({"disabled": True}, {"role": "auditor"}, {"role": "member", "site": "b", "password": PASSWORD}):
+            assert "no admin who can sign in" in asker.patch("/users/admin", json=change).json()["detail"]
+    assert admin.patch("/users/auditor", json={"disabled": False}).status_code == 200
+    assert admin.patch("/users/admin", json={"disabled": True}).status_code == 200
+
+
+@only_sqlite
+def test_a_form_that_is_sent_twice_is_carried_out_once(harness):
+    harness.give_passwords("admin")
+    browser, auditor, new = harness.client(prefix=""), harness.client("auditor"), {"password": "x" * 12}
+
+    def twice(page, address, **fields):
+        shown, before = browser.get(page), len(all_items(auditor, "/audit"))
+        fields |= {"csrf": csrf_in(shown), "once": re.search(r'name="once" value="(\w+)"', shown.text)[1]}
+        pages = [browser.post(address, data=fields, follow_redirects=True).text for _ in range(2)]
+        return pages, [row["action"] for row in all_items(auditor, "/audit")[:-before]]
+
+    assert twice("/login", "/login", name="admin", password="wrong")[1] == ["login.refused"]
+    assert twice("/login", "/login", name="admin", password=PASSWORD)[1] == ["login"]
+    secrets = []
+    for _ in range(2):
+        pages, logged = twice("/account", "/account/tokens", label="the same")
+        secrets += [re.search(r"FEDWARD_TOKEN=([\w-]+)", page)[1] for page in pages]
+        assert logged == ["token.create"]
+    assert secrets[0] == secrets[1] != secrets[2] == secrets[3]
+    for page, address, fields, told in (
+        ("/users", "/users", {"name": "sam", "role": "lead"}, "Added sam"),
+        ("/users/sam", "/users/sam/role", {"role": "auditor"}, "are saved"),
+        ("/users/sam", "/users/sam/password", new | {"again": "x" * 12}, "is reset"),
+        ("/users/sam", "/users/sam/access", {"disabled": "True"}, "is disabled"),
+        ("/account", "/account/password", {"old": PASSWORD, "new": "x" * 12, "again": "x" * 12}, "is changed"),
+    ):
+        pages, logged = twice(page, address, **fields)
+        assert all(told in one for one in pages) and len([one for one in logged if one.startswith("user.")]) == 1
 
 
 def test_a_new_password_ends_every_token_but_the_one_that_set_it(harness):

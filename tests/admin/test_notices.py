@@ -6,7 +6,7 @@ from contextlib import closing
 from datetime import timedelta
 
 import pytest
-from sqlmodel import select
+from sqlmodel import col, select
 from typer.testing import CliRunner
 
 from admin.receivers import MAIL_PASSWORD, WEBHOOK_SECRET, configure, mail_receiver, webhook_receiver
@@ -14,6 +14,7 @@ from admin.rig import Harness
 from fedward.supervisor import Supervision
 from fedward.wire.causes import Cause
 from fedward_admin.common.tables import now
+from fedward_admin.common.worker import Worker
 from fedward_admin.notices import notice as notices
 from fedward_admin.notices import outbox
 from fedward_admin.notices.tables import Delivery
@@ -107,19 +108,17 @@ def test_text_adds_no_header(harness, mail):
 
 
 @on_sqlite
-def test_a_failure_is_retried_ever_later_and_then_given_up_and_no_redirect_is_followed(
-    harness, webhook, mail, monkeypatch, caplog
-):
+def test_a_failure_is_retried_ever_later_and_then_given_up(harness, webhook, mail, monkeypatch, caplog):
     caplog.set_level(logging.DEBUG, "fedward_admin")
-    webhook.statuses, pauses = [307, 500, 404], []
+    webhook.statuses, pauses = [503, 429, 408], []
     add(harness, notices.sample())
     for _ in range(4):
         moment = now() + sum(pauses, timedelta())
         monkeypatch.setattr(outbox, "now", lambda moment=moment: moment)
         send_all(harness.service)
         with harness.database.reading() as session:
-            due = session.exec(select(Delivery.due).where(Delivery.destination == "webhook")).one()
-        pauses += [due - moment] if due else []
+            next_try = session.exec(select(Delivery.due).where(Delivery.destination == "webhook")).one()
+        pauses += [next_try - moment] if next_try else []
     assert [pause.total_seconds() for pause in pauses] == [10, 20, 40]
     assert (webhook.paths, len({one["id"] for one in webhook.notices})) == (["/SECRET-PATH"] * 4, 1)
     assert len(mail.messages) == 1
@@ -130,8 +129,45 @@ def test_a_failure_is_retried_ever_later_and_then_given_up_and_no_redirect_is_fo
     send_all(harness.service)
     assert 'fedward_notices_unsent{state="given_up"} 1' in harness.client("auditor").get("/metrics").text
     own = " ".join(record.getMessage() for record in caplog.records if record.name.startswith("fedward"))
-    assert "it answered 307" in own and "given up" in own
+    assert "it answered 503" in own and "given up" in own
     assert not any(secret in own for secret in ("SECRET-PATH", WEBHOOK_SECRET, MAIL_PASSWORD))
+
+
+def due(harness):
+    with harness.database.reading() as session:
+        return session.exec(select(Delivery.destination).where(col(Delivery.due).is_not(None))).all()
+
+
+def test_a_refusal_is_not_retried_before_the_next_start_and_no_redirect_is_followed(
+    harness, settings, kit, webhook, mail, monkeypatch
+):
+    webhook.statuses = [410, 307, 401, 404]
+    email = mail.settings | {"to": ["lee@example.org", "gone@example.org", "busy@example.org"]}
+    configure(settings.folder, webhook=webhook.settings, email=email | {"password_file": "webhook.secret"})
+    mistyped = Service(settings, kit)
+    with mistyped.database.writing() as session:
+        for _ in range(4):
+            mistyped.outbox.add(session, notices.sample())
+    send_all(mistyped)
+    mistyped.stop()
+    assert (due(harness), webhook.paths, mail.messages) == ([], ["/SECRET-PATH"] * 4, [])
+
+    configure(settings.folder, webhook=webhook.settings, email=email)
+    mended = Service(settings, kit)
+    monkeypatch.setattr(Worker, "start", lambda self: None)
+    mended.outbox.start()
+    send_all(mended)
+    mended.stop()
+    assert (set(due(harness)), len(webhook.paths), len(mail.messages)) == ({"busy@example.org"}, 8, 4)
+
+
+@pytest.mark.parametrize(
+    ("own", "greeting"),
+    [("fl.example.org",) * 2, ("fl", "[127.0.0.1]"), ("localhost.localdomain", "[127.0.0.1]")],
+)
+def test_mail_greets_with_a_full_name_or_an_address(mail, own, greeting, tmp_path, monkeypatch):
+    monkeypatch.setattr("socket.getfqdn", lambda *_: own)
+    assert (notify(tmp_path, email=mail.settings)[0], mail.greetings) == (0, [greeting])
 
 
 @on_sqlite

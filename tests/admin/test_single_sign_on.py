@@ -144,6 +144,26 @@ def test_no_group_and_groups_that_conflict_let_no_one_in(harness, provider, new_
 
 
 @on_sqlite
+@pytest.mark.parametrize("sso", [{"roles": {"Study.Lead": {"role": "lead"}}}], indirect=True)
+def test_an_app_role_lets_in_a_user_whose_groups_are_too_many_to_send(harness, provider, new_browser):
+    def sign_in_with(**claims):
+        provider.set({"lee": {"preferred_username": "lee", **claims}})
+        return (browser := new_browser()).get(provider.answer(browser.get("/login/sso").headers["location"], "lee"))
+
+    overage = {"_claim_names": {"groups": "src1"}, "_claim_sources": {"src1": {"endpoint": provider.issuer}}}
+    for claims in (overage, {"hasgroups": True}, overage | {"roles": ["admins"]}):
+        refused = sign_in_with(**claims)
+        assert refused.status_code == 403 and "more groups than" in refused.text and "an app role" in refused.text
+    assert "None of your groups and app roles" in sign_in_with(groups=["Study.Lead"]).text
+    assert "more than one role" in sign_in_with(groups=["north"], roles=["Study.Lead"]).text
+    assert (sign_in_with(**overage, roles=["Study.Lead"]).status_code, known(harness)) == (303, {"lee": ("lead", None)})
+    script, settings = harness.client("lee"), harness.service.provider.settings
+    for roles, status in ((settings.roles, 200), ({}, 401)):
+        suspend_outdated(harness.database, settings.model_copy(update={"roles": roles}))
+        assert script.get("/runs").status_code == status
+
+
+@on_sqlite
 def test_a_user_of_the_provider_never_takes_over_or_becomes_a_local_account(harness, provider, new_browser):
     admin = harness.client("admin")
     for subject in ("admin", "a, role: admin"):
@@ -158,7 +178,13 @@ def test_a_user_of_the_provider_never_takes_over_or_becomes_a_local_account(harn
         users.appoint_admin(harness.database, first, PASSWORD)
 
     provider.sign_in(new_browser(), "boss", ["admins"])
-    assert "only local admin" in admin.patch("/users/admin", json={"disabled": True}).json()["detail"]
+    assert "no admin who can sign in" in admin.patch("/users/boss", json={"disabled": True}).json()["detail"]
+    # The provider's refusal leaves the role as it was.
+    for groups in (["admins"], []):
+        provider.sign_in(new_browser(), "former", groups)
+    assert admin.patch("/users/boss", json={"disabled": True}).status_code == 409
+    admin.patch("/users/admin", json={"password": PASSWORD}).raise_for_status()
+    assert "no local admin" in admin.patch("/users/admin", json={"disabled": True}).json()["detail"]
     assert admin.patch("/users/boss", json={"disabled": True}).status_code == 200
     assert "disabled" in provider.sign_in(new_browser(), "boss", ["admins"]).text
 
@@ -257,7 +283,7 @@ def test_in_chromium_a_user_comes_back_to_their_page_and_is_asked_again_after_si
         assert (page.url, page.get_by_label("Current").count()) == (f"{url}/account", 0)
         page.goto("/users")
         page.get_by_role("main").get_by_role("link", name="ada").click()
-        expect(page.get_by_text("To change that, change their groups")).to_be_visible()
+        expect(page.get_by_text("To change that, change their groups or")).to_be_visible()
         assert_fits_a_phone(page)
         click(page, "Sign out")
         page.get_by_role("link", name="Sign in with your organisation").click()

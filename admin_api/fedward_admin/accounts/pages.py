@@ -1,4 +1,4 @@
-"""Signing in and out, and a user's own password and tokens."""
+"""Signing in and out, and a user's own account."""
 
 import re
 import secrets
@@ -15,13 +15,12 @@ from fedward_admin.accounts import sso_users, users
 from fedward_admin.accounts.access import Anyone, address_of, cookie_name, require_csrf
 from fedward_admin.accounts.passwords import typed_twice
 from fedward_admin.accounts.provider import RETURN_PATH, START_PATH, Attempt, Provider
-from fedward_admin.accounts.routes import TokenId
+from fedward_admin.accounts.token_pages import token_panel
 from fedward_admin.common.caller import Caller
 from fedward_admin.common.errors import RequestError
 from fedward_admin.common.forms import Posted, kept_form, show
 from fedward_admin.common.rendering import page
-from fedward_admin.common.tables import now
-from fedward_admin.schemas import NewToken, UserChange
+from fedward_admin.schemas import UserChange
 from fedward_admin.service import Service, TheService
 
 router = APIRouter()
@@ -90,12 +89,10 @@ def log_out(request: Request, caller: Anyone, service: TheService) -> Response:
 
 @router.get("/account")
 def account_page(request: Request, caller: Anyone, service: TheService) -> Response:
-    own = [token for token in users.list_tokens(service.database, caller) if token.user == caller.name]
-    form, url = kept_form(request), str(request.base_url).rstrip("/")
     with service.database.reading() as session:
-        account = users.find_account(session, caller.name)
-    issued = form.take_secret()
-    return page(request, "account", account=account, form=form, issued=issued, tokens=own, url=url, now=now())
+        account, tokens = users.find_account(session, caller.name), users.tokens_known_to(session, caller.name)
+    form = kept_form(request)
+    return page(request, "account", account=account, form=form, **token_panel(request, form, tokens))
 
 
 @router.post("/account/password")
@@ -110,26 +107,13 @@ def change_password(
 ) -> Response:
     with form.attempt():
         change = UserChange(password=typed_twice(new, again))
-        service.passwords.check(caller.name, old, caller.address)
+        try:
+            service.passwords.check(caller.name, old, caller.address)
+        except RequestError as error:
+            raise RequestError(401, "The current password is wrong.") if error.status == 401 else error from None
         users.change_user(service.database, caller, caller.name, change)
         form.success = "Your password is changed. Your other sessions and your tokens have ended."
     return show(request, form, "/account")
-
-
-@router.post("/account/tokens")
-def make_token(
-    request: Request, caller: Anyone, service: TheService, form: Posted, label: Text = "", days: Text = ""
-) -> Response:
-    with form.attempt():
-        new = NewToken.model_validate({"label": label, "days": days.strip() or None})
-        form.secret = users.issue_token(service.database, caller, new).token
-    return show(request, form, "/account")
-
-
-@router.post("/account/tokens/{token}/revoke")
-def withdraw_token(caller: Anyone, service: TheService, token: TokenId) -> Response:
-    users.revoke_token(service.database, caller, token)
-    return RedirectResponse("/account", 303)
 
 
 def _provider(service: Service) -> Provider:

@@ -23,6 +23,7 @@ START_PATH, RETURN_PATH = "/login/sso", "/login/sso/callback"
 _WAIT_SECONDS = 10
 _ENDPOINTS = ("authorization_endpoint", "token_endpoint", "jwks_uri")
 _NAME_CLAIMS = ("preferred_username", "email")
+_ROLES_CLAIM = "roles"
 logger = logging.getLogger(__name__)
 
 
@@ -47,6 +48,9 @@ class Identity:
     name: str
     """A suggestion: users can often change it themselves."""
     groups: frozenset[str]
+    roles: frozenset[str]
+    too_many_groups: bool
+    """Whether the provider left the groups out for their number, as Entra does above 200."""
 
 
 class Provider:
@@ -97,14 +101,16 @@ class Provider:
             if not (isinstance(subject, str) and 0 < len(subject) <= 255 and subject.isprintable()):
                 raise ValueError("the ID token's subject is malformed")
             known = dict(claims)
-            if self._groups_in(known) is None and client.server_metadata.get("userinfo_endpoint"):
+            if self._missing_in(known) and client.server_metadata.get("userinfo_endpoint"):
                 require_private(client.server_metadata["userinfo_endpoint"])
                 # Given the ID token's claims, authlib checks that the answer is about the same subject.
                 known = dict(await client.userinfo(token={**token, "userinfo": claims})) | known
-        if (groups := self._groups_in(known)) is None:
-            logger.warning("The provider sent no claim %s. It sent: %.500s.", self.settings.groups_claim, sorted(known))
+        groups, roles = (_names_in(known, claim) for claim in (self.settings.groups_claim, _ROLES_CLAIM))
+        if (missing := self._missing_in(known)) and not (groups or roles):
+            logger.warning("The provider sent no claim %s. It sent: %.500s.", " or ".join(missing), sorted(known))
         name = next((known[claim] for claim in _NAME_CLAIMS if isinstance(known.get(claim), str)), "")
-        return Identity(issuer, subject, name, groups or frozenset())
+        left_out = groups is None and bool(known.get("hasgroups") or _names_in(known, "_claim_names.groups"))
+        return Identity(issuer, subject, name, groups or frozenset(), roles or frozenset(), left_out)
 
     async def _client(self) -> StarletteOAuth2App:
         client = StarletteOAuth2App(
@@ -123,15 +129,19 @@ class Provider:
             client.client_kwargs["token_endpoint_auth_method"] = "client_secret_post"
         return client
 
-    def _groups_in(self, claims: Mapping[str, Any]) -> frozenset[str] | None:
-        found: Any = claims
-        for key in [name] if (name := self.settings.groups_claim) in claims else name.split("."):
-            found = found.get(key) if isinstance(found, Mapping) else None
-        if isinstance(found, str | list):
-            return frozenset(
-                group for group in ([found] if isinstance(found, str) else found) if isinstance(group, str)
-            )
-        return None
+    def _missing_in(self, claims: Mapping[str, Any]) -> list[str]:
+        """The claims that service.yaml relies on, and that are not there."""
+        used = ((self.settings.groups_claim, self.settings.groups), (_ROLES_CLAIM, self.settings.roles))
+        return [claim for claim, grants in used if grants and _names_in(claims, claim) is None]
+
+
+def _names_in(claims: Mapping[str, Any], claim: str) -> frozenset[str] | None:
+    found: Any = claims
+    for key in [claim] if claim in claims else claim.split("."):
+        found = found.get(key) if isinstance(found, Mapping) else None
+    if isinstance(found, str | list):
+        return frozenset(name for name in ([found] if isinstance(found, str) else found) if isinstance(name, str))
+    return None
 
 
 @contextmanager

@@ -1,4 +1,4 @@
-"""The accounts of those who sign in through the provider. Their role and site follow their groups."""
+"""The accounts of those who sign in through the provider. Their role and site follow their groups and app roles."""
 
 import hashlib
 import json
@@ -26,11 +26,11 @@ logger = logging.getLogger(__name__)
 
 def admit(database: Database, settings: SingleSignOn, identity: Identity, address: str) -> Caller:
     """Makes or updates the account. Someone whose groups no longer let them in loses their sessions and tokens."""
-    grants, provider = _grants(settings, identity.groups), replace(PROVIDER, address=address)
+    grants, provider = _grants(settings, identity), replace(PROVIDER, address=address)
     with database.writing() as session:
         query = select(Account).where(Account.issuer == identity.issuer, Account.subject == identity.subject)
         account = session.exec(query).first()
-        if not (reason := _why_refused(account, grants)):
+        if not (reason := _why_refused(settings, identity, account, grants)):
             account = (
                 _update(session, provider, account, *grants) if account else _add(session, provider, identity, *grants)
             )
@@ -41,13 +41,15 @@ def admit(database: Database, settings: SingleSignOn, identity: Identity, addres
         if account and len(grants) != 1:
             account.confirmed_until = now()
             end_credentials(session, provider, account.name)
-    logger.warning("%.100r, in the groups %.500s, was refused: %s", identity.name, sorted(identity.groups), reason)
+    held = sorted(identity.groups), sorted(identity.roles)
+    logger.warning("%.100r, with the groups %.500s and the app roles %.500s: %s", identity.name, *held, reason)
     raise RequestError(403, f"{reason} Ask an admin.")
 
 
 def suspend_outdated(database: Database, settings: SingleSignOn | None) -> None:
     """Until their next sign-in: those whose provider is no longer configured, or whose role lost one of its groups."""
-    groups = {name: grant.model_dump() for name, grant in settings.groups.items()} if settings else {}
+    given = settings.groups | {f"app role {name}": grant for name, grant in settings.roles.items()} if settings else {}
+    groups = {name: grant.model_dump() for name, grant in given.items()}
     with database.writing() as session:
         last = session.exec(select(Event.detail).filter_by(action=_GROUPS).order_by(col(Event.number).desc())).first()
         before = json.loads(last or "{}")
@@ -68,19 +70,23 @@ def identity_detail(account: Account) -> str:
     return f"{account.issuer} {account.subject}"
 
 
-def _grants(settings: SingleSignOn, groups: frozenset[str]) -> set[Grant]:
+def _grants(settings: SingleSignOn, identity: Identity) -> set[Grant]:
     """An admin can do all that a lead or an auditor can. No other role includes another."""
-    grants = {grant for group, grant in settings.groups.items() if group in groups}
+    grants = {grant for group, grant in settings.groups.items() if group in identity.groups}
+    grants |= {grant for role, grant in settings.roles.items() if role in identity.roles}
     return grants - {Grant(role="lead"), Grant(role="auditor")} if Grant(role="admin") in grants else grants
 
 
-def _why_refused(account: Account | None, grants: set[Grant]) -> str | None:
+def _why_refused(settings: SingleSignOn, identity: Identity, account: Account | None, grants: set[Grant]) -> str | None:
     if account and account.disabled:
         return "Your account here is disabled."
+    held = " and ".join(["groups"] * bool(settings.groups) + ["app roles"] * bool(settings.roles))
     if len(grants) > 1:
         roles = sorted(" at ".join(filter(None, (ROLE_NAMES[grant.role], grant.site))) for grant in grants)
-        return f"Your groups give you more than one role: {', '.join(roles)}."
-    return None if grants else "None of your groups has a role here."
+        return f"Your {held} give you more than one role: {', '.join(roles)}."
+    if not grants and settings.groups and identity.too_many_groups:
+        return "You are in more groups than your organisation can send. You need an app role that `sso.roles` lists."
+    return None if grants else f"None of your {held} has a role here."
 
 
 def _add(session: Session, provider: Caller, identity: Identity, grant: Grant) -> Account:

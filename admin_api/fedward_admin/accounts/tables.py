@@ -44,3 +44,12 @@ class Credential(Table, table=True):
     created: datetime = Field(default_factory=now)
     expires: datetime | None = None
     revoked: datetime | None = None
+
+
+class FailedSignIn(Table, table=True):
+    """It is kept for as long as it counts towards a lock-out."""
+
+    id: int | None = Field(default=None, primary_key=True)
+    guessed: str = Field(index=True)
+    """A digest of the name and of its password's hash."""
+    time: datetime

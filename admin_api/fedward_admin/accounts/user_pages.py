@@ -3,6 +3,7 @@
 from typing import Annotated, Any
 
 from fastapi import APIRouter, Form, Request, Response
+from fastapi.responses import RedirectResponse
 from sqlmodel import select
 
 from fedward_admin.accounts import users
@@ -10,6 +11,7 @@ from fedward_admin.accounts.access import Admin, AdminOrAuditor
 from fedward_admin.accounts.passwords import typed_twice
 from fedward_admin.accounts.site_names import known_sites
 from fedward_admin.accounts.tables import Account
+from fedward_admin.accounts.token_pages import token_panel
 from fedward_admin.common import forms
 from fedward_admin.common.forms import Posted, kept_form, show
 from fedward_admin.common.rendering import page
@@ -43,8 +45,9 @@ def add_from_page(
 def user_page(request: Request, caller: Admin, service: TheService, name: UserName) -> Response:
     with service.database.reading() as session:
         account, sites = users.find_account(session, name), known_sites(session)
+        tokens = token_panel(request, form := kept_form(request), users.tokens_known_to(session, name))
     locked = service.passwords.is_locked
-    return page(request, "user", account=account, is_locked=locked, sites=sites, form=kept_form(request))
+    return page(request, "user", account=account, is_locked=locked, sites=sites, form=form, **tokens)
 
 
 @router.post("/users/{name}/role")
@@ -78,7 +81,11 @@ def change_access(
     request: Request, caller: Admin, service: TheService, form: Posted, name: UserName, disabled: Text = ""
 ) -> Response:
     with form.attempt():
-        users.change_user(service.database, caller, name, UserChange.model_validate({"disabled": disabled}))
+        change = UserChange.model_validate({"disabled": disabled})
+        users.change_user(service.database, caller, name, change)
+        if change.disabled and name == caller.name:
+            return RedirectResponse("/login", 303)
+        form.success = "The user is disabled." if change.disabled else "The user is enabled. They need new tokens."
     return show(request, form, f"/users/{name}")
 
 

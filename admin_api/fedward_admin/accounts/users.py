@@ -11,6 +11,7 @@ from fedward_admin.accounts.passwords import hash_password
 from fedward_admin.accounts.site_names import require_site
 from fedward_admin.accounts.tables import Account, Credential
 from fedward_admin.audit import log as audit_log
+from fedward_admin.audit.tables import Event
 from fedward_admin.common.caller import CONSOLE, Caller
 from fedward_admin.common.database import Database
 from fedward_admin.common.errors import RequestError
@@ -66,38 +67,45 @@ def appoint_admin(database: Database, name: str, password: str) -> str:
 
 
 def change_user(database: Database, caller: Caller, name: str, change: UserChange) -> User:
-    """A new password ends the user's sessions and tokens, except the one by which it was set.
-
-    Disabling only pauses tokens, but ends those of a user who has no password to reset.
-    """
+    """A new password ends the user's sessions and tokens, except the one by which it was set. Disabling ends all."""
     password_hash = change.password and hash_password(change.password)
     stated = change.model_dump(exclude_none=True, exclude={"password", "new_site"})
     with database.writing() as session:
         account = find_account(session, name)
         if account.sso and (password_hash or change.role or change.site):
             raise RequestError(409, f"{name} uses single sign-on: they have no password, and groups set their role.")
-        was_admin = account.role == "admin" and not account.disabled
+        was_admin, was_disabled = account.role == "admin" and not account.disabled, account.disabled
         if change.site:
             require_site(session, change.site, change.new_site)
         account.sqlmodel_update(({"site": None} if change.role not in (None, "member") else {}) | stated)
         _check_site(account)
-        admins = session.exec(select(Account).where(Account.role == "admin", ~col(Account.disabled))).all()
-        # A local admin must remain for the day on which the provider is down.
-        if was_admin and not any(account.sso or not admin.sso for admin in admins):
-            raise RequestError(409, f"{name} is the only {'local ' * bool(admins)}admin. Make another first.")
+        if was_admin and (account.disabled or account.role != "admin"):
+            _require_another_admin(session, account)
         account.password_hash = password_hash or account.password_hash
         changes = [f"{key}: {value}" for key, value in stated.items()] + ["new password"] * bool(password_hash)
         audit_log.record(session, caller, "user.change", name, ", ".join(changes))
-        if password_hash or account.disabled:
-            end_credentials(session, caller, name, tokens=bool(password_hash) or account.sso)
+        # Earlier releases only paused a disabled user's tokens, and enabling must not revive those.
+        if account.disabled or was_disabled:
+            end_credentials(session, caller, name)
+        elif password_hash:
+            end_credentials(session, caller, name, spared=caller.credential)
     return User.model_validate(account)
 
 
-def end_credentials(session: Session, caller: Caller, user: str, tokens: bool = True) -> None:
-    """The user's sessions and tokens, except the one by which the caller asks."""
-    others = (col(Credential.user) == user) & (col(Credential.id) != caller.credential)
-    session.exec(delete(Credential).where(others, col(Credential.session)))
-    for token in session.exec(select(Credential).where(others, ~col(Credential.session))).all() if tokens else ():
+def _require_another_admin(session: Session, leaving: Account) -> None:
+    """One who can sign in must remain. If any has a password, one with a password must, as the provider may be down."""
+    others = session.exec(select(Account).where(Account.role == "admin", ~col(Account.disabled))).all()
+    by_provider = any(admin.sso and not admin.unconfirmed for admin in others)
+    if not (any(admin.password_hash for admin in others) or (by_provider and not leaving.password_hash)):
+        left = f"no {'local ' * by_provider}admin who can sign in"
+        raise RequestError(409, f"Without {leaving.name} there would be {left}. Make another, with a password, first.")
+
+
+def end_credentials(session: Session, caller: Caller, user: str, spared: str = "") -> None:
+    """Ends the user's sessions and tokens for good, except the one with the id `spared`."""
+    ending = (col(Credential.user) == user) & (col(Credential.id) != spared)
+    session.exec(delete(Credential).where(ending, col(Credential.session)))
+    for token in session.exec(select(Credential).where(ending, ~col(Credential.session))).all():
         _revoke(session, caller, token)
 
 
@@ -122,12 +130,19 @@ def list_tokens(database: Database, caller: Caller) -> list[Token]:
         return [Token.model_validate(credential) for credential in session.exec(query)]
 
 
+def tokens_known_to(session: Session, user: str) -> list[Token]:
+    """The user's own, and those that they made for others, whose secrets they have seen. The newest come first."""
+    made = select(Event.subject).where(Event.action == "token.create", Event.actor == user)
+    known = (col(Credential.user) == user) | col(Credential.id).in_(made)
+    query = select(Credential).where(~col(Credential.session), known).order_by(col(Credential.created).desc())
+    return [Token.model_validate(credential) for credential in session.exec(query)]
+
+
 def issue_token(database: Database, caller: Caller, new: NewToken) -> IssuedToken:
     user = new.user or caller.name
     if user != caller.name and caller.role != "admin":
         raise RequestError(403, "Only an admin can make a token for another user.")
     with database.writing() as session:
-        find_account(session, user)
         life = timedelta(days=new.days) if new.days else None
         # A new token expires no later than the one that made it, or a stolen token could be extended.
         parent = session.get(Credential, caller.credential)
@@ -178,6 +193,8 @@ def _revoke(session: Session, caller: Caller, token: Credential) -> None:
 
 
 def _issue(session: Session, user: str, label: str, life: timedelta | None, in_cookie: bool) -> tuple[Credential, str]:
+    if find_account(session, user).disabled:
+        raise RequestError(409, f"{user} is disabled. An admin must enable them first.")
     secret, expires = f"fedward_{secrets.token_urlsafe(32)}", now() + life if life else None
     credential = Credential(
         id=secrets.token_hex(6), digest=_digest(secret), user=user, session=in_cookie, label=label, expires=expires

@@ -16,7 +16,8 @@ from starlette.datastructures import ImmutableMultiDict
 from fedward_admin.common.errors import RequestError
 
 _MOST_FORMS, _MOST_CHARACTERS = 500, 8_000_000
-_SECRET_FIELDS = ("csrf", "password", "again", "old", "new")
+KEY_FIELD = "once"
+_SECRET_FIELDS = ("csrf", KEY_FIELD, "password", "again", "old", "new")
 
 
 @dataclass
@@ -82,7 +83,7 @@ Posted = Annotated[Form, Depends(posted_form)]
 
 def show(request: Request, form: Form, address: str, fragment: str = "") -> RedirectResponse:
     """Answers a post with the address at which its outcome can be seen."""
-    form.user = request.state.caller.name
+    form.user, request.state.form = request.state.caller.name, form
     return RedirectResponse(f"{address}?form={request.app.state.forms.keep(form)}{fragment}", 303)
 
 

@@ -1,4 +1,4 @@
-"""Middleware for every request: it limits the body, adds security headers and times the response."""
+"""For every request, this limits the body, drops repeated forms, adds security headers and times the response."""
 
 import time
 
@@ -6,6 +6,8 @@ from prometheus_client import Histogram
 from starlette.datastructures import Headers, MutableHeaders
 from starlette.exceptions import HTTPException
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from fedward_admin.common.repeats import OncePerForm
 
 MAX_BODY_BYTES = 4_000_000
 """Above the largest head that a browser can send."""
@@ -26,7 +28,7 @@ _HEADERS = {
 
 class Middleware:
     def __init__(self, app: ASGIApp, requests: Histogram | None = None) -> None:
-        self._app, self._requests = app, requests
+        self._app, self._requests = OncePerForm(app, MAX_BODY_BYTES), requests
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":

@@ -1,5 +1,6 @@
 """Renders the dashboard's templates. Each resource has a `templates` folder."""
 
+import secrets
 from datetime import UTC, datetime
 from typing import Any
 
@@ -28,6 +29,7 @@ def _code(text: str) -> Markup:
 _FOLDERS = ("common", "accounts", "audit", "runs", "sites", "browser")
 TEMPLATES = environment(*(jinja2.PackageLoader("fedward_admin", f"{folder}/templates") for folder in _FOLDERS))
 TEMPLATES.globals |= {"api": API, "roles": ROLE_NAMES, "open_statuses": OPEN, "targets": TARGETS}
+TEMPLATES.globals["form_key"] = secrets.token_hex
 TEMPLATES.filters |= {"moment": _moment, "code": _code}
 TEMPLATES.auto_reload = False
 

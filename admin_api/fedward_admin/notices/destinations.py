@@ -2,6 +2,7 @@
 
 import base64
 import hmac
+import re
 import smtplib
 import socket
 import ssl
@@ -20,10 +21,18 @@ from fedward_admin.configuration import LOOPBACK, Configuration, Email, read_sec
 from fedward_admin.notices.notice import Notice
 
 _WAIT_SECONDS = 15
+_TRY_LATER = (408, 409, 423, 425, 429)
+"""The statuses below 500 by which a receiver says that the same request may succeed later."""
+_FULL_NAME = re.compile(r"(?!localhost)([a-z0-9-]+\.)+(?!(local|localdomain|arpa)$)[a-z][a-z0-9-]*", re.I | re.ASCII)
 
 
 class DeliveryError(Exception):
     """Its message holds no secret."""
+
+    def __init__(self, message: str, permanent: bool) -> None:
+        """`permanent` says that the notice was refused, and that sending it again would change nothing."""
+        super().__init__(message)
+        self.permanent = permanent
 
 
 @dataclass(frozen=True)
@@ -60,16 +69,21 @@ def _post(url: str, key: bytes, notice: Notice) -> None:
             client.stream("POST", url, content=body, headers=headers) as response,
         ):
             if not response.is_success:
-                raise DeliveryError(f"it answered {response.status_code}")
+                status = response.status_code
+                raise DeliveryError(f"it answered {status}", status < 500 and status not in _TRY_LATER)
     except (httpx.HTTPError, httpx.InvalidURL, OSError, UnicodeError) as error:
-        raise DeliveryError(f"{type(error).__name__}: {error!s:.200}") from None
+        raise DeliveryError(f"{type(error).__name__}: {error!s:.200}", _is_permanent(error)) from None
 
 
 def _mail(settings: Email, password: str, to: str, notice: Notice) -> None:
-    tls, own_name = ssl.create_default_context(), socket.gethostname()
+    tls, own_name = ssl.create_default_context(), socket.getfqdn()
     connect = partial(smtplib.SMTP_SSL, context=tls) if settings.security == "tls" else smtplib.SMTP
     try:
         with closing(connect(*settings.address, local_hostname=own_name, timeout=_WAIT_SECONDS)) as server:
+            if server.sock and not _FULL_NAME.fullmatch(own_name):
+                # RFC 5321 has a machine without a full name greet with its address, and servers refuse a bare name.
+                own = server.sock.getsockname()[0].partition("%")[0]
+                server.local_hostname = f"[IPv6:{own}]" if ":" in own else f"[{own}]"
             if settings.security == "starttls":
                 server.starttls(context=tls)
             if settings.user:
@@ -79,9 +93,23 @@ def _mail(settings: Email, password: str, to: str, notice: Notice) -> None:
             with suppress(OSError):
                 server.quit()
     except smtplib.SMTPAuthenticationError as error:
-        raise DeliveryError(f"{settings.host} refused the user or the password, with {error.smtp_code}") from None
+        refusal = f"{settings.host} refused the user or the password, with {error.smtp_code}"
+        raise DeliveryError(refusal, _is_permanent(error)) from None
     except (OSError, UnicodeError) as error:
-        raise DeliveryError(f"{type(error).__name__}: {error!s:.200}") from None
+        raise DeliveryError(f"{type(error).__name__}: {error!s:.200}", _is_permanent(error)) from None
+
+
+def _is_permanent(error: Exception) -> bool:
+    """A failure of the network or of a certificate can pass without any change here, so it is not."""
+    match error:
+        case smtplib.SMTPResponseException():
+            return error.smtp_code >= 500
+        case smtplib.SMTPRecipientsRefused():
+            return all(code >= 500 for code, _ in error.recipients.values())
+        case smtplib.SMTPServerDisconnected():
+            return False
+    # smtplib's other errors say that the server offers no TLS, or no way to sign in.
+    return isinstance(error, smtplib.SMTPException | httpx.InvalidURL | UnicodeError)
 
 
 def _message(sender: str, to: str, notice: Notice) -> EmailMessage:

@@ -2,8 +2,8 @@
 
 import logging
 from collections.abc import Sequence
-from datetime import timedelta
 
+from sqlalchemy import update
 from sqlmodel import Session, col, select
 
 from fedward_admin.common.database import Database
@@ -11,9 +11,9 @@ from fedward_admin.common.tables import now
 from fedward_admin.common.worker import Worker
 from fedward_admin.notices.destinations import DeliveryError, Destination
 from fedward_admin.notices.notice import Notice
+from fedward_admin.notices.retries import PATIENCE, pause_after
 from fedward_admin.notices.tables import Delivery
 
-FIRST_PAUSE, LONGEST_PAUSE, PATIENCE = timedelta(seconds=10), timedelta(hours=1), timedelta(days=3)
 _IDLE_SECONDS = 5
 logger = logging.getLogger(__name__)
 
@@ -31,6 +31,14 @@ class Outbox(Worker):
             if not session.get(Delivery, (notice.id, name)):
                 session.add(Delivery(notice=notice.id, destination=name, content=notice.model_dump(mode="json")))
 
+    def start(self) -> None:
+        """A restart may have mended a password or an address, so a recent notice that was refused is tried again."""
+        refused = col(Delivery.due).is_(None), col(Delivery.sent).is_(None), col(Delivery.created) > now() - PATIENCE
+        with self._database.writing() as session:
+            known = col(Delivery.destination).in_(self.destinations)
+            session.exec(update(Delivery).where(*refused, known).values(due=Delivery.created))
+        super().start()
+
     def step(self) -> float:
         """One attempt for each destination, so that one that hangs holds up the others only once."""
         self._record_arrival()
@@ -45,14 +53,18 @@ class Outbox(Worker):
         # The attempt is stored first, so that neither a crash nor a full disk makes a flood of them.
         with self._database.writing() as session:
             delivery = session.get_one(Delivery, key := (notice, destination.name))
-            pause = min(FIRST_PAUSE * 2 ** min(delivery.attempts, 20), LONGEST_PAUSE)
             delivery.attempts += 1
-            delivery.due = now() + pause if now() < delivery.created + PATIENCE else None
+            pause = pause_after(delivery.attempts, now() - delivery.created)
+            delivery.due = now() + pause if pause else None
         what = f"The notice {delivery.content['type']} ({notice}) to {destination.name}"
         try:
             destination.send(Notice.model_validate(delivery.content))
         except DeliveryError as error:
-            if delivery.due:
+            if error.permanent:
+                logger.error("%s failed: %s. It is given up until the next start.", what, error)
+                with self._database.writing() as session:
+                    session.get_one(Delivery, key).due = None
+            elif pause:
                 logger.warning("%s failed: %s. The next try is in %d s.", what, error, pause.total_seconds())
             else:
                 logger.error("%s failed: %s. It is given up, after %d tries.", what, error, delivery.attempts)

@@ -2,6 +2,9 @@
 
 import { assist } from "./editor.js";
 
+/** @param {HTMLElement | null} part Its forms get new keys at each showing, which is no change to a reader. */
+const markup = (part) => part?.outerHTML.replace(/name="once" value="\w+"/g, "") ?? "";
+
 /** @param {string} shown The markup that the live part was last given. */
 function keepFresh(shown) {
   const live = document.getElementById("live");
@@ -13,9 +16,9 @@ function keepFresh(shown) {
     const fresh = new DOMParser().parseFromString(text, "text/html").getElementById("live");
     document.getElementById("offline")?.toggleAttribute("hidden", Boolean(fresh));
     // Text that is being selected would vanish.
-    const replace = fresh && fresh.outerHTML !== shown && getSelection()?.isCollapsed;
+    const replace = fresh && markup(fresh) !== shown && getSelection()?.isCollapsed;
     if (replace) {
-      shown = fresh.outerHTML;
+      shown = markup(fresh);
       swap(live, fresh);
     }
     keepFresh(shown);
@@ -43,4 +46,4 @@ const [text, picker, gutter] = ["text", "study-file", "line-numbers"].map((id) =
 if (text instanceof HTMLTextAreaElement && picker instanceof HTMLInputElement && gutter) assist(text, picker, gutter);
 // A refused sign-in is the one post that is answered with a page. Reloading it must not count as another attempt.
 if ("posted" in document.body.dataset) history.replaceState(null, "", location.href);
-keepFresh(document.getElementById("live")?.outerHTML ?? "");
+keepFresh(markup(document.getElementById("live")));

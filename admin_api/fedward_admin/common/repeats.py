@@ -1,0 +1,83 @@
+"""Carries out a form once, however often it is sent. A double click's second post gets the first one's answer."""
+
+import asyncio
+import hashlib
+import time
+from dataclasses import dataclass, field, replace
+
+from starlette.datastructures import Headers
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from fedward_admin.common.forms import KEY_FIELD, Form
+
+_KEPT_SECONDS, _MOST_ANSWERS = 60, 500
+
+
+@dataclass
+class _Answer:
+    messages: list[Message] = field(default_factory=list)
+    with_secret: Form | None = None
+    time: float = float("inf")
+    """When it was complete."""
+    done: asyncio.Event = field(default_factory=asyncio.Event)
+
+
+class OncePerForm:
+    """Each showing of a form has its own key, so only the same showing, with the same text, counts as a repeat."""
+
+    def __init__(self, app: ASGIApp, most_bytes: int) -> None:
+        self._app, self._most_bytes, self._answers = app, most_bytes, dict[bytes, _Answer]()
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        headers, aged = Headers(scope=scope), time.monotonic() - _KEPT_SECONDS
+        self._answers = {key: one for key, one in list(self._answers.items())[-_MOST_ANSWERS:] if one.time > aged}
+        is_form = headers.get("content-type", "").startswith("application/x-www-form-urlencoded")
+        if not (
+            scope["method"] == "POST" and is_form and 0 < int(headers.get("content-length", 0)) <= self._most_bytes
+        ):
+            return await self._app(scope, receive, send)
+        received = [await receive()]
+        while received[-1].get("more_body"):
+            received.append(await receive())
+        body = b"".join(message.get("body", b"") for message in received)
+
+        async def receive_again() -> Message:
+            return received.pop(0) if received else await receive()
+
+        if f"&{KEY_FIELD}=".encode() not in body:
+            return await self._app(scope, receive_again, send)
+        # The body holds the session's CSRF token, so no one else can send the same.
+        key = hashlib.sha256(repr((scope["path"], scope["query_string"], body)).encode()).digest()
+        while first := self._answers.get(key):
+            await first.done.wait()
+            if self._answers.get(key) is first:
+                return await _repeat(first, scope, send)
+        self._answers[key] = answer = _Answer()
+
+        async def keep(message: Message) -> None:
+            answer.messages.append(message)
+
+        try:
+            await self._app(scope, receive_again, keep)
+            if (form := scope.get("state", {}).get("form")) and form.secret:
+                answer.with_secret = replace(form)
+        finally:
+            # After an outage, sending the form again must try again.
+            if not answer.messages or answer.messages[0]["status"] >= 500:
+                self._answers.pop(key, None)
+            answer.time = time.monotonic()
+            answer.done.set()
+        for message in answer.messages:
+            await send(dict(message))
+        return None
+
+
+async def _repeat(answer: _Answer, scope: Scope, send: Send) -> None:
+    start, *rest = answer.messages
+    headers = start["headers"]
+    if form := answer.with_secret:
+        # A secret is shown once, and the page that the browser abandoned may have taken it.
+        fresh = scope["app"].state.forms.keep(replace(form))
+        headers = [(name, value.replace(form.id.encode(), fresh.encode())) for name, value in headers]
+    for message in ({**start, "headers": headers}, *rest):
+        await send(message)
