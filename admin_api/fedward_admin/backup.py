@@ -8,7 +8,6 @@ from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 
-from nvflare.lighter.tool_consts import NVFLARE_PREFIX
 from sqlalchemy import delete
 from sqlalchemy.exc import SQLAlchemyError
 from sqlmodel import col
@@ -30,6 +29,7 @@ from fedward_admin.accounts.tables import Credential
 from fedward_admin.accounts.users import end_all_access
 from fedward_admin.audit import log as audit_log
 from fedward_admin.audit.resealing import seal_unsigned_jobs
+from fedward_admin.audit.seal import is_draft
 from fedward_admin.audit.verification import verify
 from fedward_admin.common.caller import CONSOLE
 from fedward_admin.common.copying import copying_database, is_current, run_states
@@ -103,13 +103,8 @@ def _files(settings: Settings, copy: Settings, runs: dict[str, tuple[str, int]])
         # Before the rest is even listed: a run is marked as over only once all its files are written.
         with suppress(FileNotFoundError):
             state[f"{prefix}/{SUPERVISION_FILE}"] = shutil.copyfile(folder / SUPERVISION_FILE, copy.folder / run)
-        files |= files_in(folder, prefix, lambda path: _is_draft(path) or path.name == SUPERVISION_FILE) | state
+        files |= files_in(folder, prefix, lambda path: is_draft(path) or path.name == SUPERVISION_FILE) | state
     return files
-
-
-def _is_draft(path: Path) -> bool:
-    """FLARE's signatures of a job are hidden files too, and the run's seal covers them."""
-    return path.name.startswith(".") and not path.name.startswith(NVFLARE_PREFIX)
 
 
 def restore(

@@ -172,3 +172,28 @@ def test_csv_downloads_are_logged_and_the_log_is_filtered_and_exported(harness, 
     exported = csv.DictReader(io.StringIO(auditor.get("/audit?action=run&format=csv").text))
     assert list(exported) == [row | {"number": str(row["number"])} for row in reversed(of_run)]
     assert auditor.get("/audit").json()["items"][0]["action"] == "audit.download"
+
+
+def test_the_log_is_filtered_by_a_runs_name_a_site_or_a_tokens_owner_in_any_letter_case(harness, finished):
+    first = harness.store(finished.study.model_copy(update={"name": "Lung_CT"}), ["North", "b"]).id
+    second = harness.store(finished.study.model_copy(update={"name": "LungxCT"}), ["North-2"]).id
+    lead, auditor = harness.client("lead"), harness.client("auditor")
+    lead.post(f"/runs/{first}/abort")
+    lead.get("/sites/North/privacy?format=csv")
+    harness.client("admin").patch("/users/lead", json={"disabled": True})
+
+    def found(**filters):
+        return [(row["action"], row["subject"]) for row in all_items(auditor, "/audit", **filters)][::-1]
+
+    of_first = [("run.submit", first), ("run.abort", first)]
+    assert found(subject="lung_ct") == found(subject=first.upper()) == of_first
+    assert found(subject="nORTH") == [*of_first, ("site.download", "North")]
+    assert found(subject="north-2", action="RUN.Submit") == [("run.submit", second)]
+    assert found(subject="B") == [("user.add", "member"), *of_first]
+    assert [action for action, _ in found(subject="LEAD")] == [
+        "user.add",
+        "token.create",
+        "user.change",
+        "token.revoke",
+    ]
+    assert found(subject="%") == found(subject="lung") == found(subject="to") == []

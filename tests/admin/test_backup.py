@@ -167,8 +167,8 @@ def test_a_damaged_or_altered_backup_restores_nothing(harness, settings, finishe
         altered("view", sql("CREATE VIEW names AS SELECT name FROM account")): "a trigger or a view",
         altered("later", sql("UPDATE alembic_version SET version_num = 'later'")): "Upgrade fedward",
         altered("admin", sql("UPDATE account SET role = 'admin'")): "The user lead was changed",
-        altered("job", job_of("{", "{ ", "meta.json")): "job.zip was changed",
-        altered("study", job_of('"tiny"', '"other"', "app/config/study.json"), format=1): "job.zip was changed",
+        altered("job", job_of("{", "{ ", "meta.json")): "meta.json was changed",
+        altered("study", job_of('"tiny"', '"other"', "app/config/study.json"), format=1): "study.json was changed",
         model: "model.safetensors was changed",
     }.items():
         assert words in command("admin", "restore", path, *key, *where(target), code=2)

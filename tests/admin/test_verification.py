@@ -7,17 +7,23 @@ import sqlite3
 from contextlib import closing
 
 import pytest
+from fastapi.testclient import TestClient
 
-from admin.rig import PASSWORD, Harness
-from fedward.storage.files import load_arrays, save_arrays
-from fedward.storage.ledger import chain
+from admin.rig import PASSWORD, Harness, all_items
+from fedward.job import export_job
+from fedward.storage.files import load_arrays, save_arrays, sha256_of, write_atomically
+from fedward.storage.ledger import Ledger, Trouble, chain
+from fedward.supervisor import Supervision
+from fedward_admin.app import create_app
 from fedward_admin.audit import log as audit_log
 from fedward_admin.audit.tables import AuditHead, Event
 from fedward_admin.common.caller import CONSOLE
 from fedward_admin.common.database import Database
+from fedward_admin.runs.ingestion import ingest
+from fedward_admin.schemas import API
 from fedward_admin.service import Service
 from fedward_admin.settings import Settings
-from release.stored import command, json_of, unpack
+from release.stored import TOKEN, command, json_of, unpack
 
 EMPTIED = ("DELETE FROM event", "UPDATE audithead SET length = 0, hash = ''")
 
@@ -40,6 +46,20 @@ def change_the_summary(folder, **fields):
 
 def change_the_jobs_study(folder):
     edit(folder / "job/app/config/study.json", '"seed": 0', '"seed": 1')
+
+
+def change_the_jobs_written_study(folder):
+    edit(folder / "job/app/config/study.yaml", "name: ", "name: other-")
+
+
+def add_a_row(folder):
+    (ledger := Ledger(folder / "ledger.jsonl")).read_new()
+    ledger.append([Trouble(round=1, site="a", outcome="failed", cause="It never took part.")])
+
+
+def add_half_a_row(folder):
+    with (folder / "ledger.jsonl").open("a") as file:
+        file.write('{"kind": "ended"}')
 
 
 def replacing(table, column, old, new):
@@ -74,7 +94,12 @@ IN_TABLES = {
 IN_FILES = {
     "model.safetensors was changed": change_a_weight,
     "summary.json was changed": change_the_summary,
-    "job.zip was changed": change_the_jobs_study,
+    "job/app/config/study.json was changed": change_the_jobs_study,
+    "job/app/config/study.yaml was changed": change_the_jobs_written_study,
+    "job/app/custom/code.py was added": lambda folder: write_atomically(folder / "job/app/custom/code.py", b"pass"),
+    r": study.yaml was changed": lambda folder: edit(folder / "study.yaml", "tiny", "tidy"),
+    "ledger.jsonl was added to": add_a_row,
+    "ledger.jsonl was changed": add_half_a_row,
     "report.html was changed": lambda folder: edit(folder / "report.html", "<h1>", "<h1>Approved: "),
     "model.safetensors was removed": lambda folder: (folder / "model.safetensors").unlink(),
     "plan.yaml was added": lambda folder: (folder / "plan.yaml").write_text("seed: 1"),
@@ -161,6 +186,9 @@ def add_a_row_of_no_kind(folder):
         (lambda folder: change_the_summary(folder, warnings=["All is well."]), "its `warnings"),
         (lambda folder: (folder / "summary.json").write_text("[1"), "summary.json is malformed"),
         (change_the_jobs_study, "study.json was changed: its `seed`"),
+        (change_the_jobs_written_study, "study.yaml was changed: its `name`"),
+        (add_a_row, "rows were removed or added"),
+        (add_half_a_row, "rows were removed or added"),
         (add_a_row_of_no_kind, "ledger.jsonl is malformed"),
     ],
 )
@@ -191,3 +219,96 @@ def test_the_releases_database_is_verified_as_far_as_its_contents_allow(tmp_path
     assert found["intact"] and "the weights in model.safetensors" in found["not_covered"][0]
     tamper(tmp_path)
     assert problem in command("ledger", "verify", "--dir", tmp_path, code=1)
+
+
+def spoil(path):
+    path.write_bytes(path.read_bytes()[:-2] + b"!\n")
+
+
+def assert_no_changed_file_is_served(client, folder, names):
+    """Each is refused while it is changed, the others are not, and verification agrees."""
+
+    def statuses():
+        return {name: client.get(f"/runs/{folder.name}/files/{name}").status_code for name in names}
+
+    assert set(statuses().values()) == {200} and client.get("/audit/verification").json()["problems"] == []
+    for name in names:
+        path = folder / name.replace("job.zip", "job/app/config/study.json")
+        content = path.read_bytes()
+        spoil(path)
+        assert client.get(f"/runs/{folder.name}/files/{name}").status_code == 409, name
+        assert not client.get("/audit/verification").json()["intact"], name
+        path.write_bytes(content)
+    assert set(statuses().values()) == {200}
+
+
+def test_no_file_that_was_changed_is_served(harness, finished):
+    folder, auditor = harness.service.settings.run_folder(run := harness.adopt(finished)), harness.client("auditor")
+    names = auditor.get(f"/runs/{run}").json()["files"]
+    assert len(names) == 6
+    assert_no_changed_file_is_served(auditor, folder, names)
+    assert len(all_items(auditor, "/audit", action="run.withheld")) == 6
+
+    model, sealed = f"/runs/{run}/files/model.safetensors", sha256_of(folder / "model.safetensors")
+    change_a_weight(folder)
+    assert auditor.get(f"/runs/{run}/files/summary.json").status_code == 200
+    harness.execute(replacing("event", "detail", sealed, sha256_of(folder / "model.safetensors")))
+    assert "which sealed the run, was changed" in auditor.get(model).json()["detail"]
+    harness.execute("DELETE FROM event WHERE action = 'run.seal'")
+    assert "not the model that the ledger records" in auditor.get(model).json()["detail"]
+    (folder / "model.safetensors").unlink()
+    assert "was removed" in auditor.get(model).json()["detail"]
+
+
+@pytest.mark.parametrize("settings", ["sqlite"], indirect=True)
+def test_a_clinic_gets_no_head_of_a_changed_model(harness, with_clinics):
+    run = harness.adopt(with_clinics)
+    harness.client("admin").patch("/users/member", json={"site": "clinic"}).raise_for_status()
+    member = harness.client("member")
+    assert member.get(f"/runs/{run}/browser/head").status_code == 200
+    change_a_weight(harness.service.settings.run_folder(run))
+    assert [member.get(f"/runs/{run}/browser{part}").status_code for part in ("", "/head")] == [409, 409]
+    assert len(all_items(harness.client("auditor"), "/audit", action="run.withheld")) == 1
+
+
+@pytest.mark.parametrize("settings", ["sqlite"], indirect=True)
+def test_an_open_runs_study_and_rows_are_checked_too(harness, finished):
+    run, auditor = harness.store(finished.submitted), harness.client("auditor")
+    export_job(finished.submitted, (folder := harness.service.settings.run_folder(run.id)) / "job")
+    shutil.copy(finished.ledger.path, folder)
+    ingest(harness.database, run, folder)
+    state = Supervision(run=run.id, study=finished.submitted, sites=run.invited, jobs=["job"], status="running")
+    state.write(folder)
+    harness.service.supervisor._store_state(run, state)
+    assert_no_changed_file_is_served(auditor, folder, ["ledger.jsonl", "job.zip"])
+    change_the_jobs_study(folder)
+    change_the_jobs_written_study(folder)
+    state.model_copy(update={"sites": ["a"]}).write(folder)
+    problems = auditor.get("/audit/verification").json()["problems"]
+    assert [re.search(r"(\w+\.\w+) was changed", one)[1] for one in problems] == [
+        "supervision.json",
+        "study.json",
+        "study.yaml",
+    ]
+
+
+@pytest.mark.parametrize(
+    ("release", "names"),
+    [
+        ("0.1.0", ["ledger.jsonl", "summary.json", "job.zip"]),
+        ("0.2.0", ["ledger.jsonl", "summary.json", "job.zip", "model.safetensors", "report.html"]),
+    ],
+)
+def test_a_releases_files_are_served_only_as_they_were(release, names, kit, tmp_path):
+    service = Service(Settings(unpack(release, "service", tmp_path)), kit)
+    client = TestClient(create_app(service), f"http://testserver{API}", headers={"Authorization": f"Bearer {TOKEN}"})
+    try:
+        folder = service.settings.run_folder(all_items(client, "/runs", status="finished")[-1]["id"])
+        assert_no_changed_file_is_served(client, folder, names)
+        add_a_row(folder)
+        if release != "0.1.0":
+            change_the_jobs_written_study(folder)
+        problems = client.get("/audit/verification").json()["problems"]
+    finally:
+        service.stop()
+    assert "was added to" in problems[0] and ("study.yaml was changed" in problems[-1]) == (release != "0.1.0")

@@ -1,12 +1,12 @@
 """Who did what, in a hash chain like a ledger's. Each row commits together with the action that it records."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import suppress
 from datetime import UTC, date, datetime, time
 from typing import Annotated, Any
 
 from pydantic import BaseModel, BeforeValidator, Field
-from sqlalchemy import Select, String, func, select, type_coerce
+from sqlalchemy import ColumnElement, CompoundSelect, Select, String, func, literal, select, type_coerce, union
 from sqlmodel import Session, col
 
 from fedward.storage.ledger import chain
@@ -24,7 +24,9 @@ _UNLESS_BLANK = BeforeValidator(lambda given: None if isinstance(given, str) and
 class AuditFilter(BaseModel):
     actor: Annotated[Line | None, _UNLESS_BLANK] = None
     action: Annotated[Line | None, _UNLESS_BLANK] = Field(None, description="Such as `run.submit`, or `run` for all.")
-    subject: Annotated[Line | None, _UNLESS_BLANK] = None
+    subject: Annotated[Line | None, _UNLESS_BLANK] = Field(
+        None, description="A run's id or name, a user, a token's id, or a site with its runs and members."
+    )
     since: Annotated[date | None, _UNLESS_BLANK] = Field(None, description="The first day, in UTC.")
     until: Annotated[date | None, _UNLESS_BLANK] = Field(None, description="The last day, in UTC.")
 
@@ -32,15 +34,38 @@ class AuditFilter(BaseModel):
         if self.actor:
             query = query.where(col(Event.actor) == self.actor.lower())
         if self.action:
-            action = col(Event.action)
-            query = query.where((action == self.action) | action.startswith(f"{self.action}.", autoescape=True))
+            action, wanted = col(Event.action), self.action.lower()
+            query = query.where((action == wanted) | action.startswith(f"{wanted}.", autoescape=True))
         if self.subject:
-            query = query.where(col(Event.subject) == self.subject)
+            query = query.where(col(Event.subject).in_(_subjects_named(self.subject.lower())))
         if self.since:
             query = query.where(col(Event.time) >= datetime.combine(self.since, time.min, UTC))
         if self.until:
             query = query.where(col(Event.time) <= datetime.combine(self.until, time.max, UTC))
         return query
+
+
+def _subjects_named(name: str) -> CompoundSelect[Any]:
+    """The log's own rows say what a run is called, which sites it has, and whose a token is.
+
+    So the filter also finds what was since removed from the other tables.
+    """
+    detail = func.lower(Event.detail, type_=String) + ","
+
+    def of(action: str, condition: ColumnElement[bool]) -> Select[Any]:
+        return select(col(Event.subject)).where(col(Event.action) == action, condition).correlate(None)
+
+    def has(text: str) -> ColumnElement[bool]:
+        return detail.contains(text, autoescape=True)
+
+    return union(
+        select(literal(name, String)),
+        of("run.submit", detail.startswith(f"{name} (", autoescape=True) | has(f") to {name},") | has(f", {name},")),
+        of("token.create", detail.startswith(f"for {name}: ", autoescape=True)),
+        of("user.add", has(f" at {name},")),
+        of("user.change", has(f"site: {name},")),
+        of("site.download", func.lower(Event.subject) == name),
+    )
 
 
 def record(session: Session, caller: Caller, action: str, subject: str, detail: str = "") -> None:
@@ -56,6 +81,22 @@ def record(session: Session, caller: Caller, action: str, subject: str, detail: 
 
 def hash_of(row: AuditRow, previous: str) -> str:
     return chain(previous, row.model_dump(mode="json", exclude={"hash"}))
+
+
+def holds(session: Session, row: AuditRow) -> bool:
+    """Whether a row follows from the one before it."""
+    previous = session.scalar(select(col(Event.hash)).where(col(Event.number) == row.number - 1))
+    return row.hash == hash_of(row, previous or "")
+
+
+def last(session: Session, subject: str, *actions: str) -> AuditRow | None:
+    query = _query().where(col(Event.subject) == subject, col(Event.action).in_(actions))
+    return next(_read(session, query.order_by(col(Event.number).desc()).limit(1)), None)
+
+
+def run_names(session: Session, runs: Collection[str]) -> dict[str, str]:
+    query = _query().where(col(Event.action) == "run.submit", col(Event.subject).in_(runs))
+    return {row.subject: row.detail.partition(" ")[0] for row in _read(session, query)}
 
 
 def newest(session: Session, wanted: AuditFilter, before: int | None, limit: int) -> Page[AuditRow]:

@@ -7,14 +7,12 @@ from sqlmodel import Session, col, select
 
 from fedward.study import Study, study_hash
 from fedward_admin.audit import log as audit_log
-from fedward_admin.audit.seal import SEAL_ACTION, Seal, seal_of
+from fedward_admin.audit.seal import JOB_ARCHIVE, SEAL_ACTION, Seal, hashes_of
 from fedward_admin.audit.tables import Event
 from fedward_admin.common.caller import CONSOLE
 from fedward_admin.runs.tables import StoredRun
 from fedward_admin.schemas import OPEN
 from fedward_admin.settings import Settings
-
-_JOB = "job.zip"
 
 
 def seal_unsigned_jobs(session: Session, settings: Settings) -> None:
@@ -25,9 +23,9 @@ def seal_unsigned_jobs(session: Session, settings: Settings) -> None:
         folder = settings.run_folder(run.id)
         # Whatever cannot be read here is left for the verification to name.
         with suppress(KeyError, OSError, ValueError):
-            seal, job = Seal.model_validate_json(last_seals[run.id]), seal_of(folder, {}).sha256[_JOB]
+            seal, job = Seal.model_validate_json(last_seals[run.id]), hashes_of(folder, 1)[JOB_ARCHIVE]
             study = Study.model_validate_json((folder / "job/app/config/study.json").read_bytes())
             unsigned = not any(folder.glob(f"job/**/{NVFLARE_SIG_FILE}"))
-            if unsigned and seal.sha256[_JOB] != job and study_hash(study) == run.study_hash:
-                seal.sha256[_JOB] = job
+            if unsigned and seal.sha256[JOB_ARCHIVE] != job and study_hash(study) == run.study_hash:
+                seal.sha256[JOB_ARCHIVE] = job
                 audit_log.record(session, CONSOLE, SEAL_ACTION, run.id, seal.model_dump_json())

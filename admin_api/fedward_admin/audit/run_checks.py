@@ -8,13 +8,12 @@ from sqlmodel import Session, select
 
 from fedward.errors import InputError
 from fedward.evaluation.conclusion import conclude
-from fedward.evaluation.record import RunRecord
 from fedward.evaluation.summary import RunSummary
-from fedward.evaluation.verification import SUMMARY_FILE, Findings, check_files, differences
-from fedward.storage.ledger import LEDGER_FILE, MODEL_FILE, Ended, Ledger, Started
+from fedward.evaluation.verification import Findings, differences
+from fedward.storage.ledger import LEDGER_FILE, Ended, Ledger, Started
 from fedward.study import Study, study_hash
 from fedward_admin.audit.account_checks import at_about
-from fedward_admin.audit.seal import SEAL_ACTION, SEAL_FORMAT, Seal, seal_of
+from fedward_admin.audit.file_checks import ENDINGS, FileCheck, has_added_rows
 from fedward_admin.runs import summaries
 from fedward_admin.runs.ingestion import BATCH, table_rows
 from fedward_admin.runs.ledgers import Selection
@@ -23,7 +22,6 @@ from fedward_admin.schemas import OPEN, AuditRow
 from fedward_admin.settings import Settings
 
 _SUBMITTED = re.compile(r"\S+ \((?P<hash>\w+)\) to (?P<sites>.*)")
-_ENDINGS = ("run.finished", "run.failed", "run.aborted")
 
 
 class RunCheck:
@@ -43,7 +41,9 @@ class RunCheck:
         findings.check("its ledger or one of its tables", lambda: self._ledger_problems(run))
         ledger_holds = len(findings.problems) == before
         findings.check("its status", lambda: self._status_problems(run, ledger_holds))
-        findings.check("one of its files", lambda: self._file_problems(run, ledger_holds))
+        files = FileCheck(self._session, run, self._folder)
+        findings.problems += files.problems()
+        self.sealed, self.covered, self.not_covered = files.sealed, files.findings.covered, files.findings.not_covered
         return (f"Run {self.id}: {problem.removesuffix('.')}." for problem in findings.problems)
 
     def _last(self, *actions: str) -> AuditRow | None:
@@ -67,34 +67,13 @@ class RunCheck:
         jobs = [event.detail for event in self._events if event.action == "run.job"]
         if jobs and jobs != run.jobs:
             yield "its list of jobs was changed"
-        if (event := self._last(*_ENDINGS, "run.resume")) and event.action in _ENDINGS:
+        if (event := self._last(*ENDINGS, "run.resume")) and event.action in ENDINGS:
             if f"run.{run.status}" != event.action or not at_about(run.ended, event):
                 yield f"its status or its end was changed; the audit log's row {event.number} has {event.action}"
             elif run.ending_detail != event.detail:
                 yield f"its reason or its ledger is not as the audit log's row {event.number} records it"
         elif run.status not in OPEN and ledger_holds and (event or run.status != self._status_by_ledger):
             yield f"its status was changed to {run.status}, which neither the audit log nor its ledger records"
-
-    def _file_problems(self, run: StoredRun, ledger_holds: bool) -> Iterator[str]:
-        if run.status in OPEN:
-            self.not_covered.append("the job and the latest rows, while the run is open")
-        elif (event := self._last(SEAL_ACTION, *_ENDINGS)) and event.action == SEAL_ACTION:
-            if (logged := Seal.model_validate_json(event.detail)).format != SEAL_FORMAT:
-                self.not_covered.append("the files, whose seal only a later release can read")
-                return
-            self.sealed, found = True, seal_of(self._folder, run.refusals)
-            for name in sorted(logged.sha256 | found.sha256):
-                if logged.sha256.get(name) != found.sha256.get(name):
-                    how = "added" if name not in logged.sha256 else "changed" if name in found.sha256 else "removed"
-                    yield f"{name} was {how} after the audit log's row {event.number} sealed the run"
-            if logged.refusals != found.refusals:
-                yield "what its sites refused was changed"
-        elif ledger_holds and run.ledger_length:
-            check_files(RunRecord(self._folder), findings := Findings())
-            self.covered, self.not_covered = findings.covered, findings.not_covered
-            yield from findings.problems
-            for name in (SUMMARY_FILE, *[MODEL_FILE] * run.trains) if run.status == "finished" else ():
-                yield from [f"{name} was removed"] * (not (self._folder / name).exists())
 
     def _ledger_problems(self, run: StoredRun) -> Iterator[str]:
         """Replays the ingested rows. It stops at the first problem, after which nothing would agree."""
@@ -122,6 +101,8 @@ class RunCheck:
             yield f"the rows of {LEDGER_FILE} from {cursor.length + 1} on were removed"
         if (cursor.head, cursor.offset) != (run.ledger_head, run.ledger_offset):
             yield f"{LEDGER_FILE} was rewritten"
+        if has_added_rows(run, self._folder):
+            yield f"{LEDGER_FILE} was added to after its row {run.ledger_length}, with which the run ended"
         for table in (table for table, rest in stored.items() if next(rest, None)):
             yield f"the database's {names[table]} table has a row that the ledger lacks"
 

@@ -18,7 +18,7 @@ from fedward_admin.schemas import AuditRow, Verification
 from fedward_admin.settings import Settings
 
 _MOST_PROBLEMS = 200
-_PASSING = ("login", "login.refused", "logout", "run.download", "run.update")
+_PASSING = ("login", "login.refused", "login.locked", "logout", "run.download", "run.withheld", "run.update")
 """These leave nothing else to compare with."""
 
 
@@ -92,7 +92,7 @@ def _covered(log: _Log, checks: list[RunCheck], ledger_rows: int) -> list[str]:
         "each user's role, site and state, and each token's owner, label and revocation",
         f"the runs ({len(checks):,}): each one's submitter, study, sites, times and status",
         f"their ledgers' rows ({ledger_rows:,}), and the tables, totals and curves made from them",
-        f"the model, summary, report, plan and job of each sealed run ({sum(check.sealed for check in checks):,})",
+        f"the files of each sealed run ({sum(check.sealed for check in checks):,})",
         *_by_run({check.id: check.covered for check in checks}),
     ]
 
@@ -112,7 +112,7 @@ def _by_run(notes: dict[str, list[str]]) -> Iterator[str]:
     runs = defaultdict(list)
     for run, own in notes.items():
         runs["; ".join(own)].append(run)
-    return (f"of the unsealed run{'s' * (len(own) > 1)} {some(own)}: {text}" for text, own in runs.items() if text)
+    return (f"of the run{'s' * (len(own) > 1)} {some(own)}: {text}" for text, own in runs.items() if text)
 
 
 def _rows(first: int, last: int) -> str:

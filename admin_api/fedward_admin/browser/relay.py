@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 from fedward.server.browsers.protocol import (
     BROWSER_COMMAND,
     FINISHED,
+    HANDOVER_FILE,
     RESPONSES,
     UNAVAILABLE,
     AskBackbone,
@@ -19,10 +20,11 @@ from fedward.server.browsers.protocol import (
     Terms,
 )
 from fedward.storage.files import write_atomically
+from fedward.storage.ledger import MODEL_FILE
 from fedward_admin.browser.finished_run import FinishedRun
 from fedward_admin.common.caller import Caller
 from fedward_admin.common.errors import RequestError
-from fedward_admin.runs import queries
+from fedward_admin.runs import downloads, queries
 from fedward_admin.service import Service
 
 _STATUS: dict[Reason, int] = {
@@ -64,6 +66,9 @@ class Relay:
 
     def ask(self, request: Request, expected: type[Answer]) -> Answer:
         folder = self.service.settings.run_folder(self.run.id)
+        if self.run.status == "finished":
+            service, files = self.service, (MODEL_FILE, HANDOVER_FILE)
+            downloads.require_unchanged(service.database, service.settings, self.caller, self.run, *files)
         finished = FinishedRun.read(folder) if self.run.status == "finished" else None
         response = finished.answer(request) if finished else self._ask_job(request)
         if isinstance(response, Refusal):

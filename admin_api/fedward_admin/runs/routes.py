@@ -124,14 +124,16 @@ def resume_run(caller: Lead, service: TheService, run: str) -> RunDetail:
 
 @router.get("/runs/{run}/files/{name}", response_class=FileResponse)
 def download_file(caller: Anyone, service: TheService, run: str, name: FileName) -> Response:
-    with service.database.writing() as session:
+    with service.database.reading() as session:
         stored = queries.find(session, caller, run)
-        downloads.require_available(service.settings, caller, stored, name)
+    downloads.require_available(service.settings, caller, stored, name)
+    downloads.require_unchanged(service.database, service.settings, caller, stored, name)
+    with service.database.writing() as session:
         audit_log.record(session, caller, "run.download", run, name)
     folder, headers = service.settings.run_folder(run), {"Content-Disposition": f'attachment; filename="{name}"'}
     match name:
         case "job.zip":
-            return Response(downloads.zipped(folder / "job"), media_type="application/zip", headers=headers)
+            return Response(downloads.zipped_job(folder), media_type="application/zip", headers=headers)
         case "ledger.jsonl":
             rows = downloads.read_prefix(folder / name, stored.ledger_offset)
             return StreamingResponse(rows, media_type="application/jsonl", headers=headers)

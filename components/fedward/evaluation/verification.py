@@ -9,19 +9,20 @@ from pathlib import Path
 from typing import Any
 
 import safetensors
+import yaml
 
 from fedward.errors import InputError
 from fedward.evaluation.record import RunRecord
 from fedward.storage.files import sha256_of
-from fedward.storage.ledger import LEDGER_FILE, MODEL_CARD_FILE, MODEL_FILE, PLAN_FILE, Ended, Ledger, Row
+from fedward.storage.ledger import LEDGER_FILE, MODEL_FILE, Ended, Fairness, Ledger, Row
 from fedward.study import Study
 from fedward.study.loading import JOB_STUDY_FILE, WRITTEN_STUDY_FILE
 
 SUMMARY_FILE, REPORT_FILE, JOB_STUDY = "summary.json", "report.html", f"job/app/config/{JOB_STUDY_FILE}"
+JOB_WRITTEN_STUDY = f"job/app/config/{WRITTEN_STUDY_FILE}"
 _IN_EVERY_SUMMARY = ("run", "status", "rounds", "test", "sites", "bytes")
 _RECOMPUTED = ("warnings", "details", "fairness.corr")
 """What a later release may word or compute otherwise from the same ledger."""
-_UNCHECKED_FILES = (MODEL_CARD_FILE, PLAN_FILE, WRITTEN_STUDY_FILE)
 
 
 @dataclass
@@ -49,28 +50,33 @@ def verify_run(path: Path, earlier_head: str | None = None) -> tuple[Ledger, Fin
     findings.covered.append("each row of the ledger" + ", and the earlier hash" * bool(earlier_head))
     if findings.problems:
         return ledger, findings
-    if not any(isinstance(row.entry, Ended) for row in rows[-2:]):
-        problem = f"{ledger.path} stops after row {ledger.length}: the run is not over, or rows were removed."
-        findings.problems.append(problem)
+    # Only a simulation's comparison with training alone may follow the end.
+    last = rows[-2:-1] if rows and isinstance(rows[-1].entry, Fairness) else rows[-1:]
+    if not any(isinstance(row.entry, Ended) for row in last) or ledger.path.stat().st_size > ledger.offset:
+        causes = "the run is not over, or rows were removed or added"
+        findings.problems.append(f"{ledger.path} does not close with the run's end, at row {ledger.length}: {causes}.")
     elif ledger.path.name == LEDGER_FILE:
         check_files(RunRecord(ledger.path.parent), findings)
     return ledger, findings
 
 
-def check_files(record: RunRecord, findings: Findings) -> None:
-    """Those that are there, against a ledger that is intact."""
-    for name, problems, covered in (
+def check_files(record: RunRecord, findings: Findings, wanted: Callable[[str], bool] = bool) -> None:
+    """Checks the wanted files that are there against a ledger that is intact, and lists the rest as not covered."""
+    checks = (
         (JOB_STUDY, _study_problems, "the job's study"),
+        (JOB_WRITTEN_STUDY, _written_problems, f"the values in {JOB_WRITTEN_STUDY}"),
         (MODEL_FILE, _model_problems, MODEL_FILE if _model_hash(record) else f"the study and round in {MODEL_FILE}"),
         (SUMMARY_FILE, _summary_problems, SUMMARY_FILE if _is_current(record) else f"the figures of {SUMMARY_FILE}"),
         (REPORT_FILE, _report_problems, f"the ledger's hash in {REPORT_FILE}"),
-    ):
-        if (record.folder / name).exists():
+    )
+    for name, problems, covered in checks:
+        if wanted(name) and (record.folder / name).exists():
             findings.check(name, problems(record).__iter__)
             findings.covered.append(covered)
-    if (record.folder / REPORT_FILE).exists():
-        findings.not_covered.append(f"the rest of {REPORT_FILE}")
-    findings.not_covered += [name for name in _UNCHECKED_FILES if (record.folder / name).exists()]
+    findings.not_covered += [f"the rest of {name}" for name in (REPORT_FILE, "job/") if (record.folder / name).exists()]
+    known = {LEDGER_FILE, "job", *(name for name, *_ in checks)}
+    others = (path for path in sorted(record.folder.iterdir()) if path.name not in known and path.name[0] != ".")
+    findings.not_covered += [path.name + "/" * path.is_dir() for path in others]
     if not (record.folder / SUMMARY_FILE).exists():
         findings.not_covered.append(f"{SUMMARY_FILE}, which is not there")
     elif not _is_current(record):
@@ -79,6 +85,17 @@ def check_files(record: RunRecord, findings: Findings) -> None:
         findings.not_covered += [f"{MODEL_FILE}, which is not there"] * bool(_model_hash(record))
     elif not _model_hash(record):
         findings.not_covered.append(f"the weights in {MODEL_FILE}, of which an earlier release kept no hash")
+
+
+def written_study_problems(text: bytes, stored: dict[str, Any]) -> Iterator[str]:
+    """The job's copy for people leaves out defaults, so only what it states can be compared with the stored study."""
+    written, study = yaml.safe_load(text), Study.from_stored(stored)
+    if written.get("image") == "none" and not study.uses_images:
+        del written["image"]
+    # The release that wrote the job may be the one that stored the study, or this one.
+    places = [next(differences(written, one, whole=False), None) for one in (stored, study.model_dump(mode="json"))]
+    if all(places):
+        yield f"The study in {JOB_WRITTEN_STUDY} was changed: its `{places[0]}` is not the run's."
 
 
 def differences(stored: Any, expected: Any, whole: bool = True, place: str = "") -> Iterator[str]:
@@ -132,6 +149,10 @@ def _is_current(record: RunRecord) -> bool:
 def _study_problems(record: RunRecord) -> Iterator[str]:
     if key := record.first_difference(Study.from_stored(json.loads((record.folder / JOB_STUDY).read_bytes()))):
         yield f"The study in {JOB_STUDY} was changed: its `{key}` is not the ledger's."
+
+
+def _written_problems(record: RunRecord) -> Iterator[str]:
+    yield from written_study_problems((record.folder / JOB_WRITTEN_STUDY).read_bytes(), record.started.study)
 
 
 def _model_problems(record: RunRecord) -> Iterator[str]:
