@@ -8,7 +8,7 @@ import uuid
 
 import pytest
 
-from fedward.site.approvals import objection_to
+from fedward.site.asking import objection_to
 from fedward.site.jobs import RunLock
 from fedward.site.policy import RefusalError
 from fedward.site.registry import features_folder

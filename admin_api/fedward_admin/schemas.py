@@ -164,6 +164,8 @@ class RunDetail(Run):
     sites: dict[str, SiteFigures]
     """For a site member, that site alone."""
     files: list[FileName]
+    reasons: dict[str, str] = Field(default_factory=dict)
+    """For each site whose steward gave a reason, a sentence with the decision and that reason."""
     resumes: int = 0
     """How often a user has resumed it."""
     warnings: list[str] = Field(default_factory=list)

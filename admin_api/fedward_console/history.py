@@ -9,6 +9,8 @@ from fedward_console.console import TheConsole
 
 router = APIRouter()
 ACTIONS = {
+    "request.approve": "Approved",
+    "request.reject": "Rejected",
     "login": "Signed in",
     "login.refused": "Failed to sign in as",
     "logout": "Signed out",

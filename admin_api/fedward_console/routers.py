@@ -3,15 +3,21 @@
 from fastapi import APIRouter, Depends
 
 from fedward_admin.accounts import pages as account_pages
-from fedward_console import health, history, stewards, welcome
+from fedward_console import budget, health, history, requests, sent, stewards, welcome
 from fedward_console.console import signed_in
 
 NAVIGATION = {
+    "/": "Requests",
+    "/budget": "Budget",
+    "/sent": "What left",
     "/health": "Health",
     "/history": "History",
     "/stewards": "Stewards",
 }
 PAGE_MODULES = (
+    requests,
+    budget,
+    sent,
     health,
     history,
     stewards,
@@ -23,6 +29,5 @@ public.include_router(welcome.router)
 
 private = APIRouter(dependencies=[Depends(signed_in)])
 private.add_api_route("/logout", account_pages.log_out, methods=["POST"])
-private.add_api_route("/", health.health_page)
 for module in PAGE_MODULES:
     private.include_router(module.router)

@@ -141,6 +141,7 @@ for command in (
     stewardship.studies,
     stewardship.approve,
     stewardship.reject,
+    stewardship.decisions,
     stewardship.budget,
     stewardship.sent,
     stewardship.settle,

@@ -136,6 +136,8 @@ def _conclude(client: "Client", run: "RunDetail", wait: bool, as_json: bool, wan
         from fedward_cli.tables import print_summary
 
         print_summary(client.summary(run.id))
+        for reason in (reason for reason in run.reasons.values() if reason not in run.detail):
+            say(reason)
         say(f"{run.id}: {_progress_of(run)}\n{run.detail}".strip() + f"\n{client.url}/runs/{run.id}")
     if wait and run.status != wanted:
         raise RunError(run.detail or f"The run is {run.status}.")

@@ -7,15 +7,20 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from fedward.errors import InputError
+from fedward.errors import InputError, trying_to
 from fedward.text.wording import counted
 from fedward_cli.options import AsJson, Overrides
 from fedward_cli.terminal import print_json, say, say_privacy, say_table
 
 if TYPE_CHECKING:
+    from fedward.site.approvals import Request
     from fedward.study import Study
 
 Named = Annotated[str, typer.Argument(metavar="STUDY", help="A study file, or a hash from `fedward site studies`.")]
+Asked = Annotated[
+    int | None, typer.Option("--request", metavar="N", help="Which request, if several leads ask for the study.")
+]
+Reason = Annotated[str, typer.Option(metavar="TEXT", help="Why. The lead reads it, so name no patient.")]
 _DECISIONS = {True: "approved", False: "rejected", None: "undecided"}
 
 
@@ -49,48 +54,68 @@ def policy(
 
 def studies(
     named: Annotated[str | None, typer.Argument(metavar="[STUDY]", help="A hash or a file: show all of it.")] = None,
+    number: Asked = None,
     as_json: AsJson = False,
 ) -> None:
-    """List the studies that this site was asked to join."""
-    from fedward.site.approvals import SHORT_HASH, known_studies, runs_left
+    """List the studies that this site was asked to join, and who asks."""
+    from fedward.site.approvals import SHORT_HASH, known_studies, last_decision, requests, runs_left
     from fedward.site.database import open_database
     from fedward.site.registry import home_of
-    from fedward.study.loading import study_hash
-    from fedward.study.written import study_text
 
     if named:
-        study = _study(named, None)
-        if as_json:
-            return print_json(hash=study_hash(study), study=study.model_dump(mode="json"), **_cohort_here(study))
-        say(f"{study_text(study)}\nHash: {study_hash(study)}")
-        _say_cohort(study)
-        return say_privacy(study, outside=True)
+        return _show(_study(named, None), number, as_json)
+    rows: list[dict[str, Any]] = []
     with open_database(home_of()) as database:
-        rows = [
-            {"hash": one.hash, "name": one.study.name, "dataset": one.study.dataset}
-            | {"privacy": one.study.privacy.in_words, "first_seen": one.first_seen}
-            | {"decision": _DECISIONS[one.approved], "runs_left": runs_left(database, one.hash)}
-            for one in known_studies(database)
-        ]
+        for known in known_studies(database):
+            study = known.study
+            for request in requests(database, known.hash)[::-1] or [None]:
+                last = request.decision if request else last_decision(database, known.hash)
+                rows.append(
+                    {"hash": known.hash, "name": study.name, "dataset": study.dataset}
+                    | {"privacy": study.privacy.in_words, "first_seen": known.first_seen}
+                    | {"decision": _DECISIONS[last.approved if last else None]}
+                    | {"runs_left": request.runs_left if request else runs_left(database, known.hash)}
+                    | _asked(request)
+                )
     if as_json:
         return print_json(studies=rows)
-    cells = [[str(row["hash"])[:SHORT_HASH], *[*row.values()][1:]] for row in rows]
-    headings = ["Hash", "Study", "Dataset", "Privacy", "First seen", "Decision", "Runs left"]
-    return say_table(headings, cells, "No study has come to this site.")
+    keys = {"Request": "request", "Study": "name", "Asked by": "lead", "Dataset": "dataset", "Privacy": "privacy"}
+    keys |= {"First seen": "first_seen", "Decision": "decision", "Runs left": "runs_left"}
+    cells = [[row["hash"][:SHORT_HASH], *(row[key] for key in keys.values())] for row in rows]
+    return say_table(["Hash", *keys], cells, "No study has come to this site.")
 
 
 def approve(
     named: Named,
     overrides: Overrides = None,
     runs: Annotated[int, typer.Option(min=1, max=1_000_000, metavar="N", help="The new runs that it covers.")] = 1,
+    reason: Reason = "",
+    number: Asked = None,
 ) -> None:
-    """Let this very study run here once, with its resumes. Any change to it needs a new approval."""
-    _decide(_study(named, overrides), approved=True, runs=runs)
+    """Let this very study run here once, with its resumes. Another lead, or any change, needs a new approval."""
+    _decide(_study(named, overrides), number, reason, approved=True, runs=runs)
 
 
-def reject(named: Named, overrides: Overrides = None) -> None:
-    """Decline this study from its next task on, even if it was approved."""
-    _decide(_study(named, overrides), approved=False)
+def reject(named: Named, overrides: Overrides = None, reason: Reason = "", number: Asked = None) -> None:
+    """Decline this study from its next task on, even if it was approved. Without --request, whoever asks."""
+    _decide(_study(named, overrides), number, reason, approved=False)
+
+
+def decisions(as_json: AsJson = False) -> None:
+    """List every approval and rejection, with who made it, when and why."""
+    from fedward.site import approvals
+    from fedward.site.database import open_database
+    from fedward.site.registry import home_of
+
+    with open_database(home_of()) as database:
+        found = approvals.decisions(database)[::-1]
+    if as_json:
+        return print_json(decisions=[asdict(one) for one in found])
+    rows = [
+        [one.time, one.by, one.in_words, one.hash[: approvals.SHORT_HASH], one.name, one.asked_by, one.reason]
+        for one in found
+    ]
+    return say_table(["When", "By", "Decision", "Hash", "Study", "For", "Reason"], rows, "Nothing has been decided.")
 
 
 def budget(as_json: AsJson = False) -> None:
@@ -167,6 +192,9 @@ def settle(
 
 def sent(
     run: Annotated[str | None, typer.Argument(help="A run's id: print each of its messages, as JSON lines.")] = None,
+    report: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Write what left in the run as a page to print, in HTML.")
+    ] = None,
     as_json: AsJson = False,
 ) -> None:
     """Show this site's own record of all that it has sent."""
@@ -175,6 +203,8 @@ def sent(
     from fedward.site.sent_log import messages_of, run_totals
     from fedward.text.wording import byte_size
 
+    if report:
+        return _write_report(run, report)
     # Read first and print afterwards: a pager must not hold the database while a job waits for them.
     with open_database(home_of()) as database:
         totals, messages = run_totals(database), list(messages_of(database, run)) if run else []
@@ -200,49 +230,92 @@ def _study(named: str, overrides: Overrides) -> "Study":
         return find_study(database, named).study
 
 
-def _cohort_here(study: "Study") -> dict[str, Any]:
-    """Returns the key `cohort` for a study that has one: its counts at this site, or the `problem` in counting."""
-    from fedward.site.cohort import local_cohort
-    from fedward.site.registry import Registry, home_of
+def _write_report(run: str | None, file: Path) -> None:
+    from fedward.site.database import open_database
+    from fedward.site.registry import home_of
+    from fedward.site.sent_report import sent_report
 
-    if not study.exclusions:
-        return {}
+    if not run:
+        raise InputError("--report needs a run's id. `fedward site sent` lists the runs.")
+    if file.suffix.lower() not in (".html", ".htm"):
+        raise InputError(f"--report {file}: the page is HTML, so end its name in .html. A browser prints it as a PDF.")
+    with open_database(home_of()) as database:
+        found = sent_report(database, run)
+    with trying_to(f"write {file}"):
+        file.write_text(found.as_page(), encoding="utf-8")
+    say(f"Wrote what left in run {found.run} to {file}. Open it in a browser to print it.")
+
+
+def _asked(request: "Request | None") -> dict[str, Any]:
+    asker = request.asker if request else None
+    return {
+        "request": request and request.number,
+        "lead": asker and asker.lead,
+        "vouched_by": asker and asker.voucher,
+        "sites": asker and asker.sites,
+    }
+
+
+def _show(study: "Study", number: int | None, as_json: bool) -> None:
+    from fedward.site.approvals import request_for
+    from fedward.site.database import open_database
+    from fedward.site.registry import home_of
+    from fedward.site.review import review
+    from fedward.study.loading import study_hash
+    from fedward.study.written import study_text
+
+    with open_database(home_of()) as database:
+        request = request_for(database, whole_hash := study_hash(study), number)
+    if as_json:
+        return print_json(hash=whole_hash, study=study.model_dump(mode="json"), **_asked(request), **_cohort(study))
+    say(f"{study_text(study)}\nHash: {whole_hash}")
+    found = review(home_of(), study, request)
+    for heading, lines in found.sections.items():
+        say("\n  ".join([f"\n{heading}:", *(" ".join(line.split()) for line in lines)]))
+    for warning in found.warnings:
+        say(f"Warning: {warning}", err=True)
+    return None
+
+
+def _cohort(study: "Study") -> dict[str, Any]:
+    """Returns the key `cohort` for a study that has one: its counts at this site, or the `problem` in counting."""
+    from fedward.site.registry import home_of
+    from fedward.site.review import cohort_here
+
     try:
-        if not (entry := Registry.read(home_of()).datasets.get(study.dataset)):
-            raise InputError(f"No dataset is registered as {study.dataset}. See `fedward data add`.")
-        return {"cohort": asdict(local_cohort(home_of(), entry, study))}
+        return {"cohort": asdict(cohort_here(home_of(), study))} if study.exclusions else {}
     except InputError as error:
         return {"cohort": {"problem": str(error)}}
 
 
 def _say_cohort(study: "Study") -> None:
-    from fedward.study.cohort import in_words
+    from fedward.site.registry import home_of
+    from fedward.site.review import cohort_here, cohort_lines
 
-    if not (here := _cohort_here(study).get("cohort")):
+    if not study.exclusions:
         return
-    say(f"Cohort: {in_words(study.exclusions)}.")
-    if "problem" in here:
-        say(f"Warning: it cannot be counted here. {here['problem']}", err=True)
-        return
-    assessed, patients = counted(here["assessed"], "case"), counted(here["patients"], "patient")
-    say(f"  Here that is {here['cases']:,} of {assessed}, from {patients}.")
-    lacking = {"outcome unknown": here["without_outcome"]} if here["without_outcome"] else {}
-    for reason, count in (here["excluded"] | lacking).items():
-        say(f"  Excluded: {count:,} for {reason}.")
-    for warning in here["warnings"]:
+    try:
+        warnings = (here := cohort_here(home_of(), study)).warnings
+    except InputError as error:
+        here, warnings = None, [f"it cannot be counted here. {error}"]
+    say("\n  ".join(cohort_lines(study, here)))
+    for warning in warnings:
         say(f"Warning: {warning}", err=True)
 
 
-def _decide(study: "Study", approved: bool, runs: int = 0) -> None:
-    from fedward.site.approvals import SHORT_HASH, decide, note_study
+def _decide(study: "Study", number: int | None, reason: str, approved: bool, runs: int = 0) -> None:
+    from fedward.site.approvals import SHORT_HASH, decide, note_study, request_for
     from fedward.site.database import open_database
     from fedward.site.policy import Policy, RefusalError
     from fedward.site.registry import home_of
 
     with open_database(home_of()) as database:
-        decide(database, stated := note_study(database, study), approved, runs)
+        stated = note_study(database, study)
+        request = request_for(database, stated, number) if approved or number is not None else None
+        decide(database, stated, approved, runs, request=request, reason=reason)
     covered = f" for {counted(runs, 'run')}" if approved else ""
     say(f"{_DECISIONS[approved].capitalize()} {study.name} ({stated[:SHORT_HASH]}){covered}, in {home_of()}.")
+    say(f"That holds for {f'request {request.number}: {request.in_words}' if request else 'whoever asks for it'}.")
     if approved:
         _say_cohort(study)
         say_privacy(study)

@@ -27,14 +27,19 @@ def run(
     overrides: Overrides = None,
     sites: Sites = None,
     resume: Annotated[bool, typer.Option("--resume", help="Go on with the run in --out.")] = False,
+    lead: Annotated[
+        str | None, typer.Option(metavar="NAME", help="The name that stewards see.", show_default="your account's")
+    ] = None,
 ) -> None:
     """Run a study on the sites of a server, and resume it after any crash."""
     from fedward.study import load_study
 
-    supervise(load_study(study_file, overrides or ()), kit, out, sites, resume)
+    supervise(load_study(study_file, overrides or ()), kit, out, sites, resume, lead)
 
 
-def supervise(study: "Study", kit: Path, out: Path, sites: list[str] | None, resume: bool = False) -> None:
+def supervise(
+    study: "Study", kit: Path, out: Path, sites: list[str] | None, resume: bool = False, lead: str | None = None
+) -> None:
     from fedward.evaluation.record import RunRecord
     from fedward.supervisor import Supervision, Supervisor
     from fedward.supervisor.session import AdminSession
@@ -66,13 +71,14 @@ def supervise(study: "Study", kit: Path, out: Path, sites: list[str] | None, res
         display.update(record)
         warn_of_refusals()
         news = {f"{site} refused the job: {why}" for site, why in state.refusals.items()} | {state.detail}
+        news |= set(state.reasons.values())
         for line in sorted(news - said - {""}) if not state.over else ():
             print(line, file=sys.stderr)
         said = news
 
     with Supervisor(kit) as supervisor, RunDisplay(study) as display:
         warn_of_refusals()
-        state = supervisor.resume(out) if resume else supervisor.begin(study, out, sites or ())
+        state = supervisor.resume(out) if resume else supervisor.begin(study, out, sites or (), lead)
         display.say(f"run {state.run} with {', '.join(state.sites)}")
         try:
             state = supervisor.follow(out, show)

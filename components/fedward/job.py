@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from fedward.errors import InputError
+from fedward.site.signed_request import REQUEST_FILE
 from fedward.study import Study
 from fedward.study.loading import JOB_STUDY_FILE, WRITTEN_STUDY_FILE
 from fedward.study.written import study_text
@@ -25,11 +26,13 @@ def export_job(
     poll_seconds: float = 1.0,
     sites: Sequence[str] = (),
     silence: float | None = None,
+    request: str | None = None,
 ) -> None:
     """Write the job into a folder that is new or empty.
 
     `poll_seconds` is how often an idle site asks for work. Without `sites`, the job goes to all that are connected.
     A site that says nothing for `silence` seconds is given up; the simulator's sites send no heartbeat, and need None.
+    `request` is the lead's signed name, as the supervisor makes it.
     """
     require_empty(folder)
     controller = f"fedward.controllers.{_CONTROLLERS[study.strategy.schedule]}"
@@ -64,6 +67,8 @@ def export_job(
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
         (folder / name).write_text(json.dumps(document, indent=2) + "\n")
     (folder / "app/config" / WRITTEN_STUDY_FILE).write_text(study_text(study), encoding="utf-8")
+    if request:
+        (folder / "app/config" / REQUEST_FILE).write_text(request, encoding="utf-8")
 
 
 def sites_needed(study: Study, invited: int) -> int:

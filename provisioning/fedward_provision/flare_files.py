@@ -13,12 +13,12 @@ from nvflare.lighter.impl.workspace import WorkspaceBuilder
 from nvflare.lighter.provisioner import Provisioner
 
 from fedward.errors import RunError
+from fedward.identity.certificates import ADMIN_ROLE
 from fedward.job import COMPONENT_PREFIXES
 from fedward_provision.authority import ORGANISATION
 from fedward_provision.consortium import ADMIN, MAX_SITES, SERVER, Consortium
 from fedward_provision.kit import ADMIN_USER, POLICY_FILTER
 
-ADMIN_ROLE = "project_admin"
 RESOURCES_FILE = "local/resources.json"
 AUTHORIZATION_FILE = "local/authorization.json"
 PRIVACY_FILE = "local/privacy.json"

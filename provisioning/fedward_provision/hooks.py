@@ -34,7 +34,8 @@ from fedward.flare.server_engine import ServerEngine, end_orphaned_jobs
 from fedward.identity.handshake import CHECK_SECONDS
 from fedward.identity.revocation import KitRevocations
 from fedward.machine.resources import DEVICES_VARIABLE
-from fedward.site.approvals import APPROVAL_COMMAND, objection_to
+from fedward.privacy.secure_sum.signing import Signer
+from fedward.site.asking import APPROVAL_COMMAND, Question, answer_to
 from fedward.site.dataset_kinds import DatasetKinds
 from fedward.site.info import SITE_INFO_COMMAND, SiteInfo, datasets_on_offer
 from fedward.site.jobs import job_environment
@@ -101,7 +102,7 @@ class SiteHooks(FLComponent):
             expires = read_certificate(Path(certificate_file("site"))).not_valid_after_utc
             (kinds := DatasetKinds(home_of())).known(datasets_on_offer(home_of()))
             answer_at_site(fl_ctx, SITE_INFO_COMMAND, partial(_site_info, expires, version("fedward"), kinds))
-            answer_at_site(fl_ctx, APPROVAL_COMMAND, _objection)
+            answer_at_site(fl_ctx, APPROVAL_COMMAND, partial(_answer, Signer.of_kit(Path.cwd() / "startup", home_of())))
             answer_at_site(fl_ctx, PREVIEW_COMMAND, partial(_preview, kinds))
             Path(READY_FILE).touch()
 
@@ -122,9 +123,8 @@ def _preview(kinds: DatasetKinds, question: str) -> str:
     return preview_of(home_of(), parse_study(json.loads(question)), kinds).model_dump_json()
 
 
-def _objection(question: str) -> str:
-    asked = json.loads(question)
-    return json.dumps(objection_to(home_of(), parse_study(asked["study"]), asked["run"]))
+def _answer(own: Signer, question: str) -> str:
+    return answer_to(home_of(), own, Question.model_validate_json(question)).model_dump_json()
 
 
 class ServerHooks(FLComponent):

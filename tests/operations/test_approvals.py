@@ -2,7 +2,8 @@
 
 import pytest
 
-from fedward.site.approvals import decide, known_studies, objection_to, runs_left
+from fedward.site.approvals import decide, known_studies, runs_left
+from fedward.site.asking import objection_to
 from fedward.site.database import open_database
 from fedward.study import study_hash
 from fedward.supervisor import Supervision, approvals

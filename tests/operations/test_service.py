@@ -17,6 +17,7 @@ from playwright.sync_api import expect
 
 from admin.receivers import configure, webhook_receiver
 from browser.rig import PASSWORD, STUDY, assert_fits_a_phone, click, new_page, sign_in
+from console.rig import press, type_in
 from fedward.errors import InputError
 from fedward.site.policy import OPEN_POLICY
 from fedward.storage.ledger import Committed, Contribution, Transfer
@@ -27,9 +28,11 @@ from fedward_admin.client import Client, UnavailableError
 from fedward_admin.poc_service import USER, PocService
 from fedward_admin.service import Service
 from fedward_admin.settings import Settings
+from fedward_console.poc_console import USER as CONSOLE_USER
+from fedward_console.poc_console import PocConsole
 from fedward_provision.certificates import read_certificate
 from fedward_provision.kit import Kit
-from operations.rig import FEDWARD, kill, succeed, tiny_study, until, whole_record, write_study
+from operations.rig import FEDWARD, fedward, kill, succeed, tiny_study, until, whole_record, write_study
 from support.backbones import probing
 from support.disks import filled, own_disk
 
@@ -260,6 +263,39 @@ def test_a_study_waits_for_its_stewards_and_goes_on_by_itself_and_a_rejection_na
     expect(page.get_by_role("status")).to_have_text("site-2: it has rejected the study.")
     expect(page.locator("h1 .badge")).to_have_text("failed")
     assert client.run(rejected.id).detail == "The steward of site-2 rejected the study."
+
+
+def test_a_steward_approves_one_request_and_rejects_another_in_the_console(
+    poc, page, chromium, service, client, stewards, tmp_path
+):
+    console = PocConsole(poc.nodes["site-1"].console_folder)
+    run = client.submit(tiny_study(rounds=1, name="wanted", description="To tell dark from light."), ["site-1"]).id
+    with new_page(chromium, console.url, viewport={"width": 1280, "height": 900}) as desk:
+        until(lambda: client.run(run).awaiting)
+        sign_in(desk, "/", CONSOLE_USER, console.password())
+        press(desk, "Read and decide on wanted")
+        expect(desk.locator("main")).to_contain_text(f"Asked by {USER}. The consortium's admin service says")
+        type_in(desk, "Reason", "Ethics vote 12/4")
+        press(desk, "Approve")
+        assert list(client.follow(run))[-1].status == "finished"
+        assert client.run(run).reasons == {"site-1": "The steward of site-1 approved the study: “Ethics vote 12/4”"}
+        sign_in(page, f"/runs/{run}", USER, service.login()["password"])
+        expect(page.locator(".reason")).to_contain_text("Ethics vote 12/4")
+        desk.goto(f"/sent/{run}")
+        expect(desk.locator(".facts").first).to_contain_text(re.compile(f"{USER}.*{CONSOLE_USER} .console.", re.DOTALL))
+        assert "wanted" not in stewards("site-2", "site", "studies")
+
+        study = write_study(tiny_study(rounds=1, name="unwanted"), tmp_path / "study.yaml")
+        words = ["server", "run", study, "--kit", poc.admin_kit, "--out", tmp_path / "out", "--lead", "Dr Ada Öztürk"]
+        with ThreadPoolExecutor(1) as pool:
+            lead = pool.submit(fedward, *words)
+            desk.goto("/")
+            expect(desk.locator(".request")).to_contain_text("Dr Ada Öztürk asks", timeout=120_000)
+            press(desk, "Read and decide on unwanted")
+            expect(desk.locator("main")).to_contain_text("no sign-in behind it")
+            type_in(desk, "Reason", "Our consent form does not cover it.")
+            press(desk, "Reject")
+    assert "The steward of site-1 rejected the study: “Our consent form does not cover it.”" in lead.result().stderr
 
 
 @pytest.mark.faults

@@ -9,7 +9,7 @@ import threading
 import pytest
 
 from fedward.errors import RunError
-from fedward.site.approvals import objection_to
+from fedward.site.asking import objection_to
 from fedward.site.database import COUNT_FILE, DATABASE_FILE, open_database
 from fedward.site.restores import note_new_machine
 from fedward.storage.files import write_atomically

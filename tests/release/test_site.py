@@ -32,3 +32,12 @@ def test_each_study_keeps_the_hash_that_it_was_decided_by(tmp_path):
     for one in known:
         study = write_known_study(one["hash"], tmp_path / "study.json")
         assert re.findall("[0-9a-f]{64}", command("validate", study)) == [one["hash"]]
+
+
+def test_each_earlier_run_has_a_page_of_what_left_and_each_decision_is_listed(tmp_path):
+    for one in json_of("site", "sent")["runs"]:
+        command("site", "sent", one["run"], "--report", tmp_path / "left.html")
+        page = (tmp_path / "left.html").read_text()
+        assert "Not recorded" in page and "A message of the kind" not in page
+    listed = json_of("site", "decisions")["decisions"]
+    assert {one["approved"] for one in listed} == {True, False} and {one["asked_by"] for one in listed} == {"anyone"}

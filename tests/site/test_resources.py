@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 from fedward.data.cases import Case
 from fedward.errors import InputError
 from fedward.machine.resources import control_groups, is_out_of_memory, memory_capped
-from fedward.site.approvals import objection_to
+from fedward.site.asking import objection_to
 from fedward.site.hours import is_within
 from fedward.site.jobs import job_environment
 from fedward.site.policy import Policy

@@ -71,6 +71,7 @@ class RunReader:
             resumes=resumes,
             study=stored.study,
             sites=_sites(summary),
+            reasons={name: reason for name, reason in sorted(stored.reasons.items()) if viewer.sees(name)},
             files=downloads.available_files(self._settings, viewer, stored),
             warnings=[warning.text for warning in warnings_of(summary)],
             result=_result(summary) if stored.status not in OPEN and stored.ledger_length else None,

@@ -68,6 +68,7 @@ class RunSupervisor(Worker):
     def _advance(self, run: StoredRun) -> Supervision:
         folder = self._settings.run_folder(run.id)
         state = Supervision(run=run.id, study=run.parsed_study(), sites=run.invited, jobs=run.jobs)
+        state.lead, state.voucher = run.submitted_by, "service"
         try:
             if not (folder / SUPERVISION_FILE).exists():
                 # If the folder was lost, follow the last job again. It serves the ledger from its first row.
@@ -89,7 +90,7 @@ class RunSupervisor(Worker):
     def _store_state(self, seen: StoredRun, state: Supervision) -> None:
         """Call it after ingestion, so that a run that shows as over has all its rows."""
         wanted = "abort" if seen.wanted == "abort" and not state.over else None
-        changes = state.model_dump(include={"jobs", "refusals"}) | {
+        changes = state.model_dump(include={"jobs", "refusals", "reasons"}) | {
             "status": "waiting" if state.queued else state.status
         }
         changes |= {"detail": state.detail.replace("\0", ""), "wanted": wanted, "awaiting": state.awaiting}

@@ -43,6 +43,8 @@ class StoredRun(Table, table=True):
     """The sites whose stewards have yet to decide."""
     objections: dict[str, str] = Field(default_factory=dict, sa_type=JSON)
     """Why each site declines the run or has paused, in words."""
+    reasons: dict[str, str] = Field(default_factory=dict, sa_type=JSON)
+    """What each site's steward wrote with their decision, as a sentence."""
     ledger_length: int = Field(default=0, sa_type=BigInteger)
     """With the next two, how far the ledger has been ingested."""
     ledger_head: str = ""

@@ -15,7 +15,7 @@ from fedward.machine.flare_process import prepare_flare_process
 from fedward.site.handler import TaskHandler
 from fedward.site.registry import home_of
 from fedward.site.secure_aggregation import SIMULATED, Kit
-from fedward.study import Study
+from fedward.site.signed_request import REQUEST_FILE
 from fedward.study.loading import load_job_study
 from fedward.training.architectures import load_libraries
 from fedward.wire.messages import HANDLER_KEY, MESSAGE_KEY
@@ -27,8 +27,8 @@ def kit_of(fl_ctx: FLContext, startup: Path) -> Kit:
     return SIMULATED if fl_ctx.get_prop(FLContextKey.SIMULATE_MODE) is True and not provisioned else startup
 
 
-def _study_of(fl_ctx: FLContext) -> Study:
-    return load_job_study(Path(fl_ctx.get_workspace().get_app_config_dir(fl_ctx.get_job_id())))
+def _config_of(fl_ctx: FLContext) -> Path:
+    return Path(fl_ctx.get_workspace().get_app_config_dir(fl_ctx.get_job_id()))
 
 
 class _SiteExecutor(Executor):
@@ -41,16 +41,19 @@ class _SiteExecutor(Executor):
         if event_type == EventType.START_RUN:
             # The first task reports a study that cannot be read.
             with suppress(InputError):
-                load_libraries(_study_of(fl_ctx))
+                load_libraries(load_job_study(_config_of(fl_ctx)))
 
     def execute(self, task_name: str, shareable: Shareable, fl_ctx: FLContext, abort_signal: Signal) -> Shareable:
         self._abort = abort_signal
         if self._handler is None:
             site, workspace = fl_ctx.get_identity_name(), fl_ctx.get_workspace()
-            study = _study_of(fl_ctx)
+            study = load_job_study(_config_of(fl_ctx))
             prepare_flare_process(home_of(site))
             kit = kit_of(fl_ctx, Path(workspace.get_startup_kit_dir()))
-            self._handler = TaskHandler(site, study, home_of(site), self._stop_if_aborted, kit, own_process=True)
+            request = file.read_bytes() if (file := _config_of(fl_ctx) / REQUEST_FILE).exists() else None
+            self._handler = TaskHandler(
+                site, study, home_of(site), self._stop_if_aborted, kit, own_process=True, request=request
+            )
         fl_ctx.set_prop(HANDLER_KEY, self._handler, private=True, sticky=False)
         return Shareable({MESSAGE_KEY: self._handler.answer(shareable[MESSAGE_KEY])})
 

@@ -6,6 +6,8 @@ from cryptography import x509
 from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric.types import CertificatePublicKeyTypes
 
+ADMIN_ROLE = "project_admin"
+"""FLARE's name for the role that the admin kit's certificate states."""
 SERVER_NAMES = ("server", "localhost")
 """The common names that a server's certificate can have. No site may have either."""
 

@@ -1,5 +1,7 @@
 """Ending processes, and knowing when their locks and ports are free."""
 
+import getpass
+import os
 import time
 from collections.abc import Iterable
 from contextlib import suppress
@@ -31,3 +33,11 @@ def end(processes: Iterable[psutil.Process]) -> None:
             time.sleep(0.02)
     if left:
         raise RunError(f"Process {left[0].pid} does not end.")
+
+
+def account_name() -> str:
+    """Of whoever runs this process. In a container, the account may have only a number."""
+    try:
+        return getpass.getuser()
+    except (KeyError, OSError):
+        return f"user {os.getuid()}"

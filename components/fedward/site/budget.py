@@ -4,13 +4,14 @@ from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass
 
-from fedward.privacy.accounting import Steps, epsilon_of
+from fedward.privacy.accounting import Steps, calibrate, epsilon_of
 from fedward.privacy.plan import PROBE
 from fedward.site.database import SiteDatabase
 from fedward.site.policy import Policy, RefusalError
 from fedward.site.restores import STATED, require_settled
 from fedward.site.sent_log import run_totals
 from fedward.site.state import whole_run
+from fedward.study.privacy import Privacy
 from fedward.wire.causes import Cause
 
 UPDATE = "update"
@@ -164,3 +165,28 @@ class Account:
         if (limit := self.policy.max_lifetime_epsilon) and needed > limit:
             message = f"Run {self.run} would bring {self.dataset} to ε = {needed:.2f}, past its lifetime's {limit:g}."
             raise RefusalError(Cause.BUDGET_SPENT, message)
+
+
+@dataclass(frozen=True)
+class Outlook:
+    """What one more run of a study would do to its dataset's budget."""
+
+    spent: float
+    after: float | None
+    """None for a study without differential privacy, which no budget can count."""
+    limit: float | None
+
+
+def outlook_for(releases: Collection[Release], policy: Policy, privacy: Privacy) -> Outlook:
+    """It takes the run for one release that spends the study's whole ε, since the real plan depends on the data."""
+    more = Steps(calibrate(privacy.epsilon, privacy.delta, 1, 1), 1, 1) if privacy.epsilon else None
+    after = lifetime_epsilon(releases, policy, more) if more else None
+    return Outlook(lifetime_epsilon(releases, policy), after, policy.max_lifetime_epsilon)
+
+
+def growth_of(releases: Collection[Release], policy: Policy, runs: Sequence[str]) -> list[float]:
+    """Returns the total after each of these runs in turn. The first total is that of all other runs."""
+    return [
+        lifetime_epsilon([one for one in releases if whole_run(one.run) not in runs[done:]], policy)
+        for done in range(len(runs) + 1)
+    ]

@@ -63,6 +63,10 @@ class LocalCohort:
     cases: int
     patients: int
     warnings: list[str]
+    names_patients: bool
+    """Without ids, each case counts as a patient."""
+    predictors: tuple[str, ...]
+    """The columns that the data has of those that the model would take."""
 
 
 def local_cohort(home: Path, entry: Entry, study: Study) -> LocalCohort:
@@ -77,6 +81,8 @@ def local_cohort(home: Path, entry: Entry, study: Study) -> LocalCohort:
         cases=len(included),
         patients=len({case.patient for case in included}),
         warnings=warnings + [str(warning) for warning in dataset.warnings if warning.kind in COLUMN_DOUBTS],
+        names_patients=dataset.names_patients,
+        predictors=dataset.predictors,
     )
 
 

@@ -50,6 +50,19 @@ _TO_FORMAT_5 = (
     "CREATE TABLE parts (split TEXT NOT NULL, patient BLOB NOT NULL, part TEXT NOT NULL, PRIMARY KEY (split, patient))",
     "CREATE TABLE cases (number INTEGER PRIMARY KEY, name BLOB NOT NULL, pixels BLOB NOT NULL, patient BLOB NOT NULL)",
     "CREATE TABLE answered (family TEXT NOT NULL, members BLOB NOT NULL, PRIMARY KEY (family, members))",
+    # `open_after` is the last decision that there was when a run asked in vain, or 0.
+    "CREATE TABLE requests (number INTEGER PRIMARY KEY, hash TEXT NOT NULL, asker TEXT NOT NULL, site TEXT NOT NULL,"
+    f" open_after INTEGER, {_TIME}, UNIQUE (hash, asker))",
+    # A decision without an asker holds for whoever asks.
+    "ALTER TABLE decisions ADD asker TEXT",
+    "ALTER TABLE decisions ADD reason TEXT NOT NULL DEFAULT ''",
+    "ALTER TABLE decisions ADD lapsed INTEGER NOT NULL DEFAULT 0",
+    "ALTER TABLE runs ADD site TEXT NOT NULL DEFAULT ''",
+    "ALTER TABLE runs ADD asker TEXT NOT NULL DEFAULT ''",
+    "ALTER TABLE runs ADD request BLOB",
+    "ALTER TABLE sent ADD contents TEXT",
+    f"CREATE TABLE notices (notice TEXT NOT NULL, destination TEXT NOT NULL, {_TIME},"
+    " attempts INTEGER NOT NULL DEFAULT 0, due TEXT, PRIMARY KEY (notice, destination))",
 )
 _CREATION = tuple(f"CREATE TABLE {table}" for table in _TABLES)
 _MIGRATIONS = (_CREATION, _TO_FORMAT_2, _TO_FORMAT_3, _TO_FORMAT_4, _TO_FORMAT_5)
@@ -87,10 +100,7 @@ def open_database(home: Path) -> Iterator[SiteDatabase]:
 def note_restore(database: SiteDatabase, source: str) -> None:
     """Notes that the database may lack spending and decisions. Each approval must then be given again."""
     database.execute("INSERT INTO restores (source) VALUES (?)", [source])
-    database.execute(
-        "INSERT INTO decisions (hash, approved, account, runs) SELECT hash, 1, '(restore)', 0 FROM decisions"
-        " WHERE approved AND runs IS NOT 0 AND rowid IN (SELECT max(rowid) FROM decisions GROUP BY hash)"
-    )
+    database.execute("UPDATE decisions SET lapsed = 1 WHERE approved")
 
 
 def _entries(database: SiteDatabase) -> int:

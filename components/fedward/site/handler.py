@@ -13,6 +13,7 @@ from fedward.errors import InputError, PayloadError
 from fedward.machine.logs import in_run, log_at_site_only
 from fedward.machine.resources import is_out_of_memory, memory_capped
 from fedward.privacy.secure_sum.signing import ProtocolError
+from fedward.site.asking import note_job
 from fedward.site.gate import drafts
 from fedward.site.gate.gate import Gate
 from fedward.site.gate.subruns import SubrunGate
@@ -75,8 +76,14 @@ class TaskHandler:
         checkpoint: Callable[[], None] = lambda: None,
         kit: Kit = None,
         own_process: bool = False,
+        request: bytes | None = None,
     ) -> None:
-        """With `own_process`, it holds the whole process to the site's memory while it works on a task."""
+        """With `own_process`, it holds the whole process to the site's memory while it works on a task.
+
+        `request` is the lead's signed name, if the job has one.
+        """
+        startup = kit if isinstance(kit, Path) else None
+        self._note_job = lambda run: note_job(home, site, study, run, request, startup)
         self._home, self._own_process = home, own_process
         self._lock: RunLock | None = None
         self._scope_for = lambda run: Scope(Gate(site, study, run, home, checkpoint), kit)
@@ -139,6 +146,8 @@ class TaskHandler:
             self._participant = Participant(scope.gate, scope)
         self._task, scope = task, self._participant.scope
         require_room(self._home)
+        if not self._lock:
+            self._note_job(task.run)
         if self._gate.run != (task.run if name is None else subrun_id(task.run, name)):
             self._participant = Participant(scope.gate, scope)
             if name is not None:

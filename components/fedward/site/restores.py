@@ -1,12 +1,12 @@
 """A restored database may lack spending and answers, so the site begins no run until its steward has settled it."""
 
-import getpass
 import json
 import secrets
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 
 from fedward.errors import InputError
+from fedward.machine.processes import account_name
 from fedward.site.database import SiteDatabase, note_restore
 from fedward.site.policy import Policy, RefusalError
 from fedward.wire.causes import Cause
@@ -92,7 +92,7 @@ def settle(
     database.execute(
         "UPDATE restores SET settled = strftime('%Y-%m-%dT%H:%M:%SZ'), account = ?, statement = ?"
         " WHERE settled IS NULL",
-        (getpass.getuser(), json.dumps({name: spent.get(name) for name in known})),
+        (account_name(), json.dumps({name: spent.get(name) for name in known})),
     )
 
 

@@ -2,12 +2,13 @@
 
 import hashlib
 import json
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from enum import Enum
 from typing import Any
 
 from fedward.site.database import SiteDatabase
+from fedward.site.sent_words import Item
 from fedward.wire.messages import Answered, Reply, Task, encode_message
 
 
@@ -22,11 +23,11 @@ class RunTotals:
     bytes: int
 
 
-def record_sent(database: SiteDatabase, run: str, task: Task, reply: Reply) -> bytes:
+def record_sent(database: SiteDatabase, run: str, task: Task, reply: Reply, contents: Sequence[Item]) -> bytes:
     """Returns the message. An answer is listed under the name of its question."""
     message, kind = encode_message(reply), type(task if isinstance(reply, Answered) else reply).__name__
-    row = run, kind, len(message), hashlib.sha256(message).hexdigest(), json.dumps(_readable(reply))
-    database.execute("INSERT INTO sent (run, kind, bytes, sha256, fields) VALUES (?, ?, ?, ?, ?)", row)
+    row = run, kind, len(message), hashlib.sha256(message).hexdigest(), *map(json.dumps, (_readable(reply), contents))
+    database.execute("INSERT INTO sent (run, kind, bytes, sha256, fields, contents) VALUES (?, ?, ?, ?, ?, ?)", row)
     return message
 
 

@@ -37,9 +37,7 @@ def privacy_statement(
     study = provisional(study)
     privacy, strategy = study.privacy, study.strategy
     trains = not study.evaluation.runs and study.readiness != "only"
-    sent = "feature statistics and updates" if study.model.from_probe else "updates"
-    sent = "feature statistics" if strategy.probe_only else sent
-    sent, inferred = (sent, "training images") if study.uses_images else ("sums over predictors", "patients' values")
+    sent, inferred = what_training_sends(study), "training images" if study.uses_images else "patients' values"
     noised = sorted(site.site for site in sites if site.noised)
     by_policy = noised and len(noised) == len(sites) and trains and not study.browsers.sites
     everywhere = privacy.scores == "noised" or bool(by_policy)
@@ -85,6 +83,14 @@ def privacy_statement(
     elif may_hide and strategy.probe_only and trains:
         guarantees.append("From three sites on the recipe adds secure aggregation, where the study's other keys allow.")
     return Statement(guarantees, outside + ([] if everywhere else _exact(study, compares)))
+
+
+def what_training_sends(study: Study) -> str:
+    if not study.uses_images:
+        return "sums over predictors"
+    if study.strategy.probe_only:
+        return "feature statistics"
+    return "feature statistics and updates" if study.model.from_probe else "updates"
 
 
 def _of_predictors(study: Study) -> Iterator[str]:

@@ -4,6 +4,7 @@ import time
 from collections.abc import Collection, Mapping, Sequence
 
 from fedward.site.approvals import approve_command
+from fedward.site.asking import Answer
 from fedward.study import study_hash
 from fedward.supervisor.state import Supervision
 from fedward.wire.causes import Cause, Fault
@@ -18,6 +19,16 @@ def note_answers(state: Supervision, answers: Mapping[str, Cause | None]) -> Non
         state.objections, state.objections_expire = {}, None
     merged = {**state.objections, **answers}
     state.objections = {site: cause for site, cause in merged.items() if cause is not None and site in state.sites}
+
+
+def note_reasons(state: Supervision, answers: Mapping[str, Answer]) -> None:
+    """Keeps what each steward wrote with their last decision."""
+    for site in state.sites:
+        if (answer := answers.get(site)) and answer.reason:
+            decided = "approved" if answer.approved else "rejected"
+            state.reasons[site] = f"The steward of {site} {decided} the study: “{answer.reason}”"
+        elif answer:
+            state.reasons.pop(site, None)
 
 
 def note_refusals(state: Supervision, causes: Mapping[str, object]) -> bool:
@@ -42,7 +53,9 @@ def why_declined(state: Supervision) -> str | None:
     if can_run_without(state, final) or not (state.paused or set(state.objections.values()) & set(_DECISIONS)):
         return None
     return " ".join(
-        f"The steward of {site} rejected the study." if cause is Cause.REJECTED else f"{site} declines: {cause}."
+        state.reasons.get(site, f"The steward of {site} rejected the study.")
+        if cause is Cause.REJECTED
+        else f"{site} declines: {cause}."
         for site, cause in final.items()
     )
 

@@ -13,7 +13,7 @@ from cryptography import x509
 from nvflare.apis.job_def import RunStatus
 from nvflare.fuel.flare_api import api_spec as flare
 from nvflare.fuel.flare_api.flare_api import Session
-from pydantic import TypeAdapter, ValidationError
+from pydantic import ValidationError
 
 from fedward.errors import InputError, RunError
 from fedward.flare.admin_session import NO_ANSWER, deployment_errors, drop_session, quiet_session
@@ -27,18 +27,18 @@ from fedward.identity.handshake import (
     revoked_words,
 )
 from fedward.identity.revocation import KitRevocations
-from fedward.site.approvals import APPROVAL_COMMAND
+from fedward.privacy.secure_sum.signing import ProtocolError, Signer
+from fedward.site import asking
 from fedward.site.info import SITE_INFO_COMMAND, SiteInfo
 from fedward.site.preview import PREVIEW_COMMAND, Preview
+from fedward.site.signed_request import Asker, sign_request
 from fedward.study import Study
-from fedward.wire.causes import Cause
 from fedward.wire.messages import DISK_COMMAND, MAKE_WAY_COMMAND, ROWS_COMMAND
 
 T = TypeVar("T")
 _CONNECT_SECONDS = 10
 _COMMAND_SECONDS = 15
 _NOT_ANSWERING = (flare.JobNotRunning, flare.InternalError, flare.NoReply)
-_OBJECTION: TypeAdapter[Cause | None] = TypeAdapter(Cause | None)
 _ALIVE = (RunStatus.SUBMITTED, RunStatus.APPROVED, RunStatus.DISPATCHED, RunStatus.RUNNING)
 
 
@@ -72,11 +72,23 @@ class AdminSession:
     def __init__(self, kit: Path) -> None:
         self._kit = kit.absolute()
         self._session: Session | None = None
+        self._key: tuple[int, Signer] | None = None
         try:
             settings = json.loads((kit / "startup" / "fed_admin.json").read_bytes())["admin"]
         except (OSError, ValueError, KeyError):
             raise InputError(f"{kit} is not an admin kit: it has no readable startup/fed_admin.json.") from None
         self._user, self.host, self.port = settings["username"], settings["host"], settings["port"]
+
+    @property
+    def _signer(self) -> Signer:
+        """It is read again once the kit is renewed, and no more often, since checking a key is slow."""
+        try:
+            changed = (self._kit / "startup" / "client.crt").stat().st_mtime_ns
+            if not (self._key and self._key[0] == changed):
+                self._key = changed, Signer.of_kit(self._kit / "startup", self._kit)
+        except (OSError, ProtocolError) as error:
+            raise UnreachableError(f"The admin kit cannot sign: {error}.") from None
+        return self._key[1]
 
     def close(self) -> None:
         if self._session:
@@ -110,10 +122,14 @@ class AdminSession:
         with self._connected() as session:
             return ask(session, DISK_COMMAND).get("full") is True
 
-    def objections(self, study: Study, run: str) -> dict[str, Cause | None]:
-        """Asks why each site would decline the run. A site that is slow to answer is left out."""
-        question = json.dumps({"study": study.model_dump(mode="json"), "run": run})
-        return self._ask_sites(APPROVAL_COMMAND, _OBJECTION.validate_json, question)
+    def signed_request(self, asker: Asker | None, study: Study, run: str) -> str | None:
+        return sign_request(self._signer, asker, study, run) if asker else None
+
+    def answers(self, asker: Asker | None, study: Study, run: str) -> dict[str, asking.Answer]:
+        """Asks whether each site would take the run. A site that is slow to answer is left out."""
+        request = self.signed_request(asker, study, run)
+        question = asking.Question(study=study.model_dump(mode="json"), run=run, request=request)
+        return self._ask_sites(asking.APPROVAL_COMMAND, asking.Answer.model_validate_json, question.model_dump_json())
 
     def submit(self, folder: Path, token: str) -> str:
         """The same token always gives the same job, so a submission whose answer was lost can be repeated."""

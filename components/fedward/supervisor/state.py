@@ -6,6 +6,7 @@ from typing import Literal, Self
 from pydantic import BaseModel, Field, model_validator
 
 from fedward.settings import RunId
+from fedward.site.signed_request import Asker, Voucher
 from fedward.storage.files import read_document, write_atomically
 from fedward.study import Study
 from fedward.study.written import with_stated
@@ -24,6 +25,9 @@ class Supervision(BaseModel):
     """The study's keys that its author wrote."""
     sites: list[str]
     """Those invited."""
+    lead: str = ""
+    """The name that the sites' stewards see. A run of an earlier release has none."""
+    voucher: Voucher = "kit"
     status: Literal["waiting", "running", "finished", "failed", "aborted"] = "waiting"
     detail: str = ""
     """What the run waits for, or why it ended, for people."""
@@ -35,6 +39,8 @@ class Supervision(BaseModel):
     """Sites that would not deploy the last job, with their answers."""
     objections: dict[str, Cause] = Field(default_factory=dict)
     """Why sites would decline the run, by their last word."""
+    reasons: dict[str, str] = Field(default_factory=dict)
+    """For each site whose steward gave a reason, a sentence with the decision and that reason."""
     objections_expire: float | None = None
     """After this time, another job asks the sites whose objection only a job has brought back."""
     rows_before_job: int = 0
@@ -50,6 +56,10 @@ class Supervision(BaseModel):
         self.stated = self.stated or list(self.study.stated)
         self.study = with_stated(self.study, self.stated)
         return self
+
+    @property
+    def asker(self) -> Asker | None:
+        return Asker(lead=self.lead, voucher=self.voucher, sites=tuple(self.sites)) if self.lead else None
 
     @property
     def over(self) -> bool:

@@ -16,6 +16,8 @@ from fedward.errors import InputError, trying_to
 from fedward.evaluation.record import RunRecord
 from fedward.job import export_job, require_empty, sites_needed
 from fedward.machine.logs import in_run
+from fedward.machine.processes import account_name
+from fedward.site.signed_request import LONGEST_NAME, one_line
 from fedward.storage.files import locked
 from fedward.storage.ledger import Committed, Ended, SubrunScored, Trouble
 from fedward.study import Study
@@ -60,10 +62,16 @@ class Supervisor:
         """Those connected now."""
         return sorted(self._admin.sites())
 
-    def begin(self, study: Study, folder: Path, sites: Sequence[str] = ()) -> Supervision:
-        """Open a run in a new or empty folder, for the named sites or else for all that are connected."""
+    def begin(self, study: Study, folder: Path, sites: Sequence[str] = (), lead: str | None = None) -> Supervision:
+        """Open a run in a new or empty folder, for the named sites or else for all that are connected.
+
+        The stewards see `lead` as who asks. Without it, they see the name of this process's account.
+        """
         require_empty(folder)
-        state = Supervision(run=secrets.token_hex(6), study=study, sites=invite(study, self.sites(), sites))
+        if not 0 < len(lead := one_line(account_name() if lead is None else lead)) <= LONGEST_NAME:
+            raise InputError(f"The lead's name needs 1 to {LONGEST_NAME} characters.")
+        invited = invite(study, self.sites(), sites)
+        state = Supervision(run=secrets.token_hex(6), study=study, sites=invited, lead=lead)
         with trying_to(f"write to {folder}"):
             state.write(folder)
         return state
@@ -151,7 +159,10 @@ class Supervisor:
         job = mirror.folder / "job"
         shutil.rmtree(job, ignore_errors=True)
         poll = 0.05 if self._admin.host in ("localhost", "127.0.0.1") else 1.0
-        export_job(state.study, job, run=state.run, poll_seconds=poll, sites=present, silence=self._silence)
+        request = self._admin.signed_request(state.asker, state.study, state.run)
+        export_job(
+            state.study, job, run=state.run, poll_seconds=poll, sites=present, silence=self._silence, request=request
+        )
         state.jobs.append(self._admin.submit(job, token=f"{state.run}-{len(state.jobs)}"))
         state.heartbeats, state.left_out = connected, [site for site in state.sites if site not in present]
         _set_status(state, "running", "", rows_before_job=len(mirror.record.rows), refusals={})
@@ -229,7 +240,9 @@ class Supervisor:
     def _ask_stewards(self, state: Supervision) -> None:
         """Outside any job, so that every steward sees the study at once, and waiting costs the sites nothing."""
         if not state.study.browsers.alone and time.monotonic() > self._asked.get(state.run, -math.inf) + _ASK_SECONDS:
-            approvals.note_answers(state, self._admin.objections(state.study, state.run))
+            answers = self._admin.answers(state.asker, state.study, state.run)
+            approvals.note_answers(state, {site: answer.objection for site, answer in answers.items()})
+            approvals.note_reasons(state, answers)
             self._asked[state.run] = time.monotonic()
 
     def _wait(self, state: Supervision, reason: str) -> None:

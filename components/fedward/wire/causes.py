@@ -52,6 +52,7 @@ class Cause(IntEnum):
     PRUNED = 40
     OTHER_RELEASE = 41
     SPLIT_LOST = 42
+    REQUEST_UNVERIFIED = 50
 
     @property
     def is_refusal(self) -> bool:
@@ -112,6 +113,7 @@ class Cause(IntEnum):
             Cause.PRUNED: "it has pruned the files of that run",
             Cause.OTHER_RELEASE: "it runs another release of fedward than the one that the run began with",
             Cause.SPLIT_LOST: "it cannot tell for certain which of its cases that model was trained on",
+            Cause.REQUEST_UNVERIFIED: "it could not verify who asks for the run; the job may have been changed",
         }[self]
 
 

@@ -11,7 +11,8 @@ down_revision = "4"
 
 
 def upgrade() -> None:
-    op.add_column("storedrun", Column("objections", JSON, nullable=False, server_default="{}"))
+    for name in ("objections", "reasons"):
+        op.add_column("storedrun", Column(name, JSON, nullable=False, server_default="{}"))
     run = Column("run", String, ForeignKey("storedrun.id"), primary_key=True)
     op.create_table("storedsummary", run, Column("document", JSON, nullable=False))
     op.execute("DELETE FROM standing WHERE site = ''")

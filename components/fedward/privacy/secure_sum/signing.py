@@ -11,6 +11,7 @@ from cryptography.exceptions import InvalidSignature
 from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import padding, rsa
 
+from fedward.identity.certificates import ADMIN_ROLE, common_name
 from fedward.identity.revocation import KitRevocations
 
 SITE_MARK = x509.CertificatePolicies(
@@ -70,8 +71,12 @@ class Signer:
     def credential(self) -> bytes:
         return self.certificate.public_bytes(serialization.Encoding.DER)
 
-    def sign(self, statement: bytes) -> bytes:
-        return self.key.sign(_PURPOSE + statement, _PADDING, hashes.SHA256())
+    @property
+    def name(self) -> str:
+        return common_name(self.certificate.subject)
+
+    def sign(self, statement: bytes, purpose: bytes = _PURPOSE) -> bytes:
+        return self.key.sign(purpose + statement, _PADDING, hashes.SHA256())
 
     def vouch_for(self, credentials: Sequence[bytes]) -> None:
         """Each must be another site's of this consortium. A renewed site has two certificates, but one name."""
@@ -81,25 +86,35 @@ class Signer:
         if self.root is None:
             return
         for certificate in certificates:
-            name = certificate.subject.rfc4514_string()
-            try:
-                certificate.verify_directly_issued_by(self.root)
-            except (ValueError, TypeError, InvalidSignature):
-                raise ProtocolError(f"the consortium did not issue the certificate of {name}") from None
+            self._require_issued(certificate)
             if not any(extension.value == SITE_MARK for extension in certificate.extensions):
-                raise ProtocolError(f"the certificate of {name} is not a site's")
-            if not certificate.not_valid_before_utc <= datetime.now(UTC) <= certificate.not_valid_after_utc:
-                raise ProtocolError(f"the certificate of {name} is out of date")
+                raise ProtocolError(f"the certificate of {certificate.subject.rfc4514_string()} is not a site's")
         self.refuse_revoked(credentials)
+
+    def vouch_for_admin(self, credential: bytes) -> None:
+        """The root also signs the server's certificate and the sites', but gives only the admin's a role."""
+        self._require_issued(certificate := _certificate(credential))
+        roles = [part.value for part in certificate.subject.get_attributes_for_oid(x509.NameOID.UNSTRUCTURED_NAME)]
+        require(roles == [ADMIN_ROLE], f"the certificate of {name_of(credential)} is not the admin's")
+        self.refuse_revoked([credential])
+
+    def _require_issued(self, certificate: x509.Certificate) -> None:
+        name = certificate.subject.rfc4514_string()
+        try:
+            certificate.verify_directly_issued_by(self.root or self.certificate)
+        except (ValueError, TypeError, InvalidSignature):
+            raise ProtocolError(f"the consortium did not issue the certificate of {name}") from None
+        if not certificate.not_valid_before_utc <= datetime.now(UTC) <= certificate.not_valid_after_utc:
+            raise ProtocolError(f"the certificate of {name} is out of date")
 
     def refuse_revoked(self, credentials: Iterable[bytes]) -> None:
         for credential in credentials:
             require(not self.is_revoked(_certificate(credential)), f"the key of {name_of(credential)} is revoked")
 
 
-def verify(credential: bytes, signature: bytes, statement: bytes) -> None:
+def verify(credential: bytes, signature: bytes, statement: bytes, purpose: bytes = _PURPOSE) -> None:
     try:
-        key_of(credential).verify(signature, _PURPOSE + statement, _PADDING, hashes.SHA256())
+        key_of(credential).verify(signature, purpose + statement, _PADDING, hashes.SHA256())
     except InvalidSignature:
         raise ProtocolError("a signature does not fit") from None
 

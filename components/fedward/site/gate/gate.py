@@ -29,6 +29,7 @@ from fedward.site.policy import RefusalError
 from fedward.site.resources import Resources
 from fedward.site.secure_aggregation import Hidden
 from fedward.site.sent_log import record_sent
+from fedward.site.sent_words import Item, contents_of, of_sums
 from fedward.site.state import run_folder
 from fedward.study import Study
 from fedward.study.model_spec import bound_to, dimensions_of
@@ -73,6 +74,8 @@ class Gate:
         self._fold_sites: tuple[str, ...] = ()
         self._reading = study
         self.answered = AnsweredSets(home, study.dataset)
+        self._leaving: list[Item] = []
+        """The sums in the reply that was released last, in words for the sent log."""
 
     def admit(self, task: Task) -> None:
         self.terms, folder = admit(self.home, self.site, self._submitted, self.run, task), self.folder
@@ -174,6 +177,7 @@ class Gate:
         return [_Sum(label, one.values, design=one.design) for label, one in sums.items() if one]
 
     def release(self, draft: drafts.Draft) -> Reply:
+        self._leaving = []
         match draft:
             case Described():
                 return self._described(draft)
@@ -192,8 +196,14 @@ class Gate:
         return draft.uplink.compress(released)
 
     def send(self, task: Task, reply: Reply) -> bytes:
+        contents = contents_of(reply, self._leaving, self.study.privacy)
         with open_database(self.home) as database:
-            return record_sent(database, self.run, task, reply)
+            return record_sent(database, self.run, task, reply, contents)
+
+    def _to_send(self, query: Query, hidden: Hidden | None = None) -> list[Total]:
+        totals = self.answer(query, hidden)
+        self._leaving += of_sums(query.summand, totals, masked=bool(hidden))
+        return totals
 
     def _payer(self, release: Release) -> RunBudget | None:
         """Returns the budget, if this answer needs noise."""
@@ -218,7 +228,7 @@ class Gate:
 
     def _answered(self, draft: drafts.Answers) -> Answered:
         queries = list(draft.queries)
-        totals = tuple(total for query in queries for total in self.answer(query, draft.hidden))
+        totals = tuple(total for query in queries for total in self._to_send(query, draft.hidden))
         target, smallest, contrasts, errors = self.study.target, self.terms.policy.smallest_cell, [], []
         if draft.thresholds and (both := self._exact_rows(queries[:2])):
             contrasts = target.contrasts(both, draft.thresholds, smallest)
@@ -250,7 +260,7 @@ class Gate:
 
     def _update(self, draft: drafts.LocalUpdate) -> Trained:
         paid = self.budget and self.budget.release_update(draft.uplink.task, draft.received, draft.update)
-        validation, policy = next(iter(self.answer(draft.validation)), None), self.terms.policy
+        validation, policy = next(iter(self._to_send(draft.validation)), None), self.terms.policy
         if self.budget and paid:
             return Trained(*paid, None, validation, None, None, self.budget.spending())
         assert draft.update

@@ -1,0 +1,185 @@
+"""What a request would mean for this site, in words for its steward. Reading it sends nothing."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from fedward.errors import InputError
+from fedward.site.approvals import Request
+from fedward.site.budget import Outlook, outlook_for, releases_of
+from fedward.site.cohort import LocalCohort, local_cohort
+from fedward.site.database import open_database
+from fedward.site.policy import Policy, RefusalError
+from fedward.site.registry import Registry
+from fedward.site.restores import UNSETTLED, is_unsettled
+from fedward.study import Study
+from fedward.study.attributes import Attribute, outcome_columns
+from fedward.study.cautions import cautions
+from fedward.study.cohort import in_words
+from fedward.study.exploring import SCANNER_ATTRIBUTES, measures_images
+from fedward.study.predictors import stated_predictors
+from fedward.study.recipe import provisional
+from fedward.study.statement import privacy_statement, what_training_sends
+from fedward.text.wording import counted, epsilon, listed
+
+
+@dataclass(frozen=True)
+class Review:
+    who: list[str]
+    data: list[str]
+    protected: list[str]
+    """What leaves with noise, or masked."""
+    unprotected: list[str]
+    protection: list[str]
+    budget: list[str]
+    warnings: list[str]
+    cohort: LocalCohort | None
+    outlook: Outlook
+
+    @property
+    def sections(self) -> dict[str, list[str]]:
+        sections = {
+            "Who asks, and why": self.who,
+            "Which data it uses here": self.data,
+            "What would leave with protection": self.protected,
+            "What would leave with no formal guarantee, unless the policy withholds it": self.unprotected,
+            "The protection": self.protection,
+            "The privacy budget": self.budget,
+        }
+        return {heading: lines for heading, lines in sections.items() if lines}
+
+
+def review(home: Path, study: Study, request: Request | None) -> Review:
+    """Without a `request`, it is of a study that nobody has asked for yet."""
+    policy, site, warnings = Policy.read(home), request.site if request else "", []
+    try:
+        policy.require(study)
+    except RefusalError as refusal:
+        warnings.append(f"The policy declines it, whatever you decide. {refusal}")
+    try:
+        cohort = cohort_here(home, study)
+    except InputError as error:
+        cohort = None
+        warnings.append(f"Its patients cannot be counted here. {error}")
+    with open_database(home) as database:
+        releases, unsettled = releases_of(database, study.dataset), is_unsettled(database)
+    outlook, statement = outlook_for(releases, policy, study.privacy), privacy_statement(study)
+    if outlook.limit and outlook.after and outlook.after > outlook.limit:
+        warnings.append("One more run may not fit into the budget. The site declines a run that does not fit.")
+    warnings += [f"The site's database was restored from an older copy. {UNSETTLED}"] * unsettled
+    return Review(
+        who=[*_who(study, request), *_why(study, site)],
+        data=[*_patients(study, cohort), *_columns(study, policy, cohort)],
+        protected=list(_protected(study, policy, site)),
+        unprotected=statement.outside,
+        protection=[*_safeguards(study), *statement.guarantees],
+        budget=list(_budget(study, outlook)),
+        warnings=[*warnings, *(cohort.warnings if cohort else ()), *cautions(study)],
+        cohort=cohort,
+        outlook=outlook,
+    )
+
+
+def cohort_here(home: Path, study: Study) -> LocalCohort:
+    if not (entry := Registry.read(home).datasets.get(study.dataset)):
+        raise InputError(f"No dataset is registered as {study.dataset}. See `fedward data add`.")
+    return local_cohort(home, entry, study)
+
+
+def cohort_lines(study: Study, here: LocalCohort | None) -> Iterator[str]:
+    if study.exclusions:
+        yield f"Cohort: {in_words(study.exclusions)}."
+    if here:
+        patients = f", from {counted(here.patients, 'patient')}" if here.names_patients else ""
+        yield f"Here that is {here.cases:,} of {counted(here.assessed, 'case')}{patients}."
+        yield from ["The dataset has no patient ids, so its patients cannot be counted."] * (not here.names_patients)
+        lacking = {"outcome unknown": here.without_outcome} if here.without_outcome else {}
+        yield from (f"Excluded: {count:,} for {reason}." for reason, count in (here.excluded | lacking).items())
+
+
+def _who(study: Study, request: Request | None) -> Iterator[str]:
+    if not request:
+        yield "No request for this study is on record here."
+    elif not request.asker:
+        yield "No name came with this request, so this site cannot tell who asks, or which other sites take part."
+    else:
+        yield f"Asked by {request.lead}. {request.asker.vouching}"
+        yield f"Also invited: {listed(request.other_sites) or 'no other site'}."
+    if study.browsers.sites:
+        yield f"Clinics that take part through a browser: {listed(study.browsers.sites)}."
+
+
+def _why(study: Study, site: str) -> Iterator[str]:
+    yield f"In the lead's words: “{study.description}”" if study.description else "The lead gives no description."
+    if study.intended_use:
+        yield f"The model's intended use, in the lead's words: “{study.intended_use}”"
+    kind = study.target.title.lower()
+    if study.readiness == "only":
+        yield "The study only describes the sites' data, and trains nothing."
+    elif study.evaluation.runs:
+        yield f"The study trains nothing. It scores {counted(len(study.evaluation.runs), 'finished model')} for {kind}."
+    elif study.evaluation.only_at(site):
+        yield (
+            f"Other sites train a model for {kind}, and this one only scores it. "
+            "So what is said below of training does not apply here."
+        )
+    else:
+        yield f"The study trains a model for {kind}, and scores it."
+
+
+def _patients(study: Study, cohort: LocalCohort | None) -> Iterator[str]:
+    yield f"The dataset {study.dataset}, {'with' if study.uses_images else 'without'} its images."
+    yield from cohort_lines(study, cohort)
+    if study.evaluation.runs:
+        yield "A case that one of the models was trained on is left out of that number when they are scored."
+
+
+def _columns(study: Study, policy: Policy, cohort: LocalCohort | None) -> Iterator[str]:
+    own = f"the dataset's own {'masks' if study.target.dense else 'labels'}"
+    yield f"To be predicted: {listed([*outcome_columns(study.target).values()]) or own}."
+    taken = [one.name for one in stated_predictors(study.predictors)]
+    if study.predictors == "all":
+        found = [name for name in cohort.predictors if policy.allows(Attribute(name))] if cohort else []
+        taken = ["all that the policy allows" + (f", here {listed(found) or 'none'}" if cohort else "")]
+    scanners = [name for name in SCANNER_ATTRIBUTES if measures_images(study) and policy.allows(Attribute(name))]
+    uses = {
+        "Columns that the model takes": taken,
+        "Columns that choose the patients": [one.name for one in study.criteria if not one.is_of_label(study.target)],
+        "Columns by which patients are counted and scored": [
+            one.name for one in study.evaluation.attributes if policy.allows(one)
+        ],
+        "Columns by which images are counted, where the data has them": scanners,
+    }
+    yield from [f"{use}: {listed(names)}." for use, names in uses.items() if names] or ["It takes no other column."]
+    if forbidden := [one.name for one in study.evaluation.attributes if not policy.allows(one)]:
+        yield f"It also asks for scores by {listed(forbidden)}, which the policy withholds."
+
+
+def _protected(study: Study, policy: Policy, site: str) -> Iterator[str]:
+    privacy, sent = study.privacy, what_training_sends(provisional(study))
+    ways = listed(["with noise"] * privacy.differential + ["masked"] * privacy.secure_aggregation)
+    if ways and study.readiness != "only" and study.evaluation.trains_at(site):
+        yield f"What training gives, {ways}: {sent.replace('updates', 'changes to the model')}."
+    noised = privacy.scores == "noised" or (not policy.allow_exact_scores and privacy.noise == "own")
+    if privacy.in_training and noised and policy.release_counts:
+        yield "Counts and histograms of the patients, and any scores of the model, with noise."
+
+
+def _safeguards(study: Study) -> Iterator[str]:
+    if study.privacy.differential:
+        yield "Differential privacy adds random noise. The number ε says how well it hides, and smaller is better."
+    else:
+        yield "There is no differential privacy, so no noise is added to what leaves."
+
+
+def _budget(study: Study, outlook: Outlook) -> Iterator[str]:
+    limit = "The policy sets no limit" if outlook.limit is None else f"The policy's limit is {outlook.limit:g}"
+    yield f"{study.dataset} has spent ε = {epsilon(outlook.spent)} so far. {limit}."
+    if outlook.after is None:
+        yield "This study has no ε, so the budget cannot count what it reveals."
+        return
+    fits = outlook.limit and outlook.after <= outlook.limit
+    left = f", and leave about {outlook.limit - outlook.after:.1f}" if fits and outlook.limit else ""
+    yield f"One more run of this study would bring that to about {outlook.after:.1f}{left}."
+    if outlook.spent:
+        yield "Runs together spend less than the sum of their ε. This is an estimate, and the run may spend less."

@@ -1,0 +1,103 @@
+"""The page of what left, held against the messages that the server really got. All data is synthetic."""
+
+import importlib
+import pkgutil
+from dataclasses import replace
+from typing import get_args
+
+import pytest
+
+import fedward
+from fedward.errors import InputError, RunError
+from fedward.metrics.summands import Summand
+from fedward.site import sent_words
+from fedward.site.budget import balances
+from fedward.site.database import open_database
+from fedward.site.policy import Policy
+from fedward.site.review import review
+from fedward.site.sent_report import sent_report, sent_runs
+from fedward.wire.messages import Reply, Trained, decode_message
+from support.command import invoke
+from support.loopback import RUN
+
+UPDATE, SCORES = sent_words.FIELDS["Trained.payload"].what, sent_words.SUMS["ScoreSums"]
+LOSS, COUNTS = sent_words.FIELDS["Trained.loss"].what, sent_words.SUMS["CaseCount"]
+
+
+def subclasses(kind):
+    return {one for own in kind.__subclasses__() for one in (own, *subclasses(own))}
+
+
+def test_every_field_and_every_sum_that_can_leave_has_plain_words():
+    """If this fails, add a line to `fedward/site/sent_words.py`."""
+    for module in pkgutil.walk_packages(fedward.__path__, "fedward."):
+        if "Summand" in (text := module.module_finder.find_spec(module.name).loader.get_source(module.name)) or (
+            "Sums)" in text or "Count)" in text
+        ):
+            importlib.import_module(module.name)
+    summands = {one.__name__ for one in subclasses(Summand) if one.__module__.startswith("fedward.")}
+    assert summands == set(sent_words.SUMS)
+    assert {f"{kind.__name__}.{field}" for kind in get_args(Reply) for field in kind._fields} == set(sent_words.FIELDS)
+
+
+@pytest.mark.parametrize(("table", "name"), [(sent_words.SUMS, "CaseCount"), (sent_words.FIELDS, "Trained.loss")])
+def test_what_has_no_words_does_not_leave(loopback, monkeypatch, table, name):
+    monkeypatch.delitem(table, name)
+    with pytest.raises(RunError):
+        (federation := loopback("training.rounds=1")).run()
+    assert f"no words for {name}" in "".join(log.read_text() for log in federation.folder.rglob("errors.log"))
+
+
+def run_and_report(loopback, *overrides):
+    heard = []
+    federation = loopback(*overrides, tamper=lambda site, task, reply: heard.append((site, reply)) or reply).run()
+    with open_database(federation.folder / "a") as database:
+        report, (listed,) = sent_report(database, RUN), sent_runs(database)
+    messages = [reply for site, reply in heard if site == "a"]
+    assert (
+        (report.messages, report.bytes) == (listed.messages, listed.bytes) == (len(messages), sum(map(len, messages)))
+    )
+    lines = {(line.item.what, line.protection): line for line in report.of_patients}
+    updates = sum(isinstance(decode_message(message), Trained) for message in messages)
+    assert sum(line.messages for (what, _), line in lines.items() if what == UPDATE) == updates > 0
+    return federation, report, lines
+
+
+def test_an_unprotected_run_is_said_to_be_so_with_its_baseline(loopback, tmp_path, monkeypatch):
+    federation, report, lines = run_and_report(loopback, "training.rounds=1", "evaluation.baselines=local")
+    assert {protection for _, protection in lines} == {"None"} and report.epsilon is None and report.subruns
+    assert (sent_words.FIELDS["Answered.own_model"].what, "None") in lines
+    assert f"training: {federation.summary()['sites']['a']['cases']}" in lines[COUNTS, "None"].details
+
+    monkeypatch.setenv("FEDWARD_HOME", str(federation.folder / "a"))
+    invoke("site", "sent", RUN, "--report", tmp_path / "left.html")
+    page = (tmp_path / "left.html").read_text()
+    assert UPDATE in page and "dark; light; middle" in page and "SECRET" not in page and "differential" not in page
+    for words, told in (
+        ([RUN, "--report", "left.pdf"], "end its name in .html"),
+        (["%", "--report", "a.html"], "nothing"),
+    ):
+        with pytest.raises(InputError, match=told):
+            invoke("site", "sent", *words)
+    hostile = replace(report, study=report.study.model_copy(update={"description": "<script>"}))
+    assert "<script>" not in hostile.as_page()
+
+
+def test_masking_is_claimed_only_for_what_was_masked(loopback):
+    _, _, lines = run_and_report(loopback, "training.rounds=1", "privacy.secure_aggregation=true")
+    assert {(UPDATE, "Masking"), (SCORES, "None"), (LOSS, "None"), (COUNTS, "None")} <= set(lines)
+
+
+@pytest.mark.parametrize(("scores", "protection"), [("noised", "Noise"), ("exact", "None")])
+def test_noise_is_claimed_only_where_it_was_added_and_the_budget_goes_as_foreseen(loopback, scores, protection):
+    keys = "training.rounds=1", "training.select=last", f"privacy={{unit: patient, epsilon: 4, scores: {scores}}}"
+    federation, report, lines = run_and_report(loopback, *keys)
+    assert {(UPDATE, "Noise"), (SCORES, protection)} <= set(lines) and LOSS not in dict(list(lines))
+    assert report.epsilon == pytest.approx(federation.summary()["sites"]["a"]["epsilon"], abs=1e-3)
+    home = federation.folder / "a"
+    foreseen = review(home, federation.study, None)
+    assert any("scores" in line for line in foreseen.protected) == (scores == "noised")
+    loopback(*keys, folder=federation.folder, run="b" * 12).run()
+    with open_database(home) as database:
+        spent = balances(database, Policy.read(home), ())["shades"].epsilon
+    assert spent <= foreseen.outlook.after < 1.1 * spent
