@@ -5,6 +5,7 @@ from typing import Annotated
 
 from fastapi import Depends, Request
 
+from fedward.notices.destinations import destinations
 from fedward.storage.disk import NO_SPACE, has_room
 from fedward_admin.accounts.passwords import PasswordChecker
 from fedward_admin.accounts.provider import Provider
@@ -12,7 +13,6 @@ from fedward_admin.accounts.sso_users import suspend_outdated
 from fedward_admin.common.database import Database
 from fedward_admin.configuration import Configuration
 from fedward_admin.notices.certificates import CertificateWatch
-from fedward_admin.notices.destinations import destinations
 from fedward_admin.notices.outbox import Outbox
 from fedward_admin.runs.queries import RunReader
 from fedward_admin.runs.summaries import renew_summaries

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Literal
 import typer
 
 from fedward.errors import InputError, RunError
-from fedward_cli import backups, console, models, provisioning, pruning, reports, stewardship, supervised
+from fedward_cli import backups, console, models, notifying, provisioning, pruning, reports, stewardship, supervised
 from fedward_cli.options import AsJson
 from fedward_cli.provisioning import KitFolder, kit_folder
 from fedward_cli.terminal import print_json, say
@@ -145,6 +145,7 @@ for command in (
     stewardship.budget,
     stewardship.sent,
     stewardship.settle,
+    notifying.notify,
     backups.move,
     models.plots,
     reports.cases,

@@ -14,6 +14,7 @@ import typer
 from fedward.errors import InputError
 from fedward.text.wording import counted
 from fedward_cli.backups import Key, NewFile, NewKey, add_key, say_written
+from fedward_cli.notifying import send_test
 from fedward_cli.options import AsJson
 from fedward_cli.provisioning import KitFolder, kit_folder
 from fedward_cli.terminal import print_json, say
@@ -125,22 +126,9 @@ def notify(folder: Folder = None) -> None:
     """Send a test notice to the webhook and the mailboxes in service.yaml. Exit 1 if any did not take it."""
     with needing_the_extra():
         from fedward_admin.configuration import Configuration
-        from fedward_admin.notices.destinations import DeliveryError, destinations
-        from fedward_admin.notices.notice import sample
-    from fedward_admin.settings import CONFIGURATION_FILE
 
-    folder, notice, failed = _settings(folder, None).folder, sample(), False
-    if not (places := destinations(Configuration.read(folder), folder)):
-        raise InputError(f"{folder / CONFIGURATION_FILE} names no `webhook` and no `email`.")
-    for place in places:
-        try:
-            place.send(notice)
-            say(f"{place.name}: sent")
-        except DeliveryError as error:
-            say(f"{place.name}: failed: {error}")
-            failed = True
-    if failed:
-        raise typer.Exit(1)
+    folder = _settings(folder, None).folder
+    send_test(Configuration.read(folder), folder, "the admin service")
 
 
 @admin.command()

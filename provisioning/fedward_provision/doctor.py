@@ -18,8 +18,10 @@ from cryptography.exceptions import InvalidSignature
 from fedward.errors import InputError
 from fedward.identity.certificates import common_name
 from fedward.identity.handshake import same_release
+from fedward.notices.settings import NOTICES_FILE, NoticeSettings
 from fedward.pacs.settings import PACS_FILE, Pacs, read_settings
 from fedward.site.database import COUNT_FILE, DATABASE_FILE, open_database
+from fedward.site.notices import last_problems
 from fedward.site.policy import POLICY_FILE, Policy
 from fedward.site.registry import Registry
 from fedward.site.restores import restores_of
@@ -52,6 +54,7 @@ def examine(kit: Kit, node: Node) -> Iterator[Finding]:
         yield _gpu()
         yield from check_readiness(node.home)
         yield from check_pacs(node.home)
+        yield from check_notices(node.home)
 
 
 def check_readiness(home: Path) -> Iterator[Finding]:
@@ -261,6 +264,23 @@ def check_database(home: Path) -> Iterator[Finding]:
         return
     for restore in unsettled[-1:]:
         yield warning("books", f"The site's database may lack spending: {restore.source}.", restore.outcome)
+
+
+def check_notices(home: Path) -> Iterator[Finding]:
+    """It sends nothing, and says nothing of a site that has no notices."""
+    from fedward.notices.destinations import destinations
+
+    remedy = f"Mend {NOTICES_FILE}, and test it with `fedward site notify`. Until then, look for requests yourself."
+    try:
+        if not (names := [place.name for place in destinations(NoticeSettings.read(home), home)]):
+            return
+        with open_database(home) as database:
+            problems = [f"to {name} failed: {why}." for name, why in last_problems(database).items() if name in names]
+    except InputError as error:
+        yield warning("notices", str(error), remedy)
+        return
+    detail = " ".join(f"The last notice {problem}" for problem in problems)
+    yield warning("notices", detail, remedy) if problems else fine("notices", f"They go to {', '.join(names)}.")
 
 
 def _policy(home: Path) -> Finding:

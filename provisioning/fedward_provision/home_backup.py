@@ -14,6 +14,7 @@ from fedward.backup.archive import Manifest, files_in, scratch_in, snapshot_data
 from fedward.backup.keys import RECIPIENTS_FILE, key_text, recipients_in
 from fedward.errors import InputError, RunError, trying_to
 from fedward.identity.revocation import KEPT_FOLDER
+from fedward.notices.settings import NOTICES_FILE
 from fedward.pacs.pseudonyms import PSEUDONYMS_FILE
 from fedward.pacs.settings import PACS_FILE
 from fedward.site.database import DATABASE_FILE, MACHINE_FILE, open_database
@@ -28,7 +29,10 @@ RUNS_FOLDER = "runs"
 MOVE_NOTE = "moved"
 MOVE_KEY = "move.key"
 # By name, since a home can also hold images, caches and logs. A misnamed policy must go on declining.
-_FILES = {"server": (BINDINGS_FILE,), "site": (MACHINE_FILE, "datasets.yaml", PACS_FILE, "[Pp][Oo][Ll][Ii][Cc][Yy]*")}
+_FILES = {
+    "server": (BINDINGS_FILE,),
+    "site": (MACHINE_FILE, "datasets.yaml", PACS_FILE, NOTICES_FILE, "[Pp][Oo][Ll][Ii][Cc][Yy]*"),
+}
 _ATTEMPTS = 50
 
 

@@ -5,12 +5,15 @@ import logging
 import os
 import shutil
 import sys
+import threading
 from importlib.metadata import version
 from pathlib import Path
 
 from fedward.flare.processes import run_main
 from fedward.machine.flare_process import prepare_flare_process
 from fedward.machine.processes import end
+from fedward.site.notices import Notifier
+from fedward_provision.certificates import read_certificate
 from fedward_provision.housekeeping import start_housekeeping
 from fedward_provision.kit import REMOVED_FILE, Kit
 from fedward_provision.node import READY_FILE, Node
@@ -48,6 +51,8 @@ def _launch(kit: Kit, node: Node) -> None:
     if kit.manifest.role == "server":
         run_main("server", Path.cwd(), settings)
     else:
+        notifier = Notifier(node.home, kit.manifest.name, read_certificate(kit.certificate).not_valid_after_utc)
+        threading.Thread(target=notifier.run, daemon=True, name="notices").start()
         settings += [f"uid={kit.manifest.name}", f"heart_beat_interval={_HEARTBEAT_SECONDS}"]
         run_main("client", Path.cwd(), settings)
 

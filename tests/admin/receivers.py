@@ -60,7 +60,8 @@ def webhook_receiver():
 def mail_receiver(startup, security="starttls"):
     """With the certificate of the server's kit in `startup`. It knows no mailbox named `gone`, and defers `busy`."""
     seen, tls = SimpleNamespace(messages=[], greetings=[]), ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
-    tls.load_cert_chain(startup / "server.crt", startup / "server.key")
+    if security != "none":
+        tls.load_cert_chain(startup / "server.crt", startup / "server.key")
 
     class Handler:
         async def handle_RCPT(self, server, session, envelope, address, options):

@@ -7,7 +7,8 @@ from pathlib import Path
 import pytest
 
 from fedward.errors import InputError
-from fedward_admin.configuration import Configuration, Email, SingleSignOn, Webhook, read_secret
+from fedward.notices.settings import Email, Webhook, read_secret
+from fedward_admin.configuration import Configuration, SingleSignOn
 from release.stored import command
 
 MANUAL = (Path(__file__).parents[2] / "docs" / "service.md").read_text()

@@ -11,11 +11,11 @@ from typer.testing import CliRunner
 
 from admin.receivers import MAIL_PASSWORD, WEBHOOK_SECRET, configure, mail_receiver, webhook_receiver
 from admin.rig import Harness
+from fedward.notices import notice as notices
 from fedward.supervisor import Supervision
 from fedward.wire.causes import Cause
 from fedward_admin.common.tables import now
 from fedward_admin.common.worker import Worker
-from fedward_admin.notices import notice as notices
 from fedward_admin.notices import outbox
 from fedward_admin.notices.tables import Delivery
 from fedward_admin.runs.tables import StoredRun

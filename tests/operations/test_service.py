@@ -270,8 +270,12 @@ def test_a_steward_approves_one_request_and_rejects_another_in_the_console(
 ):
     console = PocConsole(poc.nodes["site-1"].console_folder)
     run = client.submit(tiny_study(rounds=1, name="wanted", description="To tell dark from light."), ["site-1"]).id
+    with webhook_receiver() as hook:
+        configure(home := poc.nodes["site-1"].home, webhook=hook.settings)
+        (home / "service.yaml").replace(home / "notices.yaml")
+        until(lambda: "wanted" in [notice["data"]["name"] for notice in hook.notices])
+        (home / "notices.yaml").unlink()
     with new_page(chromium, console.url, viewport={"width": 1280, "height": 900}) as desk:
-        until(lambda: client.run(run).awaiting)
         sign_in(desk, "/", CONSOLE_USER, console.password())
         press(desk, "Read and decide on wanted")
         expect(desk.locator("main")).to_contain_text(f"Asked by {USER}. The consortium's admin service says")

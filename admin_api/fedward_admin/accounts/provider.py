@@ -15,9 +15,10 @@ from authlib.integrations.starlette_client import StarletteIntegration, Starlett
 from authlib.oidc.discovery import get_well_known_url
 from joserfc.errors import JoseError
 
+from fedward.notices.settings import read_secret, require_private
 from fedward_admin.common.errors import RequestError
 from fedward_admin.common.shortages import refusal, shortage_in
-from fedward_admin.configuration import SingleSignOn, read_secret, require_private
+from fedward_admin.configuration import SingleSignOn
 
 START_PATH, RETURN_PATH = "/login/sso", "/login/sso/callback"
 _WAIT_SECONDS = 10

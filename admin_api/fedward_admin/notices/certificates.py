@@ -10,10 +10,10 @@ from pathlib import Path
 from cryptography import x509
 from sqlmodel import select
 
+from fedward.notices.notice import Holder, certificate_expiring
 from fedward_admin.common.database import Database
 from fedward_admin.common.tables import now
 from fedward_admin.common.worker import Worker
-from fedward_admin.notices.notice import Holder, certificate_expiring
 from fedward_admin.notices.outbox import Outbox
 from fedward_admin.sites.tables import KnownSite
 

@@ -6,12 +6,12 @@ from collections.abc import Sequence
 from sqlalchemy import update
 from sqlmodel import Session, col, select
 
+from fedward.notices.destinations import DeliveryError, Destination
+from fedward.notices.notice import Notice
+from fedward.notices.retries import PATIENCE, pause_after
 from fedward_admin.common.database import Database
 from fedward_admin.common.tables import now
 from fedward_admin.common.worker import Worker
-from fedward_admin.notices.destinations import DeliveryError, Destination
-from fedward_admin.notices.notice import Notice
-from fedward_admin.notices.retries import PATIENCE, pause_after
 from fedward_admin.notices.tables import Delivery
 
 _IDLE_SECONDS = 5

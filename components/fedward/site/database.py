@@ -61,8 +61,10 @@ _TO_FORMAT_5 = (
     "ALTER TABLE runs ADD asker TEXT NOT NULL DEFAULT ''",
     "ALTER TABLE runs ADD request BLOB",
     "ALTER TABLE sent ADD contents TEXT",
-    f"CREATE TABLE notices (notice TEXT NOT NULL, destination TEXT NOT NULL, {_TIME},"
-    " attempts INTEGER NOT NULL DEFAULT 0, due TEXT, PRIMARY KEY (notice, destination))",
+    # `began` and `due` are Unix times. Nothing is due once a notice is sent, or given up.
+    "CREATE TABLE notices (notice TEXT NOT NULL, destination TEXT NOT NULL, began REAL NOT NULL, due REAL,"
+    " attempts INTEGER NOT NULL DEFAULT 0, sent INTEGER NOT NULL DEFAULT 0, problem TEXT,"
+    " PRIMARY KEY (notice, destination))",
 )
 _CREATION = tuple(f"CREATE TABLE {table}" for table in _TABLES)
 _MIGRATIONS = (_CREATION, _TO_FORMAT_2, _TO_FORMAT_3, _TO_FORMAT_4, _TO_FORMAT_5)

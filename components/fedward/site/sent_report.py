@@ -61,11 +61,11 @@ class SentReport:
 
     @property
     def of_patients(self) -> list[Line]:
-        return [line for line in self.lines.values() if line.item.of_patients]
+        return [line for line in self.lines.values() if line.item.holds != "terms"]
 
     @property
     def others(self) -> list[Line]:
-        return [line for line in self.lines.values() if not line.item.of_patients]
+        return [line for line in self.lines.values() if line.item.holds == "terms"]
 
     @property
     def other_sites(self) -> list[str]:
@@ -75,9 +75,12 @@ class SentReport:
         self.first, self.last = self.first or row["time"], row["time"]
         self.messages, self.bytes = self.messages + 1, self.bytes + row["bytes"]
         self.subruns |= {row["run"]} - {self.run}
-        recorded = row["contents"] is not None
-        earlier = [[EARLIER_KINDS.get(row["kind"], f"A message of the kind {row['kind']}")]]
-        items = [Item(*one) for one in (json.loads(row["contents"]) if recorded else earlier)]
+        recorded, unknown = row["contents"] is not None, Item(f"A message of the kind {row['kind']}")
+        items = (
+            [Item(*one) for one in json.loads(row["contents"])]
+            if recorded
+            else [EARLIER_KINDS.get(row["kind"], unknown)]
+        )
         for key in dict.fromkeys(item._replace(details=()) for item in items):
             self.lines.setdefault(key, Line(key, recorded)).messages += 1
         # A fold has counts of its own, which would not be told apart from the run's.

@@ -1,7 +1,7 @@
 """Plain words for all that can leave a site. The sent log keeps them with each message, and refuses one without."""
 
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from fedward.metrics.summands import CaseCount, CohortCount, Summand
 from fedward.site.policy import RefusalError
@@ -14,8 +14,8 @@ class Item(NamedTuple):
     """One thing that a message holds."""
 
     what: str
-    of_patients: bool = True
-    """Whether it was computed from patients' data."""
+    holds: Literal["model", "figures", "names", "terms"] = "figures"
+    """A model, or what one is fitted to; other figures from the data; only names from it; or nothing of it."""
     noised: bool = False
     masked: bool = False
     details: Sequence[str] = ()
@@ -40,27 +40,30 @@ SUMS = {
 }
 """By the name of a query's summand. A subclass needs its own entry."""
 
-_STEP = Item("Word that a step was done, or that the site needs a file or cannot go on, with no figures", False)
-_KEYS = Item("This site's certificate, and keys, shares of keys and signatures for secure aggregation", False)
-_TERMS = Item("How this site protects its data, and how much ε the run has spent", False)
-_MACHINE = Item("The memory, cores and kind of processor of this site's machine", False)
+_STEP = Item("Word that a step was done, or that the site needs a file or cannot go on, with no figures", "terms")
+_KEYS = Item("This site's certificate, and keys, shares of keys and signatures for secure aggregation", "terms")
+_TERMS = Item("How this site protects its data, and how much ε the run has spent", "terms")
+_FAILURE = Item("Why this site did not do a task", "terms")
+_MACHINE = Item("The memory, cores and kind of processor of this site's machine", "terms")
 _COMPARED = Item("Differences between two models' scores on this site's patients, or their standard errors")
 _TRAINED_SCORE = Item("Scores of the model that this site trained, on its validation patients")
 FIELDS: dict[str, Item | None] = {
-    "Described.offer": Item("The names of the classes, regions, sequences and columns, and the columns' categories"),
+    "Described.offer": Item(
+        "The names of the classes, regions, sequences and columns, and the columns' categories", "names"
+    ),
     "Described.machine": _MACHINE,
     "Described.unusable_gpu": _MACHINE,
-    "Described.simulated": Item("Word that this site is simulated, and how its data was dealt out", False),
-    "Described.forbidden_attributes": Item("Which of the study's attributes the policy does not allow", False),
+    "Described.simulated": Item("Word that this site is simulated, and how its data was dealt out", "terms"),
+    "Described.forbidden_attributes": Item("Which of the study's attributes the policy does not allow", "terms"),
     "Answered.totals": None,
     "Answered.ready": None,
     "Answered.protection": _TERMS,
-    "Answered.data_warnings": Item("The kinds of warning that the check of the data gave"),
+    "Answered.data_warnings": Item("The kinds of warning that the check of the data gave", "names"),
     "Answered.contrasts": _COMPARED,
     "Answered.paired_errors": _COMPARED,
-    "Answered.own_model": Item("A whole model that this site trained on its own patients alone"),
-    "Trained.payload": Item(_UPDATE),
-    "Trained.buffers": Item(_UPDATE),
+    "Answered.own_model": Item("A whole model that this site trained on its own patients alone", "model"),
+    "Trained.payload": Item(_UPDATE, "model"),
+    "Trained.buffers": Item(_UPDATE, "model"),
     "Trained.loss": Item("The model's mean error on the training patients"),
     "Trained.validation": None,
     "Trained.quality": _TRAINED_SCORE,
@@ -71,23 +74,23 @@ FIELDS: dict[str, Item | None] = {
     "Shared.boxes": _KEYS,
     "Confirmed.signature": _KEYS,
     "Unmasked.shares": _KEYS,
-    "Failed.cause": Item("Why this site did not do a task", False),
+    "Failed.cause": _FAILURE,
 }
 """Every field of every reply. None marks one that holds sums, which have their own words, or only ends a step."""
 
 EARLIER_KINDS = {
-    "Described": "The names of the classes, regions and sequences",
-    "Surveyed": "Counts of cases, patients and labels",
-    "Measured": "Histograms of the training images, and the size of this site's machine",
-    "Ready": "Counts of training, validation and test cases",
-    "Trained": f"{_UPDATE}, with any scores of that round",
-    "Summed": _FITTED,
-    "Evaluated": f"{_SCORES}, with any model that this site trained alone",
-    "Appraised": f"{_SCORES}, with counts of cases",
-    **dict.fromkeys(("HeadsTried", "ModelTried"), _SCORES),
-    **dict.fromkeys(("Adopted", "HasWeights", "Enlisted", "Extracted"), _STEP.what),
-    **dict.fromkeys(("Identified", "Advertised", "Shared", "Confirmed", "Unmasked"), _KEYS.what),
-    "Failed": "Why this site did not do a task",
+    "Described": Item("The names of the classes, regions and sequences"),
+    "Surveyed": Item("Counts of cases, patients and labels"),
+    "Measured": Item("Histograms of the training images, and the size of this site's machine"),
+    "Ready": Item("Counts of training, validation and test cases"),
+    "Trained": Item(f"{_UPDATE}, with any scores of that round"),
+    "Summed": Item(_FITTED),
+    "Evaluated": Item(f"{_SCORES}, with any model that this site trained alone"),
+    "Appraised": Item(f"{_SCORES}, with counts of cases"),
+    **dict.fromkeys(("HeadsTried", "ModelTried"), Item(_SCORES)),
+    **dict.fromkeys(("Adopted", "HasWeights", "Enlisted", "Extracted"), _STEP),
+    **dict.fromkeys(("Identified", "Advertised", "Shared", "Confirmed", "Unmasked"), _KEYS),
+    "Failed": _FAILURE,
 }
 """The replies of releases 0.1 and 0.2, whose logs have no words."""
 
@@ -100,7 +103,8 @@ def of_sums(summand: Summand, totals: Sequence[Total], masked: bool) -> list[Ite
         raise RefusalError(Cause.UNPROTECTED, f"The sent log has no words for {type(summand).__name__}.")
     noised = bool(totals) and all(total.noise for total in totals)
     details = [] if masked else [one for total in totals for one in _details(summand, total)]
-    return [Item(what, True, noised, masked, tuple(dict.fromkeys(details)))] if totals else []
+    holds: Literal["model", "figures"] = "model" if summand.tells == "features" else "figures"
+    return [Item(what, holds, noised, masked, tuple(dict.fromkeys(details)))] if totals else []
 
 
 def _details(summand: Summand, total: Total) -> Iterator[str]:
@@ -108,7 +112,8 @@ def _details(summand: Summand, total: Total) -> Iterator[str]:
         group = " ".join(_PARTS.get(part, part) for part in total.label if part != "patients")
         yield f"{group}: {round(float(decode_values(total, 1)[0])):,}"
     elif len(total.label) > 1 and total.label[1]:
-        yield total.label[1].removeprefix("attribute:").replace(":", ": ").strip(": ")
+        name = total.label[1].removeprefix("attribute:").replace(":", ": ").strip(": ")
+        yield f"by {name}" if len(total.label) > 2 else name
 
 
 def contents_of(reply: Reply, sums: Sequence[Item], privacy: Privacy) -> list[Item]:

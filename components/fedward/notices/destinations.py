@@ -17,8 +17,8 @@ from pathlib import Path
 
 import httpx
 
-from fedward_admin.configuration import LOOPBACK, Configuration, Email, read_secret
-from fedward_admin.notices.notice import Notice
+from fedward.notices.notice import Notice
+from fedward.notices.settings import LOOPBACK, Email, NoticeSettings, read_secret
 
 _WAIT_SECONDS = 15
 _TRY_LATER = (408, 409, 423, 425, 429)
@@ -42,7 +42,7 @@ class Destination:
     send: Callable[[Notice], None]
 
 
-def destinations(configuration: Configuration, folder: Path) -> list[Destination]:
+def destinations(configuration: NoticeSettings, folder: Path) -> list[Destination]:
     found = []
     if webhook := configuration.webhook:
         found.append(Destination("webhook", partial(_post, webhook.url, webhook.key(folder))))
