@@ -5,7 +5,8 @@ import yaml
 from playwright.sync_api import expect
 
 from admin.rig import all_items
-from browser.rig import assert_fits_a_phone, click, sign_in
+from browser.rig import assert_fits_a_phone, click, sign_in, tab_to
+from fedward.errors import RunError
 from fedward.site.dataset_kinds import DatasetKinds
 from fedward.site.info import SiteInfo
 from fedward.site.policy import OPEN_POLICY
@@ -126,6 +127,13 @@ def test_a_site_that_needs_approval_tells_no_class_and_keeps_nothing(harness, po
     assert assessed(harness, classes=right.classes) == ({}, "")
 
 
+def test_a_run_whose_data_does_not_fit_names_the_keys_that_it_must_fit(loopback):
+    federation = loopback()
+    federation.study = parse_study(PICTURES | {"classes": ["cat", "dog"]})
+    with pytest.raises(RunError, match=r"does not fit the study\. Check `classes`"):
+        federation.run()
+
+
 @pytest.mark.parametrize(
     ("task", "hidden"), [("clasification", []), ("sorting", ["model.name"]), (None, ["model.name"])]
 )
@@ -177,3 +185,39 @@ def test_a_lead_sees_every_fault_and_after_back_launches_only_what_is_shown(page
     click(page, "Launch")
     expect(page.locator("#standings b")).to_have_text(["a", "b"])
     assert len(all_items(harness.client("lead"), "/runs")) == 3
+
+
+@sqlite
+def test_a_lead_works_by_keyboard_alone_and_long_names_fit_a_phone(page, harness, policies):
+    def use(role, name, key="Enter"):
+        tab_to(page, page.get_by_role(role, name=name, exact=True).first)
+        with page.expect_navigation():
+            page.keyboard.press(key)
+        assert_fits_a_phone(page)
+
+    long, monitor = "x" * 64, harness.service.monitor
+    monitor.connected |= {long}
+    monitor._store(
+        monitor.connected, {long: SiteInfo(datasets=["shades", long], certificate_expires=now(), version="1")}
+    )
+    harness.store(parse_study(STUDY | {"name": long, "dataset": long}))
+    harness.give_passwords("lead")
+    sign_in(page, "/", "lead")
+    use("link", "New study")
+    tab_to(page, page.get_by_label("The study file"))
+    page.keyboard.press("Control+a")
+    page.keyboard.insert_text(yaml.safe_dump(STUDY | {"name": long}))
+    use("button", "Check")
+    expect(page.locator("#outcome")).to_be_focused()
+    expect(page.locator("#outcome")).to_contain_text(f"{long} did not answer")
+    for role, name in (("button", "Launch"), ("button", "Abort"), ("button", "Abort the run"), ("link", "Sites")):
+        use(role, name)
+    use("link", "Runs")
+    page.keyboard.press("Tab")
+    page.keyboard.press("Enter")
+    expect(page.locator("main")).to_be_focused()
+    for tick in page.get_by_role("checkbox").all():
+        tab_to(page, tick)
+        page.keyboard.press("Space")
+    use("button", "Compare the ticked runs")
+    expect(page.locator("#verdict")).to_contain_text("they are not ranked")

@@ -223,6 +223,24 @@ def test_a_runs_page_shows_its_plan(page, harness, phantoms, tmp_path):
     assert harness.client("auditor").get("/audit/verification").json()["problems"] == []
 
 
+def test_a_recipes_probe_shows_its_plan_its_shapley_values_and_the_pretrained_bytes(
+    page, harness, loopback, backbone, monkeypatch
+):
+    monkeypatch.setattr("fedward.site.pretrained.locate_weights", without_internet)
+    record = (
+        loopback("recipe=auto", "privacy.secure_aggregation=false", document=probing(PICTURES, backbone)).run().record()
+    )
+    harness.give_passwords("lead")
+    sign_in(page, f"/runs/{harness.adopt(record)}", "lead")
+    summary, shapley = record.summary(), page.locator("#sites [data-label='Shapley value']")
+    expect(page.locator("#plan dd")).to_have_text(list(record.last(Planned).reasons.values()))
+    assert "null" not in page.inner_text("#plan")
+    expect(shapley).to_have_text(list(map(figure, summary["probe"]["shapley"].values())))
+    expect(page.locator(".cards")).to_contain_text(f"plus {byte_size(summary['pretrained']['bytes'])} of pretrained")
+    page.goto("/")
+    expect(page.locator("#runs tbody")).to_contain_text("no rounds")
+
+
 def test_a_probes_page_gives_shapley_values_or_none_and_the_pretrained_weights_apart(
     page, harness, loopback, backbone, monkeypatch
 ):

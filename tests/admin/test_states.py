@@ -47,7 +47,7 @@ def test_a_page_tells_apart_sites_that_reject_wait_and_are_away_and_a_queue_from
         expect(badge).to_have_text(word)
         assert harness.client("member").get(f"/runs/{run}").json()["detail"] == detail
         assert not any(words in page.inner_text("main") for words in ("resumed", "goes on by itself"))
-    assert "without 1 site" in harness.client("lead", prefix="").get("/").text
+    assert "(1 site out)" in harness.client("lead", prefix="").get("/").text
 
     report(harness, run, objections=objections, status="aborted", jobs=["1", "2"])
     page.reload()

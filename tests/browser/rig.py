@@ -73,3 +73,13 @@ def assert_fits_a_phone(page):
     page.set_viewport_size({"width": 390, "height": 700})
     assert page.evaluate("document.documentElement.scrollWidth") == 390, page.url
     page.set_viewport_size(size)
+
+
+def tab_to(page, control):
+    """Reaches it by the keyboard alone, and sees that it shows the focus."""
+    for _ in range(60):
+        page.keyboard.press("Tab")
+        if control.evaluate("control => control === document.activeElement"):
+            assert control.evaluate("control => getComputedStyle(control).outlineStyle") != "none"
+            return
+    raise AssertionError(f"Tab never reaches {control}")

@@ -44,7 +44,9 @@ def render_comparison(service: Service, revisions: Sequence[tuple[str, int]], ro
         letter: service.runs.view(Caller("", role, site), run)
         for letter, (run, _) in zip(_LETTERS, revisions, strict=False)
     }
-    arms = [Arm((f"{letter} ({view.detail.name})",), [view.summary]) for letter, view in views.items()]
+    if scoring := [view.detail for view in views.values() if not view.detail.trains]:
+        raise RequestError(422, f"Run {scoring[0].id} ({scoring[0].name}) trained no model, so it cannot be compared.")
+    arms = [Arm((f"{letter} ({_short(view.detail.name)})",), [view.summary]) for letter, view in views.items()]
     try:
         comparison = Comparison(["Run"], arms)
     except InputError as error:
@@ -56,3 +58,8 @@ def render_comparison(service: Service, revisions: Sequence[tuple[str, int]], ro
     return Markup(
         render("comparison_tables", comparison=comparison, tables=comparison_tables, chart=chart, runs=runs, role=role)
     )
+
+
+def _short(name: str) -> str:
+    """Similar studies tend to differ at the end of their names. The page opens with each in full."""
+    return name if len(name) <= 25 else f"{name[:12]}…{name[-12:]}"

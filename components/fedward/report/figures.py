@@ -53,11 +53,12 @@ def round_plots(summary: RunSummary) -> list[Plot]:
 
     full = [line("At full precision", summary, "full", GUIDE)] * (summary.bytes.saving >= 1.05)
     sent = [*full, line("As sent", summary, "moved")]
+    apart = "Folds and baselines come on top." * bool(summary.subruns)
     direction = "Lower is better." * metric.lower_is_better
     plots = [
         plot("Learning", f"{metric.name}, validation", each("validation", "All sites"), direction),
         plot("Training loss", "Mean loss", each("loss", "All sites")),
-        Plot("Bytes, both ways", rounds, bytes_axis("So far", heights(sent)), sent),
+        Plot("Bytes, both ways", rounds, bytes_axis("So far", heights(sent)), sent, apart),
         plot("Weight of an update", "Weight", each("weight")),
         plot("Agreement with the other sites", "Cosine", each("agreement")),
         plot("Fairness", "Standard deviation", each("spread", ""), "Of the sites' validation scores."),

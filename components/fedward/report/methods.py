@@ -128,7 +128,7 @@ def describe_contributions(summary: RunSummary) -> Iterator[str]:
     if (fairness := summary.fairness) and fairness.spread is not None:
         metric = summary.study.metrics[fairness.metric]
         spread = metric.text(fairness.spread)
-        worst = f"; the worst is at {fairness.worst_site}" * bool(fairness.worst_site)
+        worst = f"; the worst is at {fairness.worst_site}" * bool(fairness.worst_site and fairness.spread)
         yield f"The sites' scores ({metric.name}) have a standard deviation of {spread}{worst}."
     if (found := summary.correlation) and found.interval:
         value, low, high = (figure(one, 2) for one in (found.value, *found.interval))

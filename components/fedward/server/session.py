@@ -24,6 +24,8 @@ from fedward.storage.ledger import (
     Trouble,
 )
 from fedward.study import Study
+from fedward.study.attributes import outcome_columns
+from fedward.text.wording import listed
 from fedward.wire.causes import Cause, Fault
 from fedward.wire.messages import Answered, Task, Train, Trained
 
@@ -192,7 +194,20 @@ class Session:
             when = f"in round {trouble.round}" if trouble.round else "before training"
             short = f" That leaves {remaining} of the {quorum} sites of the quorum." if quorum else ""
             what = _PAST_TENSE.get(trouble.outcome, "failed")
-            raise RunError(f"Site {trouble.site} {what} {when}: {trouble.cause}.{short}")
+            raise RunError(f"Site {trouble.site} {what} {when}: {trouble.cause}.{self._keys_behind(trouble)}{short}")
+
+    def _keys_behind(self, trouble: Trouble) -> str:
+        """A site does not say how its data fails to fit, so this names the study's keys that ask something of it."""
+        study = self.study
+        asked = {
+            "classes": study.classes,
+            "regions": study.regions,
+            "image.channels": study.image.channels,
+            "outcome": outcome_columns(study.target),
+            "predictors": study.predictors,
+        }
+        keys = [f"`{key}`" for key, value in asked.items() if value and trouble.code is Cause.BAD_DATA]
+        return f" Check {listed(keys)}. The site's staff find the cause in its errors.log." if keys else ""
 
 
 def read_answer(answer: Answer, read: Callable[[str, Any, Any], T], round_number: int) -> T | Trouble:

@@ -84,6 +84,8 @@ def setting(document: Any, key: str) -> str:
     """Writes the value at a dotted key as a study file would have it."""
     for part in key.split("."):
         document = document.get(part) if isinstance(document, dict) else None
+    if isinstance(document, dict):
+        document = {name: value for name, value in document.items() if value is not None}
     return yaml.safe_dump([document], default_flow_style=True, allow_unicode=True, width=math.inf).strip()[1:-1]
 
 

@@ -31,15 +31,17 @@ function keepFresh(shown) {
  * @param {HTMLElement} fresh
  */
 function swap(old, fresh) {
-  const controls = (/** @type {HTMLElement} */ part) => [...part.querySelectorAll(/** @type {"a"} */ ("a, button, input"))];
+  const controls = (/** @type {HTMLElement} */ part) => [...part.querySelectorAll(/** @type {"a"} */ ("a, button, input, .scroll"))];
   const ticks = (/** @type {HTMLElement} */ part) => [...part.querySelectorAll(/** @type {"input"} */ ("input[type=checkbox]"))];
   const ticked = ticks(old).flatMap((tick) => (tick.checked ? [tick.value] : []));
-  const focused = controls(old).find((control) => control === document.activeElement)?.outerHTML;
+  // A table is known by its id, since its figures change.
+  const identity = (/** @type {HTMLElement} */ control) => control.querySelector("table")?.id ?? control.outerHTML;
+  const focused = controls(old).filter((control) => control === document.activeElement).map(identity)[0];
   const scrolled = [...old.querySelectorAll(".scroll")].map((table) => table.scrollLeft);
   old.replaceWith(fresh);
   for (const tick of ticks(fresh)) tick.checked = ticked.includes(tick.value);
   fresh.querySelectorAll(".scroll").forEach((table, at) => (table.scrollLeft = scrolled[at] ?? 0));
-  controls(fresh).find((control) => control.outerHTML === focused)?.focus({ preventScroll: true });
+  controls(fresh).find((control) => identity(control) === focused)?.focus({ preventScroll: true });
 }
 
 const [text, picker, gutter] = ["text", "study-file", "line-numbers"].map((id) => document.getElementById(id));
