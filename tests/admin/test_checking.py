@@ -105,6 +105,8 @@ def test_a_policys_refusal_gives_its_limit_and_with_a_quorum_only_warns(harness,
     assert not faults and f"{told} ε = 3" in cautions
     refused = harness.client("lead").post("/runs", json=STUDY | {"privacy": PRIVATE})
     assert (refused.status_code, "ε = 3" in refused.json()["detail"]) == (422, True)
+    policies["b"].write_text(opened("require_unit: patient\nmax_lifetime_epsilon: 5"))
+    assert "b allows ε = 5 over all studies" in assessed(harness, privacy=PRIVATE)[1]
     for policy in policies.values():
         policy.write_text("")
     assert list(assessed(harness, evaluation={"subgroups": ["sex"]})[0]) == ["evaluation.subgroups"]

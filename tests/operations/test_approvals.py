@@ -1,9 +1,11 @@
 """What a site says of a study before any job, and what the supervisor makes of it. Real sites are in test_service."""
 
+from types import SimpleNamespace
+
 import pytest
 
 from fedward.site.approvals import decide, known_studies, runs_left
-from fedward.site.asking import objection_to
+from fedward.site.asking import Answer, Question, answer_to, objection_to
 from fedward.site.database import open_database
 from fedward.study import study_hash
 from fedward.supervisor import Supervision, approvals
@@ -69,3 +71,12 @@ def test_a_site_of_an_earlier_release_answers_only_in_a_job_and_is_tried_again_l
     state.objections_expire -= 601
     approvals.note_answers(state, {"b": None})
     assert state.awaiting == []
+
+
+def test_a_refusal_for_epsilon_reaches_the_lead_with_the_limit(tmp_path):
+    (tmp_path / "policy.yaml").write_text("require_unit: patient\nmax_study_epsilon: 3")
+    state = state_of(privacy={"unit": "patient", "epsilon": 8})
+    question = Question(study=state.study.model_dump(mode="json"), run=RUN)
+    answer = answer_to(tmp_path, SimpleNamespace(name="b"), question)
+    approvals.note_reasons(state, {"b": Answer.model_validate_json(answer.model_dump_json())})
+    assert state.reasons == {"b": "The policy of b allows a study at most ε = 3."}

@@ -91,6 +91,11 @@ def _assess_invited(service: Service, study: Study, found: Feasibility, sites: d
         found.faults += [fault for _, fault in refused]
     taking_part = {site: own for site, own in previews.items() if own.refusal is None}
     found.faults += [*joint_faults(study, taking_part, invited), *(() if misplaced else _too_few_sites(study, invited))]
+    found.cautions += [
+        f"{site} allows ε = {own.lifetime_epsilon:g} over all studies of this dataset, so it will likely decline."
+        for site, own in previews.items()
+        if own.lifetime_epsilon
+    ]
     if silent := [site for site in invited if site not in previews]:
         found.cautions.append(f"{listed(silent)} did not answer, so the policy and the data there were not checked.")
     if not any(own.classes_checked for own in previews.values()):

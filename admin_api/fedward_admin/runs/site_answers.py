@@ -35,10 +35,8 @@ def refusals(study: Study, previews: Mapping[str, Preview]) -> Iterator[tuple[li
 
 
 def _reason(study: Study, preview: Preview) -> tuple[str, str] | None:
-    if preview.max_epsilon and (study.privacy.epsilon or 0) > preview.max_epsilon:
-        return "privacy.epsilon", f"the policy there allows a study at most ε = {preview.max_epsilon:g}"
-    if preview.max_delta:
-        return "privacy.delta", f"the policy there allows a study at most δ = {preview.max_delta:g}"
+    if limit := preview.exceeded:
+        return f"privacy.{limit.key}", f"the policy there {limit}"
     if preview.refusal is not None:
         return _KEYS.get(preview.refusal, "site"), str(preview.refusal)
     if preview.classes:

@@ -11,6 +11,7 @@ from fedward.site.approvals import LONGEST_REASON, UNSIGNED, key_of, last_decisi
 from fedward.site.database import open_database
 from fedward.site.jobs import require_available, require_room
 from fedward.site.policy import Policy, RefusalError
+from fedward.site.preview import ExceededLimit
 from fedward.site.restores import require_settled_to_begin
 from fedward.site.signed_request import one_line, verified_asker
 from fedward.study import Study, parse_study, study_hash
@@ -29,6 +30,7 @@ class Question(BaseModel):
 class Answer(BaseModel):
     objection: Cause | None = None
     """Why the site would decline the run's first task."""
+    exceeded: ExceededLimit | None = None
     approved: bool = False
     reason: Annotated[str, Field(max_length=LONGEST_REASON), AfterValidator(one_line)] = ""
     """What the steward wrote with the approval or the rejection."""
@@ -43,6 +45,8 @@ def answer_to(home: Path, own: Signer, question: Question) -> Answer:
             return Answer()
         if (objection := objection_to(home, study, run, key_of(asker), own.name)) is Cause.NOT_APPROVED:
             return Answer(objection=objection)
+        if objection is Cause.EPSILON_TOO_GREAT:
+            return Answer(objection=objection, exceeded=ExceededLimit.of(Policy.read(home), study))
         with open_database(home) as database:
             last = last_decision(database, study_hash(study), key_of(asker))
     except RefusalError as refusal:

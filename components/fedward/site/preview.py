@@ -1,7 +1,7 @@
 """What a site says of a study that its lead is still checking. It is not shown to the steward, and nothing is kept."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal, Self
 
 from pydantic import BaseModel, Field
 
@@ -20,12 +20,28 @@ from fedward.wire.causes import Cause
 PREVIEW_COMMAND = "fedward_preview"
 
 
+class ExceededLimit(BaseModel):
+    """A site tells a limit only to a study that exceeds it."""
+
+    key: Literal["epsilon", "delta"]
+    value: float
+
+    @classmethod
+    def of(cls, policy: Policy, study: Study) -> Self:
+        if policy.max_study_epsilon and (study.privacy.epsilon or 0) > policy.max_study_epsilon:
+            return cls(key="epsilon", value=policy.max_study_epsilon)
+        return cls(key="delta", value=policy.max_delta)
+
+    def __str__(self) -> str:
+        return f"allows a study at most {'ε' if self.key == 'epsilon' else 'δ'} = {self.value:g}"
+
+
 class Preview(BaseModel):
     refusal: Cause | None = None
     """Why the policy would decline the study."""
-    max_epsilon: float | None = None
-    max_delta: float | None = None
-    """These two are told only to a study that exceeds one of them."""
+    exceeded: ExceededLimit | None = None
+    lifetime_epsilon: float | None = None
+    """The dataset's limit over all studies, if this one alone asks for more."""
     forbidden_attributes: list[int] = []
     """They are places in `evaluation.subgroups`."""
     simulated: bool = False
@@ -41,7 +57,7 @@ def preview_of(home: Path, study: Study, kinds: DatasetKinds) -> Preview:
         entry = Registry.read(home).datasets.get(study.dataset)
     except RefusalError as refusal:
         if refusal.cause is Cause.EPSILON_TOO_GREAT:
-            return Preview(refusal=refusal.cause, max_epsilon=policy.max_study_epsilon, max_delta=policy.max_delta)
+            return Preview(refusal=refusal.cause, exceeded=ExceededLimit.of(policy, study))
         return Preview(refusal=refusal.cause)
     except InputError:
         return Preview(refusal=Cause.UNKNOWN_DATASET)
@@ -49,6 +65,8 @@ def preview_of(home: Path, study: Study, kinds: DatasetKinds) -> Preview:
         forbidden_attributes=[n for n, one in enumerate(study.evaluation.attributes) if not policy.allows(one)],
         simulated=bool(entry and entry.share),
     )
+    if (lifetime := policy.max_lifetime_epsilon) and (study.privacy.epsilon or 0) > lifetime:
+        found.lifetime_epsilon = lifetime
     kind = None if policy.require_approval else kinds.known([study.dataset]).get(study.dataset)
     if kind and kind.classes and not takes_outcome(study.target) and takes_data_for(study.target, TARGETS[kind.task]):
         found.classes_checked = True

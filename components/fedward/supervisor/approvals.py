@@ -22,11 +22,13 @@ def note_answers(state: Supervision, answers: Mapping[str, Cause | None]) -> Non
 
 
 def note_reasons(state: Supervision, answers: Mapping[str, Answer]) -> None:
-    """Keeps what each steward wrote with their last decision."""
+    """Keeps what each steward wrote with their last decision, or the limit that the study exceeds."""
     for site in state.sites:
         if (answer := answers.get(site)) and answer.reason:
             decided = "approved" if answer.approved else "rejected"
             state.reasons[site] = f"The steward of {site} {decided} the study: “{answer.reason}”"
+        elif answer and answer.exceeded:
+            state.reasons[site] = f"The policy of {site} {answer.exceeded}."
         elif answer:
             state.reasons.pop(site, None)
 

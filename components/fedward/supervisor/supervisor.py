@@ -24,7 +24,7 @@ from fedward.study import Study
 from fedward.supervisor import approvals
 from fedward.supervisor.mirror import DivergedError, Mirror
 from fedward.supervisor.session import AdminSession, Job, UnreachableError
-from fedward.supervisor.state import Supervision
+from fedward.supervisor.state import QUEUED, Supervision
 from fedward.wire.causes import SERVER_DISK_FULL, Cause, Fault
 from fedward.wire.messages import JOB_RESULTS
 
@@ -165,7 +165,7 @@ class Supervisor:
         )
         state.jobs.append(self._admin.submit(job, token=f"{state.run}-{len(state.jobs)}"))
         state.heartbeats, state.left_out = connected, [site for site in state.sites if site not in present]
-        _set_status(state, "running", "", rows_before_job=len(mirror.record.rows), refusals={})
+        _set_status(state, "running", QUEUED, rows_before_job=len(mirror.record.rows), refusals={})
         return None
 
     def _watch(self, state: Supervision, mirror: Mirror) -> None:
@@ -176,7 +176,7 @@ class Supervisor:
         if state.abort_wanted:
             self._admin.abort(state.jobs[-1])
         if job.status == RunStatus.SUBMITTED:
-            return self._wait(state, "The job is in the server's queue.")
+            return self._wait(state, QUEUED)
         connected = self._admin.sites()
         state.detail, state.waiting_since = "", None
         # A job that has finished answers no more, and FLARE would log each question as an error.
@@ -227,7 +227,8 @@ class Supervisor:
             counted = fruitless if may_recur else min(fruitless, state.fruitless_jobs)
             _set_status(state, "waiting", approvals.why_waiting(state, ()) or "", fruitless_jobs=counted)
         elif failed:
-            _set_status(state, "failed", lost)
+            limits = [state.reasons.get(site, "") for site, cause in causes.items() if cause is Cause.EPSILON_TOO_GREAT]
+            _set_status(state, "failed", " ".join([lost, *limits]).strip())
         elif job.status == RunStatus.FINISHED_ABORTED:
             _set_status(state, "aborted", "The job was aborted at the server.")
         elif job.status == RunStatus.FAILED_TO_RUN and refused:
