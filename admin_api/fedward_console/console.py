@@ -14,6 +14,8 @@ from fedward_admin.common.caller import Caller
 from fedward_admin.common.database import Database
 from fedward_admin.common.errors import RequestError
 from fedward_admin.settings import Settings
+from fedward_console.gallery import Pictures
+from fedward_console.tasks import Tasks
 from fedward_provision.kit import KIT_FOLDER, Kit
 from fedward_provision.node import Node
 
@@ -29,6 +31,7 @@ class Console:
         self.home, self.folder = self.node.home, self.node.console_folder
         self.database = Database(Settings(self.folder))
         self.passwords = PasswordChecker(self.database)
+        self.tasks, self.pictures = Tasks(), Pictures()
         self.first_key = secrets.token_urlsafe(32)
         """Whoever has it can make the first account. It is stored nowhere."""
 

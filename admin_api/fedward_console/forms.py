@@ -1,7 +1,9 @@
-"""Answers a posted form."""
+"""Answers a posted form, or a request for a table."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+
+from fastapi import Response
 
 from fedward.errors import InputError
 from fedward_admin.common.errors import RequestError
@@ -16,3 +18,7 @@ def attempt(form: Form) -> Iterator[None]:
             yield
         except InputError as error:
             raise RequestError(422, str(error)) from None
+
+
+def download(name: str, table: bytes) -> Response:
+    return Response(table, media_type="text/csv", headers={"Content-Disposition": f'attachment; filename="{name}"'})

@@ -1,11 +1,17 @@
 """Who did what in the console, and when."""
 
+from contextlib import suppress
+from datetime import UTC, datetime
+
 from fastapi import APIRouter, Request, Response
 
+from fedward.site.policy import POLICY_FILE
+from fedward.site.registry import REGISTRY_FILE
 from fedward_admin.audit import log as audit_log
+from fedward_admin.common.caller import CONSOLE
 from fedward_admin.common.paging import PAGE_ROWS, NumberCursor
 from fedward_admin.common.rendering import page
-from fedward_console.console import TheConsole
+from fedward_console.console import Console, TheConsole
 
 router = APIRouter()
 ACTIONS = {
@@ -18,12 +24,33 @@ ACTIONS = {
     "user.change": "Changed the account of",
     "token.create": "Made an invitation",
     "token.revoke": "Ended an invitation",
+    "policy.change": "Changed the policy",
+    "policy.outside": "The policy's file was written outside the console",
+    "dataset.add": "Added the dataset",
+    "dataset.change": "Changed the dataset",
+    "dataset.remove": "Removed the dataset",
+    "dataset.outside": "The list of datasets was written outside the console",
+    "cases.worst": "Asked for the worst cases of run",
+    "cases.suspect": "Asked for the suspect cases of run",
+    "cases.download": "Downloaded",
 }
 """What a row says for each action that is recorded."""
 
 
 @router.get("/history")
 def history_page(request: Request, console: TheConsole, cursor: NumberCursor = None) -> Response:
+    note_outside_changes(console)
     with console.database.reading() as session:
         events = audit_log.newest(session, audit_log.AuditFilter(), cursor, PAGE_ROWS)
     return page(request, "history", events=events, actions=ACTIONS)
+
+
+def note_outside_changes(console: Console) -> None:
+    """A command or an editor can change these files too. The console cannot know who did, but it sees when."""
+    for kind, name in (("policy", POLICY_FILE), ("dataset", REGISTRY_FILE)):
+        with suppress(OSError), console.database.writing() as session:
+            written = datetime.fromtimestamp((console.home / name).stat().st_mtime, UTC)
+            detail = f"{name} was last written at {written:%Y-%m-%d %H:%M:%S} UTC."
+            last = audit_log.newest(session, audit_log.AuditFilter(action=kind), None, 1).items
+            if not any(row.detail == detail or (row.time and row.time >= written) for row in last):
+                audit_log.record(session, CONSOLE, f"{kind}.outside", "", detail)

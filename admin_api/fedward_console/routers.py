@@ -3,21 +3,28 @@
 from fastapi import APIRouter, Depends
 
 from fedward_admin.accounts import pages as account_pages
-from fedward_console import budget, health, history, requests, sent, stewards, welcome
+from fedward_console import budget, dataset_settings, datasets, health, history, policy, requests, results, sent, stewards, welcome
 from fedward_console.console import signed_in
 
 NAVIGATION = {
     "/": "Requests",
+    "/datasets": "Datasets",
+    "/policy": "Policy",
     "/budget": "Budget",
     "/sent": "What left",
+    "/results": "Results",
     "/health": "Health",
     "/history": "History",
     "/stewards": "Stewards",
 }
 PAGE_MODULES = (
     requests,
+    dataset_settings,
+    datasets,
+    policy,
     budget,
     sent,
+    results,
     health,
     history,
     stewards,

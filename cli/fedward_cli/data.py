@@ -11,7 +11,6 @@ import typer
 
 from fedward.errors import InputError
 from fedward.text.wording import counted
-from fedward.wire.data_warnings import DataWarning
 from fedward_cli.options import DATA_PANEL, AsJson, OneCasePerPatient, Overrides, PatientPattern, SeriesOption
 from fedward_cli.reading import reading_progress
 from fedward_cli.terminal import say, say_rows
@@ -82,22 +81,14 @@ def add(
     series: SeriesOption = None,
 ) -> None:
     """Let studies use a dataset by name. Nothing is copied."""
-    from fedward.data.attributes import doubtful_ages
     from fedward.data.checks.summary import purpose_of
-    from fedward.data.discovery import find_cases
-    from fedward.site.image_index import index_earlier_datasets
-    from fedward.site.registry import home_of, register
+    from fedward.site.datasets import add_dataset
+    from fedward.site.registry import home_of
 
     options = images, columns, patient_pattern, partition, rename, attributes, one_case_per_patient, series
     entry = entry_of({"path": path}, *options).anchored(Path.cwd())
     with reading_progress():
-        dataset = find_cases(entry, None)
-    if unclear := next((one for one in dataset.problems if one.kind == DataWarning.PATIENTS_UNCLEAR), None):
-        raise InputError(str(unclear))
-    doubts = [one for one in dataset.warnings if one.kind == DataWarning.PATIENTS_FROM_NAMES]
-    doubts += doubtful_ages(dataset, entry)
-    index_earlier_datasets(home_of())
-    register(home_of(), name, entry, replace=replace)
+        dataset, doubts = add_dataset(home_of(), name, entry, replace=replace)
     problems = f", and {counted(len(dataset.problems), 'problem')} so far" if dataset.problems else ""
     say(f"Registered {name}: {counted(len(dataset.cases), 'case')} {purpose_of(dataset)} ({dataset.layout}){problems}.")
     say(f"To read every file: fedward data check {name} --study STUDY")
@@ -111,7 +102,7 @@ def list_datasets(as_json: AsJson = False) -> None:
 
     datasets = Registry.read(home_of()).datasets
     if as_json:
-        print(json.dumps({name: e.model_dump(mode="json", exclude_defaults=True) for name, e in datasets.items()}))
+        print(json.dumps({name: e.stated() for name, e in datasets.items()}))
     elif datasets:
         say_rows({name: f"{e.path}{'' if _exists(e.path) else '  (missing)'}" for name, e in datasets.items()})
     else:
@@ -133,11 +124,10 @@ def list_series(
 @app.command()
 def remove(name: Name) -> None:
     """Forget a dataset's name. Its files stay."""
-    from fedward.site.image_index import index_earlier_datasets
-    from fedward.site.registry import home_of, unregister
+    from fedward.site.datasets import remove_dataset
+    from fedward.site.registry import home_of
 
-    index_earlier_datasets(home_of())
-    say(f"Removed {name}. Its files are still at {unregister(home_of(), name).path}.")
+    say(f"Removed {name}. Its files are still at {remove_dataset(home_of(), name).path}.")
 
 
 @app.command()

@@ -129,7 +129,7 @@ def _print(poc: "Poc", as_json: bool) -> bool:
     url, login = _service(poc).url, _service(poc).login()
     consoles = {name: (at, one.password()) for name, one in _consoles(poc).items() if (at := one.url)}
     if as_json:
-        nodes = {
+        nodes: dict[str, dict[str, str | None]] = {
             name: {"state": states[name], "home": str(node.home), "console": None} for name, node in poc.nodes.items()
         }
         for name, (at, password) in consoles.items():
@@ -140,9 +140,8 @@ def _print(poc: "Poc", as_json: bool) -> bool:
     else:
         say(f"POC in {poc.folder}, on 127.0.0.1:{poc.port}")
         for name, state in (states | {"service": "listening" if url else "stopped"}).items():
-            say(
-                f"  {name:9}{state}" + ("  console {}  password {}".format(*consoles[name]) if name in consoles else "")
-            )
+            console = "  console {}  password {}".format(*consoles[name]) if name in consoles else ""
+            say(f"  {name:9}{state}{console}")
         if consoles:
             say(f"To set a site's terms and decide on studies, sign in to its console as {STEWARD}.")
         else:

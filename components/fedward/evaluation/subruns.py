@@ -53,6 +53,12 @@ def _baseline(summary: RunSummary, row: SubrunScored, federated: Mapping[str, Co
     )
 
 
+def gain_at_site(key: str, ours: Cohort, theirs: Cohort, error: float | None) -> Gain | None:
+    """`error` is that of the difference, if both models were scored on the same cases."""
+    first, second = ours.scores.estimate(key), theirs.scores.estimate(key)
+    return _gain(key, [_Pair(ours, first, second, error)]) if first and second else None
+
+
 def _gain(key: str, pairs: Sequence[_Pair]) -> Gain:
     """Each site weighs by its test cases. Without their errors, the scores are taken as independent."""
     weights = [one.cohort.score.count for one in pairs]

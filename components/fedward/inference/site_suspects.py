@@ -8,6 +8,7 @@ import numpy as np
 from fedward.data.cases import Case
 from fedward.data.checks.contact_sheet import write_sheet
 from fedward.errors import InputError
+from fedward.inference.site_cases import Cells, Ranking
 from fedward.inference.site_plots import head_inputs, own_cases
 from fedward.inference.trained import TrainedModel
 from fedward.metrics import suspicion
@@ -15,7 +16,6 @@ from fedward.metrics.disclosure import distinct
 from fedward.site.pretrained import PretrainedWeights
 from fedward.site.registry import features_folder
 from fedward.storage.files import write_atomically
-from fedward.text.spreadsheet import csv_file
 from fedward.training.backbones import BackboneClassifier
 from fedward.training.device import Device
 from fedward.training.features import Features
@@ -27,7 +27,16 @@ _LEAST_PATIENTS = 10
 
 
 def write_suspects(model: TrainedModel, out: Path) -> tuple[int, int]:
-    """Returns how many cases are contradicted, and how many were judged. The labels are those that the data has now."""
+    """Returns how many cases are contradicted, and how many were judged."""
+    ranking, contradicted = rank_suspects(model)
+    out.mkdir(mode=0o700, parents=True, exist_ok=True)
+    write_atomically(out / SUSPECTS_FILE, ranking.table())
+    write_sheet(ranking.dataset, ranking.notes, "The most suspect training labels first.", out / SHEET_FILE)
+    return contradicted, len(ranking.rows)
+
+
+def rank_suspects(model: TrainedModel) -> tuple[Ranking, int]:
+    """Also returns how many cases are contradicted. The labels are those that the data has now."""
     study, target = model.study, model.target
     if target.dense or len(target.columns) > 1:
         raise InputError(f"--suspect checks one label or number for each image, which {study.task} does not have.")
@@ -43,15 +52,13 @@ def write_suspects(model: TrainedModel, out: Path) -> tuple[int, int]:
         raise InputError("All of this site's training cases have the same label, so none can contradict another.")
     scores, suggested = _judged(model, _features(model, cases), cases, patients)
     order = np.argsort(-scores, kind="stable").tolist()
-    rows = [
-        [cases[at].id, cases[at].patient, cases[at].label, suggested[at], round(float(scores[at]), 3)] for at in order
+    rows: list[Cells] = [
+        {"case": cases[at].id, "patient": cases[at].patient, "label": cases[at].label}
+        | {"suggested": suggested[at], "suspicion": round(float(scores[at]), 3)}
+        for at in order
     ]
-    out.mkdir(mode=0o700, parents=True, exist_ok=True)
-    write_atomically(out / SUSPECTS_FILE, csv_file([["case", "patient", "label", "suggested", "suspicion"], *rows]))
-    contradicted = int((scores > 0).sum())
     notes = {cases[at]: f"likelier: {suggested[at]}" if scores[at] > 0 else "not contradicted" for at in order}
-    write_sheet(dataset, notes, "The most suspect training labels first.", out / SHEET_FILE)
-    return contradicted, len(cases)
+    return Ranking(dataset, rows, notes), int((scores > 0).sum())
 
 
 def _judged(model: TrainedModel, features: Array, cases: Sequence[Case], patients: Array) -> tuple[Array, list[str]]:

@@ -5,7 +5,7 @@ import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 import yaml
 from pydantic import Field, TypeAdapter, ValidationError
@@ -17,6 +17,7 @@ from fedward.settings import Name, Section
 from fedward.storage.files import locked, require_format, write_atomically
 from fedward.study.loading import explain, invalid
 from fedward.study.splits import Split
+from fedward.study.yaml_editing import edit_file
 from fedward.study.yaml_text import read_yaml
 
 # A store may be a shared disk, and pruning deletes all that is in these.
@@ -25,7 +26,7 @@ CHECKS_FOLDER = "fedward-checks"
 # No dataset can have this name. All share it, so that a folder is not read again once it has been registered.
 _HEADERS_FOLDER = "DICOM headers"
 HOME_VARIABLE = "FEDWARD_HOME"
-_FILE = "datasets.yaml"
+REGISTRY_FILE = "datasets.yaml"
 
 
 def home_of(identity: str | None = None) -> Path:
@@ -44,6 +45,14 @@ class SimulatedShare(Split):
 class Entry(Source):
     share: SimulatedShare | None = None
 
+    def stated(self) -> dict[str, Any]:
+        return self.model_dump(mode="json", exclude_defaults=True)
+
+    def changes_to(self, other: "Entry") -> dict[str, tuple[Any, Any]]:
+        """Returns the old and the new value of each key that differs. The order of series is that of the channels."""
+        old, new = self.stated(), other.stated()
+        return {key: (old.get(key), new.get(key)) for key in old | new if str(old.get(key)) != str(new.get(key))}
+
     def headers_folder(self) -> Path | None:
         try:
             return store_of(home_of()) / CHECKS_FOLDER / _HEADERS_FOLDER
@@ -61,7 +70,7 @@ class Registry(Section):
 
     @classmethod
     def read(cls, home: Path) -> "Registry":
-        path = home / _FILE
+        path = home / REGISTRY_FILE
         document = (read_yaml(path) if path.exists() else None) or {}
         if not isinstance(document, dict):
             raise InputError(f"{path} is not a registry: it needs the key `datasets`. See `fedward data add`.")
@@ -77,7 +86,7 @@ class Registry(Section):
 
     def write(self, home: Path) -> None:
         document = {"format": 1} | self.model_dump(mode="json", exclude_defaults=True)
-        write_atomically(home / _FILE, yaml.safe_dump(document, sort_keys=False, allow_unicode=True).encode())
+        write_atomically(home / REGISTRY_FILE, yaml.safe_dump(document, sort_keys=False, allow_unicode=True).encode())
 
 
 def store_of(home: Path) -> Path:
@@ -122,12 +131,19 @@ def unregister(home: Path, name: str) -> Entry:
 
 @contextmanager
 def _editing(home: Path) -> Iterator[dict[str, Entry]]:
-    """Under a lock, so that two commands at once both take effect."""
+    """Under a lock, so that two commands at once both take effect. Only the keys that change are written."""
     try:
         home.mkdir(parents=True, exist_ok=True)
         with locked(home):
-            registry = Registry.read(home)
-            yield registry.datasets
-            registry.write(home)
+            before = Registry.read(home).datasets
+            yield (after := dict(before))
+            changes: dict[tuple[str, ...], Any] = {} if (home / REGISTRY_FILE).exists() else {("format",): 1}
+            for name in before | after:
+                if name in before and name in after:
+                    changed = before[name].changes_to(after[name])
+                    changes |= {("datasets", name, key): new for key, (_, new) in changed.items()}
+                else:
+                    changes["datasets", name] = after[name].stated() if name in after else None
+            edit_file(home / REGISTRY_FILE, changes)
     except OSError as error:
         raise InputError(f"Cannot write to {home}: {error.strerror}. {HOME_VARIABLE} chooses another folder.") from None

@@ -9,9 +9,9 @@ import numpy as np
 from fedward.data.cases import Case
 from fedward.metrics.operating_points import Cuts
 from fedward.site.state import RESULTS_FILE
-from fedward.storage.files import load_arrays, save_arrays
+from fedward.storage.files import load_arrays, load_notes, save_arrays
 from fedward.study import Study
-from fedward.study.model_spec import ModelSpec
+from fedward.study.model_spec import ModelSpec, bound_to, read_spec
 from fedward.targets import Results
 from fedward.training.patients import scored_units
 from fedward.wire.update import Array
@@ -45,3 +45,14 @@ class CaseResults(NamedTuple):
         notes = {"study": study.model_dump(mode="json"), "signature": spec._asdict(), "thresholds": thresholds}
         names = {"cases": self.ids.tolist(), "patients": patients.tolist()}
         save_arrays(folder / RESULTS_FILE, {"values": values, "truth": truth}, notes | names)
+
+
+def results_in(folder: Path) -> list[Path]:
+    """Those of a run and of its folds and baselines. The run's own come first, and a study with folds may have none."""
+    return [*folder.glob(RESULTS_FILE), *sorted(folder.glob(f"*/{RESULTS_FILE}"))]
+
+
+def study_of_results(folder: Path) -> tuple[Study, ModelSpec]:
+    notes = load_notes(results_in(folder)[0])
+    spec = read_spec(notes["signature"])
+    return bound_to(Study.from_stored(notes["study"]), spec), spec

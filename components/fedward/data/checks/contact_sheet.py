@@ -54,7 +54,6 @@ def write_sheet(
     values: set[int] = set()
     shown, tiles = _tiles_of_a_case(dataset) + bool(predict), list[Tile]()
     columns = shown * max(2, _COLUMNS // shown)
-    draw_case = _picture_tiles if dataset.dimensions == 2 else _volume_tiles
     for case, note in islice(notes.items(), _TILES // shown):
         own = draw_case(case, dataset, values, predict) or [_faulty(case)] * shown
         tiles += [Tile(*tile) for tile in own[:-1]] + [Tile(*own[-1], note)]
@@ -71,8 +70,7 @@ def write_sheet(
     draw.text((_GAP, _LINE), title, "white", font)
     left = 2 * _GAP + draw.textlength(title, font)
     for value in sorted(values):
-        regions = ", ".join(name for name, own in dataset.regions.items() if value in own)
-        entry = printable(f"{value} ({regions})" if regions else str(value))
+        entry = printable(legend_entry(value, dataset))
         draw.text((left, _LINE), entry, colour_of(value - 1), font)
         left += draw.textlength(entry, font) + 2 * _GAP
     for place, (image, *captions) in enumerate(tiles):
@@ -82,6 +80,18 @@ def write_sheet(
             draw.text((x, y + _SIDE + 2 + line * _LINE), shortened(caption, font, _SIDE), colour, font)
     sheet.save(content := io.BytesIO(), "PNG")
     write_atomically(path, content.getvalue())
+
+
+def draw_case(
+    case: Case, dataset: Dataset, values: set[int], predict: Predict | None = None, side: int = _SIDE
+) -> list[Drawn]:
+    """Returns each tile with its caption and name, or none if the case has a problem. Adds to `values` those drawn."""
+    return (_picture_tiles if dataset.dimensions == 2 else _volume_tiles)(case, dataset, values, predict, side)
+
+
+def legend_entry(value: int, dataset: Dataset) -> str:
+    regions = ", ".join(name for name, own in dataset.regions.items() if value in own)
+    return f"{value} ({regions})" if regions else str(value)
 
 
 def _tiles_of_a_case(dataset: Dataset) -> int:
@@ -94,7 +104,7 @@ def _caption(case: Case) -> str:
     return ", ".join(case.findings) or "no finding"
 
 
-def _picture_tiles(case: Case, dataset: Dataset, values: set[int], predict: Predict | None) -> list[Drawn]:
+def _picture_tiles(case: Case, dataset: Dataset, values: set[int], predict: Predict | None, side: int) -> list[Drawn]:
     """The picture, and again under any mask."""
     try:
         pixels = as_colours(
@@ -105,16 +115,16 @@ def _picture_tiles(case: Case, dataset: Dataset, values: set[int], predict: Pred
         return []
     height, width, _ = pixels.shape
     name = posixpath.basename(case.id) if case.array else case.images[0].name
-    tiles = [(fitted(pixels, _SIDE, width, height), _caption(case) or "image", name)]
+    tiles = [(fitted(pixels, side, width, height), _caption(case) or "image", name)]
     if case.mask and marks is not None:
         caption = "mask" if marks.any() else "empty mask"
-        tiles.append((fitted(_overlaid(pixels, marks, values), _SIDE, width, height), caption, case.mask.name))
+        tiles.append((fitted(_overlaid(pixels, marks, values), side, width, height), caption, case.mask.name))
     if predict:
-        tiles.append((fitted(_overlaid(pixels, predict(case), values), _SIDE, width, height), "predicted", name))
+        tiles.append((fitted(_overlaid(pixels, predict(case), values), side, width, height), "predicted", name))
     return tiles
 
 
-def _volume_tiles(case: Case, dataset: Dataset, values: set[int], predict: Predict | None) -> list[Drawn]:
+def _volume_tiles(case: Case, dataset: Dataset, values: set[int], predict: Predict | None, side: int) -> list[Drawn]:
     """Each sequence, and the first again under any mask."""
     from nibabel import orientations
 
@@ -134,7 +144,7 @@ def _volume_tiles(case: Case, dataset: Dataset, values: set[int], predict: Predi
     greys = [as_colours(in_windows(plane[None], window)) if window else windowed(plane) for plane in planes]
     names = [name if case.mask or len(image) > 1 else "" for name in dataset.channels]
     tiles = [
-        (fitted(grey, _SIDE, width, height), ": ".join(filter(None, [_caption(case), name])), case.id)
+        (fitted(grey, side, width, height), ": ".join(filter(None, [_caption(case), name])), case.id)
         for name, grey in zip(names, greys, strict=False)
     ]
     for caption, own in (
@@ -143,7 +153,7 @@ def _volume_tiles(case: Case, dataset: Dataset, values: set[int], predict: Predi
     ):
         if own is not None:
             overlay = _overlaid(greys[0], own[::-1, ::-1, level].T, values)
-            tiles.append((fitted(overlay, _SIDE, width, height), caption, case.id))
+            tiles.append((fitted(overlay, side, width, height), caption, case.id))
     return tiles
 
 
