@@ -4,7 +4,7 @@ import logging
 import socket
 
 import jinja2
-from fastapi import FastAPI, Request, Response
+from fastapi import Depends, FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
 from fastapi.staticfiles import StaticFiles
 from starlette.exceptions import HTTPException
@@ -25,7 +25,7 @@ logger = logging.getLogger(__name__)
 
 
 def create_app(console: Console) -> FastAPI:
-    app = FastAPI(openapi_url=None)
+    app = FastAPI(openapi_url=None, dependencies=[Depends(console.heed_restore)])
     app.state.service, app.state.forms, app.state.templates = console, FormStore(), _templates(console)
     app.add_middleware(Middleware)
     app.include_router(routers.public)

@@ -5,19 +5,22 @@ from pathlib import Path
 from typing import Annotated
 
 from fastapi import Depends, Request
+from sqlmodel import select
 
 from fedward.errors import InputError
 from fedward_admin.accounts.access import Admin
 from fedward_admin.accounts.passwords import PasswordChecker
+from fedward_admin.accounts.tables import Account
+from fedward_admin.accounts.users import end_all_access
 from fedward_admin.audit import log as audit_log
-from fedward_admin.common.caller import Caller
+from fedward_admin.common.caller import CONSOLE, Caller
 from fedward_admin.common.database import Database
 from fedward_admin.common.errors import RequestError
 from fedward_admin.settings import Settings
 from fedward_console.gallery import Pictures
 from fedward_console.tasks import Tasks
 from fedward_provision.kit import KIT_FOLDER, Kit
-from fedward_provision.node import Node
+from fedward_provision.node import CONSOLE_RESTORED_FILE, Node
 
 
 class Console:
@@ -34,6 +37,20 @@ class Console:
         self.tasks, self.pictures = Tasks(), Pictures()
         self.first_key = secrets.token_urlsafe(32)
         """Whoever has it can make the first account. It is stored nowhere."""
+        self.heed_restore()
+
+    def has_stewards(self) -> bool:
+        """Whether anyone can sign in."""
+        with self.database.reading() as session:
+            return any(account.password_hash and not account.disabled for account in session.exec(select(Account)))
+
+    def heed_restore(self) -> None:
+        """A backup cannot know who was shut out since, so after a restore everyone needs a new invitation."""
+        if (mark := self.folder / CONSOLE_RESTORED_FILE).exists():
+            with self.database.writing() as session:
+                audit_log.record(session, CONSOLE, "console.restore", "")
+                end_all_access(session, CONSOLE)
+            mark.unlink(missing_ok=True)
 
     def kit(self) -> Kit:
         return self.node.kit() or Kit.read(self.home / KIT_FOLDER)

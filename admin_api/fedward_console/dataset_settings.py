@@ -73,7 +73,7 @@ def choose_place(request: Request, console: TheConsole, form: Posted) -> Respons
     return _open_settings(request, console, ImmutableMultiDict(name=name, path=str(path)))
 
 
-@router.post("/datasets/{name}/settings")
+@router.post("/datasets/{name}/change")
 def change_settings(request: Request, console: TheConsole, name: str) -> Response:
     return _open_settings(request, console, dataset_form.fields_of(name, registered(console, name)))
 

@@ -44,7 +44,6 @@ def shut_out(request: Request, steward: Steward, console: TheConsole, form: Post
             raise RequestError(409, "Another steward must shut you out, so that someone can still sign in.")
         users.change_user(console.database, steward, who, UserChange(disabled=True))
         with console.database.writing() as session:
-            users.end_credentials(session, steward, who)
             # A new link must not bring the old password back.
             users.find_account(session, who).password_hash = None
         form.success = f"{who} can no longer sign in."

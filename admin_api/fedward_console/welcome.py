@@ -29,7 +29,7 @@ _SPENT = (
 
 @router.get("/login")
 def login_page(request: Request, console: TheConsole, following: account_pages.Next = "/") -> Response:
-    if not users.list_users(console.database):
+    if not console.has_stewards():
         return page(request, "nobody_yet")
     return account_pages.login_page(request, following)
 

@@ -53,10 +53,10 @@ def console(
         return
     with hosting.listening(opened.folder, address, "console") as (listener, url):
         print(f"The console of {opened.home} is at {url}", flush=True)
-        if not users.list_users(opened.database):
-            # More people can read systemd's journal than should become the first steward.
-            if "JOURNAL_STREAM" in os.environ and not os.isatty(1):
-                print("No one can sign in yet. Run `fedward site console --invite NAME`.", flush=True)
-            else:
-                print(f"To make the first account, open {invitations.link(url, opened.first_key)}", flush=True)
+        # More people can read systemd's journal than should become the first steward.
+        in_journal = "JOURNAL_STREAM" in os.environ and not os.isatty(1)
+        if not (in_journal or users.list_users(opened.database)):
+            print(f"To make the first account, open {invitations.link(url, opened.first_key)}", flush=True)
+        elif not opened.has_stewards():
+            print("No one can sign in yet. `fedward site console --invite NAME` prints a link.", flush=True)
         app.serve(opened, address, listener)

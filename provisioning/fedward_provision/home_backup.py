@@ -23,7 +23,7 @@ from fedward.storage.ledger import LEDGER_FILE
 from fedward_provision.bindings import BINDINGS_FILE
 from fedward_provision.kit import KIT_FOLDER, Kit
 from fedward_provision.machine_identity import MachineIdentity
-from fedward_provision.node import Node
+from fedward_provision.node import CONSOLE_FOLDER, Node
 
 RUNS_FOLDER = "runs"
 MOVE_NOTE = "moved"
@@ -33,6 +33,7 @@ _FILES = {
     "server": (BINDINGS_FILE,),
     "site": (MACHINE_FILE, "datasets.yaml", PACS_FILE, NOTICES_FILE, "[Pp][Oo][Ll][Ii][Cc][Yy]*"),
 }
+_CONSOLE_DATABASE = f"{CONSOLE_FOLDER}/service.sqlite"
 _ATTEMPTS = 50
 
 
@@ -50,9 +51,10 @@ def back_up(node: Node, kit: Kit, path: Path, recipients: Sequence[Recipient], m
     with trying_to(f"back up {home}"), scratch_in(home) as scratch:
         for run in sorted(folder for folder in (home / RUNS_FOLDER).glob("*") if folder.is_dir()):
             files |= _snapshot(run, scratch)
-        if role == "site" and (home / PSEUDONYMS_FILE).exists():
-            files[PSEUDONYMS_FILE] = scratch / PSEUDONYMS_FILE
-            snapshot_database(home / PSEUDONYMS_FILE, files[PSEUDONYMS_FILE])
+        for name in (PSEUDONYMS_FILE, _CONSOLE_DATABASE):
+            if role == "site" and (home / name).exists():
+                files[name] = scratch / Path(name).name
+                snapshot_database(home / name, files[name])
         # The database comes last, so it has paid for every release that a run's folder has sent.
         if role == "site":
             files[DATABASE_FILE] = scratch / DATABASE_FILE

@@ -20,7 +20,7 @@ from fedward.storage.ledger import LEDGER_FILE, MODEL_FILE
 from fedward_provision.home_backup import MOVE_NOTE, RUNS_FOLDER
 from fedward_provision.kit import KIT_FILE, KIT_FOLDER, Kit, Role
 from fedward_provision.machine_identity import MachineIdentity
-from fedward_provision.node import Node
+from fedward_provision.node import CONSOLE_FOLDER, CONSOLE_RESTORED_FILE, Node
 
 
 @dataclass(frozen=True)
@@ -45,6 +45,8 @@ def restore(node: Node, role: Role, path: Path, key_file: KeyFile | None) -> Res
         replaced = _prepare_site(home, files, manifest) if role == "site" else set()
         _keep_revocations(home, files, role)
         _keep_pseudonyms(home, files)
+        if MOVE_NOTE not in manifest.notes:
+            _tell_console(files)
         kept = _leave_out_what_is_there(home, files, replaced)
         # One by one, since a home keeps its own runs. One that a failure leaves behind is whole, and harmless.
         if (runs := files / RUNS_FOLDER).exists() and (home / RUNS_FOLDER).exists():
@@ -66,6 +68,12 @@ def restore_in_place(node: Node) -> None:
         with open_database(node.home) as database:
             note_restore(database, "the home was put back by other means")
         identity.model_copy(update={"restored": True}).write(node.home)
+        _tell_console(node.home)
+
+
+def _tell_console(home: Path) -> None:
+    if (home / CONSOLE_FOLDER).is_dir():
+        (home / CONSOLE_FOLDER / CONSOLE_RESTORED_FILE).touch(0o600)
 
 
 def _require_same_owner(home: Path, files: Path) -> None:

@@ -22,6 +22,8 @@ from fedward.storage.files import locked, write_atomically
 from fedward_provision.kit import Kit
 
 READY_FILE = "ready"
+CONSOLE_FOLDER, CONSOLE_RESTORED_FILE = "console", "restored"
+"""The file tells a site's console that its accounts come from a backup."""
 NODE_VARIABLE = "FEDWARD_NODE"
 """Marks every process of a node, so that they are found even after their parent was killed."""
 _LAUNCHER = "fedward_provision.launcher"
@@ -61,7 +63,7 @@ class Node:
     @property
     def console_folder(self) -> Path:
         """A site's console keeps its accounts and its history there."""
-        return self.home / "console"
+        return self.home / CONSOLE_FOLDER
 
     @property
     def log(self) -> Path:

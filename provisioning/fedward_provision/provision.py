@@ -222,6 +222,8 @@ def _documents(kit: Manifest) -> Files:
     if kit.role != "admin":
         unit = (templates / "unit.service").read_text().format(role=kit.role, privileges=_PRIVILEGES[kit.role])
         documents[f"fedward-{kit.role}@.service"] = unit.encode()
+    if kit.role == "site":
+        documents["fedward-console@.service"] = (templates / "console.service").read_bytes()
     return documents
 
 

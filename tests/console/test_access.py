@@ -60,7 +60,7 @@ def test_it_keeps_to_loopback_without_a_certificate(monkeypatch):
 def test_the_first_steward_makes_an_account_invites_another_and_shuts_them_out_by_keyboard(stranger, site):
     page, first = stranger, f"/welcome?key={site.console.first_key}"
     page.goto("/")
-    expect(page.get_by_role("heading")).to_have_text("No account yet")
+    expect(page.get_by_role("heading")).to_have_text("No one can sign in yet")
     page.goto(first)
     page.keyboard.insert_text(STEWARD)
     choose(page, PASSWORD, OTHER)

@@ -83,7 +83,7 @@ def test_columns_are_chosen_and_the_check_shows_progress_problems_and_cases(page
     expect(page.get_by_role("alert")).to_contain_text("cannot name a dataset")
     type_in(page, "Name", LONG_NAME)
     press(page, "Continue")
-    expect(page.get_by_label("The patient's id")).to_contain_text("patient_id (recognised)")
+    expect(page.get_by_role("combobox", name="The patient's id")).to_contain_text("patient_id (recognised)")
     tab_to(page, "The label")
     page.keyboard.type("Bef")
     look(page, "dataset-columns")

@@ -46,7 +46,7 @@ def test_a_file_that_cannot_be_read_is_left_alone(site):
 def test_terms_are_reviewed_saved_and_recorded_and_nothing_else_changes(page, site, tmp_path):
     (file := site.home / "policy.yaml").write_text(WRITTEN)
     register(site.home, LONG_NAME, Entry(path=tmp_path))
-    private = ("privacy={unit: patient, epsilon: 3}", "evaluation.subgroups=[Scanner]")
+    private = ("privacy={unit: patient, epsilon: 3}", "evaluation.subgroups={Scanner: [a, b]}")
     with open_database(site.home) as database:
         note_study(database, study_of(tmp_path, f"name={LONG_NAME}"))
         note_study(database, study_of(tmp_path, "name=private", *private))

@@ -28,10 +28,10 @@ def home(federation):
 
 
 def test_a_sites_scores_and_gain_are_those_that_the_lead_sees_of_an_open_site(federation):
-    summary = federation.summary()
+    summary = federation.record().run_summary
     for site in federation.sites:
         own, reported = own_scores(federation.site_folder(site)), summary.parts()["test"].sites[site]
-        gain = summary.conclusion.baselines["local"].sites[site].gain["auc"]
+        gain = summary.findings.baselines["local"].sites[site].gain["auc"]
         assert (own.test.cases, own.test.test) == (reported.cases, pytest.approx(reported.test))
         assert own.test.intervals["auc"] == pytest.approx(reported.intervals["auc"], abs=1e-3)
         found = own.baselines["local"][1]["auc"]

@@ -193,7 +193,7 @@ def test_provisioning_and_supervision_load_no_torch():
 
 @pytest.mark.process
 @pytest.mark.skipif(not shutil.which("systemd-analyze"), reason="systemd is not installed")
-@pytest.mark.parametrize(("kit", "role"), [("server", "server"), ("north", "site")])
+@pytest.mark.parametrize(("kit", "role"), [("server", "server"), ("north", "site"), ("north", "console")])
 def test_systemd_accepts_the_unit(provisioned, tmp_path, kit, role):
     unit = (provisioned.kits / kit / f"fedward-{role}@.service").read_text()
     (path := tmp_path / f"fedward-{role}@root.service").write_text(
