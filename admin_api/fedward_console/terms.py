@@ -30,8 +30,8 @@ SECTIONS = {
             "require_approval",
             "flag",
             "Ask me before each study",
-            "Without this, a study that meets the other terms starts at once, unless you have rejected it.",
-            "Every study waits until you approve it.",
+            "Every study then waits until you approve it. "
+            "Without this, one that meets the other terms starts at once, unless you have rejected it.",
         ),
         Term(
             "datasets",

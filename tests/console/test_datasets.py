@@ -129,6 +129,7 @@ def test_series_are_chosen_and_named(page, site, tmp_path):
     for description in ("T2 tra", "ADC"):
         tab_to(page, description)
         page.keyboard.press("Space")
+    type_in(page, "Name for T2", "t2")
     type_in(page, "Name for ADC", "diffusion")
     look(page, "dataset-series")
     save(page)
