@@ -39,10 +39,8 @@ def create_app(console: Console) -> FastAPI:
 
 def serve(console: Console, address: hosting.Address, listener: socket.socket) -> None:
     """Serves until the process is told to stop."""
-    app = create_app(console)
-    console.start()
     try:
-        hosting.run(app, address, listener)
+        hosting.run(create_app(console), address, listener)
     finally:
         console.stop()
 

@@ -66,9 +66,6 @@ class Console:
         with self.database.writing() as session:
             audit_log.record(session, steward, action, subject, detail)
 
-    def start(self) -> None:
-        """Starts what works in the background."""
-
     def stop(self) -> None:
         self.database.close()
 

@@ -3,7 +3,19 @@
 from fastapi import APIRouter, Depends
 
 from fedward_admin.accounts import pages as account_pages
-from fedward_console import budget, dataset_settings, datasets, health, history, policy, requests, results, sent, stewards, welcome
+from fedward_console import (
+    budget,
+    dataset_settings,
+    datasets,
+    health,
+    history,
+    policy,
+    requests,
+    results,
+    sent,
+    stewards,
+    welcome,
+)
 from fedward_console.console import signed_in
 
 NAVIGATION = {
