@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 
 from fedward.data.formats import tables
 from fedward.errors import InputError
+from fedward.storage.files import sha256_of
 from support.synthetic_files import (
     SHAPE,
     check,
@@ -214,3 +215,21 @@ def test_a_segmentation_manifest_can_list_4d_files_with_secure_aggregation_as_la
     assert find(tmp_path).channels == ("image_0", "image_1")
     assert check(tmp_path, segmentation(["t2", "adc"])).problems == ()
     assert "2 channels, but the sequences are t2" in said(check(tmp_path, segmentation(["t2"])).problems)
+
+
+@pytest.mark.parametrize(
+    "names", [("IMG.png", "IMG.png"), ("IMG.png", "IMG (2).png"), ("tuesday/IMG.png", "monday/IMG.png")]
+)
+def test_a_row_with_a_hash_takes_the_file_that_has_it(tmp_path, names):
+    write_pictures(tmp_path, "monday/IMG.png", "tuesday/IMG.png", "IMG.png", "other.png")
+    monday, tuesday = (sha256_of(tmp_path / day / "IMG.png") for day in ("monday", "tuesday"))
+    lines = ["path,label,SHA256", f"{names[0]},tumour,{monday.upper()}", f"{names[1]},no_tumour,{tuesday}"]
+    (tmp_path / "m.csv").write_text("\n".join([*lines, "other.png,tumour,"]))
+    expected = [("monday/IMG.png", "tumour"), ("other.png", "tumour"), ("tuesday/IMG.png", "no_tumour")]
+    assert [row[:2] for row in rows(find(tmp_path / "m.csv", STUDY))] == expected
+
+
+def test_a_picture_with_a_rows_name_and_another_hash_gets_no_label(read):
+    dataset = read(f"path,label,sha256\nimg/b.png,tumour,{'0' * 64}\ngone.png,tumour,{'1' * 64}\n")
+    changed, gone = (problem.message for problem in dataset.problems)
+    assert (dataset.cases, "does not have the row's sha256" in changed, "is missing" in gone) == ((), True, True)

@@ -5,12 +5,14 @@ import posixpath
 import unicodedata
 from collections import defaultdict
 from collections.abc import Sequence
+from contextlib import suppress
 from functools import cached_property
 from pathlib import Path, PureWindowsPath
 
 from fedward.data.cases import FileError
 from fedward.data.formats.files import walk, without_suffix
 from fedward.data.names import some
+from fedward.storage.files import sha256_of
 
 
 class Locator:
@@ -19,6 +21,7 @@ class Locator:
     def __init__(self, root: Path) -> None:
         self.root = root
         self._prefix = f"{root.absolute()}/"
+        self._hashes: dict[str, str | None] = {}
 
     def find(self, written: str, where: str) -> str:
         """The file's path from the root, or its absolute path if it lies elsewhere."""
@@ -42,6 +45,31 @@ class Locator:
             remedy = "Correct the name, restore the file, or remove the row"
             raise FileError(where, f"the file {written!r:.200} is missing from {self.root.absolute()}", remedy)
         return matches[0]
+
+    def find_by_hash(self, written: str, sha256: str, where: str) -> str | None:
+        """The file with that content: the one that is named, or else a namesake, or else any other under the root.
+
+        Cameras give different pictures one name, so the name alone could give a row's label to another picture.
+        """
+        with suppress(FileError):
+            named = self.find(written, where)
+            # A folder has no hash, and the check reports a file that cannot be read.
+            if self._hash(named) in (sha256, None):
+                return named
+        namesakes = self._by_name.get(posixpath.basename(_key(written.replace("\\", "/"))), [])
+        return next((file for file in namesakes if self._hash(file) == sha256), None) or self._by_hash.get(sha256)
+
+    def _hash(self, file: str) -> str | None:
+        if file not in self._hashes:
+            self._hashes[file] = None
+            with suppress(OSError):
+                if (path := self.root / file).is_file():
+                    self._hashes[file] = sha256_of(path)
+        return self._hashes[file]
+
+    @cached_property
+    def _by_hash(self) -> dict[str | None, str]:
+        return {self._hash(file): file for file in reversed(walk(self.root))}
 
     @cached_property
     def _by_name(self) -> dict[str, list[str]]:

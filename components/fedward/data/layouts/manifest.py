@@ -89,7 +89,7 @@ def read_manifest(table: Table, source: Source, study: Study | None) -> Dataset:
     # With `image.crop: mask`, each row is a lesion with a label of its own.
     if mask is None and not (study and study.image.crop == "mask"):
         rows.merge(labels, multilabel=study.target.multilabel if study else bool(box_columns(table)))
-    if not (rows.cases or rows.rejected or rows.are_folders):
+    if not (rows.cases or rows.rejected or rows.found_others):
         counts = Counter(rows.names)
         understood = some([f"{label} {counts[label]:,}" for label in natural_order(counts)])
         message = (

@@ -28,7 +28,9 @@ class Rows:
         self.rejected: list[Case] = []
         self.problems: list[Problem] = []
         self.names: list[str] = []
-        self.are_folders = False
+        self.found_others = False
+        """Whether a name led to something that is not the row's image. The row's own problem then says why."""
+        self._hashes = table.column({"sha256"})
         self._identified = names_patients(table, columns)
         self._labels: dict[int, RowLabel] = {}
         self._seen: Counter[str] = Counter()
@@ -43,7 +45,8 @@ class Rows:
         if hidden := self._hidden_file(number, images[0]):
             message = f"has a cell of several lines, which hides the row of {hidden!r:.200}"
             self.problems.append(Problem(self.table.at(number), message, "Remove the stray quotation marks"))
-        files = [file for column in images if (file := self._file(number, column)) and self._is_image(number, file)]
+        found = [self._file(number, column, by_hash=len(images) == 1) for column in images]
+        files = [file for file in found if file and self._is_image(number, file)]
         mask_file = None if mask is None else self._file(number, mask)
         label, patient, site, part = RowLabel(), None, None, None
         try:
@@ -110,17 +113,27 @@ class Rows:
     def _is_image(self, number: int, file: str) -> bool:
         if not (volumes := _volumes_in(self.locator.root / file)):
             return True
-        self.are_folders = True
+        self.found_others = True
         message = f"{file!r:.200} is a folder of volumes ({some(volumes, 3)}), and no image by itself"
         self.problems.append(Problem(self.table.at(number), message, "Give each sequence a column that names its file"))
         return False
 
-    def _file(self, number: int, column: int) -> str | None:
+    def _file(self, number: int, column: int, *, by_hash: bool = False) -> str | None:
+        sha256 = self.table.rows[number][self._hashes].lower() if by_hash and self._hashes is not None else ""
         try:
-            return self.locator.find(cell(self.table, number, column), self.table.at(number))
+            written, where = cell(self.table, number, column), self.table.at(number)
+            if sha256 and (file := self.locator.find_by_hash(written, sha256, where)):
+                return file
+            file = self.locator.find(written, where)
+            if sha256:
+                self.found_others = True
+                message = f"{file!r:.200} does not have the row's sha256, nor has any other file in its dataset"
+                remedy = "Restore the image that was labelled. If the files were changed on purpose, remove the column"
+                raise FileError(where, message, remedy)
         except FileError as error:
             self.problems.append(error.problem)
             return None
+        return file
 
 
 def _volumes_in(folder: Path) -> list[str]:
