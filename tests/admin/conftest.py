@@ -13,7 +13,11 @@ import psycopg
 import pytest
 
 from admin.rig import PRIVATE, Harness
-from browser.rig import STUDY, new_page
+from browser.rig import PASSWORD, STUDY, new_page
+from fedward_admin.accounts import users
+from fedward_admin.browser.runtime import runtime_folder
+from fedward_admin.common.caller import CONSOLE
+from fedward_admin.schemas import NewUser
 from fedward_admin.service import Service
 from fedward_admin.settings import Settings
 from fedward_provision.poc import Poc
@@ -94,3 +98,17 @@ def with_clinics(tmp_path_factory, shades):
 def page(chromium, harness):
     with harness.serving() as url, new_page(chromium, url) as page:
         yield page
+
+
+@pytest.fixture
+def clinic(harness, with_clinics, installed_runtime):
+    """The address of a finished run's page for clinics. The clinic has the users `first` and `second`."""
+    shutil.copytree(installed_runtime, runtime_folder(harness.service.settings.folder))
+    for name in ("first", "second"):
+        users.add_user(harness.database, CONSOLE, NewUser(name=name, role="member", site="clinic", password=PASSWORD))
+    return f"/runs/{harness.adopt(with_clinics)}/clinic"
+
+
+@pytest.fixture
+def pictures(shades):
+    return sorted(shades.glob("*-a-*-0.png"))

@@ -34,9 +34,10 @@ ALLOWED = {
         "admin",
         "auditor",
     ): "list_users read_audit_log verify_records read_metrics audit_page verification_page users_page",
-    ("member",): "clinic_page runtime_file read_browser_status download_head download_backbone send_update",
-    # It needs the form's own cookie, whoever asks.
-    (): "log_in",
+    ("member",): "clinic_page runtime_file read_browser_status download_head download_backbone send_update"
+    " check_session",
+    # They need a cookie, and no token will do.
+    (): "log_in download_store_key",
 }
 
 

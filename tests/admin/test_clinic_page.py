@@ -1,4 +1,4 @@
-"""What a clinic's browser keeps, in Chromium, on a run that has finished. Training is in operations/."""
+"""Adding and labelling at a clinic, in Chromium, on a run that has finished."""
 
 import csv
 import io
@@ -7,52 +7,25 @@ import shutil
 import pytest
 from playwright.sync_api import expect
 
-from browser.rig import PASSWORD, assert_fits_a_phone, click, downloaded, sign_in
+from admin.clinic_rig import add, another_run, await_writes, expect_piles, table_from
+from browser.rig import assert_fits_a_phone, click, downloaded, sign_in
 from fedward.data.discovery import find_cases
 from fedward.data.source import Source
 from fedward.storage.files import sha256_of
-from fedward_admin.accounts import users
-from fedward_admin.browser.runtime import runtime_folder
-from fedward_admin.common.caller import CONSOLE
-from fedward_admin.schemas import NewUser
 from release.stored import command
 
 pytestmark = [pytest.mark.process, pytest.mark.parametrize("settings", ["sqlite"], indirect=True)]
-DATABASES = "async () => (await indexedDB.databases()).map((one) => one.name).sort()"
-FORMAT_1 = """async ([name, id, bytes]) => {
-  const opening = indexedDB.open(name, 1), tables = ["cases", "files", "features", "runs"];
-  opening.onupgradeneeded = () => {
-    const [cases, files] = tables.map((table) => opening.result.createObjectStore(table));
-    cases.put({ id, name: "old.png", label: "dark", rejected: false, decided: 1 }, id);
-    files.put({ content: Uint8Array.from(bytes).buffer, type: "image/png" }, id);
-  };
-  await new Promise((resolve) => (opening.onsuccess = resolve));
-  opening.result.close();
+
+DROP = """async (files) => {
+  await import("/static/browser/intake.js");
+  const dataTransfer = new DataTransfer();
+  for (const [name, bytes] of files) dataTransfer.items.add(new File([Uint8Array.from(bytes)], name));
+  document.body.dispatchEvent(new DragEvent("drop", { dataTransfer, bubbles: true, cancelable: true }));
 }"""
 
 
-@pytest.fixture
-def clinic(harness, with_clinics, installed_runtime):
-    """The address of the page. The clinic has the users `first` and `second`."""
-    shutil.copytree(installed_runtime, runtime_folder(harness.service.settings.folder))
-    for name in ("first", "second"):
-        users.add_user(harness.database, CONSOLE, NewUser(name=name, role="member", site="clinic", password=PASSWORD))
-    return f"/runs/{harness.adopt(with_clinics)}/clinic"
-
-
-@pytest.fixture
-def pictures(shades):
-    return sorted(shades.glob("*-a-*-0.png"))
-
-
-def add(page, files, control="#files"):
-    expect(page.locator("#work")).to_be_visible()
-    page.locator(control).set_input_files(files)
-    expect(page.locator("#adding-note")).to_contain_text("Added")
-
-
-def table_from(page, button):
-    return list(csv.DictReader(io.StringIO(downloaded(page, page.locator(button)))))
+def drop(page, *files):
+    page.evaluate(DROP, [[file.name, list(file.read_bytes())] for file in files])
 
 
 def test_the_final_model_suggests_what_fedward_predict_says(page, clinic, with_clinics, pictures, tmp_path):
@@ -100,6 +73,7 @@ def test_every_file_that_is_not_added_is_named_and_the_labels_read_back(
     (tmp_path / "labels.csv").write_text(saved)
     dataset = find_cases(Source(path=tmp_path / "labels.csv", one_case_per_patient=True), None)
     assert ({case.id: case.label for case in dataset.cases}, dataset.problems) == (labels, ())
+    await_writes(page)
 
     page.goto(f"/runs/{harness.store(with_clinics.study).id}/clinic")
     expect(page.locator("#study-notice")).to_contain_text("starting or paused")
@@ -113,14 +87,16 @@ def test_images_of_one_name_keep_their_own_labels_and_the_saved_labels_come_back
     files = sorted(tmp_path.glob("*day/IMG.png"))
     sign_in(page, clinic, "first")
     add(page, files)
-    expect(page.locator("#skipped li")).to_contain_text("so the labels call it IMG (2).png.")
     for key in "12":
         page.keyboard.press(key)
     saved = table_from(page, "#save")
-    assert len({row["path"] for row in saved}) == len({row["label"] for row in saved}) == 2
+    assert [(row["path"], row["label"]) for row in saved] == [("IMG.png", "dark"), ("IMG.png", "light")]
+    (tmp_path / "labels.csv").write_text(downloaded(page, page.locator("#save")))
+    cases = find_cases(Source(path=tmp_path / "labels.csv", one_case_per_patient=True), None).cases
+    assert {sha256_of(case.images[0]): case.label for case in cases} == {row["sha256"]: row["label"] for row in saved}
 
     # As a spreadsheet saves it again, for a user whose store is empty.
-    lines = ["path;label;sha256", *(";".join(row.values()) for row in saved)]
+    lines = ["path;label;sha256;note", *(";".join([*row.values(), '"seen; twice"']) for row in saved), ";;;"]
     (tmp_path / "labels.csv").write_text("\r\n".join(lines), encoding="utf-8-sig")
     click(page, "Sign out")
     sign_in(page, clinic, "second")
@@ -129,36 +105,66 @@ def test_images_of_one_name_keep_their_own_labels_and_the_saved_labels_come_back
     assert table_from(page, "#save") == saved
 
 
-def test_each_user_has_their_own_images_and_erases_all_of_them(page, clinic, pictures):
-    page.goto("/login")
-    old = [sha256_of(pictures[0]), list(pictures[0].read_bytes())]
-    for name in ("fedward/clinic/shades", "fedward/clinic/another-dataset"):
-        page.evaluate(FORMAT_1, [name, *old])
+def test_files_and_labels_that_are_dropped_early_wait_for_their_turn(page, clinic, pictures, tmp_path):
+    rows = zip(pictures, ("dark", "light", "no class"), strict=False)
+    lines = ["path,label,sha256", *(f"{file.name},{label},{sha256_of(file)}" for file, label in rows)]
+    (table := tmp_path / "labels.csv").write_text("\n".join(lines))
+    (note := tmp_path / "note.txt").write_text("no picture")
     sign_in(page, clinic, "first")
-    add(page, pictures[1:3])
-    expect(page.locator("#count-labelled, #count-open")).to_have_text(["2", "1"])
-
-    other = page.context.new_page()
-    other.goto("/")
-    click(other, "Sign out")
-    sign_in(other, clinic, "second")
-    expect(other.locator("#count-labelled, #count-open")).to_have_text(["0", "0"])
-    expect(page.locator("#study-notice")).to_contain_text("no longer signed in")
-    expect(page.locator("#work")).to_be_hidden()
-    add(other, pictures[3:4])
-    click(other, "Sign out")
-
-    sign_in(page, clinic, "first")
-    expect(page.locator("#count-labelled, #count-open")).to_have_text(["2", "1"])
-    page.locator("#erase").click()
-    click(page, "Erase all of mine")
-    expect(page.locator("#count-labelled, #count-open")).to_have_text(["0", "0"])
-    expect(page.locator("#loss-notice")).to_be_empty()
-    assert page.evaluate(DATABASES) == ["fedward/clinic/shades/first", "fedward/clinic/shades/second"]
-    page.locator("#erase").click()
-    click(page, "Erase everyone's")
     expect(page.locator("#work")).to_be_visible()
-    assert page.evaluate(DATABASES) == ["fedward/clinic/shades/first"]
+    second = page.context.new_page()
+    second.goto(clinic)
+    expect(second.locator("#study-notice")).to_contain_text("open in another tab")
+    drop(second, table, note)
+    drop(second, pictures[0])
+    expect(second.locator("#waiting-notice")).to_have_text("Waiting to add 3 files. Keep this page open.")
+    page.close()
+    told = "Added 1 image. Took back 1 label. Kept 1 label for images that are not here yet. Not added: 1 file."
+    expect(second.locator("#adding-note")).to_have_text(told)
+    expect(second.locator("#skipped li")).to_contain_text(["labels.csv: passed over 1 row", "note.txt"])
+    expect(second.locator("#waiting-notice")).to_be_empty()
+
+    second.reload()
+    add(second, pictures[1:3])
+    expect(second.locator("#adding-note")).to_have_text("Added 2 images. Took back 1 label.")
+    found = {row["path"]: row["label"] for row in table_from(second, "#save")}
+    assert found == {pictures[0].name: "dark", pictures[1].name: "light"}
+
+
+def test_a_second_study_leaves_the_labels_of_the_first_alone(page, harness, clinic, with_clinics, pictures):
+    clinic = another_run(harness, with_clinics, name=(name := "x" * 64))
+    sign_in(page, clinic, "first")
+    add(page, pictures[:4])
+    for key in "112":
+        page.keyboard.press(key)
+    first = table_from(page, "#save")
+    await_writes(page)
+    page.goto(another_run(harness, with_clinics, name="second"))
+    expect_piles(page, 4, 0, 0)
+    assert_fits_a_phone(page)
+    page.get_by_role("button", name=f"Copy 3 labels from {name}").press("Enter")
+    assert table_from(page, "#save") == first
+    page.keyboard.press("u")
+    expect_piles(page, 4, 0, 0)
+    for key in "rrrr":
+        page.keyboard.press(key)
+    page.locator("#prune").click()
+    expect(page.locator("#keeping-notice")).to_have_text(
+        "Kept 3 rejected images that you have labelled in another study."
+    )
+    page.locator("#pile-rejected").click()
+    for key in "333":
+        page.keyboard.press(key)
+    expect_piles(page, 0, 3, 0)
+    await_writes(page)
+    page.reload()
+    assert [row["label"] for row in table_from(page, "#save")] == [with_clinics.study.classes[2]] * 3
+
+    # A later run of the first study goes on with that study's labels.
+    for address in (clinic, another_run(harness, with_clinics, name=name)):
+        page.goto(address)
+        expect_piles(page, 0, 3, 0)
+        assert table_from(page, "#save") == first
 
 
 def test_the_page_says_when_the_browser_has_evicted_its_storage(page, clinic, pictures):

@@ -134,15 +134,8 @@ def test_a_clinic_works_in_firefox_under_the_services_own_tls(
                 truth = "dark" if find("#name").text == files[0].name else "light"
                 assert find("#verdict").text.startswith(f"Suggested: {truth}")
                 find("#accept").click()
-            assert firefox.execute_async_script(LABELS_ON_DISK, sandbox=None) == ["dark", "light"]
+            find("#kept[aria-busy=false]")
             firefox.refresh()
             until(lambda: find("#count-labelled").text == "2", 60)
         finally:
             firefox.cleanup()
-
-
-LABELS_ON_DISK = """const done = arguments[0], opening = indexedDB.open("fedward/clinic/shades/nurse");
-opening.onsuccess = () => {
-  const reading = opening.result.transaction("cases").objectStore("cases").getAll();
-  reading.onsuccess = () => done(reading.result.map((each) => each.label).sort());
-};"""

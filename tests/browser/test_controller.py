@@ -17,6 +17,7 @@ from fedward.server.browsers.endpoint import BrowserEndpoint
 from fedward.server.browsers.protocol import REQUESTS, RESPONSES, AskHead, AskStatus, Offer, Receipt
 from fedward.server.lifecycle import run_study
 from fedward.storage.ledger import Committed, Contribution, Joined, Spent, Transfer, Trouble
+from fedward.study.cautions import cautions
 from support.loopback import RUN
 
 SIZE = 3 * 577
@@ -150,6 +151,19 @@ def test_the_same_values_from_a_later_model_are_another_update(attend):
     assert [row.version for row in federation.entries(Contribution)] == [1, 2]
 
 
+def test_a_clinics_count_of_cases_is_that_of_its_latest_update_that_was_not_stale(attend):
+    def script(clinic):
+        old = clinic.head()
+        for cases in (30, 30, 45):
+            yield clinic.offer(cases=cases) and None
+        assert clinic.offer(head=old, cases=60).reason == "stale"
+        yield clinic.offer(site="practice") and None
+
+    federation = attend(script, *ALONE, "training.rounds=4", "strategy.max_staleness=0")
+    assert [row.cases for row in federation.entries(Joined) if row.site == "clinic"] == [30, 45]
+    assert federation.summary()["sites"]["clinic"]["cases"] == 45
+
+
 def test_no_bytes_make_the_model_anything_but_finite(attend):
     def script(clinic):
         @given(st.binary(min_size=4, max_size=4), st.sampled_from([SIZE - 1, SIZE, SIZE + 1]))
@@ -221,6 +235,12 @@ def test_noise_follows_the_plan_and_every_release_is_spent(attend):
     assert [row.epsilon for row in federation.entries(Spent)] == [plan.epsilon_after(n) for n in (1, 2, 3)]
     assert federation.entries(Spent)[-1].epsilon == pytest.approx(8, abs=0.05)
     assert federation.summary()["status"] == "finished"
+
+
+def test_the_lead_is_told_that_clinics_alone_must_fill_the_buffer(tmp_path):
+    (told,) = cautions(study_with_browsers(tmp_path, "browsers.alone=true", "strategy.buffer_size=3"))
+    assert "after every 3 updates from the clinics" in told and "strategy.buffer_size: 1" in told
+    assert cautions(study_with_browsers(tmp_path, *ALONE)) == cautions(study_with_browsers(tmp_path)) == []
 
 
 def test_a_flare_site_cannot_be_a_browser_too(attend):

@@ -15,6 +15,7 @@ import pytest
 import yaml
 from playwright.sync_api import expect
 
+from admin.clinic_rig import await_writes
 from admin.receivers import configure, webhook_receiver
 from browser.rig import PASSWORD, STUDY, assert_fits_a_phone, click, new_page, sign_in
 from console.rig import press, type_in
@@ -415,7 +416,7 @@ def test_a_clinic_labels_and_trains_beside_two_flare_sites(
     page.keyboard.press("r")
     for _ in range(10):
         page.keyboard.press("1" if page.locator("#name").inner_text().startswith("dark") else "2")
-    page.evaluate(AFTER_PENDING_WRITES)
+    await_writes(page)
 
     devtools = page.context.new_cdp_session(page)
     devtools.send("Storage.overrideQuotaForOrigin", {"origin": service.url, "quotaSize": 1})
@@ -466,15 +467,6 @@ def test_a_clinic_labels_and_trains_beside_two_flare_sites(
     with page.expect_navigation():
         page.locator("#confirm").click()
     expect(page.locator("#count-labelled")).to_have_text("0")
-
-
-# A read waits for the writes that began before it.
-AFTER_PENDING_WRITES = """async () => {
-  const result = (request) => new Promise((resolve) => (request.onsuccess = () => resolve(request.result)));
-  const database = await result(indexedDB.open((await indexedDB.databases())[0].name));
-  await result(database.transaction("cases").objectStore("cases").count());
-  database.close();
-}"""
 
 
 def is_refused_for_room(page, file):

@@ -1,4 +1,4 @@
-"""The page for a clinic, and the four requests that it makes."""
+"""The page for a clinic, and the requests that it makes."""
 
 from typing import Annotated
 
@@ -17,11 +17,13 @@ from fedward.server.browsers.protocol import (
     Served,
     Status,
 )
+from fedward.study.cautions import pace_of
 from fedward.wire.messages import Natural
 from fedward_admin.accounts.access import Member
 from fedward_admin.audit import log as audit_log
 from fedward_admin.browser import runtime
 from fedward_admin.browser.finished_run import FinalStatus
+from fedward_admin.browser.keys import store_key
 from fedward_admin.browser.relay import Relay
 from fedward_admin.common.errors import RequestError
 from fedward_admin.common.rendering import page
@@ -39,7 +41,8 @@ _UNCHANGING = {"Cache-Control": "private, max-age=31536000, immutable"}
 def clinic_page(request: Request, caller: Member, service: TheService, run: str) -> Response:
     stored, folder = Relay(service, caller, run).run, service.settings.folder
     module = f"{_RUNTIME}/{runtime.MODULE}" if runtime.is_installed(folder) else ""
-    return page(request, "clinic", run=stored, routes=_ROUTES.format(run=run), runtime=module)
+    pace = pace_of(stored.parsed_study())
+    return page(request, "clinic", run=stored, routes=_ROUTES.format(run=run), runtime=module, pace=pace)
 
 
 @router.get(f"{_RUNTIME}/{{name}}", include_in_schema=False)
@@ -48,6 +51,17 @@ def runtime_file(caller: Member, service: TheService, name: str) -> Response:
         raise RequestError(404, "The runtime is not installed, or has no such file.")
     kind = "application/wasm" if name.endswith(".wasm") else "text/javascript"
     return FileResponse(runtime.runtime_folder(service.settings.folder) / name, headers=_UNCHANGING, media_type=kind)
+
+
+@router.get(f"{_ROUTES}/key", response_class=Response)
+def download_store_key(caller: Member, service: TheService, run: str) -> Response:
+    """The secret from which the page encrypts this user's store. It needs a session, and no token will do."""
+    return Response(store_key(service.database, caller), media_type=_BYTES)
+
+
+@router.get(f"{_ROUTES}/session", status_code=204)
+def check_session(caller: Member, run: str) -> None:
+    """The page asks this to learn that its user has signed out."""
 
 
 @router.get(_ROUTES)

@@ -6,6 +6,7 @@ from sqlmodel import SQLModel
 # Importing them adds their tables to the metadata.
 import fedward_admin.accounts.tables
 import fedward_admin.audit.tables
+import fedward_admin.browser.keys
 import fedward_admin.notices.tables
 import fedward_admin.runs.tables
 import fedward_admin.sites.tables  # noqa: F401

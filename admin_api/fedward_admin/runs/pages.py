@@ -5,6 +5,7 @@ from fastapi.responses import RedirectResponse
 from markupsafe import Markup
 
 from fedward.report.tables import RunTables
+from fedward.study.cautions import pace_of
 from fedward.study.written import study_text
 from fedward.supervisor.approvals import approval_notice
 from fedward.supervisor.state import QUEUED
@@ -45,6 +46,7 @@ def run_page(request: Request, caller: Anyone, service: TheService, run: str) ->
         notice=approval_notice,
         queued=QUEUED,
         explores=stored.study["readiness"] == "only",
+        pace=pace_of(stored.parsed_study()) if stored.study["browsers"].get("alone") else "",
         may_join=caller.site in stored.study["browsers"]["sites"],
         **request.app.state.run_sections(run, stored.revision, caller.role, caller.site),
     )

@@ -194,7 +194,9 @@ class RunSummary(Totals):
             case ledger.Joined():
                 counts = entry.model_dump(exclude={"kind", "site"})
                 self._update_site(entry.site, role="trains", **counts)
-                self.round_begun = row.time
+                # A clinic states its count in the middle of a round.
+                if not (self.round_begun and entry.site in self.submitted.browsers.sites):
+                    self.round_begun = row.time
             case ledger.ExternalSite():
                 counts = dict.fromkeys(("cases", "core_cases", "validation_cases"), 0)
                 self._update_site(entry.site, role="evaluates", test_cases=entry.cases, **counts)

@@ -13,7 +13,8 @@ _GREATEST_NOISY_RATIO = 16
 
 
 def cautions(study: Study) -> list[str]:
-    return [*filter(None, [study.strategy.caution]), *_privacy_cautions(study), *_paired_cautions(study)]
+    own = filter(None, [study.strategy.caution, _buffer_caution(study)])
+    return [*own, *_privacy_cautions(study), *_paired_cautions(study)]
 
 
 def unused_at_real_sites(study: Study) -> list[str]:
@@ -27,6 +28,23 @@ def unused_at_real_sites(study: Study) -> list[str]:
 def _paired_cautions(study: Study) -> Iterator[str]:
     if len(study.evaluation.runs) > 1 and study.privacy.differential and study.privacy.scores == "noised":
         yield "Noised scores allow no paired test. The sites would spend ε, and give only each model's own scores."
+
+
+def pace_of(study: Study) -> str:
+    """Says what the shared model of a study with browsers waits for, where that is more than one update."""
+    size = study.strategy.buffer_size
+    if study.strategy.robust:
+        return f"The shared model changes only once up to {size} sites or clinics have each sent an update."
+    whose = "from the clinics" if study.browsers.alone else "from sites and clinics together"
+    return f"The shared model changes only after every {size} updates {whose}." if size > 1 else ""
+
+
+def _buffer_caution(study: Study) -> str | None:
+    """With no FLARE site to fill the buffer, a clinic sees nothing come of its update for rounds on end."""
+    browsers, strategy = study.browsers, study.strategy
+    if not browsers.alone or strategy.buffer_size <= browsers.per_round or strategy.robust:
+        return None
+    return f"{pace_of(study)} For a new model in every round, set strategy.buffer_size: {browsers.per_round}."
 
 
 def _privacy_cautions(study: Study) -> Iterator[str]:

@@ -2,9 +2,11 @@
 
 /** @import { Engine } from "./engine.js" */
 /** @import { Sample } from "./head.js" */
+/** @import { Labels } from "./labels.js" */
 /** @import { Store } from "./store.js" */
-/** @import { Case, Chosen, Head, Terms, Values } from "./types.js" */
+/** @import { Case, Chosen, Head, Listed, Terms, Values } from "./types.js" */
 import { checksum } from "./checksum.js";
+import { counted } from "./dom.js";
 import { logProbabilities } from "./head.js";
 import { inspect } from "./pictures.js";
 import { asProblem, Problem } from "./problem.js";
@@ -17,15 +19,19 @@ const tooMany = () => new Problem("limit", `A browser keeps up to ${MAX_IMAGES.t
 /** @typedef {{ label: string, certainty: number, probabilities: number[] }} Suggestion */
 /** @typedef {(done: number, total: number) => void} OnProgress */
 
-/**
- * Two folders may hold the same names, and a manifest would then give one file the other's label.
- * @param {string} path
- * @param {Set<string>} taken
- */
-function freeName(path, taken) {
-  let name = path;
-  for (let number = 2; taken.has(name); number++) name = path.replace(/(\.[^./]*)?$/, ` (${number})$1`);
-  return name;
+/** What became of the files of one or more drops. */
+export class Outcome {
+  added = 0;
+  /** @type {Set<string>} The images that a table has given a label, whether they are here or not. */
+  fromTables = new Set();
+  /** The images that found a label waiting. */
+  awaited = 0;
+  /** @type {string[]} */
+  known = [];
+  /** @type {string[]} */
+  skipped = [];
+  /** @type {string[]} The rows of tables that were not taken. */
+  passedOver = [];
 }
 
 export class Album {
@@ -38,6 +44,7 @@ export class Album {
   /** @type {Head | null} */
   #head = null;
   #store;
+  #labels;
   #engine;
   #terms;
   #loadBackbone;
@@ -45,20 +52,23 @@ export class Album {
 
   /**
    * @param {Store} store
+   * @param {Labels} labels
    * @param {Engine} engine
    * @param {Terms} terms
    * @param {() => Promise<void>} loadBackbone Makes the engine ready to give features.
    */
-  constructor(store, engine, terms, loadBackbone) {
+  constructor(store, labels, engine, terms, loadBackbone) {
     this.#store = store;
+    this.#labels = labels;
     this.#engine = engine;
     this.#terms = terms;
     this.#loadBackbone = loadBackbone;
     this.#backbone = JSON.stringify([terms.backbone, terms.preparation]);
   }
 
-  async read() {
-    this.cases = new Map((await this.#store.cases()).map((each) => [each.id, each]));
+  /** @param {Listed[]} images */
+  async read(images) {
+    this.cases = new Map(images.map((image) => [image.id, this.#labels.of(image)]));
     this.#features = await this.#store.features(this.#backbone);
   }
 
@@ -84,13 +94,12 @@ export class Album {
   }
 
   /**
-   * A label from an earlier study that this one does not have is kept, and counts as none.
    * @param {Case} of
    * @returns {Pile}
    */
   pileOf({ label, rejected }) {
     if (rejected) return "rejected";
-    return label !== null && this.#terms.classes.includes(label) ? "labelled" : "open";
+    return label === null ? "open" : "labelled";
   }
 
   /**
@@ -120,65 +129,65 @@ export class Album {
     return String(this.pile("labelled").reduce((sum, each) => sum + term(each), 0n));
   }
 
-  /**
-   * @param {Case} old
-   * @param {string | null} label
-   * @param {boolean} rejected
-   */
-  decide(old, label, rejected) {
-    const decided = { ...old, label, rejected, decided: Math.max(Date.now(), old.decided + 1) };
-    this.cases.set(old.id, decided);
-    return this.#store.putCase(decided);
+  /** What other studies have said about the images that are open here. */
+  get offers() {
+    return this.#labels.offers([...this.cases.values()].filter((each) => this.pileOf(each) === "open"));
+  }
+
+  /** @param {Pick<Case, "id" | "label" | "rejected">[]} changes */
+  decide(changes) {
+    const saving = this.#labels.decide(changes);
+    for (const image of changes.flatMap(({ id }) => this.cases.get(id) ?? [])) this.cases.set(image.id, this.#labels.of(image));
+    return saving;
   }
 
   /**
    * A file that cannot be used is skipped. A failure that would strike the next file too ends the work.
    * @param {Chosen[]} files
+   * @param {Outcome} outcome
    * @param {OnProgress} onProgress
    */
-  async add(files, onProgress) {
-    const outcome = { added: 0, relabelled: 0, renamed: /** @type {string[]} */ ([]), known: /** @type {string[]} */ ([]), skipped: /** @type {string[]} */ ([]), stopped: /** @type {Problem | null} */ (null) };
-    if (files.length > MAX_IMAGES) throw tooMany();
-    const [names, tables] = [new Set([...this.cases.values()].map(({ name }) => name)), /** @type {Blob[]} */ ([])];
-    for (const [done, chosen] of files.entries()) {
-      onProgress(done, files.length);
+  async add(files, outcome, onProgress) {
+    const areTables = await Promise.all(files.map(holdsLabels));
+    // The tables come first, as they need no network. Their labels wait in the store for images that come later.
+    const [tables, images] = [true, false].map((wanted) => files.filter((_, at) => areTables[at] === wanted));
+    if (images.length > MAX_IMAGES) throw tooMany();
+    const all = [...tables, ...images];
+    for (const [at, chosen] of all.entries()) {
       try {
-        if (await holdsLabels(chosen)) {
-          tables.push(chosen.file);
+        if (at < tables.length) {
+          await this.#takeLabels(chosen, outcome);
           continue;
         }
-        const name = freeName(chosen.path, names);
-        const twin = await this.#addOne(chosen.file, name);
-        if (twin) {
-          outcome.known.push(`${chosen.path} ${twin.name === chosen.path ? "is here already" : `is the same image as ${twin.name}`}.`);
-          continue;
-        }
-        outcome.added += 1;
-        names.add(name);
-        if (name !== chosen.path) outcome.renamed.push(`${chosen.path} has the name of another image, so the labels call it ${name}.`);
+        onProgress(at - tables.length, images.length);
+        await this.#addImage(chosen, outcome);
       } catch (error) {
         const { reason, message } = asProblem(error);
         if (reason === "picture") {
           outcome.skipped.push(`${chosen.path} ${message}`);
           continue;
         }
-        outcome.skipped = outcome.skipped.concat(files.slice(done).map(({ path }) => `${path} was not reached.`));
-        return { ...outcome, stopped: new Problem(reason, message) };
+        outcome.skipped = outcome.skipped.concat(all.slice(at).map(({ path }) => `${path} was not reached.`));
+        throw error;
       }
     }
-    for (const table of tables) outcome.relabelled += await this.#takeLabels(await table.text());
-    return outcome;
   }
 
   /**
-   * For the images that are here and undecided.
-   * @param {string} table
+   * A table changes nothing that was decided here.
+   * @param {Chosen} table
+   * @param {Outcome} outcome
    */
-  async #takeLabels(table) {
-    const labels = labelsIn(table, this.#terms.classes);
-    const found = this.pile("open").filter(({ id }) => labels.has(id));
-    await Promise.all(found.map((each) => this.decide(each, labels.get(each.id) ?? null, false)));
-    return found.length;
+  async #takeLabels({ file, path }, outcome) {
+    const { labels, unread } = labelsIn(await file.text(), this.#terms.classes);
+    const rows = [...labels].map(([id, label]) => ({ id, label, rejected: false, here: this.#labels.of({ id, name: "" }) }));
+    const isFree = (/** @type {Case} */ here) => !this.cases.has(here.id) || this.pileOf(here) === "open";
+    const taken = rows.filter(({ here }) => isFree(here));
+    const differing = rows.filter(({ label, here }) => !isFree(here) && (here.rejected || here.label !== label)).length;
+    await this.decide(taken);
+    for (const { id } of taken) outcome.fromTables.add(id);
+    if (unread) outcome.passedOver.push(`${path}: passed over ${counted(unread, "row")} without a hash, or with no class of this study.`);
+    if (differing) outcome.passedOver.push(`${path}: passed over ${counted(differing, "label")} where you have decided otherwise here.`);
   }
 
   /** The images that were added under another backbone or image size. */
@@ -197,29 +206,37 @@ export class Album {
     }
   }
 
+  /** @returns {Promise<number>} How many stay, because another study has a label for them. */
   async removeRejected() {
-    const ids = this.pile("rejected").map(({ id }) => id);
-    await this.#store.remove(ids);
+    const rejected = this.pile("rejected").map(({ id }) => id);
+    const ids = rejected.filter((id) => !this.#labels.isLabelledElsewhere(id));
+    await this.#labels.remove(ids);
     for (const id of ids) [this.cases, this.#features, this.#suggestions].forEach((map) => map.delete(id));
+    return rejected.length - ids.length;
   }
 
   /**
-   * @param {Chosen["file"]} file
-   * @param {string} name
-   * @returns {Promise<Case | undefined>} The same image, if it was here already.
+   * Two images may have one name. Their hashes tell them apart, here and in a manifest.
+   * @param {Chosen} chosen
+   * @param {Outcome} outcome
    */
-  async #addOne(file, name) {
+  async #addImage({ file, path }, outcome) {
     const { type } = await inspect(file);
     const content = await file.arrayBuffer();
-    const added = { id: await checksum(content), name, label: null, rejected: false, decided: 0 };
-    const known = this.cases.get(added.id);
-    if (known) return known;
+    const image = { id: await checksum(content), name: path };
+    const twin = this.cases.get(image.id);
+    if (twin) {
+      outcome.known.push(`${path} ${twin.name === path ? "is here already" : `is the same image as ${twin.name}`}.`);
+      return;
+    }
     if (this.cases.size >= MAX_IMAGES) throw tooMany();
     const features = await this.#extract(new Blob([content], { type }));
-    await this.#store.add(added, { content, type }, this.#backbone, features);
-    this.cases.set(added.id, added);
-    this.#features.set(added.id, features);
-    return undefined;
+    await this.#store.add(image, { content, type }, this.#backbone, features);
+    const added = this.#labels.of(image);
+    this.cases.set(image.id, added);
+    this.#features.set(image.id, features);
+    outcome.added += 1;
+    if (added.label !== null && !outcome.fromTables.has(image.id)) outcome.awaited += 1;
   }
 
   /** @param {Blob} file */

@@ -1,11 +1,11 @@
+/** @param {ArrayBuffer} bytes */
+export const hex = (bytes) => Array.from(new Uint8Array(bytes), (byte) => byte.toString(16).padStart(2, "0")).join("");
+
 /**
  * SHA-256, in hexadecimal.
  * @param {BufferSource} content
  */
-export async function checksum(content) {
-  const digest = new Uint8Array(await crypto.subtle.digest("SHA-256", content));
-  return Array.from(digest, (byte) => byte.toString(16).padStart(2, "0")).join("");
-}
+export const checksum = async (content) => hex(await crypto.subtle.digest("SHA-256", content));
 
 /**
  * Tells one update from another. Two rounds can give the same values, so the version counts too.

@@ -3,30 +3,37 @@
 import { checksum } from "./checksum.js";
 import { Problem } from "./problem.js";
 
-/** Format 1 had one database for each clinic and dataset, with no owner. */
-const FORMAT = 2;
-const PREFIX = "fedward/";
+const FORMAT = 3;
+const ROOT = "fedward";
 const OWNER = "owner";
-export const TABLES = ["cases", "files", "features", "runs"];
+export const TABLES = ["images", "files", "features", "labels", "runs"];
 const BLOCKED = "Another tab holds these images. Close it to go on here.";
 
-/** @typedef {{ user: string, site: string }} Owner */
+/** @typedef {{ user: string, site: string, dataset: string }} Owner */
 
 /**
- * The user's own. One of format 1 goes, in place, to the first member of its clinic who opens it.
- * @param {Owner} owner
- * @param {string} dataset
- * @param {(message: string) => void} onBlocked
+ * @typedef {object} Kept A database, whose name is fedward/SITE/DATASET/USER/KEY.
+ * @property {string} name
+ * @property {string} site
+ * @property {string} dataset
+ * @property {string} [user] Format 1 had no owner.
+ * @property {string} [key] The id of the key. Formats 1 and 2 were not encrypted.
  */
-export async function openDatabase(owner, dataset, onBlocked) {
-  const shared = `${PREFIX}${owner.site}/${dataset}`;
-  const inherited = (await names()).includes(shared) && (await belongsTo(owner, shared));
-  const opening = indexedDB.open(inherited ? shared : `${shared}/${owner.user}`, FORMAT);
-  opening.onblocked = () => onBlocked(BLOCKED);
-  opening.onupgradeneeded = ({ oldVersion }) => {
-    if (!oldVersion) TABLES.forEach((table) => opening.result.createObjectStore(table));
-    opening.result.createObjectStore(OWNER).put(owner.user, OWNER);
-  };
+
+/**
+ * A tab holds this lock for as long as it uses the database.
+ * @param {Owner} owner
+ */
+export const lockOf = ({ site, dataset, user }) => [ROOT, site, dataset, user].join("/");
+
+/**
+ * Each key has a database of its own, so what a lost key encrypted is never written over.
+ * @param {Owner} owner
+ * @param {string} key
+ */
+export async function openDatabase(owner, key) {
+  const opening = indexedDB.open(`${lockOf(owner)}/${key}`, FORMAT);
+  opening.onupgradeneeded = () => TABLES.forEach((table) => opening.result.createObjectStore(table));
   try {
     return await resultOf(opening);
   } catch (error) {
@@ -36,14 +43,30 @@ export async function openDatabase(owner, dataset, onBlocked) {
 }
 
 /**
- * The names of all that fedward keeps here, of every dataset.
+ * All that fedward keeps here, of every user and dataset.
+ * @returns {Promise<Kept[]>}
+ */
+export async function inventory() {
+  const names = (await indexedDB.databases()).flatMap(({ name }) => (name?.startsWith(`${ROOT}/`) ? [name] : []));
+  const described = async (/** @type {string} */ name) => {
+    const [, site, dataset, user, key] = name.split("/");
+    // Format 2 gave a database of format 1 an owner, and kept its name.
+    return { name, site, dataset, key, user: user ?? (await peek(name, OWNER, (table) => table.get(OWNER))) };
+  };
+  return Promise.all(names.map(described));
+}
+
+/**
+ * @param {Kept} kept
  * @param {Owner} owner
  */
-export async function inventory(owner) {
-  const all = await names();
-  const owned = await Promise.all(all.map((name) => belongsTo(owner, name)));
-  return { all, own: all.filter((_, at) => owned[at]) };
-}
+export const belongsTo = (kept, { user, site }) => (kept.user ? kept.user === user : kept.site === site);
+
+/**
+ * It needs no key.
+ * @param {Kept} kept
+ */
+export const countImages = async ({ name }) => (await peek(name, "files", (table) => table.count())) ?? 0;
 
 /**
  * @param {string[]} doomed
@@ -53,6 +76,7 @@ export async function erase(doomed, onBlocked) {
   for (const name of doomed) {
     await markFilled(name, false);
     localStorage.removeItem(name);
+    markAdding(name, false);
     const deleting = indexedDB.deleteDatabase(name);
     deleting.onblocked = () => onBlocked(BLOCKED);
     await resultOf(deleting);
@@ -74,6 +98,19 @@ export async function wasFilled(name) {
 }
 
 /**
+ * The mark outlasts a page that ends before it has added all its files.
+ * @param {string} name
+ * @param {boolean} adding
+ */
+export function markAdding(name, adding) {
+  if (adding) localStorage.setItem(`${name}/adding`, "1");
+  else localStorage.removeItem(`${name}/adding`);
+}
+
+/** @param {string} name */
+export const wasAdding = (name) => localStorage.getItem(`${name}/adding`) !== null;
+
+/**
  * @template T
  * @param {IDBRequest<T>} request
  * @returns {Promise<T>}
@@ -85,6 +122,14 @@ export function resultOf(request) {
   });
 }
 
+/** @param {IDBTransaction} transaction */
+export function committed(transaction) {
+  return new Promise((resolve, reject) => {
+    transaction.oncomplete = resolve;
+    transaction.onabort = () => reject(transaction.error);
+  });
+}
+
 /**
  * Cookies ignore ports, and storage does not.
  * @param {string} name
@@ -93,19 +138,17 @@ async function cookieOf(name) {
   return `fedward-filled-${(await checksum(new TextEncoder().encode(location.origin + name))).slice(0, 16)}`;
 }
 
-async function names() {
-  return (await indexedDB.databases()).flatMap(({ name }) => (name?.startsWith(PREFIX) ? [name] : []));
-}
-
 /**
- * @param {Owner} owner
+ * @template T
  * @param {string} name
+ * @param {string} table
+ * @param {(table: IDBObjectStore) => IDBRequest<T>} ask
  */
-async function belongsTo({ user, site }, name) {
+async function peek(name, table, ask) {
   const database = await resultOf(indexedDB.open(name));
   try {
-    if (!database.objectStoreNames.contains(OWNER)) return name.startsWith(`${PREFIX}${site}/`);
-    return (await resultOf(database.transaction(OWNER).objectStore(OWNER).get(OWNER))) === user;
+    if (!database.objectStoreNames.contains(table)) return undefined;
+    return await resultOf(ask(database.transaction(table).objectStore(table)));
   } finally {
     database.close();
   }

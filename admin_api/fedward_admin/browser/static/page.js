@@ -1,17 +1,21 @@
 // Starts the page, and runs what its buttons ask for, one thing at a time.
 
-/** @import { Chosen, RunState, Status } from "./types.js" */
-import { Album } from "./album.js";
-import { openDatabase } from "./databases.js";
+/** @import { Listed, RunState, Status } from "./types.js" */
+import { Album, Outcome } from "./album.js";
+import { Cipher } from "./cipher.js";
+import { lockOf, markAdding, openDatabase, wasAdding } from "./databases.js";
 import { button, counted, find, make, say, typed } from "./dom.js";
-import { droppedFiles, pickedFiles } from "./dropping.js";
 import { Engine } from "./engine.js";
+import { onFiles, takeFiles } from "./intake.js";
 import { Keeping } from "./keeping.js";
+import { Labels } from "./labels.js";
 import { Messages } from "./messages.js";
+import { encryptEarlierStores } from "./migration.js";
 import { Participant } from "./participant.js";
 import { asProblem, Problem } from "./problem.js";
 import { Review } from "./review.js";
 import { Service } from "./service.js";
+import { leave, watchSession } from "./session.js";
 import { renderStanding } from "./standing.js";
 import { Store } from "./store.js";
 import { saveCsv, suggestionsAsCsv } from "./tables.js";
@@ -19,21 +23,29 @@ import { saveCsv, suggestionsAsCsv } from "./tables.js";
 const POLL_MILLISECONDS = 4000;
 const RENDER_MILLISECONDS = 1000;
 const settings = /** @type {Record<string, string>} */ ({ ...find("clinic").dataset });
-const owner = { user: settings.user, site: settings.site };
+const owner = { user: settings.user, site: settings.site, dataset: settings.dataset };
+const service = new Service(settings.routes, settings.csrf);
+const pause = () => new Promise((resolve) => setTimeout(resolve, POLL_MILLISECONDS));
+const INTERRUPTED = "This page was closed while it added files, so some may be missing. Add them again: it passes over those that are here.";
 
 class Page {
-  #service = new Service(settings.routes, settings.csrf);
   #engine = new Engine();
   #messages = new Messages();
   /** @type {{ album: Album, review: Review } | null} Null until the study's terms are known. */
   #work = null;
   /** The page does one thing at a time, and a poll waits its turn like the rest. */
   #queue = Promise.resolve();
+  #saving = Promise.resolve();
   #busy = 0;
   #finished = false;
   #closed = false;
   #loaded = false;
+  #adding = false;
+  /** @type {Listed[]} As the page found them. */
+  #images = [];
+  #name;
   #store;
+  #labels;
   #keeping;
   #participant;
 
@@ -43,44 +55,35 @@ class Page {
    * @param {RunState} state
    */
   constructor(database, store, state) {
+    this.#name = database.name;
     this.#store = store;
-    this.#keeping = new Keeping(database, store, owner, (why) => this.#close(why));
-    this.#participant = new Participant(settings.run, state, store, this.#service, this.#engine);
+    this.#labels = new Labels(store, settings.study, JSON.parse(settings.classes));
+    this.#keeping = new Keeping(database, owner, (why) => this.#close(why));
+    this.#participant = new Participant(settings.run, state, store, service, this.#engine);
   }
 
   async start() {
-    await this.#keeping.begin(await this.#store.cases());
-    find("kept").hidden = false;
+    await this.#labels.read();
+    this.#images = await this.#store.images();
+    await this.#keeping.begin(this.#images.map((image) => this.#labels.of(image)));
+    if (wasAdding(this.#name)) say("interrupted", INTERRUPTED);
+    markAdding(this.#name, false);
     this.#listen();
     while (!this.#closed) {
       await (this.#queue = this.#queue.then(() => this.#follow()));
-      await new Promise((resolve) => setTimeout(resolve, POLL_MILLISECONDS));
+      await pause();
     }
   }
 
   #listen() {
-    for (const id of ["files", "folder"]) {
-      const input = typed(id, HTMLInputElement);
-      button(`choose-${id}`).onclick = () => input.click();
-      input.onchange = () => {
-        this.#add(pickedFiles(input.files ?? []));
-        input.value = "";
-      };
-    }
-    // On the whole page, where a browser would otherwise leave it to show the file.
-    document.ondragover = (event) => event.preventDefault();
-    document.ondrop = async (event) => {
-      event.preventDefault();
-      if (this.#closed || !event.dataTransfer?.types.includes("Files")) return;
-      this.#add(await droppedFiles(event.dataTransfer));
-    };
     button("train").onclick = () => this.#act("training", (album) => this.#train(album));
     button("send").onclick = () => this.#act("training", (album) => this.#send(album));
     button("save-suggestions").onclick = () => this.#work && saveCsv("suggestions.csv", suggestionsAsCsv(this.#work.album));
     button("prune").onclick = () =>
       this.#act("keeping", async (album) => {
-        await album.removeRejected();
+        const staying = await album.removeRejected();
         this.#forgetAdditions();
+        if (staying) this.#messages.show("keeping-notice", `Kept ${counted(staying, "rejected image")} that you have labelled in another study.`, "action");
       });
   }
 
@@ -99,7 +102,7 @@ class Page {
     } catch (error) {
       const { reason, message } = asProblem(error);
       this.#finished ||= reason === "finished";
-      if (reason === "signed-out") this.#close(message);
+      if (reason === "signed-out") return leave();
       this.#tell(reason === "finished" ? `${message} Your images and labels are kept.` : message);
     }
     if (this.#finished && !finished) this.#messages.end("labels");
@@ -111,14 +114,12 @@ class Page {
     if (!this.#closed) say("study-notice", text);
   }
 
-  /**
-   * Takes the images off the screen, where the next person would see them.
-   * @param {string} why
-   */
+  /** @param {string} why The store is gone. */
   #close(why) {
     this.#tell(why);
     this.#closed = true;
     this.#engine.stop();
+    onFiles(() => takeFiles().length && say("waiting-notice", "Nothing was added. Reload the page first."));
     typed("erasing", HTMLDialogElement).close();
     for (const id of ["work", "kept"]) find(id).hidden = true;
   }
@@ -126,16 +127,20 @@ class Page {
   /** @param {Status} status */
   async #begin({ terms }) {
     if (this.#work) return;
-    const album = new Album(this.#store, this.#engine, terms, () => this.#loadBackbone());
-    await album.read();
+    const album = new Album(this.#store, this.#labels, this.#engine, terms, () => this.#loadBackbone());
+    await album.read(this.#images);
     const review = new Review(album, this.#store, terms.classes, (saving) => {
       this.#messages.end("labels");
       this.#render();
-      saving.catch((error) => this.#complain("keeping", error));
+      // Writes end in the order in which they began, so the last one says when all are on disk.
+      const last = (this.#saving = saving.catch((error) => this.#complain("keeping", error)));
+      find("kept").ariaBusy = "true";
+      last.then(() => (find("kept").ariaBusy = String(last !== this.#saving)));
     });
     this.#work = { album, review };
     this.#render();
-    if (album.outdated.length) this.#add([]);
+    if (album.outdated.length) this.#add();
+    onFiles(() => this.#add());
   }
 
   async #loadBackbone() {
@@ -143,7 +148,7 @@ class Page {
     if (this.#loaded || !terms) return;
     if (!settings.runtime) throw new Problem("runtime", "No image can be read until the runtime is installed.");
     say("adding-step", `Loading the network (${Math.ceil(terms.backbone_bytes / 1e6)} MB)…`);
-    const model = await this.#service.backbone(terms.backbone);
+    const model = await service.backbone(terms.backbone);
     await this.#engine.run("load", { runtime: settings.runtime, model, preparation: terms.preparation }).catch((error) => {
       // A worker remembers a module that it failed to fetch.
       this.#engine.stop();
@@ -152,33 +157,65 @@ class Page {
     this.#loaded = true;
   }
 
-  /** @param {Chosen[]} files */
-  #add(files) {
+  /** Files that come meanwhile join the same work, so one report covers them all. */
+  #add() {
+    if (this.#adding) return;
+    this.#adding = true;
     this.#act("adding", async (album) => {
       // Without this, a browser that runs short of space may drop the store unasked.
       navigator.storage.persist();
       this.#forgetAdditions();
-      let [began, rendered] = [0, performance.now()];
-      /** @type {import("./album.js").OnProgress} */
-      const onProgress = (done, total) => {
-        // The first image waits for the network to load.
-        if (done === 1) began = performance.now();
-        const rate = done > 1 ? `, ${((1000 * (done - 1)) / (performance.now() - began)).toFixed(1)} a second` : "";
-        this.#progress("adding", done, total, `Reading image ${done + 1} of ${total}${rate}`);
-        if (performance.now() - rendered < RENDER_MILLISECONDS) return;
-        rendered = performance.now();
-        this.#render();
-      };
-      await album.renewFeatures(onProgress);
-      if (!files.length) return;
-      const lastDecision = () => Math.max(...[...album.cases.values()].map((each) => each.decided));
-      const [start, { added, relabelled, renamed, known, skipped, stopped }] = [Date.now(), await album.add(files, onProgress)];
-      const others = [relabelled && `Took back ${counted(relabelled, "label")}.`, known.length && `Already here: ${known.length}.`, skipped.length && `Not added: ${counted(skipped.length, "file")}.`];
-      say("adding-note", [`Added ${counted(added, "image")}.`, ...others.filter(Boolean)].join(" "));
-      for (const line of [...skipped, ...renamed, ...known]) find("skipped").append(make("li", {}, line));
-      if (relabelled || (added && lastDecision() < start)) this.#work?.review.rewind();
-      if (stopped) throw stopped;
+      const [start, outcome, onProgress] = [Date.now(), new Outcome(), this.#addingProgress()];
+      let tried = false;
+      try {
+        await album.renewFeatures(onProgress).catch((error) => this.#complain("adding", error));
+        for (let files; (files = takeFiles()).length; tried = true) {
+          say("interrupted", "");
+          markAdding(this.#name, true);
+          await album.add(files, outcome, onProgress).catch((error) => this.#complain("adding", error));
+        }
+      } finally {
+        this.#adding = false;
+      }
+      if (!tried || this.#closed) return;
+      markAdding(this.#name, false);
+      this.#report(outcome, album);
+      // The image on the screen stays if the user has begun to label meanwhile.
+      const decidedMeanwhile = [...album.cases.values()].some(({ id, decided }) => decided >= start && !outcome.fromTables.has(id));
+      if (outcome.added && !decidedMeanwhile) this.#work?.review.rewind();
     });
+  }
+
+  /** @returns {import("./album.js").OnProgress} */
+  #addingProgress() {
+    let [began, rendered] = [0, performance.now()];
+    return (done, total) => {
+      // The first image waits for the network to load.
+      if (done === 1) began = performance.now();
+      const rate = done > 1 ? `, ${((1000 * (done - 1)) / (performance.now() - began)).toFixed(1)} a second` : "";
+      this.#progress("adding", done, total, `Reading image ${done + 1} of ${total}${rate}`);
+      if (performance.now() - rendered < RENDER_MILLISECONDS) return;
+      rendered = performance.now();
+      this.#render();
+    };
+  }
+
+  /**
+   * @param {Outcome} outcome
+   * @param {Album} album
+   */
+  #report({ added, fromTables, awaited, known, skipped, passedOver }, album) {
+    const early = [...fromTables].filter((id) => !album.cases.has(id)).length;
+    const taken = fromTables.size - early + awaited;
+    const sentences = [
+      `Added ${counted(added, "image")}.`,
+      taken && `Took back ${counted(taken, "label")}.`,
+      early && `Kept ${counted(early, "label")} for images that are not here yet.`,
+      known.length && `Already here: ${known.length}.`,
+      skipped.length && `Not added: ${counted(skipped.length, "file")}.`,
+    ];
+    say("adding-note", sentences.filter(Boolean).join(" "));
+    for (const line of [...passedOver, ...skipped, ...known]) find("skipped").append(make("li", {}, line));
   }
 
   #forgetAdditions() {
@@ -211,8 +248,7 @@ class Page {
     this.#queue = this.#queue.then(async () => {
       this.#messages.end("action");
       try {
-        if (!this.#work) throw new Problem("unavailable", "The study has not answered yet. Try again when it has.");
-        await action(this.#work.album);
+        if (this.#work) await action(this.#work.album);
       } catch (error) {
         this.#complain(part, error);
       }
@@ -221,7 +257,9 @@ class Page {
       this.#busy -= 1;
       this.#render();
       // A button loses the focus while it is disabled.
-      if (focused === button("train") && document.activeElement?.matches("body, #train")) button("send").focus();
+      if (focused?.matches("#train, #send") && [focused, document.body].includes(document.activeElement ?? focused)) {
+        ["send", "train"].map(button).find((each) => !each.disabled)?.focus();
+      }
     });
   }
 
@@ -241,9 +279,9 @@ class Page {
    * @param {unknown} error
    */
   #complain(part, error) {
-    const { reason, message } = asProblem(error);
-    if (reason === "signed-out") this.#close(message);
-    else this.#messages.complain(`${part}-notice`, error);
+    if (asProblem(error).reason !== "signed-out") return this.#messages.complain(`${part}-notice`, error);
+    this.#closed = true;
+    leave();
   }
 
   #render() {
@@ -260,18 +298,34 @@ class Page {
   }
 }
 
+/** @param {string} text */
+const tell = (text) => say("study-notice", text);
+
+async function fetchCipher() {
+  for (;;) {
+    try {
+      return await Cipher.from(await service.key());
+    } catch (error) {
+      if (!["offline", "unavailable"].includes(asProblem(error).reason)) throw error;
+      tell("The service does not answer, and only it can unlock your images. The page keeps trying.");
+      await pause();
+    }
+  }
+}
+
 async function start() {
   if (!isSecureContext) throw new Problem("insecure", "This page needs an https address. Ask the service's admin.");
-  const tell = (/** @type {string} */ text) => say("study-notice", text);
+  watchSession(service);
   const waiting = setTimeout(tell, 1000, "These images are open in another tab. Close it to go on here.");
   // Held until the tab closes: two tabs would overwrite each other's record of what has been released.
-  const lock = `fedward/${owner.site}/${settings.dataset}/${owner.user}`;
-  await new Promise((granted) => navigator.locks.request(lock, () => new Promise(() => granted(null))));
+  await new Promise((granted) => navigator.locks.request(lockOf(owner), () => new Promise(() => granted(null))));
   clearTimeout(waiting);
-  const database = await openDatabase(owner, settings.dataset, tell);
+  const cipher = await fetchCipher();
+  await encryptEarlierStores(owner, cipher, tell);
+  const database = await openDatabase(owner, await cipher.id());
   tell("");
-  const store = new Store(database);
+  const store = new Store(database, cipher);
   await new Page(database, store, await store.run(settings.run)).start();
 }
 
-start().catch((error) => say("study-notice", asProblem(error).message));
+start().catch((error) => (asProblem(error).reason === "signed-out" ? leave() : tell(asProblem(error).message)));

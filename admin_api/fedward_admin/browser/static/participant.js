@@ -4,13 +4,15 @@
 /** @import { Sample } from "./head.js" */
 /** @import { Service } from "./service.js" */
 /** @import { Store } from "./store.js" */
-/** @import { RunState, Status } from "./types.js" */
+/** @import { RunState, Status, Update, Values } from "./types.js" */
 import { checksum, updateId } from "./checksum.js";
 import { asProblem, Problem } from "./problem.js";
 import { protect } from "./protect.js";
 
-/** The server has seen the update and will never take it. */
-const FINAL_REFUSALS = ["stale", "malformed", "oversized", "exhausted", "finished", "uninvited"];
+/** The server has seen the update and will never take it. A study that has just finished may have an earlier try. */
+const FINAL_REFUSALS = ["stale", "malformed", "oversized", "exhausted", "uninvited"];
+const FINISHED = "This study has finished, and takes no more updates.";
+const REPEAT = "Training gave the same update as one that the study already has. Add or change labels, or wait until the shared model changes.";
 const STALE = "The shared model has moved on since you trained. Train again: your labels are kept.";
 const RELABELLED = "Your labels have changed since you trained. Train again.";
 
@@ -81,6 +83,7 @@ export class Participant {
     if (!terms.protection.deviation && !values.every(Number.isFinite)) {
       throw new Problem("diverged", "Training gave no finite update. Ask the study's lead for a lower training.lr.");
     }
+    await this.#refuseRepeat(head.version, protect(values, terms.protection));
     await this.#save({ draft: { version: head.version, digest: head.digest, cases: samples.length, values, labels } });
   }
 
@@ -89,20 +92,61 @@ export class Participant {
    * @param {() => string} labels Gives their fingerprint.
    */
   async send(labels) {
-    const update = this.state.outbox ?? (await this.#release(labels));
+    const { outbox } = this.state;
     try {
-      await this.#service.send(update);
+      // An earlier try may have arrived, with only its answer lost.
+      if (!outbox || !(await this.#hasArrived(outbox))) await this.#post(outbox ?? (await this.#release(labels)));
     } catch (error) {
       const { reason, message } = asProblem(error);
-      if (FINAL_REFUSALS.includes(reason)) {
+      if (this.state.outbox && (FINAL_REFUSALS.includes(reason) || (reason === "finished" && this.state.status?.finished))) {
         const last = this.state.history.length - 1;
         const history = this.state.history.map((each, at) => (at === last ? { ...each, refusal: message } : each));
         await this.#save({ outbox: null, history });
       }
-      // "Repeated" means that an earlier try arrived, and only its answer was lost.
-      if (reason !== "repeated") throw error;
+      throw error;
     }
     await this.#save({ outbox: null });
+  }
+
+  /** @param {Update} update */
+  async #post(update) {
+    try {
+      await this.#service.send(update);
+    } catch (error) {
+      if (asProblem(error).reason !== "repeated" || !(await this.#hasArrived(update))) throw error;
+    }
+  }
+
+  /**
+   * The server's receipts have the last word. It throws for an update that arrived too late.
+   * @param {Update} update
+   */
+  async #hasArrived({ version, values }) {
+    const { finished } = await this.refresh();
+    const receipt = await this.#receiptOf(version, values);
+    if (receipt?.stale) throw new Problem("stale", STALE);
+    if (!receipt && finished) throw new Problem("finished", FINISHED);
+    return Boolean(receipt);
+  }
+
+  /**
+   * @param {number} base
+   * @param {Values} values
+   */
+  async #receiptOf(base, values) {
+    const id = updateId({ base, checksum: await checksum(values) });
+    return this.state.status?.receipts.find((receipt) => updateId(receipt) === id);
+  }
+
+  /**
+   * Without noise, the same labels and model can give the same bytes, which the server would reject.
+   * @param {number} base
+   * @param {Values} values
+   */
+  async #refuseRepeat(base, values) {
+    if (!(await this.#receiptOf(base, values))) return;
+    await this.#save({ draft: null });
+    throw new Problem("repeated", REPEAT);
   }
 
   /**
@@ -111,7 +155,7 @@ export class Participant {
    */
   async #release(labels) {
     const { terms, finished } = await this.refresh();
-    if (finished) throw new Problem("finished", "This study has finished, and takes no more updates.");
+    if (finished) throw new Problem("finished", FINISHED);
     const { draft, history } = this.state;
     if (!draft) throw new Problem("few", "Train before you send.");
     if (this.released >= terms.protection.releases) {
@@ -123,6 +167,7 @@ export class Participant {
     // Differential privacy covers all that leaves, so the count of images stays here.
     const cases = terms.protection.deviation ? terms.min_cases : draft.cases;
     const outbox = { version, digest, cases, values: protect(draft.values, terms.protection) };
+    await this.#refuseRepeat(version, outbox.values);
     const release = { checksum: await checksum(outbox.values), time: Date.now(), base: draft.version, cases: draft.cases };
     await this.#save({ draft: null, outbox, history: [...history, release] });
     return outbox;

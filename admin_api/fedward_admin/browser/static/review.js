@@ -3,7 +3,7 @@
 /** @import { Album, Pile } from "./album.js" */
 /** @import { Store } from "./store.js" */
 /** @import { Case } from "./types.js" */
-import { button, find, make, percent, say, typed } from "./dom.js";
+import { button, counted, find, make, percent, say, typed } from "./dom.js";
 
 const THUMBNAILS = 24;
 const DIGITS = "1234567890";
@@ -22,8 +22,9 @@ export class Review {
   #cases = [];
   /** @type {Case | undefined} It stays when the order changes, so that a key never labels an image unseen. */
   #current;
-  /** @type {Case[]} */
+  /** @type {Case[][]} For each step, its images as they were before it. */
   #undo = [];
+  #offered = "";
   /** @type {Map<string, Promise<string>>} */
   #addresses = new Map();
   #album;
@@ -74,7 +75,25 @@ export class Review {
     say("empty", current ? "" : EMPTY[this.#pile]);
     button("undo").disabled = !this.#undo.length;
     this.#renderStrip();
+    this.#renderOffers();
     if (current) this.#renderCurrent(current);
+  }
+
+  /** Two studies may mean different things by one class, so the user chooses whether to take the labels. */
+  #renderOffers() {
+    const offers = this.#album.offers.map(({ study, name, labels }) => ({ study, text: `Copy ${counted(labels.length, "label")} from ${name}` }));
+    // A button that is made again loses the focus.
+    if (this.#offered === JSON.stringify(offers)) return;
+    this.#offered = JSON.stringify(offers);
+    find("offers").replaceChildren(...offers.map(({ study, text }) => make("button", { onclick: () => this.#copyFrom(study) }, text)));
+  }
+
+  /** @param {string} study */
+  #copyFrom(study) {
+    const labels = this.#album.offers.find((offer) => offer.study === study)?.labels ?? [];
+    this.#undo.push(labels.flatMap(({ id }) => this.#album.cases.get(id) ?? []));
+    this.#onChange(this.#album.decide(labels));
+    button("undo").focus();
   }
 
   /** @param {Case} current */
@@ -116,7 +135,7 @@ export class Review {
    * @param {Case} shown
    */
   async #fill(image, { id }) {
-    const pending = this.#addresses.get(id) ?? this.#store.file(id).then(URL.createObjectURL);
+    const pending = this.#addresses.get(id) ?? this.#store.file(id).then(URL.createObjectURL, () => "");
     this.#addresses.set(id, pending);
     if (image.dataset.id === id) return;
     image.dataset.id = id;
@@ -168,17 +187,16 @@ export class Review {
   #decide(label, rejected) {
     const decided = this.#current;
     if (!decided) return;
-    this.#undo.push(decided);
+    this.#undo.push([decided]);
     this.#current = this.#pile === "open" ? undefined : this.#cases[this.#place + 1];
-    this.#onChange(this.#album.decide(decided, label, rejected));
+    this.#onChange(this.#album.decide([{ id: decided.id, label, rejected }]));
   }
 
   #takeBack() {
-    const before = this.#undo.pop();
-    const now = before && this.#album.cases.get(before.id);
-    if (!now) return;
-    [this.#current, this.#pile] = [before, this.#album.pileOf(before)];
-    this.#onChange(this.#album.decide(now, before.label, before.rejected));
+    const before = this.#undo.pop()?.filter(({ id }) => this.#album.cases.has(id));
+    if (!before?.length) return this.render();
+    [this.#current, this.#pile] = [before[0], this.#album.pileOf(before[0])];
+    this.#onChange(this.#album.decide(before));
   }
 
   /** @param {number} by */

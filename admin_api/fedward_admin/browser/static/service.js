@@ -20,6 +20,16 @@ export class Service {
     this.#csrf = csrf;
   }
 
+  /** The secret from which this user's store is encrypted. */
+  key() {
+    return this.#ask("/key", (response) => response.arrayBuffer());
+  }
+
+  /** It fails once the session that loaded this page is over. */
+  session() {
+    return this.#ask("/session", async () => {});
+  }
+
   /** @returns {Promise<Status>} */
   async status() {
     const status = await this.#ask("", (response) => response.json());
@@ -69,7 +79,7 @@ export class Service {
       const response = await fetch(this.#address + path, { signal: AbortSignal.timeout(TIMEOUT_MILLISECONDS), ...options, headers });
       if (response.ok) return await read(response);
       if (response.status === 401 || response.status === 403) {
-        throw new Problem("signed-out", "You are no longer signed in. Reload the page: your images and labels are safe.");
+        throw new Problem("signed-out", "You are no longer signed in.");
       }
       const { reason, detail } = await response.json();
       throw new Problem(reason ?? "unavailable", detail ?? `The service could not answer (${response.status}).`);

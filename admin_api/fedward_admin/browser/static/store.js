@@ -1,22 +1,42 @@
-// What stays in this browser for one user and one dataset, so that labels outlast a run.
+// What stays in this browser for one user and one dataset. Nothing is written that is not encrypted.
 
-/** @import { Case, RunState, Values } from "./types.js" */
-import { resultOf, TABLES } from "./databases.js";
+/** @import { Bytes, Cipher } from "./cipher.js" */
+/** @import { Decision, Listed, RunState, Values } from "./types.js" */
+import { committed, resultOf, TABLES } from "./databases.js";
 import { asProblem } from "./problem.js";
+
+/** @typedef {[table: string, name: string, value?: unknown]} Change Without a value, the record is removed. */
+/** @typedef {{ table: string, place: string, record: Bytes | undefined }} Encrypted */
+
+/**
+ * @param {Decision} decision
+ * @returns {Change}
+ */
+export const decisionChange = (decision) => ["labels", `${decision.study} ${decision.id}`, decision];
 
 export class Store {
   #database;
+  #cipher;
+  /** @type {Promise<unknown>} Encrypting takes a moment, in which no later write or read may get ahead. */
+  #encrypting = Promise.resolve();
 
-  /** @param {IDBDatabase} database */
-  constructor(database) {
+  /**
+   * @param {IDBDatabase} database
+   * @param {Cipher} cipher
+   */
+  constructor(database, cipher) {
     this.#database = database;
+    this.#cipher = cipher;
   }
 
-  /** @returns {Promise<Case[]>} */
-  async cases() {
-    const spilt = this.#spilt;
-    const stored = await resultOf(this.#table("cases").getAll());
-    return stored.map((each) => (spilt[each.id]?.decided > each.decided ? spilt[each.id] : each));
+  /** @returns {Promise<Listed[]>} */
+  images() {
+    return this.#all("images");
+  }
+
+  /** @returns {Promise<Decision[]>} Those of every study. */
+  decisions() {
+    return this.#all("labels", this.#spilt);
   }
 
   /**
@@ -24,7 +44,7 @@ export class Store {
    * @returns {Promise<Blob>}
    */
   async file(id) {
-    const { content, type } = await resultOf(this.#table("files").get(id));
+    const { content, type } = await this.#one("files", id);
     return new Blob([content], { type });
   }
 
@@ -33,7 +53,7 @@ export class Store {
    * @returns {Promise<Map<string, Values>>}
    */
   async features(backbone) {
-    const rows = await resultOf(this.#table("features").getAll());
+    const rows = await this.#all("features");
     return new Map(rows.filter((row) => row.backbone === backbone).map((row) => [row.id, row.values]));
   }
 
@@ -42,23 +62,17 @@ export class Store {
    * @returns {Promise<RunState>}
    */
   async run(run) {
-    const empty = { status: null, head: null, draft: null, outbox: null, history: [] };
-    return (await resultOf(this.#table("runs").get(run))) ?? empty;
+    return (await this.#one("runs", run)) ?? { status: null, head: null, draft: null, outbox: null, history: [] };
   }
 
   /**
-   * The bytes are copied: a stored `File` might only point at the original, which can be moved.
-   * @param {Case} added
+   * @param {Listed} image
    * @param {{ content: ArrayBuffer, type: string }} file
    * @param {string} backbone
    * @param {Values} values
    */
-  add(added, file, backbone, values) {
-    return this.#write((table) => {
-      table("cases").put(added, added.id);
-      table("files").put(file, added.id);
-      table("features").put({ id: added.id, backbone, values }, added.id);
-    });
+  add({ id, name }, file, backbone, values) {
+    return this.write([["images", id, { id, name }], ["files", id, file], ["features", id, { id, backbone, values }]]);
   }
 
   /**
@@ -67,19 +81,20 @@ export class Store {
    * @param {Values} values
    */
   putFeatures(id, backbone, values) {
-    return this.#write((table) => table("features").put({ id, backbone, values }, id));
+    return this.write([["features", id, { id, backbone, values }]]);
   }
 
   /**
    * A full database takes no label either. Local storage has a quota of its own, and keeps it.
-   * @param {Case} decided
+   * @param {Decision[]} decisions
    */
-  async putCase(decided) {
+  async putDecisions(decisions) {
+    const records = await this.#encrypt(decisions.map(decisionChange));
     try {
-      await this.#write((table) => table("cases").put(decided, decided.id));
+      await this.#commit(records);
     } catch (error) {
       if (asProblem(error).reason !== "full") throw error;
-      localStorage.setItem(this.#database.name, JSON.stringify({ ...this.#spilt, [decided.id]: decided }));
+      this.#spilt = new Map([...this.#spilt, ...records.map(({ place, record }) => /** @type {[string, Bytes]} */ ([place, record]))]);
     }
   }
 
@@ -88,37 +103,82 @@ export class Store {
    * @param {RunState} state
    */
   putRun(run, state) {
-    return this.#write((table) => table("runs").put(state, run));
-  }
-
-  /** @param {string[]} ids */
-  async remove(ids) {
-    await this.#write((table) => ["cases", "files", "features"].forEach((name) => ids.map((id) => table(name).delete(id))));
-    const kept = Object.entries(this.#spilt).filter(([id]) => !ids.includes(id));
-    localStorage.setItem(this.#database.name, JSON.stringify(Object.fromEntries(kept)));
-  }
-
-  /** @returns {Record<string, Case>} */
-  get #spilt() {
-    return JSON.parse(localStorage.getItem(this.#database.name) ?? "{}");
-  }
-
-  /** @param {string} name */
-  #table(name) {
-    return this.#database.transaction(name).objectStore(name);
+    return this.write([["runs", run, state]]);
   }
 
   /**
-   * All of the change is on disk, or none.
-   * @param {(table: (name: string) => IDBObjectStore) => void} change
-   * @returns {Promise<void>}
+   * @param {string[]} ids
+   * @param {Decision[]} decisions All that are about them.
    */
-  #write(change) {
-    return new Promise((resolve, reject) => {
-      const transaction = this.#database.transaction(TABLES, "readwrite", { durability: "strict" });
-      transaction.oncomplete = () => resolve();
-      transaction.onabort = () => reject(transaction.error);
-      change((name) => transaction.objectStore(name));
-    });
+  remove(ids, decisions) {
+    const own = ids.flatMap((id) => ["images", "files", "features"].map((table) => [table, id]));
+    return this.write([...own, ...decisions.map(decisionChange)].map(([table, name]) => [table, name]));
+  }
+
+  /**
+   * All of the changes are on disk, or none.
+   * @param {Change[]} changes
+   */
+  async write(changes) {
+    await this.#commit(await this.#encrypt(changes));
+  }
+
+  /**
+   * @param {Change[]} changes
+   * @returns {Promise<Encrypted[]>}
+   */
+  #encrypt(changes) {
+    const one = async (/** @type {Change} */ [table, name, value]) => {
+      const place = await this.#cipher.place(`${table} ${name}`);
+      return { table, place, record: value === undefined ? undefined : await this.#cipher.encrypt(place, value) };
+    };
+    const records = this.#encrypting.then(() => Promise.all(changes.map(one)));
+    this.#encrypting = records.catch(() => {});
+    return records;
+  }
+
+  /** @param {Encrypted[]} records */
+  async #commit(records) {
+    const transaction = this.#database.transaction(TABLES, "readwrite", { durability: "strict" });
+    for (const { table, place, record } of records) {
+      if (record) transaction.objectStore(table).put(record, place);
+      else transaction.objectStore(table).delete(place);
+    }
+    await committed(transaction);
+    const spilt = this.#spilt;
+    if (records.filter(({ place }) => spilt.delete(place)).length) this.#spilt = spilt;
+  }
+
+  /**
+   * @param {string} table
+   * @param {string} name
+   */
+  async #one(table, name) {
+    const place = await this.#cipher.place(`${table} ${name}`);
+    const record = await resultOf(this.#database.transaction(table).objectStore(table).get(place));
+    return record && this.#cipher.decrypt(place, record);
+  }
+
+  /**
+   * @param {string} table
+   * @param {Map<string, Bytes>} newer
+   */
+  async #all(table, newer = new Map()) {
+    await this.#encrypting;
+    const source = this.#database.transaction(table).objectStore(table);
+    const [places, records] = await Promise.all([resultOf(source.getAllKeys()), resultOf(source.getAll())]);
+    const stored = new Map(places.map((place, at) => [String(place), records[at]]));
+    return Promise.all([...new Map([...stored, ...newer])].map(([place, record]) => this.#cipher.decrypt(place, record)));
+  }
+
+  /** @returns {Map<string, Bytes>} */
+  get #spilt() {
+    const kept = Object.entries(JSON.parse(localStorage.getItem(this.#database.name) ?? "{}"));
+    return new Map(kept.map(([place, text]) => [place, Uint8Array.from(atob(text), (letter) => letter.charCodeAt(0))]));
+  }
+
+  set #spilt(records) {
+    const kept = [...records].map(([place, record]) => [place, btoa(String.fromCharCode(...record))]);
+    localStorage.setItem(this.#database.name, JSON.stringify(Object.fromEntries(kept)));
   }
 }

@@ -5,6 +5,7 @@
 import { make } from "./dom.js";
 
 const FORMULA = /^(\s*[=+\-@]|[\t\r])/;
+const HEADER = /^"?path"?([,;\t])"?label"?\1"?sha256/i;
 
 /** @param {Case[]} cases */
 export function labelsAsCsv(cases) {
@@ -16,21 +17,31 @@ export function labelsAsCsv(cases) {
  * Whether it is a file of `labelsAsCsv`, perhaps saved again by a spreadsheet.
  * @param {Chosen} chosen
  */
-export const holdsLabels = async ({ file, path }) => /\.csv$/i.test(path) && /^"?path\W+label\W+sha256/.test(await file.slice(0, 50).text());
+export async function holdsLabels({ file, path }) {
+  // A file that cannot be read is named when it is tried as an image.
+  return /\.csv$/i.test(path) && HEADER.test(await file.slice(0, 50).text().catch(() => ""));
+}
 
 /**
- * Each image's label, by its hash. A row ends with those two, so no path has to be parsed.
+ * Each image's label, by its hash, and the number of rows that give none.
  * @param {string} table
  * @param {string[]} classes
  */
 export function labelsIn(table, classes) {
-  const labels = /** @type {Map<string, string>} */ (new Map());
-  for (const [, quoted, bare, id] of table.matchAll(/[,;\t](?:"((?:[^"\n]|"")*)"|([^",;\t\n]*))[,;\t]"?([0-9a-f]{64})"?\r?$/gm)) {
-    const cell = quoted?.replaceAll('""', '"') ?? bare;
-    const label = classes.find((name) => [name, `'${name}`].includes(cell ?? ""));
-    if (label !== undefined && id) labels.set(id, label);
+  const separator = HEADER.exec(table)?.[1];
+  const rows = /** @type {string[][]} */ ([[]]);
+  for (const [, quoted, bare, end] of table.matchAll(new RegExp(`(?:"((?:[^"]|"")*)"|([^${separator}\\r\\n]*))(${separator}|\\r\\n?|\\n|$)`, "g"))) {
+    rows.at(-1)?.push((quoted?.replaceAll('""', '"') ?? bare).trim());
+    if (end !== separator) rows.push([]);
   }
-  return labels;
+  const labels = /** @type {Map<string, string>} */ (new Map());
+  let unread = 0;
+  for (const [, cell, hash = ""] of rows.slice(1).filter((row) => row.some(Boolean))) {
+    const label = classes.find((name) => [name, `'${name}`].includes(cell));
+    if (label !== undefined && /^[0-9a-f]{64}$/i.test(hash)) labels.set(hash.toLowerCase(), label);
+    else unread += 1;
+  }
+  return { labels, unread };
 }
 
 /** @param {Album} album */

@@ -85,13 +85,21 @@
  */
 
 /**
- * @typedef {object} Case
+ * @typedef {object} Listed An image in the store.
  * @property {string} id The SHA-256 of the file.
  * @property {string} name With the folders that it was added in.
+ */
+
+/**
+ * @typedef {object} Decision What one study makes of an image.
+ * @property {string} study
+ * @property {string} id
  * @property {string | null} label
  * @property {boolean} rejected
- * @property {number} decided When its label last changed, in milliseconds; 0 if never.
+ * @property {number} decided When, in milliseconds; 0 if never.
  */
+
+/** @typedef {Listed & Omit<Decision, "study">} Case An image as this study sees it. */
 
 /** @typedef {{ file: File, path: string }} Chosen */
 

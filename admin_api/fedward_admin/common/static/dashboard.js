@@ -46,6 +46,8 @@ function swap(old, fresh) {
 
 const [text, picker, gutter] = ["text", "study-file", "line-numbers"].map((id) => document.getElementById(id));
 if (text instanceof HTMLTextAreaElement && picker instanceof HTMLInputElement && gutter) assist(text, picker, gutter);
+// A clinic's page in another tab closes at once, even if it cannot reach the service.
+document.querySelector("form[action='/logout']")?.addEventListener("submit", () => new BroadcastChannel("fedward-sign-out").postMessage(null));
 // A refused sign-in is the one post that is answered with a page. Reloading it must not count as another attempt.
 if ("posted" in document.body.dataset) history.replaceState(null, "", location.href);
 keepFresh(markup(document.getElementById("live")));

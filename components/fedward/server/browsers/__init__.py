@@ -1,1 +1,1 @@
-"""The server's side of browsers that take part from a browser. The admin service carries their requests."""
+"""The server's side of clinics that take part from a browser. The admin service carries their requests."""

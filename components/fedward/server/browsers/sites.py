@@ -44,7 +44,7 @@ class BrowserSites:
         backbone = export_backbone(self._study, progress.spec, coordinator.session.folder)
         self._terms = terms_for(self._study, coordinator.model.layout, backbone, self._plan)
         self._recorded = Counter(row.site for row in earlier if isinstance(row, Transfer) and row.task == UPDATE_TASK)
-        self._joined = {row.site for row in earlier if isinstance(row, Joined)}
+        self._cases = {row.site: row.cases for row in earlier if isinstance(row, Joined)}
         self._released: Counter[str] = Counter()
         used = sum(progress.reports[site] for site in self._browsers.sites)
         self._places = max(used, progress.round * self._browsers.per_round)
@@ -115,10 +115,11 @@ class BrowserSites:
 
     def _rows(self, receipt: Receipt, round_number: int) -> list[Entry]:
         site, rows = receipt.site, list[Entry]()
-        if site not in self._joined:
-            self._joined.add(site)
-            # Under differential privacy a browser states the study's minimum, and not its own count.
-            cases = None if self._coordinator.study.privacy.differential else receipt.cases
+        # Under differential privacy a browser states the study's minimum, and not its own count.
+        cases = None if self._plan else receipt.cases
+        # A clinic goes on labelling, so its count is that of its latest update that could be used.
+        if site not in self._cases or (cases != self._cases[site] and not receipt.stale):
+            self._cases[site] = cases
             rows.append(Joined(site=site, **Counts(cases, cases, 0, 0)._asdict()))
         if plan := self._plan:
             epsilon, delta, noise = plan.epsilon_after(self._released[site]), plan.privacy.delta, plan.release.noise
