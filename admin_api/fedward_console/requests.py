@@ -20,8 +20,8 @@ router = APIRouter()
 _ROWS = 20
 STATES: dict[approvals.State, tuple[str, str]] = {
     "waiting": ("waits for you", "waiting"),
-    "declined": ("declined by the policy", "failed"),
-    "allowed": ("needs no approval", ""),
+    "declined": ("against the current policy", "failed"),
+    "allowed": ("needed no approval", ""),
     "approved": ("approved", "finished"),
     "rejected": ("rejected", "failed"),
 }

@@ -58,7 +58,7 @@ def studies(
     as_json: AsJson = False,
 ) -> None:
     """List the studies that this site was asked to join, and who asks."""
-    from fedward.site.approvals import SHORT_HASH, known_studies, last_decision, requests, runs_left
+    from fedward.site.approvals import SHORT_HASH, Request, known_studies, last_decision, requests, runs_left
     from fedward.site.database import open_database
     from fedward.site.registry import home_of
 
@@ -67,8 +67,8 @@ def studies(
     rows: list[dict[str, Any]] = []
     with open_database(home_of()) as database:
         for known in known_studies(database):
-            study = known.study
-            for request in requests(database, known.hash)[::-1] or [None]:
+            study, asked = known.study, list[Request | None](reversed(requests(database, known.hash)))
+            for request in asked or [None]:
                 last = request.decision if request else last_decision(database, known.hash)
                 rows.append(
                     {"hash": known.hash, "name": study.name, "dataset": study.dataset}

@@ -110,7 +110,7 @@ def test_a_request_that_cannot_run_here_says_why(site, home):
     with open_database(home) as database:
         number = requests(database)[0].number
     told = site.client().get(f"/requests/{number}").text
-    for words in ("declined by the policy", "No dataset is registered as absent", "may not fit", "No name came"):
+    for words in ("against the current policy", "No dataset is registered as absent", "may not fit", "No name came"):
         assert words in told
     assert "To be predicted: smoker." in told and "scores by sex, which the policy withholds" in told
 

@@ -11,6 +11,8 @@ import fedward
 from fedward.errors import InputError, RunError
 from fedward.metrics.summands import Summand
 from fedward.site import sent_words
+from fedward.site.approvals import requests
+from fedward.site.asking import objection_to
 from fedward.site.budget import balances
 from fedward.site.database import open_database
 from fedward.site.policy import Policy
@@ -19,6 +21,8 @@ from fedward.site.sent_report import sent_report, sent_runs
 from fedward.wire.messages import Reply, Trained, decode_message
 from support.command import invoke
 from support.loopback import RUN
+from support.site import RealSite
+from support.studies import study_of
 
 UPDATE, SCORES = sent_words.FIELDS["Trained.payload"].what, sent_words.SUMS["ScoreSums"]
 LOSS, COUNTS = sent_words.FIELDS["Trained.loss"].what, sent_words.SUMS["CaseCount"]
@@ -101,3 +105,21 @@ def test_noise_is_claimed_only_where_it_was_added_and_the_budget_goes_as_foresee
     with open_database(home) as database:
         spent = balances(database, Policy.read(home), ())["shades"].epsilon
     assert spent <= foreseen.outlook.after < 1.1 * spent
+
+
+@pytest.mark.parametrize(
+    ("keys", "told"),
+    [
+        (["model=null", "image=null", "training=null"], "trains a model for classification"),
+        (["readiness=only"], "only describes"),
+        (["evaluation.runs=[aaaaaaaaaaaa]"], "scores 1 finished model"),
+        (["evaluation.sites=[north]"], "this one only scores it"),
+        (["predictors=all", "model=null", "training=null", "image=none"], "all that the policy allows"),
+    ],
+)
+def test_a_request_says_what_its_kind_of_study_does_here(tmp_path, shades, keys, told):
+    home, study = RealSite(tmp_path / "north", shades, "attributes: []").home, study_of(tmp_path, *keys)
+    objection_to(home, study, RUN, site="north")
+    with open_database(home) as database:
+        (request,) = requests(database)
+    assert told in str(review(home, study, request).sections)

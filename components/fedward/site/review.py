@@ -22,6 +22,17 @@ from fedward.study.recipe import provisional
 from fedward.study.statement import privacy_statement, what_training_sends
 from fedward.text.wording import counted, epsilon, listed
 
+_NO_NOISE = "There is no differential privacy, so no noise is added to what leaves."
+_TERMS = {
+    "updates": "Updates are the changes that training on this site's patients makes to the model.",
+    "feature statistics": "Feature statistics are sums of numbers that a pretrained network computes from each image.",
+    "predictor": "A predictor is a column of your table that the model takes, such as age.",
+    "histogram": "A histogram counts how many values lie in each of several ranges.",
+    "secure aggregation": "Secure aggregation masks what a site sends, so that only the total of several can be read.",
+    "ε =": "Differential privacy adds random noise. The number ε says how well it hides, and smaller is better.",
+    "δ =": "The number δ is the small allowance by which that guarantee may be exceeded.",
+}
+
 
 @dataclass(frozen=True)
 class Review:
@@ -46,12 +57,19 @@ class Review:
             "The protection": self.protection,
             "The privacy budget": self.budget,
         }
+        text = " ".join([*self.protected, *self.unprotected, *self.protection]).lower()
+        sections["The words used above"] = [meaning for word, meaning in _TERMS.items() if word in text]
         return {heading: lines for heading, lines in sections.items() if lines}
 
 
 def review(home: Path, study: Study, request: Request | None) -> Review:
     """Without a `request`, it is of a study that nobody has asked for yet."""
     policy, site, warnings = Policy.read(home), request.site if request else "", []
+    if request and not request.asker:
+        warnings.append(
+            "No name came with this request. fedward's own commands always sign one, so either the job was "
+            "submitted by hand, or the name was removed on the way. Ask the lead before you approve it."
+        )
     try:
         policy.require(study)
     except RefusalError as refusal:
@@ -72,7 +90,7 @@ def review(home: Path, study: Study, request: Request | None) -> Review:
         data=[*_patients(study, cohort), *_columns(study, policy, cohort)],
         protected=list(_protected(study, policy, site)),
         unprotected=statement.outside,
-        protection=[*_safeguards(study), *statement.guarantees],
+        protection=[*statement.guarantees, *[_NO_NOISE] * (not study.privacy.differential)],
         budget=list(_budget(study, outlook)),
         warnings=[*warnings, *(cohort.warnings if cohort else ()), *cautions(study)],
         cohort=cohort,
@@ -101,7 +119,7 @@ def _who(study: Study, request: Request | None) -> Iterator[str]:
     if not request:
         yield "No request for this study is on record here."
     elif not request.asker:
-        yield "No name came with this request, so this site cannot tell who asks, or which other sites take part."
+        yield "This site cannot tell who asks, or which other sites take part."
     else:
         yield f"Asked by {request.lead}. {request.asker.vouching}"
         yield f"Also invited: {listed(request.other_sites) or 'no other site'}."
@@ -159,17 +177,10 @@ def _protected(study: Study, policy: Policy, site: str) -> Iterator[str]:
     privacy, sent = study.privacy, what_training_sends(provisional(study))
     ways = listed(["with noise"] * privacy.differential + ["masked"] * privacy.secure_aggregation)
     if ways and study.readiness != "only" and study.evaluation.trains_at(site):
-        yield f"What training gives, {ways}: {sent.replace('updates', 'changes to the model')}."
+        yield f"This site's {sent}, {ways}."
     noised = privacy.scores == "noised" or (not policy.allow_exact_scores and privacy.noise == "own")
     if privacy.in_training and noised and policy.release_counts:
         yield "Counts and histograms of the patients, and any scores of the model, with noise."
-
-
-def _safeguards(study: Study) -> Iterator[str]:
-    if study.privacy.differential:
-        yield "Differential privacy adds random noise. The number ε says how well it hides, and smaller is better."
-    else:
-        yield "There is no differential privacy, so no noise is added to what leaves."
 
 
 def _budget(study: Study, outlook: Outlook) -> Iterator[str]:
