@@ -1,5 +1,8 @@
 """The plans for stated fingerprints and machines."""
 
+import itertools
+
+import numpy as np
 import pytest
 import yaml
 from hypothesis import given
@@ -7,7 +10,9 @@ from hypothesis import strategies as st
 
 from fedward.errors import InputError
 from fedward.machine.resources import Machine
-from fedward.metrics.fingerprint import Fingerprint, Region
+from fedward.metrics.fingerprint import Fingerprint, FingerprintSums, Region, fingerprint_schema, measure, summarise
+from fedward.metrics.statistics import Statistics, total
+from fedward.metrics.summands import Results
 from fedward.study import Study, parse_study, study_hash
 from fedward.study.levels import levels_of
 from fedward.study.loading import overridden
@@ -169,3 +174,34 @@ def test_a_key_that_is_stated_with_its_default_binds_the_recipe_and_changes_the_
 def test_what_cannot_work_is_refused_by_name(keys, message):
     with pytest.raises(InputError, match=message):
         study_with(*keys)
+
+
+def fingerprints_of_splits(spacings, extent):
+    """Of 25 random splits of synthetic scans, at three sites that merge their cases as real ones do."""
+    schema, found = fingerprint_schema(3, 1), []
+    blank = measure(np.ones((1, 4, 4, 4)), [np.ones((4, 4, 4), bool)], np.ones(3), False)
+    cases = np.array([blank | {"spacing": np.array(own), "extent": np.array(extent)} for own in spacings], object)
+    for seed in range(25):
+        training = np.random.default_rng(seed).permutation(len(cases))[: round(0.7 * len(cases))]
+        sums = (FingerprintSums(schema).exact(Results(cases[own], own, own), 1) for own in np.array_split(training, 3))
+        found.append(summarise(total(Statistics(schema, one.values) for one in sums), 3))
+    return found
+
+
+@pytest.mark.parametrize(
+    ("protocols", "extent", "dimensions"),
+    [
+        ({(3.75, 3.75, 2.5): 26, (3.75, 3.75, 4.1): 30, (3.75, 3.75, 5): 14, (3.75, 3.75, 7): 40}, (240, 240, 150), 2),
+        ({(0.8, 0.8, 1): 50, (0.8, 0.8, 5): 50}, (400, 400, 300), 3),
+        ({(1, 1, 3.99): 50, (1, 1, 4.01): 50}, (240, 240, 160), 2),
+        ({(3.9, 3.9, 2.5): 35, (4.7, 4.7, 3): 25}, (270, 270, 210), 3),
+        ({(1, 1, 1): 100}, (35, 50, 36), 3),
+    ],
+    ids=["mostly thick", "half thin and half thick", "a nominal 4 mm", "coarse within a slice", "isotropic"],
+)
+def test_no_split_or_machine_turns_a_2d_plan_into_a_3d_one(protocols, extent, dimensions):
+    spacings = [spacing for spacing, count in protocols.items() for _ in range(count)]
+    machines = [CPU._replace(cores=0.4), CPU._replace(cores=0.4, bfloat16=True), CPU, GPU]
+    pairs = zip(fingerprints_of_splits(spacings, extent), itertools.cycle(machines))
+    plans = (plan(found, machines=[machine] * 3) for found, machine in pairs)
+    assert {3 - one.study.shape.count(1) for one in plans} == {dimensions}

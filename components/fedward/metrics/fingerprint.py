@@ -106,6 +106,7 @@ class Fingerprint(NamedTuple):
     regions: tuple[Region | None, ...] = ()
     trained_on: TrainedOn = TrainedOn()
     outcome: Percentiles | None = None
+    mean_spacing: tuple[Length, ...] | None = None
 
 
 def fingerprint_schema(dimensions: int, regions: int, outcome: bool = False) -> Schema:
@@ -210,10 +211,12 @@ def summarise(statistics: Statistics, dimensions: int) -> Fingerprint:
         return tuple(_quantile(name, row, share) for row in counts[name])
 
     cases, spacing = int(counts["extent"].sum(axis=1).max()), quantiles("spacing", 0.5)
+    means = None
     if spacing and "spacing_sum" in counts:
+        exact = within_bins("spacing", counts["spacing_sum"][:, 0] / _MICROMETRES / max(cases, 1))
+        means = tuple(exact.astype(np.float32).tolist())
         # Where the scanners agree the mean is exact, and spares every image a resampling by a few per cent.
-        means = counts["spacing_sum"][:, 0] / _MICROMETRES / max(cases, 1)
-        spacing = tuple(np.where(np.abs(means / spacing - 1) < 0.05, means, spacing).astype(np.float32).tolist())
+        spacing = tuple(mean if abs(mean / mm - 1) < 0.05 else mm for mean, mm in zip(means, spacing, strict=True))
     return Fingerprint(
         dimensions,
         min(cases, 2**31 - 1) or None,
@@ -225,6 +228,7 @@ def summarise(statistics: Statistics, dimensions: int) -> Fingerprint:
         regions=tuple(_region(counts, place, dimensions) for place in range(len(counts.get("drawn", ())))),
         trained_on=_trained_on(counts, dimensions, spacing, bool(statistics.noise)),
         outcome=percentiles_of(statistics["outcome"][0], statistics.noise) if "outcome" in statistics else None,
+        mean_spacing=means,
     )
 
 

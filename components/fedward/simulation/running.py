@@ -91,11 +91,7 @@ def _close(simulation: Simulation, record: RunRecord, ending: Ended) -> None:
 
 def _details(simulation: Simulation, record: RunRecord) -> str:
     """The simulated sites are the user's own, so what a real site would keep to itself can be shown."""
-    trouble = record.last(Trouble)
-    if (
-        trouble
-        and trouble.outcome != "left out"
-        and (log := sites_folder(simulation.run) / trouble.site / ERROR_LOG).exists()
-    ):
+    trouble = next((one for one in reversed(record.entries(Trouble)) if one.outcome != "left out"), None)
+    if trouble and (log := sites_folder(simulation.run) / trouble.site / ERROR_LOG).exists():
         return f"  {last_line(log)}\nThe site's log is {log}"
     return f"FLARE's log is {simulation.out / FLARE_LOG}"

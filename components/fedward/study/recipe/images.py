@@ -8,8 +8,8 @@ from fedward.study.image import axis_names
 from fedward.study.levels import ANISOTROPIC
 from fedward.study.recipe.choices import Choices
 
-THICK_SLICES = 4.0
-"""In mm. Neighbouring slices then have so little in common that a 2D network learns more in the same time."""
+THICK_SLICES = 3.9
+"""In mm, and just below a thickness that scanners use. From here on, a 2D network learns more in the same time."""
 _SIDED = re.compile(r"(?<![a-z])(left|right|l|r|lt|rt)(?![a-z])")
 _HIDDEN = "the fingerprint does not show it"
 
@@ -24,17 +24,22 @@ def choose_spacing(choices: Choices, found: Fingerprint) -> tuple[list[float | N
         return choices.choose("image.spacing", None, f"Each volume keeps its own, as {_HIDDEN}."), axis
     spacing: list[float | None] = [float(f"{mm:.3g}") for mm in found.spacing]
     finest, coarse = min(found.spacing), found.spacing.index(max(found.spacing))
-    thick = found.spacing[coarse] >= THICK_SLICES and found.spacing[coarse] > 1.2 * sorted(found.spacing)[1]
     # Under DP-SGD a volume gives one clipped gradient, and one slice would waste it.
-    if thick and not (size or choices.study.privacy.in_training):
-        axis = coarse
+    if not (size or choices.study.privacy.in_training):
+        axis = _thick_axis(found.mean_spacing or found.spacing)
     reason = "The median of the training cases."
     if axis is not None:
-        spacing[axis], reason = None, f"The median within a slice. Slices, of {found.spacing[axis]:.2g} mm, are kept."
+        spacing[axis], reason = None, "The median within a slice. Slices are kept as they are."
     elif found.spacing[coarse] > ANISOTROPIC * finest:
         spacing[coarse] = float(f"{max(found.fine_spacing[coarse], finest):.3g}")
         reason = "The median, and along the much coarser axis the 10th percentile."
     return choices.choose("image.spacing", spacing, reason), axis
+
+
+def _thick_axis(means: Sequence[float]) -> int | None:
+    """Goes by the mean, since the median of mixed protocols leaps from one to another with a few patients."""
+    *_, within, across = sorted(means)
+    return means.index(across) if across >= THICK_SLICES and across > 1.1 * within else None
 
 
 def choose_intensities(choices: Choices, found: Fingerprint, sequences: int) -> int:
