@@ -14,6 +14,7 @@ from fedward.storage.ledger import Committed, Extracting, FoldSites, Joined, Pla
 from fedward.study import Study
 from fedward.text.wording import byte_size, duration
 from fedward.wire.causes import Cause
+from fedward_cli.patients import in_words
 from fedward_cli.tables import plain_console, print_summary
 from fedward_cli.terminal import plan_in_words, say, say_privacy
 
@@ -45,6 +46,8 @@ class RunDisplay:
 
     def starting(self, simulation: Simulation) -> None:
         say_privacy(simulation.study, err=True)
+        if simulation.verdict:
+            say(in_words(simulation.verdict), err=True)
         self._console.print(f"Each simulated site has the policy in {simulation.policy}", soft_wrap=True)
         for warning in simulation.warnings[:_WARNINGS_SHOWN]:
             self._console.print(f"Warning: {warning}", soft_wrap=True)

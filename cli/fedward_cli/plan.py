@@ -1,4 +1,4 @@
-"""`fedward plan`: a study's noise, and its bytes and time under each codec."""
+"""`fedward plan`: a study's noise, whether its patients suffice, and its bytes and time under each codec."""
 
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Annotated
@@ -7,11 +7,12 @@ import typer
 
 from fedward.errors import InputError
 from fedward_cli.options import OneCasePerPatient, Overrides, PatientPattern, StudyFile
+from fedward_cli.patients import Cases, in_words, stated_verdict
 from fedward_cli.runs import source_for
 from fedward_cli.terminal import plan_in_words, say, say_privacy, say_table
 
 if TYPE_CHECKING:
-    from fedward.data.source import Source
+    from fedward.simulation.preview import Preview
     from fedward.study import Study
 
 _TYPICAL_SITES = (100, 1000, 10_000)
@@ -24,40 +25,71 @@ def plan(
     sites: Annotated[
         int | None, typer.Option(min=1, show_default="simulation.sites", help="How many take part.")
     ] = None,
-    cases: Annotated[
-        list[int] | None,
-        typer.Option(min=1, max=10**7, help="A site's training images or patients, for its noise. Repeatable."),
-    ] = None,
+    cases: Cases = None,
     overrides: Overrides = None,
-    data: Annotated[str | None, typer.Option(help="With `recipe: auto`: show the plan for this data.")] = None,
+    data: Annotated[str | None, typer.Option(help="Show the plan, and judge the patients, for this data.")] = None,
     patient_pattern: PatientPattern = None,
     one_case_per_patient: OneCasePerPatient = False,
 ) -> None:
-    """Show a study's plan, its noise and ε, and its bytes and transfer time under each codec, and recommend one."""
+    """Show a study's plan, its noise, whether its patients suffice, and its bytes and time under each codec."""
+    from fedward.study import load_study
+
+    study = load_study(study_file, overrides or ())
+    allowed = None if budget is None else _bytes_in("--budget", budget)
+    speed = _bytes_in("--bandwidth", bandwidth.strip().removesuffix("/s").replace("bps", "bit"))
+    if data and not (study.awaits_recipe or study.privacy.in_training):
+        raise InputError("--data is for a study that leaves keys to `recipe: auto`, or has differential privacy.")
+    preview = None
+    if data or (study.awaits_recipe and (_is_registered(study) or not study.privacy.in_training)):
+        from fedward.simulation.preview import Preview
+
+        preview = Preview(study, source_for(data, study, patient_pattern, one_case_per_patient))
+    simulated = (
+        len(preview.training) if preview else 1 if study.simulation.split == "pooled" else study.simulation.sites
+    )
+    count = sites or (len(cases) if cases and cases[1:] else simulated)
+    # Stated counts are of the real sites, for which the data at hand only stands in.
+    verdict = preview.verdict() if preview and not (cases or sites) else stated_verdict(study, count, cases)
+    try:
+        if not study.awaits_recipe:
+            _say_traffic(study, count, cases, (budget, allowed), (bandwidth, speed))
+        elif preview:
+            _say_traffic(_say_recipe(study, preview), count, cases, (budget, allowed), (bandwidth, speed))
+        else:
+            say_privacy(study)
+            say("The recipe's plan and its bytes depend on the images. To see them, add --data FOLDER.")
+    finally:
+        # It also explains a plan that failed because noise hid the data.
+        if verdict:
+            say(f"\n{in_words(verdict)}")
+
+
+def _is_registered(study: "Study") -> bool:
+    from fedward.site.registry import Registry, home_of
+
+    return study.dataset in Registry.read(home_of()).datasets
+
+
+def _say_traffic(
+    study: "Study", sites: int, cases: Sequence[int] | None, limit: tuple[str | None, int | None], line: tuple[str, int]
+) -> None:
+    """`limit` and `line` are the budget and the bandwidth, each as it was typed and in bytes."""
     from rich import box
     from rich.table import Column, Table
 
     from fedward.simulation.traffic import plan_study
-    from fedward.study import load_study
     from fedward.study.recipe.transport import recommended_link
     from fedward.study.subruns import count_runs
     from fedward.text.wording import byte_size, duration
     from fedward_cli.tables import plain_console
 
-    study = load_study(study_file, overrides or ())
-    allowed = None if budget is None else _bytes_in("--budget", budget)
-    speed = _bytes_in("--bandwidth", bandwidth.strip().removesuffix("/s").replace("bps", "bit"))
-    simulated = 1 if study.simulation.split == "pooled" else study.simulation.sites
-    if study.awaits_recipe:
-        study, simulated = _say_recipe(study, source_for(data, study, patient_pattern, one_case_per_patient))
-    elif data:
-        raise InputError("--data is for a study that leaves keys to `recipe: auto`.")
+    (budget, allowed), (bandwidth, speed) = limit, line
     if study.has_subruns:
-        runs = count_runs(study, sites or simulated)
+        runs = count_runs(study, sites)
         say(f"With its folds and baselines it trains {runs} models. Time and bytes are given for one of them.")
     if study.strategy.probe_only:
-        return _say_probe(study, sites or simulated, speed)
-    found = plan_study(study, sites or simulated)
+        return _say_probe(study, sites, speed)
+    found = plan_study(study, sites)
 
     headings = ("All sites", "Ratio", f"Time at {bandwidth}", *(["Fits"] if allowed else []))
     table = Table("Codec, both ways", *(Column(heading, justify="right") for heading in headings), box=box.SIMPLE_HEAD)
@@ -100,13 +132,12 @@ def plan(
     return None
 
 
-def _say_recipe(study: "Study", source: "Source") -> tuple["Study", int]:
-    """The planned study, with the data's outputs, and the sites that train."""
-    from fedward.simulation.preview import preview_plan
+def _say_recipe(study: "Study", preview: "Preview") -> "Study":
+    """Returns the planned study, with the data's outputs."""
     from fedward.study.model_spec import bound_to
     from fedward.study.written import plan_text
 
-    made, spec, sites = preview_plan(study, source)
+    made = preview.plan()
     assert made.needs
     for line in plan_text(study, made.study, made.reasons).splitlines():
         say(line)
@@ -114,7 +145,7 @@ def _say_recipe(study: "Study", source: "Source") -> tuple["Study", int]:
     if study.privacy.differential:
         say("The fingerprint is noised, so a run's plan may differ.")
     say("")
-    return bound_to(made.study, spec), sites
+    return bound_to(made.study, preview.spec)
 
 
 def _say_probe(study: "Study", sites: int, speed: int) -> None:

@@ -11,6 +11,7 @@ import typer
 from fedward.errors import InputError, RunError, trying_to
 from fedward.text.wording import byte_size
 from fedward_cli.options import AsJson, Overrides, Sites, StudyFile
+from fedward_cli.patients import Cases, confirm_patients
 from fedward_cli.terminal import say, say_json, say_privacy, say_table
 
 if TYPE_CHECKING:
@@ -32,6 +33,7 @@ def submit(
     overrides: Overrides = None,
     sites: Sites = None,
     key: Annotated[str | None, typer.Option(help="With the same key again, no second run is started.")] = None,
+    cases: Cases = None,
     wait: Wait = False,
     as_json: AsJson = False,
 ) -> None:
@@ -44,7 +46,14 @@ def submit(
         say_privacy(study, err=True)
         for caution in unused_at_real_sites(study):
             say(f"Warning: {caution}", err=True)
+        confirm_patients(study, lambda: sites or _offering(client, study.dataset), cases)
         _conclude(client, client.submit(study, sites or (), key), wait, as_json)
+
+
+def _offering(client: "Client", dataset: str) -> list[str]:
+    """Returns the sites that the service invites where none is named."""
+    connected = (site for site in client.sites() if site.state == "connected")
+    return [site.name for site in connected if site.datasets is None or dataset in site.datasets]
 
 
 def runs(

@@ -5,6 +5,7 @@ import math
 import signal
 import sys
 import time
+from contextlib import ExitStack
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -12,6 +13,7 @@ import typer
 
 from fedward.errors import InputError, RunError
 from fedward_cli.options import Overrides, Sites, StudyFile
+from fedward_cli.patients import Cases, confirm_patients
 from fedward_cli.terminal import say
 
 if TYPE_CHECKING:
@@ -30,15 +32,22 @@ def run(
     lead: Annotated[
         str | None, typer.Option(metavar="NAME", help="The name that stewards see.", show_default="your account's")
     ] = None,
+    cases: Cases = None,
 ) -> None:
     """Run a study on the sites of a server, and resume it after any crash."""
     from fedward.study import load_study
 
-    supervise(load_study(study_file, overrides or ()), kit, out, sites, resume, lead)
+    supervise(load_study(study_file, overrides or ()), kit, out, sites, resume, lead, cases)
 
 
 def supervise(
-    study: "Study", kit: Path, out: Path, sites: list[str] | None, resume: bool = False, lead: str | None = None
+    study: "Study",
+    kit: Path,
+    out: Path,
+    sites: list[str] | None,
+    resume: bool = False,
+    lead: str | None = None,
+    cases: list[int] | None = None,
 ) -> None:
     from fedward.evaluation.record import RunRecord
     from fedward.supervisor import Supervision, Supervisor
@@ -76,7 +85,10 @@ def supervise(
             print(line, file=sys.stderr)
         said = news
 
-    with Supervisor(kit) as supervisor, RunDisplay(study) as display:
+    with Supervisor(kit) as supervisor, ExitStack() as later:
+        if not resume:
+            confirm_patients(study, lambda: sites or supervisor.sites(), cases)
+        display = later.enter_context(RunDisplay(study))
         warn_of_refusals()
         state = supervisor.resume(out) if resume else supervisor.begin(study, out, sites or (), lead)
         display.say(f"run {state.run} with {', '.join(state.sites)}")

@@ -136,6 +136,16 @@ def test_a_run_whose_data_does_not_fit_names_the_keys_that_it_must_fit(loopback)
         federation.run()
 
 
+@sqlite
+def test_check_says_whether_the_patients_suffice_by_an_earlier_runs_counts(harness, policies, finished):
+    told = assessed(harness, privacy=PRIVATE)[1]
+    assert "Patients: The study needs about" in told and "at 3 sites and ε = 8" in told
+    run = harness.adopt(finished)
+    told = assessed(harness, privacy=PRIVATE)[1]
+    assert "Patients: too few." in told and f"and has 54. The counts are those of run {run}." in told
+    assert "too few" not in assessed(harness, privacy=PRIVATE, cohort={"label": ["dark", "light"]})[1]
+
+
 @pytest.mark.parametrize(
     ("task", "hidden"), [("clasification", []), ("sorting", ["model.name"]), (None, ["model.name"])]
 )

@@ -24,6 +24,7 @@ from fedward_admin.accounts.tables import Account
 from fedward_admin.common.caller import SERVICE
 from fedward_admin.common.errors import RequestError
 from fedward_admin.runs import summaries
+from fedward_admin.runs.patients import patients_in_words
 from fedward_admin.runs.site_answers import joint_faults, refusals
 from fedward_admin.runs.study_text import fault_of
 from fedward_admin.runs.tables import StoredRun
@@ -96,6 +97,8 @@ def _assess_invited(service: Service, study: Study, found: Feasibility, sites: d
         for site, own in previews.items()
         if own.lifetime_epsilon
     ]
+    if not found.faults:
+        found.cautions += patients_in_words(service, study, invited)
     if silent := [site for site in invited if site not in previews]:
         found.cautions.append(f"{listed(silent)} did not answer, so the policy and the data there were not checked.")
     if not any(own.classes_checked for own in previews.values()):

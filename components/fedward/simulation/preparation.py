@@ -17,6 +17,7 @@ from fedward.evaluation.record import RunRecord
 from fedward.job import export_job, require_empty
 from fedward.metrics.values import Score
 from fedward.privacy.shared_noise import margin_of
+from fedward.privacy.sufficiency import Patients, Verdict, judge_patients
 from fedward.server.byte_budget import ByteBudget
 from fedward.server.enough_sites import why_too_few_remain
 from fedward.server.finished_models import MODELS_FOLDER, StoredModel, common_spec
@@ -25,7 +26,7 @@ from fedward.site.approvals import decide, note_study
 from fedward.site.database import open_database
 from fedward.site.gate.predictors import with_predictors
 from fedward.site.gate.training_sets import require_training_set
-from fedward.site.local_dataset import offer_of, scored_split
+from fedward.site.local_dataset import offer_of, scored_split, units_of
 from fedward.site.policy import OPEN_POLICY, POLICY_FILE, Policy, RefusalError
 from fedward.site.registry import Entry, Registry, SimulatedShare, checks_folder, home_of, store_of
 from fedward.site.simulated import simulated_run_folders, sites_folder
@@ -42,6 +43,7 @@ from fedward.study.splits import Split
 
 _PROBLEMS_SHOWN = 10
 _POLL_SECONDS = 0.01
+_MANY_IMAGES = 20
 _OTHER_DATA = "For other data, add --data FOLDER --set dataset=NAME --set evaluation.sites=all."
 
 
@@ -57,6 +59,8 @@ class Simulation:
     warnings: tuple[str, ...]
     policy: Path
     """Every simulated site has a copy of this file."""
+    verdict: Verdict | None = None
+    """Whether the patients suffice for the study's ε."""
 
     @property
     def job(self) -> Path:
@@ -94,6 +98,7 @@ def prepare_simulation(
     _check_sites(study, list(sites), list(drawn))
     if study.privacy.noise == "shared" and not scored:
         margin_of(study, sum(map(study.evaluation.trains_at, sites)))
+    verdict = None
     if scored:
         _check_scored(study, scored, list(sites))
     else:
@@ -101,10 +106,11 @@ def prepare_simulation(
         spec = simulated_spec(study, report.dataset, training)
         design = provisional(study.in_dimensions(report.dataset.dimensions))
         _check_model(design, for_images_of(design, spec), len(training))
+        verdict = simulated_verdict(study, report.dataset, training, spec)
 
     sizes = {site: sum(case.part == "train" for case in cases) for site, cases in cohorts.items()}
     warnings = tuple(map(str, report.warnings))
-    simulation = Simulation(study, out.absolute(), run, sizes, alone, warnings, out / POLICY_FILE)
+    simulation = Simulation(study, out.absolute(), run, sizes, alone, warnings, out / POLICY_FILE, verdict)
     try:
         if resume:
             shutil.rmtree(simulation.job, ignore_errors=True)
@@ -156,6 +162,15 @@ def simulated_spec(study: Study, dataset: Dataset, training: SiteCases) -> Model
     policy = Policy(attributes="all", smallest_cell=1)
     offers = {s: with_predictors(offer_of(dataset, own), study, dataset, own, policy) for s, own in training.items()}
     return agree(study, offers)
+
+
+def simulated_verdict(study: Study, dataset: Dataset, training: SiteCases, spec: ModelSpec) -> Verdict | None:
+    units = {site: units_of(study.privacy, by_part(cases)["train"]) for site, cases in training.items()}
+    every = [unit for own in units.values() for unit in own]
+    mixed = sum(len(unit) >= _MANY_IMAGES and len({case.names for case in unit}) > 1 for unit in every)
+    counts = {site: len(own) for site, own in units.items()}
+    known = Patients(counts, len(spec.outputs), 2 * mixed > len(every))
+    return judge_patients(study.in_dimensions(dataset.dimensions), len(training), known)
 
 
 def _policy_text(study: Study, file: Path | None) -> bytes:
