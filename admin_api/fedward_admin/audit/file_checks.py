@@ -43,7 +43,7 @@ class FileCheck:
     def _problems(self) -> Iterator[str]:
         run = self._run
         if run.status in OPEN:
-            self.findings.not_covered.append("the latest rows, and the job but for its study, while the run is open")
+            self.findings.not_covered.append("while it is open, its latest rows and the job's settings")
             yield from self._study_problems()
             yield from self._ledger_problems() if self._only == LEDGER_FILE else ()
         elif (event := audit_log.last(self._session, run.id, SEAL_ACTION, *ENDINGS)) and event.action == SEAL_ACTION:
@@ -74,7 +74,7 @@ class FileCheck:
             yield "what its sites refused was changed"
         yield from self._study_problems()
         if seal.format == 1:
-            self.findings.not_covered.append("the files that are never served, but for the job's study")
+            self.findings.not_covered.append("supervision.json's progress and study.yaml, which its earlier seal omits")
             yield from self._ledger_problems() if self._only == LEDGER_FILE else ()
 
     def _study_problems(self) -> Iterator[str]:

@@ -54,7 +54,7 @@ def require_unchanged(database: Database, settings: Settings, caller: Caller, ru
                 if not last or (last.actor, last.detail) != (caller.name, problem):
                     audit_log.record(session, caller, "run.withheld", run.id, problem)
             remedy = "An admin can verify the records, and restore the file from a backup."
-            raise RequestError(409, f"{name} of run {run.id} is not served: {problem}. {remedy}")
+            raise RequestError(409, f"This file of run {run.id} is not served: {problem}. {remedy}")
 
 
 def zipped_job(folder: Path) -> bytes:
