@@ -8,7 +8,7 @@ from fedward.errors import InputError
 from fedward.site import approvals
 from fedward.site.database import open_database
 from fedward.site.policy import Policy
-from fedward.site.review import review
+from fedward.site.review import SILENT, review
 from fedward.study.written import study_text
 from fedward.text.wording import counted
 from fedward_admin.common.forms import Posted, kept_form, show
@@ -43,6 +43,7 @@ def requests_page(request: Request, console: TheConsole, everything: bool = Fals
         decisions=decisions[:most],
         is_cut=not everything and max(len(others), len(decisions)) > _ROWS,
         policy=policy,
+        silent=SILENT,
         states=STATES,
         form=kept_form(request),
     )

@@ -61,6 +61,8 @@ def supervise(
         began = Supervision.read(out)
         if began.study != study or sorted(set(sites or began.sites)) != began.sites:
             raise InputError(f"--resume: the run in {out} began with another study or other sites.")
+        if lead not in (None, began.lead):
+            raise InputError(f"--resume: the run in {out} keeps the name that it began with. Leave out --lead.")
     # FLARE would log every attempt to reach a server that is down.
     logging.getLogger().addHandler(logging.NullHandler())
     signal.signal(signal.SIGINT, signal.default_int_handler)

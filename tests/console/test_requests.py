@@ -104,6 +104,15 @@ def test_a_form_that_is_sent_twice_decides_once(site, home):
         assert 400 <= client.get(address).status_code < 500
 
 
+def test_a_request_whose_run_has_stopped_asking_says_so(site, home):
+    (ask := asking(home, "abandoned"))()
+    with open_database(home) as database:
+        database.execute("UPDATE requests SET last_asked = last_asked - 3600")
+    assert "has stopped asking" in site.client().get("/").text
+    ask()
+    assert "has stopped asking" not in site.client().get("/").text
+
+
 def test_a_request_that_cannot_run_here_says_why(site, home):
     keys = "dataset=absent", "privacy={unit: patient, epsilon: 9}", "outcome=smoker", "evaluation.subgroups=[sex]"
     assert objection_to(home, study_of(home.parent, *keys), NEW) is Cause.OUTCOME_FORBIDDEN

@@ -295,7 +295,7 @@ def test_a_steward_approves_one_request_and_rejects_another_in_the_console(
         with ThreadPoolExecutor(1) as pool:
             lead = pool.submit(fedward, *words)
             desk.goto("/")
-            expect(desk.locator(".request")).to_contain_text("Dr Ada Öztürk asks", timeout=120_000)
+            expect(desk.locator("main")).to_contain_text("Dr Ada Öztürk asks", timeout=120_000)
             press(desk, "Read and decide on unwanted")
             expect(desk.locator("main")).to_contain_text("no sign-in behind it")
             type_in(desk, "Reason", "Our consent form does not cover it.")

@@ -5,6 +5,7 @@ whoever asks for the study.
 """
 
 import json
+import time
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -23,6 +24,7 @@ LONGEST_REASON = 500
 UNSIGNED = ""
 """Stands for the asker of a job that names none."""
 NO_NAME = "no name given"
+_SILENT_SECONDS = 300
 
 State = Literal["waiting", "declined", "allowed", "approved", "rejected"]
 
@@ -71,6 +73,8 @@ class Request:
     runs_left: int
     is_open: bool
     """Whether a run has asked since the last decision, and lacked an approval."""
+    is_silent: bool
+    """Whether it is open, and its run has stopped asking. The site is not told when a run ends elsewhere."""
 
     @property
     def lead(self) -> str:
@@ -116,7 +120,7 @@ def note_study(database: SiteDatabase, study: Study) -> str:
 
 
 def note_request(database: SiteDatabase, site: str, study: Study, run: str, asker: str, needs_approval: bool) -> None:
-    """Shows the request to the steward. It writes nothing when the same run asks again."""
+    """Shows the request to the steward. A run that keeps asking causes a write only now and then."""
     whole_hash = note_study(database, study)
     if database.execute("SELECT 1 FROM runs WHERE run = ? AND asker != ?", (run, asker)).fetchone():
         raise RefusalError(Cause.REQUEST_UNVERIFIED, f"Run {run} began under another name, or for other sites.")
@@ -127,6 +131,10 @@ def note_request(database: SiteDatabase, site: str, study: Study, run: str, aske
             "UPDATE requests SET open_after = ?1, time = strftime('%Y-%m-%dT%H:%M:%SZ')"
             " WHERE hash = ?2 AND asker = ?3 AND open_after IS NOT ?1",
             (last.number if last else 0, whole_hash, asker),
+        )
+        database.execute(
+            "UPDATE requests SET last_asked = ?1 WHERE hash = ?2 AND asker = ?3 AND coalesce(last_asked, 0) < ?1 - ?4",
+            (time.time(), whole_hash, asker, _SILENT_SECONDS / 3),
         )
 
 
@@ -256,16 +264,15 @@ def request_for(database: SiteDatabase, whole_hash: str, number: int | None = No
 def _request(database: SiteDatabase, row: Any) -> Request:
     last, left = last_decision(database, row["hash"], row["asker"]), runs_left(database, row["hash"], row["asker"])
     study, is_open = Study.from_stored(json.loads(row["study"])), row["open_after"] == (last.number if last else 0)
-    return Request(
-        row["number"], row["hash"], study, row["site"], asker_of(row["asker"]), row["time"], last, left, is_open
-    )
+    asker, silent = asker_of(row["asker"]), is_open and time.time() - row["last_asked"] > _SILENT_SECONDS
+    return Request(row["number"], row["hash"], study, row["site"], asker, row["time"], last, left, is_open, silent)
 
 
 def known_studies(database: SiteDatabase) -> list[KnownStudy]:
     last = "(SELECT approved FROM decisions WHERE hash = studies.hash ORDER BY rowid DESC)"
     return [
-        KnownStudy(whole_hash, Study.from_stored(json.loads(study)), time, None if approved is None else bool(approved))
-        for whole_hash, study, time, approved in database.execute(
+        KnownStudy(whole_hash, Study.from_stored(json.loads(study)), seen, None if approved is None else bool(approved))
+        for whole_hash, study, seen, approved in database.execute(
             f"SELECT hash, study, time, {last} FROM studies ORDER BY rowid"
         )
     ]

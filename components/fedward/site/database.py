@@ -50,9 +50,9 @@ _TO_FORMAT_5 = (
     "CREATE TABLE parts (split TEXT NOT NULL, patient BLOB NOT NULL, part TEXT NOT NULL, PRIMARY KEY (split, patient))",
     "CREATE TABLE cases (number INTEGER PRIMARY KEY, name BLOB NOT NULL, pixels BLOB NOT NULL, patient BLOB NOT NULL)",
     "CREATE TABLE answered (family TEXT NOT NULL, members BLOB NOT NULL, PRIMARY KEY (family, members))",
-    # `open_after` is the last decision that there was when a run asked in vain, or 0.
+    # `open_after` is the last decision that there was when a run asked in vain, or 0. `last_asked` is a Unix time.
     "CREATE TABLE requests (number INTEGER PRIMARY KEY, hash TEXT NOT NULL, asker TEXT NOT NULL, site TEXT NOT NULL,"
-    f" open_after INTEGER, {_TIME}, UNIQUE (hash, asker))",
+    f" open_after INTEGER, last_asked REAL, {_TIME}, UNIQUE (hash, asker))",
     # A decision without an asker holds for whoever asks.
     "ALTER TABLE decisions ADD asker TEXT",
     "ALTER TABLE decisions ADD reason TEXT NOT NULL DEFAULT ''",

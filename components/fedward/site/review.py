@@ -22,6 +22,7 @@ from fedward.study.recipe import provisional
 from fedward.study.statement import privacy_statement, what_training_sends
 from fedward.text.wording import counted, epsilon, listed
 
+SILENT = "Its run has stopped asking, so it may have ended. An approval would then hold for the lead's next try."
 _NO_NOISE = "There is no differential privacy, so no noise is added to what leaves."
 _TERMS = {
     "updates": "Updates are the changes that training on this site's patients makes to the model.",
@@ -65,6 +66,8 @@ class Review:
 def review(home: Path, study: Study, request: Request | None) -> Review:
     """Without a `request`, it is of a study that nobody has asked for yet."""
     policy, site, warnings = Policy.read(home), request.site if request else "", []
+    if request and request.is_silent:
+        warnings.append(SILENT)
     if request and not request.asker:
         warnings.append(
             "No name came with this request. fedward's own commands always sign one, so either the job was "
