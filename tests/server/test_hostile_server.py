@@ -16,9 +16,12 @@ from fedward.site.secure_aggregation import SIMULATED
 from fedward.training.network import Network
 from fedward.wire.causes import Cause
 from fedward.wire.messages import (
+    SECOND_SUM_ID,
+    Confirm,
     Failed,
     GridTerms,
     Identify,
+    Refine,
     Setup,
     Train,
     Unmasked,
@@ -32,6 +35,7 @@ from support.loopback import RUN, tap
 pytestmark = pytest.mark.slow
 
 SECURE = ("privacy.secure_aggregation=true", "training.rounds=2")
+PROJECTED = "compression.uplink.ratio=20"
 
 
 class CrashError(Exception):
@@ -201,6 +205,52 @@ def test_a_round_is_summed_again_only_over_the_same_sites(loopback, monkeypatch,
         assert "round 1 was summed" in refusal_of(again, heard)
     else:
         assert again.run().digests() == loopback(*keys).run().digests()
+
+
+@pytest.mark.parametrize(
+    ("kind", "changed", "reason"),
+    [
+        (Confirm, lambda site, task: {"survivors": (0, 1)}, "over other sites than the first"),
+        (Refine, lambda site, task: {"update_id": task.update_id + 1}, "no first sum"),
+        (Refine, lambda site, task: {"ranges": (1e9,) * len(task.ranges)} if site != "c" else {}, "does not fit"),
+    ],
+)
+def test_a_second_sum_opens_only_over_the_same_sites_and_terms(loopback, kind, changed, reason):
+    def change(site, task):
+        if type(task) is Refine:
+            del heard[:-1]
+        second = type(task) is kind and SECOND_SUM_ID < task.update_id < 2 * SECOND_SUM_ID
+        return task._replace(**changed(site, task)) if second else task
+
+    federation = loopback(*SECURE, PROJECTED)
+    heard = hostile(federation, change)
+    assert reason in refusal_of(federation, heard)
+
+
+@pytest.mark.parametrize("wider", [1, 2])
+def test_a_second_sum_is_repeated_only_on_the_same_grid(loopback, monkeypatch, wider):
+    """The server opens both sums of round 2, and claims to have crashed."""
+    commit = Coordinator.commit
+
+    def crash(coordinator):
+        if coordinator.progress.round:
+            raise CrashError
+        commit(coordinator)
+
+    def change(site, task):
+        return task._replace(ranges=tuple(wider * one for one in task.ranges)) if type(task) is Refine else task
+
+    with monkeypatch.context() as patch, pytest.raises(CrashError):
+        patch.setattr(Coordinator, "commit", crash)
+        (first := loopback(*SECURE, PROJECTED)).run()
+    again = loopback(*SECURE, PROJECTED, folder=first.folder)
+    hostile(again, change)
+    if wider == 1:
+        assert again.run().digests() == loopback(*SECURE, PROJECTED).run().digests()
+    else:
+        with pytest.raises(RunError):
+            again.run()
+        assert "round 2 had another second sum" in (again.folder / "a" / "errors.log").read_text()
 
 
 @pytest.mark.parametrize("has_folder", [True, False])

@@ -30,6 +30,11 @@ class Traffic:
             self.messages += 1
             self.around_payloads += max(size - payload, 0)
 
+    def extend(self, size: int, payload: int) -> None:
+        """Counts a round's second secure sum as a part of the message of its first."""
+        self.total += size
+        self.around_payloads += size - payload
+
     def envelope(self, guess: int) -> int:
         return self.around_payloads // self.messages if self.messages else guess
 

@@ -1,5 +1,6 @@
 """How many bytes the next payloads may take, in each direction."""
 
+from fedward.compression.linear import exact_bytes
 from fedward.compression.pacing import (
     CLOSING_BYTES,
     ENVELOPE_BYTES,
@@ -11,6 +12,7 @@ from fedward.compression.pacing import (
     schedule_of,
 )
 from fedward.errors import InputError
+from fedward.privacy.secure_sum.cost import CERTIFICATE_BYTES, protocol_bytes
 from fedward.study import Study
 from fedward.wire.update import Layout
 
@@ -46,10 +48,18 @@ class ByteBudget:
 
     def _allowance(self, direction: str, traffic: Traffic, payloads: int, messages: int) -> int:
         link = getattr(self._links, direction)
-        if link.codec != "adaptive":
+        if not (link.ratio or link.budget):
             return 0
         budget = link_budget(link, self._layout.nbytes, self._updates)
-        free = budget - traffic.total - messages * traffic.envelope(self._envelope) - self._sites * CLOSING_BYTES
+        envelope = traffic.envelope(2 * ENVELOPE_BYTES if link.projects else self._envelope)
+        free = budget - traffic.total - messages * envelope - self._sites * CLOSING_BYTES
         # Each site is also described, measured, sent the plan and counted, which is not paced.
         free -= self._sites * (4 * ENVELOPE_BYTES + _FINGERPRINT_BYTES)
-        return allowance(link, free, payloads, budget // self._updates)
+        if not self._links.uplink.projects:
+            return allowance(link, free, payloads, budget // self._updates)
+        # Each round has two secure sums, and the fingerprint one more.
+        protocol = protocol_bytes(self._sites)[direction == "downlink"]
+        free -= (2 * self._updates + self._sites) * protocol + self._sites**2 * CERTIFICATE_BYTES
+        # A payload that is smaller than its protocol would ruin a small model, and save little.
+        least = 2 * protocol + exact_bytes(self._layout) * link.projects
+        return max(allowance(link, free, payloads, budget // self._updates), least)

@@ -60,7 +60,7 @@ class Progress(BaseModel):
     allowance: int = 0
     """For the next updates."""
     ranges: list[float] = Field(default_factory=list)
-    """Of the next round's grid, under secure aggregation."""
+    """Under secure aggregation, those that would have suited the last round's grid, or each of its two."""
 
 
 class _Rows(BaseModel):

@@ -15,6 +15,8 @@ from fedward.wire.messages import (
     Evaluate,
     Failed,
     OfferWeights,
+    Refine,
+    Refined,
     Reply,
     Setup,
     Task,
@@ -149,11 +151,14 @@ class Dispatcher:
             down_uncompressed=self.layout.nbytes if payloads else first_model,
             up_uncompressed=self.layout.nbytes if trained else 0,
             down_payload=sum(map(len, payloads)) + first_model,
-            up_payload=len(outcome.payload) if isinstance(outcome, Trained) else 0,
+            up_payload=len(outcome.payload) if isinstance(outcome, Trained | Refined) else 0,
         )
         self.transfers.append(transfer)
         # The other tasks do not shrink with the model, and differ between a simulation, real sites and a stated plan.
+        up, down = self.totals
         if isinstance(task, Setup | Train | Evaluate):
-            up, down = self.totals
             up.add(transfer.up, transfer.up_payload, isinstance(task, Train))
             down.add(transfer.down, transfer.down_payload, isinstance(task, Train))
+        elif isinstance(task, Refine):
+            up.extend(transfer.up, transfer.up_payload)
+            down.extend(transfer.down, 0)

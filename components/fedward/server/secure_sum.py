@@ -69,9 +69,10 @@ class SecureSumServer:
             self._certificates = {site: self._certificates.get(site, own) for site, own in first.items()}
         save_arrays(file, {}, {"cohort": [[site, own.hex()] for site, own in self._certificates.items()]})
 
-    def begin(self, update_id: int, round_number: int) -> "SecureSum":
+    def begin(self, update_id: int, round_number: int, among: Iterable[str] | None = None) -> "SecureSum":
         """`update_id` names the sum to the sites, and `round_number` is for the ledger."""
-        return SecureSum(self._session, self._certificates, self._introduced, self._absent, update_id, round_number)
+        absent = self._absent if among is None else self._certificates.keys() - set(among)
+        return SecureSum(self._session, self._certificates, self._introduced, absent, update_id, round_number)
 
 
 class SecureSum:
@@ -168,7 +169,10 @@ class SecureSum:
             self._require_one_each(reply.shares, boxes, SHARE_BYTES)
             return reply.shares
 
-        revealed = list(self._ask(signatures, task_for, read).items())[: self._cohort.threshold]
+        replies = self._ask(signatures, task_for, read)
+        self.stayed = list(replies)
+        """The sites that helped to open the total."""
+        revealed = list(replies.items())[: self._cohort.threshold]
         return {self._places[site]: shares for site, shares in revealed}
 
     def _require_one_each(self, listed: Sequence[bytes], sites: Iterable[str], size: int) -> None:

@@ -6,11 +6,10 @@ import numpy as np
 
 from fedward.compression.codec import Context
 from fedward.compression.codecs import compress
-from fedward.compression.linear import Grid
+from fedward.compression.linear import Grid, exact_bytes
 from fedward.compression.pacing import ENVELOPE_BYTES, least_bytes, link_budget, schedule_of
-from fedward.privacy.secure_sum.protocol import BOX_BYTES
+from fedward.privacy.secure_sum.cost import protocol_bytes
 from fedward.privacy.secure_sum.residues import Residues
-from fedward.privacy.secure_sum.shamir import SHARE_BYTES
 from fedward.probe.private import STAGE_SHARES
 from fedward.probe.queries import Shapes
 from fedward.study import Study
@@ -19,10 +18,6 @@ from fedward.study.model_spec import assumed_spec
 from fedward.study.predictors import MOST_COLUMNS, Predictor
 from fedward.study.recipe.transport import recommended_link
 from fedward.wire.update import Layout
-
-_SIGNATURE_BYTES = 256
-_ADVERT_BYTES = 64 + _SIGNATURE_BYTES
-_SECURE_SUM_STEPS = 4
 
 
 @dataclass(frozen=True)
@@ -79,21 +74,19 @@ def plan_study(study: Study, sites: int) -> Plan:
 
     estimates = [both_ways(Link(codec=codec)) for codec in CODEC_DEFAULTS]
     recommended = both_ways(Link.model_validate(recommended_link(study)[0]))
-    masked = study.privacy.secure_aggregation
-    up = (
-        least + updates * _secure_sum_bytes(study, layout, sites)
-        if masked
-        else one_way(study.compression.uplink, updates)
-    )
-    as_written = up + one_way(study.compression.downlink, steps * sites)
-    return Plan(layout, sites, estimates, recommended, as_written, 2 * least)
-
-
-def _secure_sum_bytes(study: Study, layout: Layout, sites: int) -> int:
-    """One site's update, and its part of the round's key exchange in both directions."""
-    grid = Grid(study.compression.uplink, layout, study.seed, 1, [1] * sites, ())
-    keys = (sites + 1) * (_ADVERT_BYTES + _SIGNATURE_BYTES) + sites * (2 * BOX_BYTES + SHARE_BYTES)
-    return Residues.of(grid.bits, *grid.zeros()).packed_size + keys + 2 * _SECURE_SUM_STEPS * ENVELOPE_BYTES
+    uplink, (sent, received) = study.compression.uplink, protocol_bytes(sites)
+    down = one_way(study.compression.downlink, steps * sites)
+    if uplink.projects:
+        # A round has two sums, and each way its payload is at least as large as their protocol.
+        envelopes = least + updates * ENVELOPE_BYTES
+        up = max(link_budget(uplink, layout.nbytes, updates), envelopes + updates * (4 * sent + exact_bytes(layout)))
+        down = max(down, envelopes + updates * 4 * received)
+    elif study.privacy.secure_aggregation:
+        grid = Grid(uplink, layout, study.seed, 1, [1] * sites, ())
+        up = least + updates * (Residues.of(grid.bits, *grid.zeros()).packed_size + sent + received)
+    else:
+        up = one_way(uplink, updates)
+    return Plan(layout, sites, estimates, recommended, up + down, 2 * least)
 
 
 def _layout(study: Study) -> Layout:

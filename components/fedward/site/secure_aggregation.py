@@ -5,6 +5,7 @@ in the terms that the sites sign (`fedward.wire.signed_terms`), or checked here,
 """
 
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import Final, Literal, NamedTuple
@@ -23,9 +24,13 @@ from fedward.study import Study, study_hash
 from fedward.study.model_spec import ModelSpec
 from fedward.wire.messages import (
     FIRST_QUERY_ID,
+    SECOND_SUM_ID,
     Confirm,
     Evaluate,
+    GridTerms,
     PooledQuery,
+    Refine,
+    Refined,
     SecureSumReply,
     SecureSumTask,
     Setup,
@@ -34,7 +39,7 @@ from fedward.wire.messages import (
     Unmask,
     update_id_of,
 )
-from fedward.wire.signed_terms import in_subrun, setup_hash, terms_of, terms_of_query
+from fedward.wire.signed_terms import in_subrun, setup_hash, terms_of, terms_of_query, terms_of_second
 from fedward.wire.update import Array, Layout, Update, Vector, Weights
 
 SIMULATED: Final = "simulated"
@@ -61,10 +66,26 @@ class _History(BaseModel):
     """The last round whose sum the site helped to open, and the terms and the sites of that sum."""
     terms: str = ""
     sites: list[str] = []
+    second_terms: str = ""
+    """Those of that round's second sum, if the site helped to open one."""
     settled: int = 0
     """The last round whose state the site has built on."""
     queried: dict[int, list[str]] = {}
     """The sites that the site has signed for in each query's sum."""
+
+
+@dataclass
+class _Remainder:
+    """What a round's first sum left of the site's update, for the second."""
+
+    layout: Layout
+    weights: Sequence[int]
+    values: Vector
+    keep: Callable[[Vector], None]
+    places: Sequence[int] = ()
+    """Of the sites in the first sum, once the site has helped to open it."""
+    terms: bytes = b""
+    """Of the second sum, once the site has contributed. `values` is then what both leave."""
 
 
 class SecureAggregation:
@@ -73,7 +94,8 @@ class SecureAggregation:
         self._site, self._current_study, self._kit, self._state = site, study, kit, state
         self._file, self._subrun = state.folder / "sums.safetensors", subrun
         self._round, self._terms = 0, b""
-        self._summed: list[str] = []
+        self._survivors: Sequence[int] = ()
+        self._remainder: _Remainder | None = None
 
     @property
     def _study(self) -> Study:
@@ -119,7 +141,7 @@ class SecureAggregation:
         terms = in_subrun(self._subrun, terms_of(study_hash(self._study), history.setup, task, model))
         if task.round == history.opened:
             require(history.terms in ("", terms.hex()), f"round {task.round} was summed under other terms")
-        self._round, self._terms = task.round, terms
+        self._round, self._terms, self._remainder = task.round, terms, None
 
     def begin_sum(self, task: PooledQuery, size: int) -> Hidden | None:
         """Returns None without secure aggregation. Call it before the work, as `prepare` is called before training."""
@@ -133,27 +155,72 @@ class SecureAggregation:
 
         return Hidden(hide, self.sum.names(range(len(task.members))), size)
 
-    def encode(self, task: Train, update: Update, layout: Layout) -> tuple[bytes, Vector]:
-        """The payload, and the part of the update that it carries."""
+    def encode(self, task: Train, update: Update, layout: Layout, keep: Callable[[Vector], None]) -> bytes:
+        """`keep` is given what the payload leaves of the update, and later what a second sum leaves of that."""
         assert task.grid_terms
-        weights = task.grid_terms.weights
-        grid = Grid(self._study.compression.uplink, layout, self._study.seed, task.update_id, *task.grid_terms)
-        short, long, sent = grid.encode(update, self.sum.place(task.update_id, weights))
-        return self.sum.contribute(task.update_id, Residues.of(grid.bits, short, long), weights, self._terms), sent
+        payload, left = self._contribute(task.update_id, task.grid_terms, update, layout, self._terms)
+        keep(left)
+        if self._study.compression.uplink.projects:
+            self._remainder = _Remainder(Layout(layout.parameters), task.grid_terms.weights, left, keep)
+        return payload
 
     def answer(self, task: SecureSumTask) -> SecureSumReply:
+        if isinstance(task, Refine):
+            return self._refine(task)
         if isinstance(task, Confirm | Unmask) and task.update_id >= FIRST_QUERY_ID:
             self._check_query(task)
+        elif isinstance(task, Confirm) and task.update_id >= SECOND_SUM_ID:
+            # The two sums overlap, so two that differ by a site would give a part of that site's update.
+            places = self._remainder.places if self._remainder else None
+            require(sorted(set(task.survivors)) == places, "the second sum is over other sites than the first")
         reply = self.sum.answer(task)
         if isinstance(task, Confirm):
-            self._summed = self.sum.names(task.survivors)
+            self._survivors = sorted(set(task.survivors))
         if isinstance(task, Unmask) and task.update_id == self._round:
-            history = self._history()
-            # Training is seeded, so two sums of one round that differ by a site would give that site's update.
-            if task.update_id == history.opened and history.sites:
-                require(history.sites == self._summed, f"round {task.update_id} was summed over other sites")
-            self._save(history, opened=task.update_id, terms=self._terms.hex(), sites=self._summed)
+            self._note_opened()
+        elif isinstance(task, Unmask) and SECOND_SUM_ID <= task.update_id < FIRST_QUERY_ID:
+            left, self._remainder = self._remainder, None
+            if not (left and left.terms):
+                raise ProtocolError("the site has left the round of this second sum")
+            self._save(self._history(), second_terms=left.terms.hex())
+            left.keep(left.values)
         return reply
+
+    def _contribute(
+        self, update_id: int, grid_terms: GridTerms, update: Update, layout: Layout, terms: bytes
+    ) -> tuple[bytes, Vector]:
+        """The payload, and the part of the update that it does not carry."""
+        grid = Grid(self._study.compression.uplink, layout, self._study.seed, update_id, *grid_terms)
+        short, long, sent = grid.encode(update, self.sum.place(update_id, grid_terms.weights))
+        payload = self.sum.contribute(update_id, Residues.of(grid.bits, short, long), grid_terms.weights, terms)
+        return payload, update.delta - sent
+
+    def _note_opened(self) -> None:
+        history, sites = self._history(), self.sum.names(self._survivors)
+        repeated = self._round == history.opened
+        # Training is seeded, so two sums of one round that differ by a site would give that site's update.
+        if repeated and history.sites:
+            require(history.sites == sites, f"round {self._round} was summed over other sites")
+        second = history.second_terms if repeated else ""
+        self._save(history, opened=self._round, terms=self._terms.hex(), sites=sites, second_terms=second)
+        if self._remainder:
+            self._remainder.places = self._survivors
+
+    def _refine(self, task: Refine) -> Refined:
+        """The weights are the site's own record of the first sum's. With others, the two would tell sites apart."""
+        left, history = self._remainder, self._history()
+        if not (left and left.places and not left.terms and task.update_id == SECOND_SUM_ID + self._round):
+            raise ProtocolError("the site has helped to open no first sum that this one follows")
+        same = len(left.weights) == self.sum.size and self.sum.names(left.places) == history.sites
+        require(same, "the second sum has another cohort than the first")
+        terms = in_subrun(self._subrun, terms_of_second(self._terms, task))
+        # Many sums on other grids would tell how the sites' values are spread, and not only their total.
+        require(history.second_terms in ("", terms.hex()), f"round {self._round} had another second sum")
+        weights = tuple(weight if place in left.places else 0 for place, weight in enumerate(left.weights))
+        grid_terms = GridTerms(weights, task.ranges, task.directions)
+        payload, left.values = self._contribute(task.update_id, grid_terms, Update(left.values), left.layout, terms)
+        left.terms = terms
+        return Refined(payload)
 
     def _check_query(self, task: Confirm | Unmask) -> None:
         places = task.survivors if isinstance(task, Confirm) else [n for n, one in enumerate(task.signatures) if one]

@@ -14,7 +14,6 @@ from fedward.wire.messages import (
     Identified,
     Identify,
     SecureSumReply,
-    SecureSumTask,
     Share,
     Shared,
     Unmask,
@@ -32,16 +31,16 @@ class SecureSumSite:
         """Holds only the latest sum's."""
         self._weights: Sequence[int] = ()
 
-    def answer(self, task: SecureSumTask) -> SecureSumReply:
+    def answer(self, task: Identify | Advertise | Share | Confirm | Unmask) -> SecureSumReply:
         match task:
             case Identify():
                 return Identified(self._signer.credential)
             case Advertise():
                 if task.cohort:
                     self._signer.vouch_for(task.cohort)
-                    self._certificates = task.cohort
-                party = Party(Cohort.of_sum(self._certificates, task.run, task.update_id), self._signer)
-                self._parties = {task.update_id: party}
+                certificates = task.cohort or self._certificates
+                party = Party(Cohort.of_sum(certificates, task.run, task.update_id), self._signer)
+                self._certificates, self._parties = certificates, {task.update_id: party}
                 return Advertised(party.advert)
             case Share():
                 # A key can be revoked after its site was listed in the cohort.

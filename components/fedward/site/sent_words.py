@@ -7,7 +7,7 @@ from fedward.metrics.summands import CaseCount, CohortCount, Summand
 from fedward.site.policy import RefusalError
 from fedward.study.privacy import Privacy
 from fedward.wire.causes import Cause
-from fedward.wire.messages import Answered, Described, Failed, Reply, Total, Trained, decode_values
+from fedward.wire.messages import Answered, Described, Failed, Refined, Reply, Total, Trained, decode_values
 
 
 class Item(NamedTuple):
@@ -72,6 +72,7 @@ FIELDS: dict[str, Item | None] = {
     "Identified.certificate": _KEYS,
     "Advertised.advert": _KEYS,
     "Shared.boxes": _KEYS,
+    "Refined.payload": Item(_UPDATE, "model"),
     "Confirmed.signature": _KEYS,
     "Unmasked.shares": _KEYS,
     "Failed.cause": _FAILURE,
@@ -132,6 +133,8 @@ def _in_detail(item: Item, field: str, reply: Reply, privacy: Privacy) -> Item:
     match reply, field:
         case Trained(), "payload" | "buffers":
             return item._replace(noised=reply.spending is not None, masked=privacy.secure_aggregation)
+        case Refined(), _:
+            return item._replace(noised=privacy.differential, masked=True)
         case Described(offer=offer), "offer" if offer:
             columns = (f"{one.name} ({', '.join(one.levels)})" if one.levels else one.name for one in offer.predictors)
             return item._replace(details=(*offer.outputs, *offer.channels, *columns))

@@ -5,9 +5,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from fedward.compression.adaptive import LARGE_MODEL
 from fedward.compression.batch_norm import crowd_out, round_statistics
 from fedward.compression.codec import Context
-from fedward.compression.codecs import UNCOMPRESSED, decompress, is_large_adaptive
+from fedward.compression.codecs import UNCOMPRESSED, decompress
 from fedward.compression.feedback import compress_with_feedback
 from fedward.compression.lossless import pack_exactly, unpack_exactly
 from fedward.site.secure_aggregation import SecureAggregation
@@ -37,24 +38,25 @@ class Uplink:
             return reply
         delta, residual = decompress(UNCOMPRESSED, reply.payload, self.layout.shapes), _residual(self.state)
         if summed:
-            owed = Update(
-                delta if residual is None else delta + residual, unpack_exactly(reply.buffers, self.layout.buffers)
-            )
-            payload, sent = self.secure.encode(self.task, owed, self.layout)
-            reply, residual = reply._replace(payload=payload, buffers=b""), owed.delta - sent
-        else:
-            random = np.random.default_rng([self.study.seed, zlib.crc32(self.site.encode()), self.task.update_id, 1])
-            context = Context(self.layout.shapes, random, self.task.allowance)
-            compressed = compress_with_feedback(link, delta, residual, context)
-            reply, residual = reply._replace(payload=compressed.payload), compressed.residual
-            if residual is not None and is_large_adaptive(link, self.layout):
-                residual *= _RETAINED
-            if crowd_out(link, self.layout, self.task.allowance):
-                buffers = round_statistics(unpack_exactly(reply.buffers, self.layout.buffers), self.layout)
-                reply = reply._replace(buffers=pack_exactly(buffers))
+            buffers = unpack_exactly(reply.buffers, self.layout.buffers)
+            owed = Update(delta if residual is None else delta + residual, buffers)
+            return reply._replace(payload=self.secure.encode(self.task, owed, self.layout, self._keep), buffers=b"")
+        random = np.random.default_rng([self.study.seed, zlib.crc32(self.site.encode()), self.task.update_id, 1])
+        context = Context(self.layout.shapes, random, self.task.allowance)
+        compressed = compress_with_feedback(link, delta, residual, context)
+        self._keep(compressed.residual)
+        if crowd_out(link, self.layout, self.task.allowance):
+            buffers = round_statistics(unpack_exactly(reply.buffers, self.layout.buffers), self.layout)
+            reply = reply._replace(buffers=pack_exactly(buffers))
+        return reply._replace(payload=compressed.payload)
+
+    def _keep(self, residual: Vector | None) -> None:
+        link = self.study.compression.uplink
         if link.error_feedback and residual is not None:
-            self.state.propose(self.task.update_id, "residual", {"residual": residual})
-        return reply
+            fades = (link.codec == "adaptive" or link.projects) and self.layout.size >= LARGE_MODEL
+            self.state.propose(
+                self.task.update_id, "residual", {"residual": residual * _RETAINED if fades else residual}
+            )
 
 
 def look_ahead(study: Study, state: RunState) -> Vector | np.float32:

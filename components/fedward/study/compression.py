@@ -25,7 +25,10 @@ CODEC_DEFAULTS: dict[CodecName, dict[str, Any]] = {
     "wsocomp": {"clusters": 32, "fraction": 0.6, "sparsify": "soft", "error_feedback": False},
 }
 # `linear` is apart: its payloads have a meaning only as a sum under secure aggregation.
-_ALL_DEFAULTS = CODEC_DEFAULTS | {"linear": {"fraction": 0.3, "levels": 6, "error_feedback": True, "look_ahead": 1.0}}
+_ALL_DEFAULTS = CODEC_DEFAULTS | {
+    "linear": {"ratio": None, "fraction": 0.3, "levels": 6, "error_feedback": True, "look_ahead": 1.0}
+}
+_LINEAR_WITH_RATIO = {"fraction": None, "levels": 3, "look_ahead": 0.5}
 
 NOISY_RATIO = 12
 """Noise does not compress, so under differential privacy `adaptive` defaults to this ratio."""
@@ -56,7 +59,7 @@ class Link(Section):
     codec: CodecName = "none"
     """`adaptive` is the recommended codec."""
     ratio: Annotated[float, Field(ge=2, le=10_000)] | None = None
-    """adaptive: how many times fewer bytes to send over the whole study, envelopes included."""
+    """adaptive, linear: how many times fewer bytes to send over the whole study, envelopes included."""
     budget: Bytes | None = None
     """adaptive: the bytes that all sites together may move this way in the whole study, such as 100MB."""
     fraction: Share | None = None
@@ -83,6 +86,8 @@ class Link(Section):
         defaults = dict(_ALL_DEFAULTS.get(fold_choice(given["codec"]), {}))
         if "budget" in stated:
             defaults.pop("ratio", None)
+        if "ratio" in stated and fold_choice(given["codec"]) == "linear":
+            defaults |= _LINEAR_WITH_RATIO
         return given | defaults | stated
 
     @model_validator(mode="after")
@@ -94,8 +99,8 @@ class Link(Section):
                 raise ValueError(
                     f"{key} (set to {value}) does not apply to the codec {self.codec}, which takes {takes}"
                 )
-        if self.ratio and self.budget:
-            raise ValueError("give ratio or budget, not both")
+        if self.ratio and (self.budget or self.fraction):
+            raise ValueError(f"give ratio or {'budget' if self.budget else 'fraction'}, not both")
         if self.clusters == 1:
             raise ValueError("clusters is 1, which would give every value the same number; use 2 or more, or 0")
         if self.codec in ("randk", "qsgd") and self.error_feedback:
@@ -103,6 +108,11 @@ class Link(Section):
         if self.codec == "linear" and not self.error_feedback:
             raise ValueError("linear sends a part of each update, and needs error feedback for the rest")
         return self
+
+    @property
+    def projects(self) -> bool:
+        """Whether it sends each layer along shared directions, in two secure sums a round."""
+        return self.codec == "linear" and bool(self.ratio)
 
 
 class Compression(Section):

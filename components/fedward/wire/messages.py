@@ -7,6 +7,7 @@ from pydantic import Field
 
 from fedward.compression.downlink import ModelTransfer
 from fedward.compression.entropy import Integers, decode_integers, encode_integers
+from fedward.compression.projection import Directions
 from fedward.compression.wire import pack, unpacker
 from fedward.errors import PayloadError
 from fedward.heads.base import MOST_STAGES
@@ -332,6 +333,7 @@ class GridTerms(NamedTuple):
     """For each place in the cohort; zero for a site that is out of this round."""
     ranges: tuple[Annotated[float, Field(gt=0)], ...]
     """For each tensor, the greatest value that the grid holds."""
+    directions: Directions | None = None
 
 
 class Train(NamedTuple):
@@ -398,6 +400,20 @@ class Shared(NamedTuple):
     boxes: tuple[bytes, ...]
 
 
+class Refine(NamedTuple):
+    """Takes the place of `Train` in a round's second sum, whose sites and weights are those of the first."""
+
+    run: RunId
+    update_id: Natural
+    ranges: tuple[Annotated[float, Field(gt=0)], ...]
+    directions: Directions
+
+
+class Refined(NamedTuple):
+    payload: bytes
+    """More of the update that the site has already released."""
+
+
 class Confirm(NamedTuple):
     run: RunId
     update_id: Natural
@@ -423,8 +439,8 @@ class Failed(NamedTuple):
     cause: Cause
 
 
-SecureSumTask = Identify | Advertise | Share | Confirm | Unmask
-SecureSumReply = Identified | Advertised | Shared | Confirmed | Unmasked
+SecureSumTask = Identify | Advertise | Share | Confirm | Unmask | Refine
+SecureSumReply = Identified | Advertised | Shared | Confirmed | Unmasked | Refined
 PooledQuery = Measure | SumPredictors | SumFeatures
 """The server needs only the sum of all sites' answers to these, so they can go through a secure sum."""
 QueryTask = (
@@ -456,6 +472,8 @@ _REPLIES = {Describe: Described, Train: Trained} | dict(
 
 FIRST_QUERY_ID = 2**30
 """Each round's secure sum is named by the round's number, and each query's by one from here upwards."""
+SECOND_SUM_ID = 2**29
+"""With a round's number added, this names its second sum."""
 
 
 def reply_to(task: Task) -> type[Reply]:

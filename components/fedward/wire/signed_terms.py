@@ -5,7 +5,7 @@ import hashlib
 from fedward.compression.downlink import ModelTransfer
 from fedward.compression.wire import pack
 from fedward.study.model_spec import ModelSpec
-from fedward.wire.messages import PooledQuery, Train, task_name
+from fedward.wire.messages import PooledQuery, Refine, Train, task_name
 from fedward.wire.update import Weights
 
 
@@ -22,6 +22,10 @@ def terms_of(study_hash: str, setup: str, task: Train, model: Weights) -> bytes:
     """
     common = task._replace(model=ModelTransfer(task.model.version, model.sha256(), None), accepted=0, weight=0.0)
     return hashlib.sha256(pack((study_hash, setup, common))).digest()
+
+
+def terms_of_second(first: bytes, task: Refine) -> bytes:
+    return hashlib.sha256(pack((first, task))).digest()
 
 
 def terms_of_query(study_hash: str, task: PooledQuery) -> bytes:

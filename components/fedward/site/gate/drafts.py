@@ -44,4 +44,4 @@ class LocalUpdate:
 
 
 Draft = Described | Answers | LocalUpdate | SecureSumReply
-"""The steps of a secure sum hold keys and shares, and nothing of the data."""
+"""The steps of a secure sum hold keys and shares, or more of an update that the gate has released."""
