@@ -27,6 +27,8 @@ REAL_SIZE = {
         "model.channels=[16, 32, 64, 128, 256]",
         "training.rounds=4",
         "training.precision=float32",
+        # Secure aggregation needs three.
+        "simulation.sites=3",
     ),
     "ResNet-18": (
         "blood",
@@ -85,6 +87,18 @@ def real_size(bench: Bench) -> None:
     table(["Network", "Target", "Ratio", "Score", "Kept"], rows)
 
 
+def secure(bench: Bench) -> None:
+    keys = ("privacy.secure_aggregation=true", "compression.uplink.codec=linear", ADAPTIVE[1], *_ratios(100))
+    rows = []
+    for network, study in REAL_SIZE.items():
+        plain, runs = bench.over_seeds(*study), bench.over_seeds(*study, *keys)
+        moved = [run.bytes_moved() for run in runs]
+        ways = [f"{min(one[f'{way}_uncompressed'] / one[way] for one in moved):.1f}" for way in ("up", "down")]
+        kept = mean(map(score, runs)) / mean(map(score, plain))
+        rows.append([network, each(map(score, plain)), each(map(score, runs)), f"{kept:.1%}", *ways])
+    table(["Network", "No compression", "Secure, 100×", "Kept", "Least ratio up", "Least ratio down"], rows)
+
+
 def papers(bench: Bench) -> None:
     configurations = {
         name: (nominal, f"compression.uplink={link}", *rest) for name, (nominal, link, *rest) in PAPER.items()
@@ -135,4 +149,4 @@ def _to_target(run: RunRecord, baseline: RunRecord) -> tuple[int, int, int] | No
 
 
 if __name__ == "__main__":
-    main(__doc__, [headline, segmentation, frontier, real_size, papers])
+    main(__doc__, [headline, segmentation, frontier, real_size, secure, papers])

@@ -205,3 +205,27 @@ def test_no_split_or_machine_turns_a_2d_plan_into_a_3d_one(protocols, extent, di
     pairs = zip(fingerprints_of_splits(spacings, extent), itertools.cycle(machines))
     plans = (plan(found, machines=[machine] * 3) for found, machine in pairs)
     assert {3 - one.study.shape.count(1) for one in plans} == {dimensions}
+
+
+@pytest.mark.parametrize(
+    ("keys", "sites", "secure", "uplink"),
+    [
+        ((), 3, True, ("linear", 100)),
+        (("model.channels=[8, 16, 32]",), 3, True, ("linear", None)),
+        (("training.rounds=10",), 3, True, ("none", None)),
+        (("strategy.quorum=3",), 5, True, ("linear", 100)),
+        ((), 2, False, ("adaptive", 102)),
+        (("strategy.quorum=2",), 3, False, ("adaptive", 102)),
+        (("strategy.quorum=3",), 6, False, ("adaptive", 102)),
+        (("strategy.name=fedbuff",), 3, False, ("adaptive", 102)),
+        (("strategy.name=fedce",), 3, False, ("adaptive", 102)),
+        (("strategy.combine=median",), 3, False, ("adaptive", 102)),
+        (("holdout.folds=sites",), 3, False, ("adaptive", 102)),
+        (("compression.uplink.codec=fp16",), 3, False, ("fp16", None)),
+        (("privacy.secure_aggregation=false",), 3, False, ("adaptive", 102)),
+    ],
+)
+def test_updates_are_hidden_wherever_the_study_needs_no_single_one(keys, sites, secure, uplink):
+    study = plan(volumes((1, 1, 1), (240, 240, 155)), "training.rounds=40", *keys, machines=[GPU] * sites).study
+    link = study.compression.uplink
+    assert (study.privacy.secure_aggregation, (link.codec, link.ratio)) == (secure, uplink)

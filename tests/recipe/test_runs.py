@@ -11,7 +11,7 @@ from fedward.inference.trained import load_model
 from fedward.report.run_page import plan_of, render_report
 from fedward.server import secure_sum
 from fedward.site import participant
-from fedward.storage.ledger import ComponentsChosen, Planned, Spent
+from fedward.storage.ledger import ComponentsChosen, Planned, Spent, Transfer
 from fedward.wire.messages import Answered, decode_message
 from support.command import fedward
 from support.loopback import tap
@@ -21,7 +21,7 @@ from support.studies import write_study
 pytestmark = pytest.mark.slow
 
 ADAPTIVE = ("compression.uplink.codec=adaptive", "compression.downlink.codec=adaptive")
-SECURE = "privacy.secure_aggregation=true"
+SECURE, IN_THE_CLEAR = "privacy.secure_aggregation=true", "privacy.secure_aggregation=false"
 
 
 class Crash(BaseException):
@@ -41,7 +41,7 @@ def test_it_learns_ct_tells_two_like_glands_apart_and_leaves_undrawn_bones_out(l
 def test_pictures_need_no_dimensions_also_at_a_site_that_only_evaluates(loopback, spots, backbone, monkeypatch):
     monkeypatch.setattr("fedward.study.exploring.DINOV2_SMALL", str(backbone))
     keys = ("training={rounds: 3, local_steps: 10}", "model.channels=[8, 8, 8]", "evaluation.sites=site-3")
-    federation = loopback(*keys, "readiness=first", "holdout.test=0.3", data=spots, document=AUTO).run()
+    federation = loopback(*keys, IN_THE_CLEAR, "readiness=first", "holdout.test=0.3", data=spots, document=AUTO).run()
     study = load_model(federation.server / "model.safetensors").study
     assert (study.shape, study.image.colour, study.prediction.mirror) == ((16, 32), "grey", ["x"])
     assert federation.summary()["external"]["dice"] > 0.8
@@ -53,6 +53,12 @@ def test_running_the_plan_gives_the_same_model(loopback, necks, keys):
     planned = loopback(*BRIEF, *keys, data=necks, document=AUTO).run()
     again = loopback(data=necks, document=yaml.safe_load(plan_of(planned.record()))).run()
     assert not again.entries(Planned)[0].reasons and again.digests() == planned.digests()
+
+
+def test_three_sites_send_no_single_update_unless_the_study_says_so(loopback, necks):
+    record = loopback(*BRIEF, data=necks, document=AUTO).run().record()
+    assert {row.round for row in record.entries(Transfer) if row.task == "unmask"} == {1, 2}
+    assert "What remains for each site is its weight" in render_report(record)
 
 
 def test_a_secure_sum_hides_each_fingerprint_and_gives_the_same_plan(loopback, necks):
@@ -89,10 +95,10 @@ def test_a_resumed_run_keeps_its_plan_and_reaches_the_same_model(loopback, spots
         return reply
 
     with pytest.raises(Crash):
-        (broken := loopback(*BRIEF, data=spots, document=AUTO, tamper=crash)).run()
-    resumed = loopback(*BRIEF, data=spots, document=AUTO, folder=broken.folder, restart=True).run()
+        (broken := loopback(*BRIEF, IN_THE_CLEAR, data=spots, document=AUTO, tamper=crash)).run()
+    resumed = loopback(*BRIEF, IN_THE_CLEAR, data=spots, document=AUTO, folder=broken.folder, restart=True).run()
     assert len(resumed.entries(Planned)) == 1
-    assert resumed.digests() == loopback(*BRIEF, data=spots, document=AUTO).run().digests()
+    assert resumed.digests() == loopback(*BRIEF, IN_THE_CLEAR, data=spots, document=AUTO).run().digests()
 
 
 @pytest.mark.parametrize("thick", [False, True], ids=["3D", "slices"])

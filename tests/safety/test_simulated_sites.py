@@ -103,7 +103,13 @@ def test_the_statement_gives_the_epsilon_of_a_patient_at_two_sites(tmp_path, noi
 def test_a_study_without_a_model_is_planned_with_compression_and_one_with_a_model_mirrors_nothing(tmp_path, phantoms):
     study = write_study(tmp_path, FOUR_LINES | {"regions": {"whole": [1, 2, 4]}})
     for rounds, codec in ((40, "adaptive"), (20, "fp16")):
-        printed = succeed("plan", study, "--data", phantoms, *sets(f"training.rounds={rounds}"))
+        printed = succeed(
+            "plan",
+            study,
+            "--data",
+            phantoms,
+            *sets(f"training.rounds={rounds}", "simulation.sites=2", "simulation.split=iid"),
+        )
         assert re.findall(r"(?:up|down)link: \{codec: (\w+)\} +# \w", printed) == [codec] * 2
         assert f"Recommended: {codec}" in printed
     stated = json.loads(succeed("validate", study, "--json", *sets("model.name=unet")))

@@ -92,8 +92,7 @@ def why_not_compared(study: Study) -> str | None:
         return "the noise of differential privacy would hide how they differ"
     if study.privacy.secure_aggregation:
         return "that takes each site's own sums of features, which secure aggregation hides"
-    may_hide = "privacy.secure_aggregation" in study.open_keys and study.readiness == "first"
-    if may_hide and provisional(study).strategy.probe_only:
+    if "privacy.secure_aggregation" in study.open_keys and study.readiness == "first":
         return "that takes each site's own sums of features, which the recipe may hide by secure aggregation"
     if "image.size" not in study.open_keys and max(study.shape) < _LEAST_SIDE:
         return f"the study's image.size is below the {_LEAST_SIDE} pixels that a foundation model takes"

@@ -72,6 +72,7 @@ PLANNED_KEYS = (
     *(f"prediction.{key}" for key in Prediction.model_fields),
     "compression.uplink",
     "compression.downlink",
+    "privacy.secure_aggregation",
 )
 """What `recipe: auto` chooses, unless the study states it."""
 _PLANNED_FOR_PROBES = (

@@ -80,7 +80,7 @@ def privacy_statement(
         guarantees.append(f"Secure aggregation: the server sees only the sum of more than half of the sites' {sent}.")
         small = "A site with too few patients adds nothing to that sum, and so does not help to hide the others."
         outside += [small] * (study.model.from_probe and not privacy.differential)
-    elif may_hide and strategy.probe_only and trains:
+    elif may_hide and trains:
         guarantees.append("From three sites on the recipe adds secure aggregation, where the study's other keys allow.")
     return Statement(guarantees, outside + ([] if everywhere else _exact(study, compares)))
 

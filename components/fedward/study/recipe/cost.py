@@ -62,6 +62,11 @@ class Design:
         """The network's."""
         return len(self.patch) - self.patch.count(1)
 
+    @property
+    def parameters(self) -> float:
+        """Of a DynUNet."""
+        return self._sizes()[2]
+
     def step_seconds(self, machine: Machine) -> float:
         multiplications, activations, _ = self._sizes()
         speed = _GPU if machine.gpu_memory else _BFLOAT16 if machine.bfloat16 and self.mixed else _FLOAT32
