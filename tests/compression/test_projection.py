@@ -26,7 +26,7 @@ def projection(directions):
 def test_it_is_a_projection_that_keeps_to_its_allowance(axis, scale):
     one = projection(find_directions(noise(0) * np.float32(scale), SHAPES, axis, 20_000, np.random.default_rng(0)))
     kept = one.put(one.take(values := noise(1)))
-    assert 3_000 < sum(one.counts) <= 10_100
+    assert 6_000 < sum(one.counts) <= 10_100
     np.testing.assert_allclose(one.put(one.take(kept)), kept, atol=1e-4)
     assert norm(kept) ** 2 + norm(values - kept) ** 2 == pytest.approx(norm(values) ** 2, rel=0.002)
 
@@ -67,3 +67,11 @@ def test_a_ratio_takes_the_place_of_the_fraction():
     assert (LINK.fraction, LINK.levels, Link.model_validate(LINK.model_dump())) == (None, 3, LINK)
     with pytest.raises(ValueError, match="give ratio or fraction, not both"):
         Link(codec="linear", ratio=10, fraction=0.5)
+
+
+def test_a_model_of_only_small_tensors_travels_whole_in_the_second_sum():
+    shapes, values = [(4, 8), (4,)], noise(0)[:36]
+    found = (find_directions(values, shapes, axis, 0, np.random.default_rng(0)) for axis in (INPUTS, OUTPUTS))
+    first, second = (Projection(shapes, one, np.random.PCG64(0)) for one in found)
+    assert not first.put(first.take(values)).any()
+    np.testing.assert_allclose(second.put(second.take(values)), values, atol=1e-5)

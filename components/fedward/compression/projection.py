@@ -6,7 +6,7 @@ step of subspace iteration, as in PowerSGD (Vogels et al., 2019), and the weaker
 """
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Annotated, Final, Literal, NamedTuple
 
 import numpy as np
@@ -91,33 +91,40 @@ def find_directions(seen: Vector, shapes: Shapes, axis: Axis, values: int, rando
     whole = size_of([shape for shape in shapes if _is_whole(shape)])
     allowed = max(values - whole, values // 2) // 2
     share = allowed / max(size_of(shapes) - whole, 1)
-    frames, worths, costs = {}, {}, {}
-    for place, (tensor, shape) in enumerate(zip(split(seen, shapes), shapes, strict=True)):
-        if not _is_whole(shape):
-            matrix = _unfolded(tensor, shape, axis)
-            rank = min(*matrix.shape, max(_USUAL_RANK, math.ceil(_RANK_OVER_SHARE * share * len(matrix))))
-            frames[place], strengths = _strongest(matrix, rank, random)
-            # A value's variance about halves where its frequency rises by one.
-            falling = 0.5 ** np.sort(_frequencies(shape))
-            worths[place] = np.outer(strengths * len(matrix), falling / falling.mean()) * tensor.size**_SIZE_EXPONENT
-            # A layer that sent nothing would never show that it has more to send.
-            worths[place][0, 0] = np.inf
-            # Values travel up, and a direction travels down with its first frequency.
-            costs[place] = np.zeros((*worths[place].shape, 2))
-            costs[place][:, :, 0], costs[place][:, 0, 1] = _sides(shape)[1 - axis], len(matrix)
+    places = [place for place, shape in enumerate(shapes) if not _is_whole(shape)]
+    tensors, frames, worths = list(split(seen, shapes)), [], []
+    for place in places:
+        matrix = _unfolded(tensors[place], shapes[place], axis)
+        rank = min(*matrix.shape, max(_USUAL_RANK, math.ceil(_RANK_OVER_SHARE * share * len(matrix))))
+        frame, strengths = _strongest(matrix, rank, random)
+        # A value's variance about halves where its frequency rises by one.
+        falling = 0.5 ** np.sort(_frequencies(shapes[place]))
+        worth = np.outer(strengths * len(matrix), falling / falling.mean()) * matrix.size**_SIZE_EXPONENT
+        # A layer that sent nothing would never show that it has more to send.
+        worth[0, 0] = np.inf
+        frames.append(frame)
+        worths.append(worth)
 
-    order = np.argsort(-np.concatenate([np.empty(0), *worths.values()], axis=None), kind="stable")
-    fits = np.empty(order.size, bool)
-    spent = np.concatenate([np.empty(0), *costs.values()], axis=None).reshape(-1, 2)[order].cumsum(axis=0)
-    fits[order] = spent.max(axis=1) <= allowed
+    # The directions travel down, and may have as many values as travel up.
+    lengths, widths = ([_sides(shapes[place])[side] for place in places] for side in (axis, 1 - axis))
+    gains = [worth[:, 0] * width / length for worth, width, length in zip(worths, widths, lengths, strict=True)]
+    worths = [worth[kept] for worth, kept in zip(worths, _best(gains, lengths, allowed), strict=True)]
     ranks, depths, levels = [0] * len(shapes), [np.empty(0)], [np.empty(0)]
-    for (place, frame), own in zip(frames.items(), split(fits, [one.shape for one in worths.values()]), strict=True):
-        depth = own.reshape(len(frame), -1).sum(axis=1)
-        ranks[place] = int(np.count_nonzero(depth))
-        depths.append(depth[depth > 0])
-        levels.append(np.rint(frame[depth > 0] * max(_LEVELS_PER_DEVIATION * frame.shape[1] ** 0.5, _LEAST_LENGTH)))
+    for place, frame, sent in zip(places, frames, _best(worths, widths, allowed), strict=True):
+        ranks[place] = rank = int(sent.any(axis=1).sum())
+        depths.append(sent[:rank].sum(axis=1))
+        levels.append(np.rint(frame[:rank] * max(_LEVELS_PER_DEVIATION * frame.shape[1] ** 0.5, _LEAST_LENGTH)))
     symbols = (np.concatenate(levels, axis=None).clip(-_ZERO, _ZERO) + _ZERO).astype(np.uint8)
     return Directions(axis, tuple(ranks), np.concatenate(depths).astype(np.uint8).tobytes(), encode_symbols(symbols))
+
+
+def _best(worths: Sequence[Array], costs: Sequence[int], allowed: int) -> list[Array]:
+    """Marks the worthiest items of all tensors that fit together. A tensor's items each have its cost."""
+    order = np.argsort(-np.concatenate([np.empty(0), *worths], axis=None), kind="stable")
+    fits = np.empty(order.size, bool)
+    fits[order] = np.repeat(costs, np.array([one.size for one in worths], int))[order].cumsum() <= allowed
+    shapes = [one.shape for one in worths]
+    return [own.reshape(shape) for own, shape in zip(split(fits, shapes), shapes, strict=True)]
 
 
 def _read(shapes: Shapes, directions: Directions) -> Iterator[_Layer | None]:
