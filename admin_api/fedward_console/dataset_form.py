@@ -88,7 +88,11 @@ def fields_of(name: str, entry: Entry) -> Fields:
     }
     fields |= {f"column.{role}": heading for role, heading in entry.columns.items()}
     fields |= {"one_case_per_patient": "on"} if entry.one_case_per_patient else {}
+    # The form has one choice for all series. Where the rules differ in it, each shows its own.
+    preferences = {rule.prefer or "" for rule in entry.series.values()}
+    fields["prefer"] = preferences.pop() if len(preferences) == 1 else ""
     for number, (channel, rule) in enumerate(stated.get("series", {}).items()):
+        rule = {key: value for key, value in rule.items() if not (key == "prefer" and fields["prefer"])}
         fields |= {f"series.{number}": json.dumps(rule), f"channel.{number}": channel}
     return ImmutableMultiDict(fields | {"rename": _lines(entry)})
 

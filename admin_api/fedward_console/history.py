@@ -51,8 +51,10 @@ def note_outside_changes(console: Console) -> None:
     """A command or an editor can change these files too. The console cannot know who did, but it sees when."""
     for kind, name in (("policy", POLICY_FILE), ("dataset", REGISTRY_FILE)):
         with suppress(OSError), console.database.writing() as session:
-            written = datetime.fromtimestamp((console.home / name).stat().st_mtime, UTC)
-            detail = f"{name} was last written at {written:%Y-%m-%d %H:%M:%S} UTC."
+            stamp = (console.home / name).stat().st_mtime_ns
+            written = datetime.fromtimestamp(stamp / 1e9, UTC)
             last = audit_log.newest(session, audit_log.AuditFilter(action=kind), None, 1).items
-            if not any(row.detail == detail or (row.time and row.time >= written) for row in last):
-                audit_log.record(session, CONSOLE, f"{kind}.outside", "", detail)
+            # The stamp keeps a file whose time lies in the future from being noted at every look.
+            if not any(row.subject == str(stamp) or (row.time and row.time >= written) for row in last):
+                detail = f"{name} was last written at {written:%Y-%m-%d %H:%M:%S} UTC."
+                audit_log.record(session, CONSOLE, f"{kind}.outside", str(stamp), detail)

@@ -17,7 +17,15 @@ from fedward_admin.settings import LOCK_FILE, ONE_NUMERIC_THREAD
 
 USER = "steward"
 _LOGIN_FILE, _LOGIN_FORMAT = "login.json", 1
-_AT_FIRST_VISIT = f"import select, sys; select.select([int(sys.argv[1])], [], []); import {__name__} as m; m.serve()"
+# It ends if its home is deleted, since nothing could find it afterwards.
+_AT_FIRST_VISIT = f"""
+import os, select, sys
+while not select.select([int(sys.argv[1])], [], [], 2)[0]:
+    if not os.fstat(int(sys.argv[2])).st_nlink:
+        sys.exit()
+from {__name__} import serve
+serve()
+"""
 
 
 @dataclass(frozen=True)

@@ -39,7 +39,7 @@ def review(folder: Path, kind: Kind, task: Task) -> Review:
     return Review.model_validate_json(done.stdout)
 
 
-def _review_here(folder: Path, kind: str) -> Review:
+def review_here(folder: Path, kind: str) -> Review:
     from fedward.inference.site_cases import CASES_FILE, FOLDS_FILE, rank_cases
     from fedward.inference.site_suspects import rank_suspects
     from fedward.inference.trained import load_model
@@ -62,7 +62,7 @@ def _review_here(folder: Path, kind: str) -> Review:
 if __name__ == "__main__":
     try:
         with redirect_stdout(sys.stderr):
-            found = _review_here(Path(sys.argv[1]), sys.argv[2])
+            found = review_here(Path(sys.argv[1]), sys.argv[2])
     except InputError as error:
         sys.stdout.buffer.write(str(error).encode(errors="replace"))
         sys.exit(_REFUSED)

@@ -11,7 +11,7 @@ from fedward.data.catalogue.store import ON_HEADER
 from fedward.errors import InputError
 from fedward_admin.common.tables import now
 
-_MOST_KEPT = 12
+_MOST_KEPT = 30
 _QUICK_SECONDS = 1.0
 logger = logging.getLogger(__name__)
 

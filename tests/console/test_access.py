@@ -1,6 +1,7 @@
 """Who gets into the console, and how."""
 
 import re
+import shutil
 
 import httpx
 import pytest
@@ -108,5 +109,8 @@ def test_a_pocs_console_loads_at_its_first_visit_and_never_loads_torch(home):
         assert not console.url
         console.up()
         assert (console.url, console.password()) == (url, login["password"])
+        process = console.process()
+        shutil.rmtree(console.folder)
+        process.wait(120)
     finally:
         console.down()

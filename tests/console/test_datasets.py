@@ -30,8 +30,12 @@ def save(page):
     press(page, "Save and check")
 
 
-def test_the_form_gives_back_every_setting():
-    series = {"t2": {"description": "t2", "thickness": [1, 3], "prefer": "last"}, "adc": "ADC"}
+@pytest.mark.parametrize("prefer", [None, "last"])
+def test_the_form_gives_back_every_setting(prefer):
+    series = {
+        "t2": {"description": "t2", "thickness": [1, 3], "prefer": "last"},
+        "adc": {"modality": "MR", "prefer": prefer},
+    }
     entry = Entry.model_validate(
         {"path": "/a b", "images": "/i", "partition": "/p.csv", "attributes": "/c.csv", "patient_pattern": r"-(\d+)"}
         | {"columns": {"site": "S", "label": "L"}, "rename": {"a=b": "c"}, "series": series, "one_case_per_patient": 1}

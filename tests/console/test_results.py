@@ -9,6 +9,7 @@ from playwright.sync_api import expect
 from browser.rig import downloaded
 from console.rig import LONG_NAME, look, press
 from fedward.site.own_scores import own_scores
+from fedward_console import results, reviewing
 from support.cohort import cases_of, write_cohort
 from support.loopback import RUN, Loopback
 from support.studies import study_of
@@ -39,7 +40,7 @@ def test_a_sites_scores_and_gain_are_those_that_the_lead_sees_of_an_open_site(fe
 
 
 @pytest.mark.process
-def test_scores_gain_and_the_worst_and_suspect_cases(page, site, federation):
+def test_scores_gain_and_the_worst_and_suspect_cases(page, site, federation, monkeypatch):
     page.goto("/results")
     look(page, "results")
     press(page, LONG_NAME)
@@ -53,6 +54,8 @@ def test_scores_gain_and_the_worst_and_suspect_cases(page, site, federation):
     expect(page.locator("figure").first).to_contain_text(cases_of(federation)["case"][0])
     look(page, "worst")
 
+    # One start of a process with torch is enough.
+    monkeypatch.setattr(results, "review", lambda folder, kind, _: reviewing.review_here(folder, kind))
     page.goto(f"/results/{RUN}")
     press(page, "Show the suspect labels")
     expect(page.get_by_role("status")).to_contain_text("The other patients contradict")
