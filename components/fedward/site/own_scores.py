@@ -37,7 +37,7 @@ def own_scores(folder: Path) -> OwnScores:
         by_site = {"": _statistics(target, stored[file.parent].results)}
         cohorts[file.parent] = Cohort("", scoring, by_site, Thresholds(cuts, stored=bool(cuts)))
     cohorts = {place: one for place, one in cohorts.items() if target.count(one.statistics)}
-    ours, baselines = cohorts.pop(folder, None), {}
+    ours, baselines = cohorts.pop(folder, None), dict[str, tuple[Scores, dict[str, Gain]]]()
     for name in study.evaluation.baselines:
         theirs = cohorts.pop(folder / name, None)
         if ours and theirs and stored[folder].ids.tolist() == stored[folder / name].ids.tolist():
