@@ -1,6 +1,7 @@
 """A steward adds a dataset, checks it and looks through its cases."""
 
 import io
+import re
 import shutil
 import threading
 
@@ -164,4 +165,4 @@ def test_masks_are_drawn_and_no_picture_is_cached_or_reachable_after_signing_out
     press(page, "Sign out")
     assert page.request.get(tiles[0], max_redirects=0).status == 303
     page.go_back()
-    expect(page.get_by_role("heading")).to_have_text("Sign in")
+    expect(page).to_have_url(re.compile("/login"))
