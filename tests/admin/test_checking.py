@@ -17,9 +17,10 @@ from fedward.study.loading import examine
 from fedward_admin.common.tables import now
 from fedward_admin.runs.feasibility import assess
 from operations.rig import until
+from support.command import fedward
 from support.loopback import opened
 from support.models import trained
-from support.studies import PICTURES
+from support.studies import PICTURES, write_study
 
 pytestmark = pytest.mark.process
 sqlite = pytest.mark.parametrize("settings", ["sqlite"], indirect=True)
@@ -144,6 +145,21 @@ def test_check_says_whether_the_patients_suffice_by_an_earlier_runs_counts(harne
     told = assessed(harness, privacy=PRIVATE)[1]
     assert "Patients: too few." in told and f"and has 54. The counts are those of run {run}." in told
     assert "too few" not in assessed(harness, privacy=PRIVATE, cohort={"label": ["dark", "light"]})[1]
+
+
+@sqlite
+def test_submit_stops_for_too_few_patients_and_goes_on_with_enough(harness, policies, tmp_path, monkeypatch):
+    study, lead = write_study(tmp_path, STUDY | {"privacy": PRIVATE}), harness.client("lead")
+    monkeypatch.setenv("FEDWARD_TOKEN", lead.headers["Authorization"].removeprefix("Bearer "))
+    with harness.serving() as url:
+        monkeypatch.setenv("FEDWARD_URL", url)
+        few = fedward("submit", study, "--cases", "10")
+        assert (few.returncode, all_items(lead, "/runs")) == (
+            2,
+            [],
+        ) and "at 3 sites and ε = 8, and has 30" in few.stderr
+        many = fedward("submit", study, "--cases", "5000")
+    assert (many.returncode, len(all_items(lead, "/runs"))) == (0, 1), many.stderr
 
 
 @pytest.mark.parametrize(
