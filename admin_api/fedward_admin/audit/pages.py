@@ -1,6 +1,6 @@
 """The page that shows, filters and verifies the audit log."""
 
-from typing import Annotated
+from typing import Annotated, Any
 
 from fastapi import APIRouter, Query, Request, Response
 from pydantic import BaseModel
@@ -51,7 +51,7 @@ def audit_page(
         runs = audit_log.run_names(session, {event.subject for event in events.items})
         users, sites = session.exec(select(Account.name).order_by(Account.name)).all(), known_sites(session)
     # A name must be typed whole, so the fields suggest them.
-    names = {"runs": runs, "users": users, "subjects": sorted({*runs.values(), *users, *sites})}
+    names: dict[str, Any] = {"runs": runs, "users": users, "subjects": sorted({*runs.values(), *users, *sites})}
     actions = _ACTIONS | ({asked.action: _ACTIONS.get(asked.action, asked.action)} if asked.action else {})
     return page(request, "audit", events=events, filters=asked.filters, actions=actions, **names)
 
