@@ -1,22 +1,37 @@
 """A head on a frozen foundation model: its scores, its Shapley values, and what privacy costs it."""
 
 import itertools
+import sys
 import tempfile
 from pathlib import Path
+from unittest.mock import patch
 
 import numpy as np
 import pandas
-from sklearn.metrics import balanced_accuracy_score, roc_auc_score
+from scipy.special import softmax
+from sklearn.metrics import balanced_accuracy_score, log_loss, roc_auc_score
 
 from fedward.data.discovery import find_cases
 from fedward.data.partition import partition
 from fedward.data.source import Source
 from fedward.data.splits import assign_parts
 from fedward.evaluation.record import RunRecord
+from fedward.modalities import modality_of
+from fedward.privacy.plan import PROBE, plan_statistics
+from fedward.probe.calibration import calibrate
+from fedward.site.registry import features_folder, home_of
 from fedward.site.results import CaseResults
 from fedward.site.simulated import simulated_run_folders
 from fedward.study import load_study
-from harness import DATASETS, FEDWARD, Bench, each, main, measured, score, table
+from fedward.study.model_spec import assumed_spec
+from fedward.targets import Results
+from fedward.training.features import Features
+from fedward.training.network import Network
+from fedward.training.pretrained import hash_of, read_files
+from harness import DATASETS, FEDWARD, ROOT, Bench, each, main, measured, score, table
+
+sys.path.append(str(ROOT / "tests"))
+from support.heads import Pooled
 
 JOB = "blood-probe"
 SHARED = ("privacy.secure_aggregation=true", "privacy.noise=shared")
@@ -94,8 +109,44 @@ def _noised(bench: Bench, epsilons: list[int]) -> None:
         exact = np.array([_true(one) for one in runs])
         covered = f"{np.sum((lows <= exact) & (exact <= highs))} of {len(runs)}"
         width = f"{np.mean(highs - lows):.3f}"
-        rows.append([epsilon, noise, each(exact), each(map(score, runs)), width, covered])
-    table(["ε", "Noise", "True score", "Reported", "Interval's width", "Covered"], rows)
+        error = each(_quality(*_kept(one)[:2])[-1] for one in runs)
+        rows.append([epsilon, noise, each(exact), each(map(score, runs)), width, covered, error])
+    table(["ε", "Noise", "True score", "Reported", "Interval's width", "Covered", "True calibration error"], rows)
+
+
+def calibration(bench: Bench) -> None:
+    """The private fit at ε = 3 on pooled features, with the noise of five sites, before and after calibration."""
+    study = load_study(bench.study_file(JOB), [*bench.overrides, *_private("sample", 3)])
+    dataset = find_cases(Source(path=bench.data / DATASETS["blood"]), study)
+    study = study.model_copy(update={"classes": list(dataset.classes)})
+    network = Network(study, spec := assumed_spec(study))
+    weights, store = hash_of(read_files(network.pretrained, True)), features_folder(home_of(), study.dataset)
+    features = Features(network.module, weights, modality_of(study, spec), store)
+    dose = sum(one**-2 for name, one in plan_statistics(study, True).items() if name.startswith(PROBE)) ** -0.5
+
+    def part_of(seed: int, part: str) -> Results:
+        cases = [case for case in assign_parts(dataset.cases, study.holdout, seed) if case.part == part]
+        return Results(features.of(cases), study.label_target.truth(cases, dataset.classes), np.arange(len(cases)))
+
+    rows = []
+    for noise, doses in {"own": 5, "shared": 1}.items():
+        scores = []
+        for seed in bench.seeds:
+            sites, test = Pooled(study.target, len(dataset.classes), part_of(seed, "train")), part_of(seed, "test")
+            with patch("fedward.probe.private.calibrate", wraps=calibrate) as watched:
+                after = sites.fit_privately(dose * doses**0.5, seed)
+            scores.append([_quality(head.logits(test.values), test.truth) for head in (watched.call_args[0][1], after)])
+        for when, own in zip(("before", "after"), np.transpose(scores, (1, 2, 0)), strict=True):
+            rows.append([noise, when, *map(each, own)])
+    table(["Noise", "Calibration", "Balanced accuracy", "Log loss", "Calibration error"], rows)
+
+
+def _quality(logits: np.ndarray, truth: np.ndarray) -> tuple[float, float, float]:
+    """The last is the expected calibration error of the likeliest class, in tenths of probability."""
+    probabilities, predicted = softmax(logits.astype(float), axis=1), logits.argmax(axis=1)
+    sure = probabilities.max(axis=1)
+    gaps = np.bincount((10 * sure).astype(int).clip(max=9), sure - (predicted == truth))
+    return balanced_accuracy_score(truth, predicted), log_loss(truth, probabilities), np.abs(gaps).sum() / len(truth)
 
 
 def smallest_cell(bench: Bench) -> None:
@@ -126,10 +177,13 @@ def patients(bench: Bench) -> None:
     table(["Privacy at ε = 3", "AUC"], rows)
 
 
+def _kept(record: RunRecord) -> Results:
+    """Returns the test results that stay at the sites, which no policy or noise has touched."""
+    return CaseResults.joined([*filter(None, map(CaseResults.load, simulated_run_folders(record).values()))]).results
+
+
 def _true(record: RunRecord, auc: bool = False) -> float:
-    """Returns scikit-learn's score on the test results that stay at the sites, which no policy or noise has touched."""
-    kept = CaseResults.joined([*filter(None, map(CaseResults.load, simulated_run_folders(record).values()))])
-    values, truth, _ = kept.results
+    values, truth, _ = _kept(record)
     if auc:
         return roc_auc_score(truth, values[:, 1] - values[:, 0])
     return balanced_accuracy_score(truth, values.argmax(axis=1))
@@ -140,4 +194,5 @@ def _private(unit: str, epsilon: float) -> tuple[str, ...]:
 
 
 if __name__ == "__main__":
-    main(__doc__, [blood, shuffled_site, other_sets, private, other_epsilons, smallest_cell, patients, first_run])
+    privacy = [private, calibration, other_epsilons]
+    main(__doc__, [blood, shuffled_site, other_sets, *privacy, smallest_cell, patients, first_run])

@@ -4,15 +4,19 @@ import itertools
 
 import numpy as np
 import pytest
+import scipy
 from hypothesis import given
 from hypothesis import strategies as st
 from pytest import approx
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 from sklearn.linear_model import Ridge
 
+from fedward.errors import PayloadError
+from fedward.heads.ridge import RidgeHead
 from fedward.metrics.diagnostics import calibration
 from fedward.metrics.histograms import histograms_of
 from fedward.probe.head import centred
+from fedward.probe.queries import FeatureSums
 from fedward.probe.shapley import shapley_values
 from fedward.targets import TARGETS, Results
 from support.heads import Pooled, predicted, rows
@@ -116,3 +120,36 @@ def test_the_private_head_learns_and_asks_for_each_stage_once(task, noise, image
     head = Pooled(target, 3, Results(features, truth, np.arange(1500) // images)).fit_privately(noise)
     results = rows(head.logits(test[0]), test[1])
     assert target.score(target.statistics(results, True), "abc").metrics["auc"] > (0.9 if images == 1 else 0.75)
+
+
+def test_under_noise_a_depth_that_varies_little_is_not_drowned_by_the_others():
+    def cases(count, seed):
+        random = np.random.default_rng(seed)
+        truth, features = random.integers(2, size=count), random.normal(size=(count, 4, 64))
+        features[:, 1] = (features[:, 1] + 0.5 * np.outer(truth, [1, -1] * 32)) / 10
+        return rows(centred(2 + features.reshape(count, -1), np.zeros(256)), truth)
+
+    head, test = Pooled(TARGETS["classification"], 2, cases(1500, 0)).fit_privately(3), cases(1000, 1)
+    assert np.mean(head.logits(test.values).argmax(axis=1) == test.truth) > 0.93
+
+
+@pytest.mark.parametrize("task", TASKS)
+def test_the_private_heads_probabilities_are_calibrated_on_new_cases(task):
+    sites, (features, _, marks) = Pooled(TARGETS[task], 3, rows(*draw(task, 3000)[:2])), draw(task, 6000, 1)
+    logits = sites.fit_privately(1).logits(features)
+    claimed = scipy.special.expit(logits) if task == "multilabel" else scipy.special.softmax(logits, axis=1)
+    gaps = np.bincount((claimed * 5).astype(int).ravel(), (claimed - marks).ravel())
+    assert sites.calibrated and np.abs(gaps).sum() / claimed.size < 0.02
+    assert claimed.mean(axis=0) == approx(marks.mean(axis=0), abs=0.02)
+
+
+@pytest.mark.parametrize("noise", [0.05, 3])
+def test_a_private_head_from_few_cases_is_not_called_calibrated(noise):
+    """With little noise it has learned its own cases by heart, and with much their sums tell nothing."""
+    (sites := Pooled(TARGETS["classification"], 3, rows(*draw("classification", 100)[:2]))).fit_privately(noise)
+    assert not sites.calibrated
+
+
+def test_a_site_calibrates_no_head_but_one_for_labels():
+    with pytest.raises(PayloadError, match="only a head for labels"):
+        FeatureSums(RidgeHead(8, 1, 0.0, 1.0), (), "calibration")

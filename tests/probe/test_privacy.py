@@ -90,6 +90,17 @@ def test_the_opened_sum_has_the_stated_variance_also_after_a_site_drops(probe, n
     assert "trusts all" in render_report(federation.record())
 
 
+@pytest.mark.parametrize("affordable", [False, True])
+def test_the_report_says_whether_the_probabilities_were_calibrated(probe, monkeypatch, affordable):
+    if affordable:
+        monkeypatch.setattr("fedward.probe.private._USEFUL_CALIBRATION", math.inf)
+    federation = probe(OWN, "privacy.epsilon=3").run()
+    report, card = render_report(federation.record()), model_card(federation.record())
+    assert federation.summary()["probe"]["calibrated"] == ("calibrated by noised sums" in report) == affordable
+    assert ("are not calibrated" in card) == ("are not calibrated" in report) != affordable
+    assert balance(federation, "a").epsilon == approx(3, abs=1e-3)
+
+
 def test_a_site_takes_part_in_shared_noise_only_if_its_policy_says_so(probe):
     with pytest.raises(RunError, match=r"Site c failed.*does not allow privacy\.noise: shared"):
         probe(SHARED).write_policy("allow_shared_noise: false", "c").run()

@@ -84,6 +84,7 @@ QUERIES = {
     "distances": lambda random: (DistanceCounts(), random.lognormal(0, 9, (ROWS, 1)), np.empty((ROWS, 0))),
     "typical": lambda random: (TypicalProbabilities(3), random.normal(0, 30, (ROWS, 3)), np.empty((ROWS, 0))),
     **{f"{t} {k}": features(t, k) for t in LABEL_TASKS for k in ("counts", "centre", "gram", "gradient")},
+    **{f"{t} calibration": features(t, "calibration") for t in ("classification", "multilabel", "ordinal")},
     **{f"patients' {k}": features("classification", k, PatientSums) for k in ("counts", "centre", "gram", "gradient")},
 }
 

@@ -42,6 +42,6 @@ class Pooled:
             (summed,) = clipped_sum(FeatureSums(self.head, (), kind, parameters), own, own.patients, everyone)
             return Noised(random.normal(summed, deviation), deviation)
 
-        head = fit_privately(Shapes(self.head), ask)
+        head, self.prior, self.calibrated = fit_privately(Shapes(self.head), ask)
         assert asked == list(range(len(STAGE_SHARES))) and sum(STAGE_SHARES) == approx(1)
         return head

@@ -106,12 +106,12 @@ def query_of(rows, summand):
     return replace(query, pooled=isinstance(summand, PatientSums))
 
 
-@pytest.mark.parametrize("kind", ["counts", "centre", "gram", "gradient"])
+@pytest.mark.parametrize("kind", ["counts", "centre", "gram", "gradient", "calibration"])
 def test_no_image_or_patient_moves_a_private_sum_by_more_than_its_bound(kind):
     rows, head, random = features_of(np.repeat(np.arange(12), 2)), ClassHead(8, 2), np.random.default_rng(0)
     # With a weak centre, a patient's two images can point in nearly opposite ways.
     parameters = [0.1 * random.random(shape) for shape in Shapes(head).of_parameters(kind)]
-    parameters[4:6] = [5.0, np.ones(2)][: len(parameters[4:6])]
+    parameters[4:5] = [np.full(4, 5.0)][: len(parameters[4:5])]
     summand = PatientSums(head, "ab", kind, pack_floats(*parameters))
 
     def moved(unit, without):
@@ -121,14 +121,14 @@ def test_no_image_or_patient_moves_a_private_sum_by_more_than_its_bound(kind):
     by_image = [moved("sample", np.arange(24) == row) for row in range(24)]
     by_patient = [moved("patient", rows.patients == patient) for patient in set(rows.patients)]
     assert all(length <= bound + 1e-9 for length, bound in by_image + by_patient)
-    # One image can turn a patient's gradient round, so the bound of a patient would be too small for it.
-    assert (max(length for length, _ in by_image) > 1) == (kind == "gradient")
+    # One image can turn a patient's direction round, so the bound of a patient would be too small for it.
+    assert (max(length for length, _ in by_image) > 1) == (kind in ("gram", "gradient"))
 
 
 def test_the_private_gradient_is_that_of_the_mean_of_a_patients_logits():
     rows, head, random = features_of(np.zeros(3, int)), ClassHead(8, 2), np.random.default_rng(0)
     fitted = Head(0.3 * random.random(8), random.normal(size=(2, 8)), np.array([-1.0, 1.0]))
-    parameters = pack_floats(*fitted, np.zeros(Shapes(head).of_parameters("gradient")[3]), 1, np.ones(2), 1)
+    parameters = pack_floats(*fitted, np.zeros(Shapes(head).of_parameters("gradient")[3]), np.ones(4), 1)
     [summed], _ = bounded_sums(query_of(rows, PatientSums(head, "ab", "gradient", parameters)), "patient")
     errors = scipy.special.softmax(fitted.logits(rows.values).mean(axis=0)) - [1, 0]
     inputs = Head(fitted.centre, np.eye(8), np.zeros(8)).logits(rows.values).mean(axis=0)

@@ -75,16 +75,6 @@ class Fit(NamedTuple):
     coefficients: Coefficients | None = None
 
 
-class Start(NamedTuple):
-    """Where the private fit's descent begins."""
-
-    bias: Array
-    importance: Array
-    """For each output, from 0 to 1. The sites get it back in `LinearHead.importance`."""
-    weight: float
-    """This is about the importance of all protected units together."""
-
-
 def patient_shares(patients: Array) -> Array:
     """Returns each row's weight, such that each patient weighs one."""
     _, places, rows = np.unique(patients, return_inverse=True, return_counts=True)
@@ -201,13 +191,9 @@ class LinearHead(ExactFit):
         """Returns (cases, `tallied`): what `start` needs the sum of. No row is longer than 1."""
 
     @abstractmethod
-    def start(self, units: float, tallies: Array, noise: float) -> Start:
-        """`noise` is the deviation on each of the summed tallies."""
+    def start(self, units: float, tallies: Array, noise: float) -> Array:
+        """Returns the logits of a head that knows no features. `noise` is the deviation on each summed tally."""
 
     @abstractmethod
     def errors(self, logits: Array, truth: Array) -> Array:
         """Returns (cases, outputs): the gradient of each case's loss by its logits."""
-
-    def importance(self, truth: Array, of_outputs: Array) -> Array:
-        """Returns each case's weight, from 0 to 1."""
-        return np.ones(len(truth))

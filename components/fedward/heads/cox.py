@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 import scipy
 
-from fedward.heads.base import Fit, Linear, LinearHead, Sites, Start, patient_shares
+from fedward.heads.base import Fit, Linear, LinearHead, Sites, patient_shares
 from fedward.heads.moments import mean_and_covariance, moments_of, read_moments, size_of_moments, symmetric
 from fedward.heads.penalties import is_well_determined, likeliest_penalty, likeliest_spread
 from fedward.metrics import hazards
@@ -180,10 +180,10 @@ class CoxHead(LinearHead):
         time = truth[:, 0] / self.horizon / _LONGEST_TALLIED
         return np.c_[truth[:, 1] * (time <= 1), time.clip(max=1)] / math.sqrt(2)
 
-    def start(self, units: float, tallies: Array, noise: float) -> Start:
+    def start(self, units: float, tallies: Array, noise: float) -> Array:
         # Where noise drowns the tallies, this leaves one event in three horizons.
         events, time = tallies.clip(0) + max(noise, 1e-3)
-        return Start(np.full(self.outputs, math.log(events / time / _LONGEST_TALLIED)), np.ones(self.outputs), units)
+        return np.full(self.outputs, math.log(events / time / _LONGEST_TALLIED))
 
     def errors(self, logits: Array, truth: Array) -> Array:
         time = truth[:, 0] / self.horizon

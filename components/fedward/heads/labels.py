@@ -7,7 +7,7 @@ from typing import ClassVar
 import numpy as np
 import scipy
 
-from fedward.heads.base import Fit, Linear, LinearHead, Sites, Start
+from fedward.heads.base import Fit, Linear, LinearHead, Sites
 from fedward.heads.discriminant import Contrasts, Discriminant
 from fedward.heads.moments import mean_and_covariance, moments_of, read_moments, size_of_moments
 from fedward.heads.penalties import Partialled
@@ -24,8 +24,7 @@ class ClassHead(LinearHead):
 
     exclusive: ClassVar[bool] = True
     private_method = (
-        "It is a logistic regression, fitted by full-batch steps of clipped, noised gradients on centred inputs, "
-        "with rare classes weighted up. Its probabilities are not calibrated."
+        "It is a logistic regression, fitted by full-batch steps of clipped, noised gradients on centred inputs."
     )
 
     regression, effect = "a logistic regression", "odds ratio"
@@ -116,16 +115,16 @@ class ClassHead(LinearHead):
     def tallies(self, truth: Array) -> Array:
         return self.marks(truth)
 
-    def start(self, units: float, tallies: Array, noise: float) -> Start:
-        counts = tallies.clip(max(noise, 1e-3))
-        weighted = counts * (importance := np.sqrt(counts.min() / counts))
-        return Start(np.log(weighted), importance, units * weighted.sum() / counts.sum())
+    def start(self, units: float, tallies: Array, noise: float) -> Array:
+        # Counts that noise drowns come out about equal.
+        counts = np.hypot(tallies.clip(1e-3), 2 * noise)
+        return np.log(counts / counts.sum())
+
+    def probabilities(self, logits: Array) -> Array:
+        return scipy.special.softmax(logits, axis=-1) if self.exclusive else scipy.special.expit(logits)
 
     def errors(self, logits: Array, truth: Array) -> Array:
-        return scipy.special.softmax(logits, axis=1) - self.marks(truth)
-
-    def importance(self, truth: Array, of_outputs: Array) -> Array:
-        return self.marks(truth) @ of_outputs
+        return (self.probabilities(logits) - (marks := self.marks(truth))) * (marks >= 0)
 
 
 class GradeHead(ClassHead):
@@ -196,12 +195,6 @@ class FindingHead(ClassHead):
     def tallies(self, truth: Array) -> Array:
         return (self.marks(truth) == 1) / math.sqrt(self.outputs)
 
-    def start(self, units: float, tallies: Array, noise: float) -> Start:
+    def start(self, units: float, tallies: Array, noise: float) -> Array:
         counts = math.sqrt(self.outputs) * tallies.clip(max(noise, 1e-3))
-        return Start(np.log(counts / (units - counts).clip(counts.min())), np.ones(self.outputs), units)
-
-    def errors(self, logits: Array, truth: Array) -> Array:
-        return (scipy.special.expit(logits) - (marks := self.marks(truth))) * (marks >= 0)
-
-    def importance(self, truth: Array, of_outputs: Array) -> Array:
-        return np.ones(len(truth))
+        return np.log(counts / (units - counts).clip(counts.min()))

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fedward.heads.base import Candidates, Fit, Linear, LinearHead, Sites, Start
+from fedward.heads.base import Candidates, Fit, Linear, LinearHead, Sites
 from fedward.heads.moments import mean_and_covariance, moments_of, read_moments, size_of_moments
 from fedward.heads.penalties import Partialled
 from fedward.metrics.regression import Moments
@@ -89,8 +89,8 @@ class RidgeHead(LinearHead):
     def tallies(self, truth: Array) -> Array:
         return (self._standardised(truth) / _TALLIED).clip(-1, 1)
 
-    def start(self, units: float, tallies: Array, noise: float) -> Start:
-        return Start(_TALLIED * (tallies / units).clip(-1, 1), np.ones(1), units)
+    def start(self, units: float, tallies: Array, noise: float) -> Array:
+        return _TALLIED * (tallies / units).clip(-1, 1)
 
     def errors(self, logits: Array, truth: Array) -> Array:
         return logits - self._standardised(truth)

@@ -7,24 +7,27 @@ from typing import Literal, NamedTuple, Self
 
 import numpy as np
 
+from fedward.errors import PayloadError
 from fedward.heads.base import ExactFit, LinearHead
+from fedward.heads.labels import ClassHead
 from fedward.heads.newton import exact_fit
 from fedward.metrics.disclosure import MIN_PATIENTS
 from fedward.metrics.summands import Exact, Outer, Results, Summand
+from fedward.probe.calibration import MOMENTS, calibration_vectors
 from fedward.probe.head import centred, unpack_floats
 from fedward.study import Study
 from fedward.study.model_spec import ModelSpec, head_for
 from fedward.wire.update import Array
 
-SumKind = Literal["exact", "counts", "centre", "gram", "gradient"]
+SumKind = Literal["exact", "counts", "centre", "gram", "gradient", "calibration"]
 """The first stands for the sums that a target's head defines. The private probe asks for the others in turn."""
 COUNT_WEIGHT = math.sqrt(0.5)
 """The count of units and the head's tallies share one bound."""
-DISTANCE_WEIGHT = 0.2
-"""One number needs less of a unit's length than a whole direction does."""
+DISTANCE_WEIGHT = 0.3
+"""A few numbers need less of a unit's length than a whole direction does."""
 DIRECTION_WEIGHT = math.sqrt(1 - DISTANCE_WEIGHT**2)
-GRAM_CLIP = 0.55
-"""Four equal blocks of a unit vector's outer product have length 0.5."""
+LEAST_DISTANCE = 0.02
+"""Distances from this to 1 travel as logarithms from −1 to 1, so that noise hides a short one no more than a long."""
 BIAS_INPUT = 0.15
 DIRECTIONS = 16
 """Of each block of the features, that whitening may shrink."""
@@ -38,9 +41,8 @@ class Conditioning(NamedTuple):
     """How the sites scale their gradients."""
 
     whitening: Array
-    gain: float
-    """It brings whitened features back to about unit length."""
-    importance: Array
+    gains: Array
+    """They give each block the same length, and all together about unit length."""
     contrasting: bool
     """Too few patients to find the centre: one with images of several labels contrasts those with each other."""
 
@@ -62,7 +64,7 @@ class Shapes:
 
     @property
     def blocks(self) -> tuple[int, int]:
-        """Their number and width. Each depth of the backbone is whitened alone, which needs a quarter of the values."""
+        """Their number and width. Each depth of the backbone is centred, scaled and whitened alone."""
         return (count := math.gcd(4, self.head.features)), self.head.features // count
 
     def of_parameters(self, kind: SumKind, stage: int = 0) -> list[tuple[int, ...]]:
@@ -70,25 +72,38 @@ class Shapes:
         if kind == "exact":
             return self.exact.parameter_shapes(stage)
         head, (count, side) = self.head, self.blocks
-        conditioning = [(count, min(DIRECTIONS, side), side), (), (head.outputs,), ()]
-        gradient = [(head.features,), (head.outputs, head.width), (head.outputs,), *conditioning]
-        return {"counts": [], "gradient": gradient}.get(kind, [(head.features,)])
+        fitted = [(head.features,), (head.outputs, head.width), (head.outputs,)]
+        gradient = [*fitted, (count, min(DIRECTIONS, side), side), (count,), ()]
+        return {"counts": [], "gradient": gradient, "calibration": [*fitted, (head.outputs,)]}.get(kind, fitted[:1])
 
     def of_sum(self, kind: SumKind, stage: int = 0) -> int:
         head, (count, side) = self.head, self.blocks
         if kind == "exact":
             return self.exact.size(stage)
-        sizes = {"counts": 1 + head.tallied, "centre": 1 + head.features, "gram": count * side * (side + 1) // 2}
-        return sizes.get(kind) or head.basis.shape[1] * head.width + head.outputs
+        return {
+            "counts": 1 + head.tallied,
+            "centre": head.features + count,
+            "gram": count * side * (side + 1) // 2,
+            "gradient": head.basis.shape[1] * head.width + head.outputs,
+            "calibration": head.outputs + MOMENTS,
+        }[kind]
 
 
-def conditioned(rows: Array, whitening: Array, gain: Array | float) -> Array:
+def conditioned(rows: Array, whitening: Array, gains: Array) -> Array:
     """Shrinks the features along each block's directions, by each one's squared length, and shortens the predictors."""
     count, _, side = whitening.shape
     features, predictors = np.split(rows, [count * side], axis=1)
     blocks = features.reshape(len(rows), count, side).swapaxes(0, 1)
-    whitened = (blocks - blocks @ whitening.mT @ whitening).swapaxes(0, 1).reshape(features.shape)
-    return np.hstack([gain * whitened, predictors / math.sqrt(max(predictors.shape[1], _LEAST_PREDICTORS))])
+    whitened = (gains[:, None, None] * (blocks - blocks @ whitening.mT @ whitening)).swapaxes(0, 1)
+    shortened = predictors / math.sqrt(max(predictors.shape[1], _LEAST_PREDICTORS))
+    return np.hstack([whitened.reshape(features.shape), shortened])
+
+
+def _evened(features: Array, blocks: tuple[int, int]) -> tuple[Array, Array]:
+    """Returns rows of unit length whose blocks are equally long, and what each block was divided by."""
+    parts = features.reshape(len(features), *blocks)
+    lengths = math.sqrt(blocks[0]) * np.linalg.norm(parts, axis=2).clip(1e-12)
+    return (parts / lengths[..., None]).reshape(features.shape), lengths
 
 
 def _contrasts(rows: Array) -> Array:
@@ -110,6 +125,8 @@ class FeatureSums(Summand):
         self, head: LinearHead, outputs: Sequence[str], kind: SumKind, parameters: bytes = b"", stage: int = 0
     ) -> None:
         self.head, self.outputs, self.kind, self.stage, self.joint = head, outputs, kind, stage, kind == "gradient"
+        if kind == "calibration" and not isinstance(head, ClassHead):
+            raise PayloadError("only a head for labels is calibrated")
         # In double precision nothing that a server can send overflows.
         shapes = Shapes(head).of_parameters(kind, stage)
         self._parameters = [one.astype(float) for one in unpack_floats(parameters, *shapes)]
@@ -122,35 +139,38 @@ class FeatureSums(Summand):
         if self.kind == "counts":
             return [Outer.of(COUNT_WEIGHT * np.column_stack([np.ones(len(units)), self.head.tallies(rows.truth)]))]
         centre = self._parameters[0]
-        directions = centred(features, centre)
         if self.kind == "centre":
-            distances = np.linalg.norm(features[:, : len(centre)] - centre, axis=1, keepdims=True).clip(max=1)
-            return [Outer.of(DIRECTION_WEIGHT * directions[:, : len(centre)]), Outer.of(DISTANCE_WEIGHT * distances)]
-        return self._of_directions(directions, rows.truth, units)
+            directions, distances = _evened(features[:, : len(centre)] - centre, Shapes(self.head).blocks)
+            logs = 1 - 2 * np.log(distances.clip(LEAST_DISTANCE, 1)) / math.log(LEAST_DISTANCE)
+            return [Outer.of(DIRECTION_WEIGHT * directions), Outer.of(DISTANCE_WEIGHT * logs / logs.shape[1] ** 0.5)]
+        return self._of_directions(centred(features, centre), rows.truth, units)
 
     def _of_directions(self, directions: Array, truth: Array, units: Array) -> list[Outer]:
         if self.kind == "gram":
-            blocks = np.split(directions[:, : self.head.features], Shapes(self.head).blocks[0], axis=1)
-            return [Outer(block / GRAM_CLIP, block, symmetric=True) for block in blocks]
-        return self._gradient(directions, truth, units, *self._parameters[1:])
+            count, side = Shapes(self.head).blocks
+            blocks = np.split(_evened(directions[:, : count * side], (count, side))[0], count, axis=1)
+            return [Outer(block * math.sqrt(count), block, symmetric=True) for block in blocks]
+        _, weights, bias, *rest = self._parameters
+        logits = directions @ weights.T + bias
+        if self.kind == "gradient":
+            return self._gradient(directions, self.head.errors(logits, truth), truth, units, *rest)
+        assert isinstance(self.head, ClassHead)
+        return [Outer.of(calibration_vectors(self.head, logits, truth, rest[0].clip(0, 1)))]
 
-    def _gradient(self, rows: Array, truth: Array, units: Array, *parameters: Array) -> list[Outer]:
-        head, (weights, bias, whitening, gain, of_outputs, contrasting) = self.head, parameters
-        errors = head.errors(rows @ weights.T + bias, truth)
-        inputs = conditioned(rows, whitening.clip(-1, 1), gain.clip(0, 100))
+    def _gradient(self, rows: Array, errors: Array, truth: Array, units: Array, *conditioning: Array) -> list[Outer]:
+        head, (whitening, gains, contrasting) = self.head, conditioning
+        inputs = conditioned(rows, whitening.clip(-1, 1), gains.clip(0, 100))
         along, of_bias = errors @ head.basis, BIAS_INPUT * errors
-        importance = head.importance(truth, of_outputs.clip(0, 1))
         squares = np.square(along).sum(axis=1) * np.square(inputs).sum(axis=1) + np.square(of_bias).sum(axis=1)
-        factors = importance / np.sqrt(squares).clip(head.gradient_clip)
+        factors = 1 / np.sqrt(squares).clip(head.gradient_clip)
         for own in (np.flatnonzero(units == unit) for unit in np.flatnonzero(np.bincount(units) > 1)):
             if contrasting and np.ptp(truth[own], axis=0).any():
                 inputs[own], factors[own] = _contrasts(inputs[own]), 1
                 along[own] *= _CONTRAST_WEIGHT / max(float(np.linalg.norm(along[own].T @ inputs[own])), 1e-9)
-                mean = importance[own] @ errors[own] / max(importance[own].sum(), 1e-9)
+                mean = errors[own].mean(axis=0)
                 of_bias[own] = math.sqrt(1 - _CONTRAST_WEIGHT**2) * mean / max(math.hypot(*mean), 0.3) / len(own)
                 continue
             # A patient's images mostly cancel. What is left is scaled to full length, so none of the bound is wasted.
-            parts = (along[own] * importance[own, None]).T @ inputs[own], importance[own] @ of_bias[own]
-            length = math.hypot(*map(np.linalg.norm, parts))
-            factors[own] = importance[own] * importance[own].max() / max(length, head.gradient_clip)
+            parts = along[own].T @ inputs[own], of_bias[own].sum(axis=0)
+            factors[own] = 1 / max(math.hypot(*map(np.linalg.norm, parts)), head.gradient_clip)
         return [Outer(along * factors[:, None], inputs), Outer.of(of_bias * factors[:, None])]

@@ -2,6 +2,7 @@
 
 from fedward.evaluation.coefficients import coefficients_of, predictors_of
 from fedward.evaluation.summary import RunSummary
+from fedward.heads.labels import ClassHead
 from fedward.heads.newton import exact_fit
 from fedward.report.tables import NOTHING, Row, Table
 from fedward.storage.ledger import Coefficient
@@ -64,6 +65,9 @@ def describe_head(summary: RunSummary) -> str:
     opening = "The model is" if study.strategy.probe_only else "Training started from"
     exact = exact_fit(head, study.model.penalty)
     fitted = head.private_method if probed.ridge is None else exact.method(probed.ridge, probed.validated)
+    if probed.ridge is None and isinstance(head, ClassHead):
+        calibrated = " Its temperature and intercepts were then calibrated by noised sums over the training cases."
+        fitted += calibrated if probed.calibrated else " Its probabilities are not calibrated."
     weighted = probed.validated and not probed.calibrated
     fitted += " Class weights then shifted the intercepts, so the probabilities are not calibrated." * weighted
     return f"{opening} a linear {'head' if study.uses_images else 'model'} on {' and '.join(inputs)}. {fitted}"

@@ -140,16 +140,17 @@ def _private(session: Session, tasks: ProbeTasks) -> tuple[Head, dict[str, Any]]
         return Noised(arrays["values"], notes["noise"])
 
     study, contributors = session.study, set[str]()
-    head = fit_privately(tasks.shapes, ask)
+    head, prior, calibrated = fit_privately(tasks.shapes, ask)
     if not all(np.isfinite(array).all() for array in head.tensors().values()):
         raise RunError("The probe's head is not finite: a site's sums are impossible.")
-    head = head._replace(bias=head.bias + stated_shift(study, tasks.scoring.outputs))
+    head = head._replace(bias=head.bias + stated_shift(study, tasks.scoring.outputs, prior))
+    probed = {"sites": sorted(contributors), "calibrated": calibrated and study.training.class_weights == "none"}
     if study.privacy.noise == "own":
-        return head, {"sites": sorted(contributors)}
+        return head, probed
     # Folds and baselines only divide these shares, so the whole is the same or, with `local`, a little less.
     honest = margin_of(study, len(tasks.pooling.secure_sums.sites)).honest
     planned = plan_statistics(study, study.privacy.scores == "noised")
     alone = [
         noise / math.sqrt(honest if name.startswith((PROBE, FINGERPRINT)) else 1) for name, noise in planned.items()
     ]
-    return head, {"sites": sorted(contributors), "own_epsilon": epsilon_of(as_steps(alone), study.privacy.delta)}
+    return head, probed | {"own_epsilon": epsilon_of(as_steps(alone), study.privacy.delta)}

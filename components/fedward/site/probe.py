@@ -111,8 +111,8 @@ class SiteProbe:
             return Noised(decode_values(total, shapes.of_sum(kind)), total.noise)
 
         if study.privacy.differential:
-            head = fit_privately(shapes, ask)
-            return head._replace(bias=head.bias + stated_shift(study, outputs))
+            head, prior, _ = fit_privately(shapes, ask)
+            return head._replace(bias=head.bias + stated_shift(study, outputs, prior))
         fit = shapes.exact.fit(self)
         return Head.fitted(fit, stated_shift(study, outputs, fit.prior), shapes.head.predictors)
 
