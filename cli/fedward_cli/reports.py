@@ -23,9 +23,15 @@ def report(
     from fedward.job import require_empty
     from fedward.report.run_page import write_views
     from fedward.storage.files import write_atomically
+    from fedward.supervisor.state import is_kept_by_service
 
     record = RunRecord(folder)
     if record.started and not paper:
+        if is_kept_by_service(folder):
+            raise InputError(
+                f"{folder} is the admin service's own, and it serves no file that was written anew. "
+                f"Make the report in a copy: `fedward download {folder.resolve().name}`."
+            )
         with writing(folder):
             write_views(record)
         return say(f"Report: {folder / 'report.html'}")

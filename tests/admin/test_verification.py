@@ -13,7 +13,8 @@ from admin.rig import PASSWORD, Harness, all_items
 from fedward.job import export_job
 from fedward.storage.files import load_arrays, save_arrays, sha256_of, write_atomically
 from fedward.storage.ledger import Ledger, Trouble, chain
-from fedward.supervisor import Supervision
+from fedward.study import study_hash
+from fedward.supervisor import Supervision, Supervisor
 from fedward_admin.app import create_app
 from fedward_admin.audit import log as audit_log
 from fedward_admin.audit.tables import AuditHead, Event
@@ -23,6 +24,7 @@ from fedward_admin.runs.ingestion import ingest
 from fedward_admin.schemas import API
 from fedward_admin.service import Service
 from fedward_admin.settings import Settings
+from operations.rig import tiny_study
 from release.stored import TOKEN, command, json_of, unpack
 
 EMPTIED = ("DELETE FROM event", "UPDATE audithead SET length = 0, hash = ''")
@@ -292,6 +294,43 @@ def test_an_open_runs_study_and_rows_are_checked_too(harness, finished):
     ]
 
 
+@pytest.mark.parametrize("settings", ["sqlite"], indirect=True)
+def test_no_job_is_made_from_an_edited_supervision_file(harness, monkeypatch):
+    supervisor, lead, advanced = harness.service.supervisor, harness.client("lead"), []
+    monkeypatch.setattr(Supervisor, "advance", lambda _, folder: advanced.append(folder) or Supervision.read(folder))
+    folder = harness.service.settings.run_folder(run := harness.store(tiny_study()).id)
+    edits = {"run": "0" * 12, "study": tiny_study(seed=1), "sites": ["a"], "lead": "admin", "status": "finished"}
+    for key, value in edits.items():
+        supervisor.step()
+        assert advanced.pop() and lead.get(f"/runs/{run}").json()["status"] == "waiting"
+        assert harness.client("auditor").get("/audit/verification").json()["problems"] == []
+        Supervision.read(folder).model_copy(update={key: value}).write(folder)
+        supervisor.step()
+        found = lead.get(f"/runs/{run}").json()
+        assert not advanced and found["status"] == "failed"
+        assert ("says that the run has finished" if key == "status" else f"`{key}` is not as") in found["detail"]
+        (folder / "supervision.json").unlink()
+        lead.post(f"/runs/{run}/resume").raise_for_status()
+
+
+def test_the_first_releases_supervision_file_keeps_its_exact_scores(tmp_path):
+    with closing(sqlite3.connect(unpack("0.1.0", "service", tmp_path) / "service.sqlite")) as database:
+        run, study, submitted = database.execute("SELECT id, study, study_hash FROM storedrun").fetchone()
+    stored = {"format": 1, "run": run, "study": json.loads(study), "sites": []}
+    (tmp_path / "supervision.json").write_text(json.dumps(stored))
+    Supervision.read(tmp_path).write(tmp_path)
+    found = Supervision.read(tmp_path).study
+    assert found.privacy.differential and (found.privacy.scores, study_hash(found)) == ("exact", submitted)
+
+
+def test_a_report_is_written_anew_in_a_copy_and_never_in_the_services_own_folder(tmp_path):
+    run = next(unpack("0.2.0", "service", tmp_path / "service").glob("runs/*/report.html")).parent
+    assert f"fedward download {run.name}" in command("report", run, code=2)
+    assert json_of("ledger", "verify", "--dir", tmp_path / "service")["intact"]
+    command("report", copy := shutil.copytree(run, tmp_path / "copy"))
+    assert json_of("ledger", "verify", copy)["intact"]
+
+
 @pytest.mark.parametrize(
     ("release", "names"),
     [
@@ -303,6 +342,9 @@ def test_a_releases_files_are_served_only_as_they_were(release, names, kit, tmp_
     service = Service(Settings(unpack(release, "service", tmp_path)), kit)
     client = TestClient(create_app(service), f"http://testserver{API}", headers={"Authorization": f"Bearer {TOKEN}"})
     try:
+        for run in all_items(client, "/runs"):
+            for name in client.get(f"/runs/{run['id']}").json()["files"]:
+                assert client.get(f"/runs/{run['id']}/files/{name}").status_code == 200, name
         folder = service.settings.run_folder(all_items(client, "/runs", status="finished")[-1]["id"])
         assert_no_changed_file_is_served(client, folder, names)
         add_a_row(folder)

@@ -19,7 +19,7 @@ from fedward.evaluation.verification import (
 )
 from fedward.storage.ledger import LEDGER_FILE, MODEL_FILE, Ledger
 from fedward.study import Study, study_hash
-from fedward.supervisor.state import SUPERVISION_FILE
+from fedward.supervisor.state import SUPERVISION_FILE, Supervision
 from fedward_admin.audit import log as audit_log
 from fedward_admin.audit.seal import JOB_ARCHIVE, SEAL_ACTION, SEAL_FORMAT, Seal, hashes_of
 from fedward_admin.runs.summaries import BATCH
@@ -87,11 +87,10 @@ class FileCheck:
             # The job of an open run may be written anew just now.
             if text and name == JOB_WRITTEN_STUDY:
                 yield from written_study_problems(text, run.study)
-            elif text:
-                stored = json.loads(text)
-                study, sites = (stored, run.invited) if name == JOB_STUDY else (stored["study"], stored["sites"])
-                if study_hash(Study.from_stored(study)) != run.study_hash or sites != run.invited:
-                    yield f"{name} was changed: its study or its sites are not those that were submitted"
+            elif text and name == SUPERVISION_FILE:
+                yield from supervision_problems(run, Supervision.model_validate_json(text))
+            elif text and study_hash(Study.from_stored(json.loads(text))) != run.study_hash:
+                yield f"{name} was changed: it is not the study that was submitted"
 
     def _ledger_problems(self) -> Iterator[str]:
         run, cursor = self._run, Ledger(self._folder / LEDGER_FILE)
@@ -100,6 +99,20 @@ class FileCheck:
                 pass
         if (cursor.head, cursor.offset) != (run.ledger_head, run.ledger_offset) or has_added_rows(run, self._folder):
             yield f"{LEDGER_FILE} was changed"
+
+
+def supervision_problems(run: StoredRun, state: Supervision) -> Iterator[str]:
+    """The next job is made from this file, and the service signs the lead's name in it."""
+    as_submitted = {
+        "run": state.run == run.id,
+        "study": study_hash(state.study) == run.study_hash,
+        "sites": state.sites == run.invited,
+        # A run of an earlier release names no lead.
+        "lead": not state.lead or (state.lead, state.voucher) == (run.submitted_by, "service"),
+    }
+    return (
+        f"{SUPERVISION_FILE} was changed: `{key}` is not as submitted" for key, ok in as_submitted.items() if not ok
+    )
 
 
 def has_added_rows(run: StoredRun, folder: Path) -> bool:

@@ -11,8 +11,10 @@ from fedward.errors import InputError
 from fedward.machine.logs import in_run
 from fedward.storage.disk import NO_SPACE, has_room
 from fedward.supervisor import Supervision, Supervisor, UnreachableError
+from fedward.supervisor.mirror import Mirror
 from fedward.supervisor.state import SUPERVISION_FILE
 from fedward_admin.audit import log as audit_log
+from fedward_admin.audit.file_checks import supervision_problems
 from fedward_admin.audit.seal import SEAL_ACTION, seal_of
 from fedward_admin.audit.tables import Event
 from fedward_admin.common.caller import SERVICE
@@ -73,7 +75,8 @@ class RunSupervisor(Worker):
             if not (folder / SUPERVISION_FILE).exists():
                 # If the folder was lost, follow the last job again. It serves the ledger from its first row.
                 state.model_copy(update={"status": "running" if run.jobs else "waiting"}).write(folder)
-            if run.wanted == "resume" and Supervision.read(folder).status != "finished":
+            found = _unedited_state(run, folder)
+            if run.wanted == "resume" and found.status != "finished":
                 self._supervisor.resume(folder)
             state = self._supervisor.abort(folder) if run.wanted == "abort" else self._supervisor.advance(folder)
             ingest(self._database, run, folder)
@@ -117,3 +120,12 @@ class RunSupervisor(Worker):
         self._outbox.wake()
         if state.over:
             release_free_memory()
+
+
+def _unedited_state(run: StoredRun, folder: Path) -> Supervision:
+    problems = list(supervision_problems(run, state := Supervision.read(folder)))
+    if state.status == "finished" and not Mirror(folder).complete:
+        problems.append(f"{SUPERVISION_FILE} says that the run has finished, and its ledger or its model does not")
+    if problems:
+        raise InputError(f"{problems[0]}. Once an admin has removed {SUPERVISION_FILE}, the run can be resumed.")
+    return state

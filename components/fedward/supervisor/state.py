@@ -1,11 +1,12 @@
 """What the supervisor knows about a run. It is all on disk, so another process can take over."""
 
+import re
 from pathlib import Path
-from typing import Literal, Self
+from typing import Any, Literal, Self
 
-from pydantic import BaseModel, Field, model_validator
+from pydantic import BaseModel, Field, field_validator, model_validator
 
-from fedward.settings import RunId
+from fedward.settings import RUN_ID, RunId
 from fedward.site.signed_request import Asker, Voucher
 from fedward.storage.files import read_document, write_atomically
 from fedward.study import Study
@@ -51,6 +52,11 @@ class Supervision(BaseModel):
     waiting_since: float | None = None
     abort_wanted: bool = False
 
+    @field_validator("study", mode="before")
+    @classmethod
+    def _keep_stored_meaning(cls, study: Any) -> Any:
+        return Study.from_stored(study) if isinstance(study, dict) else study
+
     @model_validator(mode="after")
     def _keep_stated_keys(self) -> Self:
         self.stated = self.stated or list(self.study.stated)
@@ -89,3 +95,8 @@ class Supervision(BaseModel):
 
     def write(self, folder: Path) -> None:
         write_atomically(folder / SUPERVISION_FILE, self.model_dump_json(indent=2).encode())
+
+
+def is_kept_by_service(folder: Path) -> bool:
+    """Only the admin service knows a run's id in time to name the folder in which it supervises the run."""
+    return (folder / SUPERVISION_FILE).exists() and bool(re.fullmatch(RUN_ID, folder.resolve().name))
