@@ -22,6 +22,8 @@ from fedward_console.tasks import Tasks
 from fedward_provision.kit import KIT_FOLDER, Kit
 from fedward_provision.node import CONSOLE_RESTORED_FILE, Node
 
+_IF_LOCKED_OUT = "ask another steward for a new link. Your IT staff can make one with `fedward site console --invite`."
+
 
 class Console:
     """Its database holds the stewards' accounts and what they did. All else is read from the site's home when asked."""
@@ -33,7 +35,7 @@ class Console:
         self.node = Node.at(home)
         self.home, self.folder = self.node.home, self.node.console_folder
         self.database = Database(Settings(self.folder))
-        self.passwords = PasswordChecker(self.database)
+        self.passwords = PasswordChecker(self.database, remedy=_IF_LOCKED_OUT)
         self.tasks, self.pictures = Tasks(), Pictures()
         self.first_key = secrets.token_urlsafe(32)
         """Whoever has it can make the first account. It is stored nowhere."""

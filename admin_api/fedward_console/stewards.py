@@ -46,7 +46,11 @@ def shut_out(request: Request, steward: Steward, console: TheConsole, form: Post
         with console.database.writing() as session:
             # A new link must not bring the old password back.
             users.find_account(session, who).password_hash = None
-        form.success = f"{who} can no longer sign in."
+            made = users.tokens_known_to(session, who)
+        # They have seen the links that they made for others, and could come back in by one.
+        for invitation in made:
+            users.revoke_token(console.database, steward, invitation.id)
+        form.success = f"{who} can no longer sign in, and no link that they made works."
     return show(request, form, "/stewards")
 
 
@@ -67,7 +71,7 @@ def change_password(
 ) -> Response:
     with form.attempt():
         change = UserChange(password=typed_twice(new, again))
-        console.passwords.check(steward.name, old, steward.address)
+        console.passwords.confirm(steward, old)
         users.change_user(console.database, steward, steward.name, change)
         form.success = "Your password is changed, and you are signed out everywhere else."
     return show(request, form, "/account")

@@ -20,7 +20,7 @@ from fedward_admin.common.database import Database
 from fedward_admin.common.errors import RequestError
 from fedward_admin.settings import Settings
 from release.stored import PASSWORD as STORED_PASSWORD
-from release.stored import TOKEN, unpack
+from release.stored import TOKEN, command, unpack
 
 only_sqlite = pytest.mark.parametrize("settings", ["sqlite"], indirect=True)
 
@@ -53,6 +53,18 @@ def test_a_lock_out_in_a_releases_database_counts_parallel_guesses_is_logged_and
         assert status_of(PasswordChecker(database), "lead", STORED_PASSWORD) == 429
         (locked,) = session.exec(select(Event).filter_by(action="login.locked"))
     assert (locked.subject, locked.address, locked.detail[:6]) == ("lead", "192.0.2.1", "until ")
+
+
+@only_sqlite
+def test_the_only_admin_gets_back_in_after_a_lock_out(harness, monkeypatch):
+    harness.give_passwords("admin")
+    admin, browser = harness.client("admin"), harness.client(prefix="")
+    for _ in range(5):
+        sign_in(browser, "admin", "wrong")
+    assert "fedward admin init" in sign_in(browser, "admin").text and admin.get("/users").status_code == 200
+    monkeypatch.setenv("FEDWARD_PASSWORD", PASSWORD)
+    command("admin", "init", "admin", "--dir", harness.service.settings.folder)
+    assert sign_in(browser, "admin").status_code == 303
 
 
 def test_no_session_or_token_outlives_disabling(harness):
@@ -120,6 +132,24 @@ def test_a_form_that_is_sent_twice_is_carried_out_once(harness):
     ):
         pages, logged = twice(page, address, **fields)
         assert all(told in one for one in pages) and len([one for one in logged if one.startswith("user.")]) == 1
+
+
+@only_sqlite
+def test_a_repeated_sign_in_gives_its_session_to_no_other_browser(harness):
+    harness.give_passwords("lead")
+    own, other = harness.client(prefix=""), harness.client(prefix="")
+    fields = {"name": "lead", "password": PASSWORD, "csrf": csrf_in(own.get("/login")), "once": "0"}
+    assert [browser.post("/login", data=fields).status_code for browser in (own, other, own)] == [303, 403, 303]
+    assert [browser.get("/account").status_code for browser in (own, other)] == [200, 303]
+    assert len(all_items(harness.client("auditor"), "/audit", action="login")) == 1
+
+
+@only_sqlite
+def test_a_large_answer_is_not_kept_for_a_repeat(harness):
+    browser = harness.client(prefix="")
+    fields = {"name": "x" * 200_000, "csrf": csrf_in(browser.get("/login")), "once": "0"}
+    assert [browser.post("/login", data=fields).status_code for _ in range(2)] == [401, 401]
+    assert len(all_items(harness.client("auditor"), "/audit", action="login.refused")) == 2
 
 
 def test_a_new_password_ends_every_token_but_the_one_that_set_it(harness):

@@ -8,6 +8,7 @@ import pytest
 from playwright.sync_api import expect
 
 from admin.rig import csrf_in
+from admin.rig import sign_in as post_sign_in
 from browser.rig import PASSWORD, sign_in
 from console.rig import STEWARD, look, press, type_in
 from fedward_console import routers
@@ -50,6 +51,31 @@ def test_the_command_invites_and_the_link_opens_only_its_own_page(site):
     assert stranger.get(f"/welcome?key={site.console.first_key}").status_code == 403
     assert stranger.get("/history", headers={"Authorization": f"Bearer {second}"}).status_code == 403
     assert "use up to 100 letters" in command("site", "console", "--invite", "Ada Okafor", code=2)
+
+
+def accept(client, text):
+    key = re.search(r"key=([\w-]+)", text)[1]
+    return client.post(f"/welcome?key={key}", data={"password": OTHER, "again": OTHER}).status_code
+
+
+def test_the_only_steward_gets_back_in_after_a_lock_out(site):
+    browser = site.client(signed_in=False)
+    accept(browser, command("site", "console", "--invite", "ada"))
+    assert [post_sign_in(browser, "ada", "wrong").status_code for _ in range(5)] == [401] * 5
+    assert "fedward site console --invite" in post_sign_in(browser, "ada", OTHER).text
+    assert accept(browser, command("site", "console", "--invite", "ada")) == 303
+    assert post_sign_in(browser, "ada", OTHER).status_code == 303
+
+
+def test_a_steward_who_is_shut_out_cannot_return_by_a_link_that_they_made(site):
+    accept(site.client(signed_in=False), command("site", "console", "--invite", STEWARD))
+    steward, ada = site.client(), site.client(signed_in=False)
+    accept(ada, steward.post("/stewards", data={"name": "ada"}).text)
+    fields = {"csrf": csrf_in(ada.get("/stewards"))}
+    made = [ada.post("/stewards", data=fields | {"name": name}, follow_redirects=True).text for name in ("bo", STEWARD)]
+    others = steward.post("/stewards", data={"name": "cy"}).text
+    assert "can no longer sign in" in steward.post("/stewards/remove", data={"who": "ada"}).text
+    assert [accept(ada, text) for text in (*made, others)] == [403, 403, 303]
 
 
 def test_it_keeps_to_loopback_without_a_certificate(monkeypatch):

@@ -107,10 +107,7 @@ def change_password(
 ) -> Response:
     with form.attempt():
         change = UserChange(password=typed_twice(new, again))
-        try:
-            service.passwords.check(caller.name, old, caller.address)
-        except RequestError as error:
-            raise RequestError(401, "The current password is wrong.") if error.status == 401 else error from None
+        service.passwords.confirm(caller, old)
         users.change_user(service.database, caller, caller.name, change)
         form.success = "Your password is changed. Your other sessions and your tokens have ended."
     return show(request, form, "/account")

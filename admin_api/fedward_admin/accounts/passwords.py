@@ -25,6 +25,7 @@ from fedward_admin.schemas import USER_NAME
 
 WINDOW = timedelta(minutes=15)
 MOST_FAILURES = 5
+_REMEDY = "ask an admin for a reset. On the service's machine, `fedward admin init` lets an admin back in."
 _HASHER = PasswordHasher()
 # Each hash takes 64 MB.
 _HASH_SLOTS = threading.Semaphore(2)
@@ -47,8 +48,9 @@ class PasswordChecker:
     They do not count against an address, which a whole hospital may share.
     """
 
-    def __init__(self, database: Database, clock: Callable[[], datetime] = now) -> None:
-        self._database, self._clock = database, clock
+    def __init__(self, database: Database, clock: Callable[[], datetime] = now, remedy: str = _REMEDY) -> None:
+        """`remedy` tells someone who is locked out what they can do besides waiting."""
+        self._database, self._clock, self._remedy = database, clock, remedy
 
     def check(self, name: str, password: str, address: str) -> Caller:
         """An unknown name gets the same answer as a wrong password, after the same time."""
@@ -73,6 +75,13 @@ class PasswordChecker:
                 audit_log.record(session, unknown, "login.locked", who, f"until {end:%Y-%m-%d %H:%M} UTC")
         raise RequestError(401, "The name or the password is wrong.")
 
+    def confirm(self, caller: Caller, password: str) -> None:
+        """For someone who is signed in, and so knows that their name is right."""
+        try:
+            self.check(caller.name, password, caller.address)
+        except RequestError as error:
+            raise RequestError(401, "The current password is wrong.") if error.status == 401 else error from None
+
     def is_locked(self, account: Account) -> bool:
         with self._database.reading() as session:
             return bool(self._locked_until(session, self._guessed(account.name, account)))
@@ -94,7 +103,7 @@ class PasswordChecker:
         moment = self._clock()
         if end := self._locked_until(session, guessed):
             wait = math.ceil((end - moment).total_seconds())
-            detail = f"Too many failed attempts. Wait {math.ceil(wait / 60)} min, or ask an admin for a reset."
+            detail = f"Too many failed attempts. Wait {math.ceil(wait / 60)} min, or {self._remedy}"
             raise RequestError(429, detail, headers={"Retry-After": str(wait)})
         session.exec(delete(FailedSignIn).where(col(FailedSignIn.time) <= moment - WINDOW))
         session.add(FailedSignIn(guessed=guessed, time=moment))

@@ -6,20 +6,35 @@ import time
 from dataclasses import dataclass, field, replace
 
 from starlette.datastructures import Headers
+from starlette.requests import cookie_parser
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from fedward_admin.common.forms import KEY_FIELD, Form
 
-_KEPT_SECONDS, _MOST_ANSWERS = 60, 500
+_KEPT_SECONDS, _MOST_ANSWERS, _MOST_ANSWER_BYTES = 60, 500, 100_000
 
 
 @dataclass
 class _Answer:
+    cookies: dict[str, str]
+    """Those of the browser that asked."""
     messages: list[Message] = field(default_factory=list)
     with_secret: Form | None = None
     time: float = float("inf")
     """When it was complete."""
     done: asyncio.Event = field(default_factory=asyncio.Event)
+
+    def is_for(self, cookies: dict[str, str]) -> bool:
+        """It may sign a browser in, so it goes to no other. The first may have taken its new cookies meanwhile."""
+        given = Headers(raw=self.messages[0]["headers"]).getlist("set-cookie")
+        new = cookie_parser(";".join(line.partition(";")[0] for line in given))
+        return cookies in (self.cookies, self.cookies | new)
+
+    @property
+    def is_worth_keeping(self) -> bool:
+        """After an outage, the form must be tried again. A large answer is a page of faults, and changed nothing."""
+        size = sum(len(message.get("body", b"")) for message in self.messages)
+        return bool(self.messages) and self.messages[0]["status"] < 500 and size <= _MOST_ANSWER_BYTES
 
 
 class OncePerForm:
@@ -46,13 +61,15 @@ class OncePerForm:
 
         if f"&{KEY_FIELD}=".encode() not in body:
             return await self._app(scope, receive_again, send)
-        # The body holds the session's CSRF token, so no one else can send the same.
+        cookies = cookie_parser(headers.get("cookie", ""))
         key = hashlib.sha256(repr((scope["path"], scope["query_string"], body)).encode()).digest()
         while first := self._answers.get(key):
             await first.done.wait()
             if self._answers.get(key) is first:
+                if not first.is_for(cookies):
+                    return await self._app(scope, receive_again, send)
                 return await _repeat(first, scope, send)
-        self._answers[key] = answer = _Answer()
+        self._answers[key] = answer = _Answer(cookies)
 
         async def keep(message: Message) -> None:
             answer.messages.append(message)
@@ -62,8 +79,7 @@ class OncePerForm:
             if (form := scope.get("state", {}).get("form")) and form.secret:
                 answer.with_secret = replace(form)
         finally:
-            # After an outage, sending the form again must try again.
-            if not answer.messages or answer.messages[0]["status"] >= 500:
+            if not answer.is_worth_keeping:
                 self._answers.pop(key, None)
             answer.time = time.monotonic()
             answer.done.set()
