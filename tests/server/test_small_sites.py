@@ -8,8 +8,11 @@ from fedward.data.checks.check import check_dataset
 from fedward.data.source import Source
 from fedward.data.splits import assign_parts
 from fedward.errors import InputError, RunError
+from fedward.evaluation.record import RunRecord
 from fedward.simulation.preparation import prepare_simulation
 from fedward.storage.ledger import Spent, Trouble
+from fedward.supervisor.approvals import can_run_without, note_answers, note_small_sites
+from fedward.supervisor.state import Supervision
 from fedward.wire.causes import Cause
 from fedward.wire.messages import Failed
 from support.backbones import probing
@@ -43,6 +46,13 @@ def assert_left_out(federation, others):
     assert "tiny" not in {row.site for row in federation.entries(Spent)}
 
 
+def supervised(federation):
+    """What a supervisor makes of the ledger before it starts another job."""
+    state = Supervision(run="0" * 12, study=federation.study, sites=["a", "b", "c", "tiny"])
+    note_small_sites(state, RunRecord(federation.server))
+    return state
+
+
 @pytest.mark.parametrize(
     "keys",
     [
@@ -73,6 +83,8 @@ def test_a_resumed_run_names_the_site_once(loopback, tmp_path, four):
     broken = loopback(*keys, data=four, tamper=edit_update("a", lambda reply: Failed(Cause.ERROR), (2,)))
     with pytest.raises(RunError):
         broken.run()
+    note_answers(state := supervised(broken), {"tiny": Cause.OUTSIDE_HOURS})
+    assert state.expected == ["a", "b", "c"] and can_run_without(state, state.objections)
     resumed = loopback(*keys, data=four, folder=broken.folder).run()
     assert_left_out(resumed, ["a", "b", "c"])
     assert [row.site for row in resumed.entries(Trouble)].count("tiny") == 1
@@ -91,7 +103,7 @@ def test_with_too_few_sites_the_run_stops_before_any_spends(loopback, tmp_path, 
     message = f"Too few sites remain.*tiny was left out: {WHY}.*{told}"
     with pytest.raises(RunError, match=message):
         federation.run()
-    assert not federation.entries(Spent)
+    assert not federation.entries(Spent) and "tiny" in supervised(federation).expected
     with pytest.raises(InputError, match=message):
         prepare_simulation(federation.study, Source(path=four), tmp_path / "out")
 

@@ -3,8 +3,10 @@
 import time
 from collections.abc import Collection, Mapping, Sequence
 
+from fedward.evaluation.record import RunRecord
 from fedward.site.approvals import approve_command
 from fedward.site.asking import Answer
+from fedward.storage.ledger import Planned, Trouble
 from fedward.study import study_hash
 from fedward.supervisor.state import Supervision
 from fedward.wire.causes import Cause, Fault
@@ -18,7 +20,14 @@ def note_answers(state: Supervision, answers: Mapping[str, Cause | None]) -> Non
     if state.objections_expire and time.time() > state.objections_expire:
         state.objections, state.objections_expire = {}, None
     merged = {**state.objections, **answers}
-    state.objections = {site: cause for site, cause in merged.items() if cause is not None and site in state.sites}
+    state.objections = {site: cause for site, cause in merged.items() if cause is not None and site in state.expected}
+
+
+def note_small_sites(state: Supervision, record: RunRecord) -> None:
+    """A run that was planned without them never waits for them. One that stopped for lack of them asks them again."""
+    if record.last(Planned):
+        small = {one.site for one in record.entries(Trouble) if one.outcome == "left out" and not one.round}
+        state.too_small = sorted(small)
 
 
 def note_reasons(state: Supervision, answers: Mapping[str, Answer]) -> None:
@@ -77,5 +86,5 @@ def can_run_without(state: Supervision, left_out: Collection[str]) -> bool:
     strategy, evaluation = state.study.strategy, state.study.evaluation
     if not (strategy.quorum and left_out):
         return not left_out
-    counted = {site for site in state.sites if evaluation.runs or not evaluation.only_at(site)}
+    counted = {site for site in state.expected if evaluation.runs or not evaluation.only_at(site)}
     return len(counted.difference(left_out)) >= max(strategy.quorum, strategy.sites_per_round or 1)

@@ -36,6 +36,8 @@ class Supervision(BaseModel):
     """FLARE's ids. While the run is `running`, the last is its job."""
     left_out: list[str] = Field(default_factory=list)
     """The invited sites that were absent or paused when the last job began."""
+    too_small: list[str] = Field(default_factory=list)
+    """The invited sites that the run went on without, since they have too few patients to train."""
     refusals: dict[str, str] = Field(default_factory=dict)
     """Sites that would not deploy the last job, with their answers."""
     objections: dict[str, Cause] = Field(default_factory=dict)
@@ -66,6 +68,11 @@ class Supervision(BaseModel):
     @property
     def asker(self) -> Asker | None:
         return Asker(lead=self.lead, voucher=self.voucher, sites=tuple(self.sites)) if self.lead else None
+
+    @property
+    def expected(self) -> list[str]:
+        """The sites that a job should have."""
+        return [site for site in self.sites if site not in self.too_small]
 
     @property
     def over(self) -> bool:

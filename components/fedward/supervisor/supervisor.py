@@ -141,8 +141,9 @@ class Supervisor:
         if state.abort_wanted:
             return _set_status(state, "aborted", "The run was aborted.")
         connected = self._admin.sites()
-        present = [site for site in state.sites if site in connected and self._has_reconnected(state, site, connected)]
-        absent = [site for site in state.sites if site not in present]
+        approvals.note_small_sites(state, mirror.record)
+        present = [site for site in state.expected if self._has_reconnected(state, site, connected)]
+        absent = [site for site in state.expected if site not in present]
         self._ask_stewards(state)
         # It would only load torch to say so again.
         present = [site for site in present if site not in state.paused]
@@ -154,7 +155,7 @@ class Supervisor:
         # After a restart of the server the sites come back one by one, and the quorum alone should not run ahead.
         reconnecting = absent and state.jobs and time.time() - (state.waiting_since or time.time()) < self._silence
         needed = absent and not approvals.can_run_without(state, {*state.objections, *absent})
-        if reconnecting or needed or len(present) < sites_needed(state.study, len(state.sites)):
+        if reconnecting or needed or len(present) < sites_needed(state.study, len(state.expected)):
             return self._wait(state, f"Waiting for {', '.join(absent)}.")
         job = mirror.folder / "job"
         shutil.rmtree(job, ignore_errors=True)
@@ -164,7 +165,7 @@ class Supervisor:
             state.study, job, run=state.run, poll_seconds=poll, sites=present, silence=self._silence, request=request
         )
         state.jobs.append(self._admin.submit(job, token=f"{state.run}-{len(state.jobs)}"))
-        state.heartbeats, state.left_out = connected, [site for site in state.sites if site not in present]
+        state.heartbeats, state.left_out = connected, [site for site in state.expected if site not in present]
         _set_status(state, "running", QUEUED, rows_before_job=len(mirror.record.rows), refusals={})
         return None
 
@@ -185,7 +186,7 @@ class Supervisor:
             mirror.extend(progress.rows)
             state.heartbeats |= progress.lost
             state.detail = " ".join(f"{site}: {cause}." for site, cause in sorted(progress.troubles.items()))
-            outside = {*state.sites, *progress.lost} - (set(progress.sites) - set(progress.lost))
+            outside = {*state.expected, *progress.lost} - (set(progress.sites) - set(progress.lost))
             outside -= {*job.refusals, *state.paused}
             returned = {site for site in outside if self._has_reconnected(state, site, connected)}
             # A site in trouble may only be pausing, and then needs a new job once it is back.
