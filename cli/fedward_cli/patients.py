@@ -24,13 +24,17 @@ Cases = Annotated[
 ]
 
 
-def stated_verdict(study: "Study", sites: int, cases: Sequence[int] | None) -> "Verdict | None":
+def stated_counts(sites: int, cases: Sequence[int] | None) -> dict[str, int] | None:
     """`cases` is what `--cases` states."""
-    from fedward.privacy.sufficiency import Patients, judge_patients
-
     if cases and len(cases) not in (1, sites):
         raise InputError(f"--cases: got {len(cases)} for {counted(sites, 'site')}. Give one for all, or one for each.")
-    counts = {f"SITE-{place + 1}": cases[place % len(cases)] for place in range(sites)} if cases else None
+    return {f"SITE-{place + 1}": cases[place % len(cases)] for place in range(sites)} if cases else None
+
+
+def stated_verdict(study: "Study", sites: int, cases: Sequence[int] | None) -> "Verdict | None":
+    from fedward.privacy.sufficiency import Patients, judge_patients
+
+    counts = stated_counts(sites, cases)
     return judge_patients(study, sites, Patients(counts) if counts else None)
 
 

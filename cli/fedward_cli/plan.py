@@ -7,7 +7,7 @@ import typer
 
 from fedward.errors import InputError
 from fedward_cli.options import OneCasePerPatient, Overrides, PatientPattern, StudyFile
-from fedward_cli.patients import Cases, in_words, stated_verdict
+from fedward_cli.patients import Cases, in_words, stated_counts, stated_verdict
 from fedward_cli.runs import source_for
 from fedward_cli.terminal import plan_in_words, say, say_privacy, say_table
 
@@ -49,7 +49,10 @@ def plan(
     )
     count = sites or (len(cases) if cases and cases[1:] else simulated)
     # Stated counts are of the real sites, for which the data at hand only stands in.
-    verdict = preview.verdict() if preview and not (cases or sites) else stated_verdict(study, count, cases)
+    if preview and (cases or count == simulated):
+        verdict = preview.verdict(stated_counts(count, cases))
+    else:
+        verdict = stated_verdict(study, count, cases)
     try:
         if not study.awaits_recipe:
             _say_traffic(study, count, cases, (budget, allowed), (bandwidth, speed))

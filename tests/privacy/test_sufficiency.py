@@ -154,6 +154,10 @@ def test_plan_and_run_judge_the_data_alike(tmp_path, shades):
     )
     assert simulation.verdict.level == "too few" and f"and has {patients}." in simulation.verdict.lines[0]
     assert "for 3 classes" in printed.stdout and all(line in printed.stdout for line in simulation.verdict.lines)
+    stated = (
+        CliRunner().invoke(app, ["plan", str(path), "--data", str(shades), "--cases", "900", "--sites", "5"]).stdout
+    )
+    assert "Patients: likely enough." in stated and "for 3 classes" in stated and "has 4,500" in stated
 
 
 def test_a_study_goes_to_real_sites_only_once_its_lead_has_been_told(tmp_path, capsys, monkeypatch):

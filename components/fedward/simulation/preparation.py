@@ -2,7 +2,7 @@
 
 import secrets
 import shutil
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -164,13 +164,16 @@ def simulated_spec(study: Study, dataset: Dataset, training: SiteCases) -> Model
     return agree(study, offers)
 
 
-def simulated_verdict(study: Study, dataset: Dataset, training: SiteCases, spec: ModelSpec) -> Verdict | None:
+def simulated_verdict(
+    study: Study, dataset: Dataset, training: SiteCases, spec: ModelSpec, counts: Mapping[str, int] | None = None
+) -> Verdict | None:
+    """With `counts` of other sites' patients, the data shows only the outputs and the kind of patient."""
     units = {site: units_of(study.privacy, by_part(cases)["train"]) for site, cases in training.items()}
     every = [unit for own in units.values() for unit in own]
     mixed = sum(len(unit) >= _MANY_IMAGES and len({case.names for case in unit}) > 1 for unit in every)
-    counts = {site: len(own) for site, own in units.items()}
+    counts = counts or {site: len(own) for site, own in units.items()}
     known = Patients(counts, len(spec.outputs), 2 * mixed > len(every))
-    return judge_patients(study.in_dimensions(dataset.dimensions), len(training), known)
+    return judge_patients(study.in_dimensions(dataset.dimensions), len(counts), known)
 
 
 def _policy_text(study: Study, file: Path | None) -> bytes:

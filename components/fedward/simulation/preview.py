@@ -1,5 +1,7 @@
 """What a simulation would plan, and whether its patients suffice, without starting one."""
 
+from collections.abc import Mapping
+
 from fedward.data.checks.check import check_dataset
 from fedward.data.partition import partition
 from fedward.data.source import Source
@@ -34,8 +36,8 @@ class Preview:
         self.training = {site: own for site, own in sites.items() if study.evaluation.trains_at(site)}
         self.spec = simulated_spec(study, report.dataset, self.training)
 
-    def verdict(self) -> Verdict | None:
-        return simulated_verdict(self._study, self._dataset, self.training, self.spec)
+    def verdict(self, counts: Mapping[str, int] | None = None) -> Verdict | None:
+        return simulated_verdict(self._study, self._dataset, self.training, self.spec, counts)
 
     def plan(self) -> Plan:
         """Under differential privacy a run will draw other noise."""
