@@ -233,3 +233,30 @@ def test_a_picture_with_a_rows_name_and_another_hash_gets_no_label(read):
     dataset = read(f"path,label,sha256\nimg/b.png,tumour,{'0' * 64}\ngone.png,tumour,{'1' * 64}\n")
     changed, gone = (problem.message for problem in dataset.problems)
     assert (dataset.cases, "does not have the row's sha256" in changed, "is missing" in gone) == ((), True, True)
+
+
+@pytest.mark.parametrize(
+    ("headings", "hashed"),
+    [
+        ("path,label,note,sha256", "originals/a.png"),
+        ("sha256,path,label", "0" * 64),
+        ("path,label,sha256", "9f86d081"),
+        ("path,label,sha256", "n/a"),
+    ],
+)
+def test_a_column_of_other_hashes_leaves_it_to_the_names(tmp_path, headings, hashed):
+    write_pictures(tmp_path, "a.png", "originals/a.png")
+    sha256 = sha256_of(tmp_path / hashed) if hashed.endswith(".png") else hashed
+    row = {"path": "a.png", "label": "tumour", "note": "", "sha256": sha256}
+    (tmp_path / "m.csv").write_text(f"{headings}\n{','.join(row[heading] for heading in headings.split(','))}\n")
+    dataset = find(tmp_path / "m.csv", STUDY)
+    assert ([row[:2] for row in rows(dataset)], dataset.problems) == ([("a.png", "tumour")], ())
+
+
+def test_a_clinics_hashes_still_count_after_its_columns_were_moved(tmp_path):
+    write_pictures(tmp_path, "monday/IMG.png", "tuesday/IMG.png")
+    monday, tuesday = (sha256_of(tmp_path / day / "IMG.png") for day in ("monday", "tuesday"))
+    lines = ["path,patient_id,label,sha256", f"IMG.png,1,tumour,{tuesday}", f"IMG.png,2,no_tumour,{monday}"]
+    (tmp_path / "m.csv").write_text("\n".join(lines))
+    expected = [("monday/IMG.png", "no_tumour"), ("tuesday/IMG.png", "tumour")]
+    assert [row[:2] for row in rows(find(tmp_path / "m.csv", STUDY))] == expected

@@ -56,8 +56,18 @@ class Locator:
             # A folder has no hash, and the check reports a file that cannot be read.
             if self._hash(named) in (sha256, None):
                 return named
+        return self._namesake(written, sha256) or self._by_hash.get(sha256)
+
+    def has_hash(self, written: str, sha256: str) -> bool:
+        """Says whether the file that is named has that content, or where the name settles none, one of its name."""
+        try:
+            return self._hash(self.find(written, "")) == sha256
+        except FileError:
+            return self._namesake(written, sha256) is not None
+
+    def _namesake(self, written: str, sha256: str) -> str | None:
         namesakes = self._by_name.get(posixpath.basename(_key(written.replace("\\", "/"))), [])
-        return next((file for file in namesakes if self._hash(file) == sha256), None) or self._by_hash.get(sha256)
+        return next((file for file in namesakes if self._hash(file) == sha256), None)
 
     def _hash(self, file: str) -> str | None:
         if file not in self._hashes:

@@ -17,6 +17,9 @@ from fedward.data.names import fold_heading, some
 from fedward.data.source import Role
 
 _BOX = re.compile(r"(bbox|box)?([xy](min|max|[012]|cent(er|re))?|w|h|width|height)|b?box(es)?|boundingbox")
+_SHA256 = re.compile(r"[0-9a-fA-F]{64}")
+_CLINIC_HEADINGS = ["path", "label", "sha256"]
+_SAMPLED_ROWS = 20
 
 
 class Rows:
@@ -30,7 +33,7 @@ class Rows:
         self.names: list[str] = []
         self.found_others = False
         """Whether a name led to something that is not the row's image. The row's own problem then says why."""
-        self._hashes = table.column({"sha256"})
+        self._hashes = _file_hashes(table, columns, locator)
         self._identified = names_patients(table, columns)
         self._labels: dict[int, RowLabel] = {}
         self._seen: Counter[str] = Counter()
@@ -45,8 +48,7 @@ class Rows:
         if hidden := self._hidden_file(number, images[0]):
             message = f"has a cell of several lines, which hides the row of {hidden!r:.200}"
             self.problems.append(Problem(self.table.at(number), message, "Remove the stray quotation marks"))
-        found = [self._file(number, column, by_hash=len(images) == 1) for column in images]
-        files = [file for file in found if file and self._is_image(number, file)]
+        files = [file for column in images if (file := self._file(number, column)) and self._is_image(number, file)]
         mask_file = None if mask is None else self._file(number, mask)
         label, patient, site, part = RowLabel(), None, None, None
         try:
@@ -118,8 +120,8 @@ class Rows:
         self.problems.append(Problem(self.table.at(number), message, "Give each sequence a column that names its file"))
         return False
 
-    def _file(self, number: int, column: int, *, by_hash: bool = False) -> str | None:
-        sha256 = self.table.rows[number][self._hashes].lower() if by_hash and self._hashes is not None else ""
+    def _file(self, number: int, column: int) -> str | None:
+        sha256 = self._hashes.get(number) if column == self.columns.get("path") else None
         try:
             written, where = cell(self.table, number, column), self.table.at(number)
             if sha256 and (file := self.locator.find_by_hash(written, sha256, where)):
@@ -128,12 +130,30 @@ class Rows:
             if sha256:
                 self.found_others = True
                 message = f"{file!r:.200} does not have the row's sha256, nor has any other file in its dataset"
-                remedy = "Restore the image that was labelled. If the files were changed on purpose, remove the column"
+                remedy = "Restore the image that was labelled. If the files were changed on purpose, rename the column"
                 raise FileError(where, message, remedy)
         except FileError as error:
             self.problems.append(error.problem)
             return None
         return file
+
+
+def _file_hashes(table: Table, columns: dict[Role, int], locator: Locator) -> dict[int, str]:
+    """Each row's SHA-256, if the table has those of its pictures' files.
+
+    A user's column may hash something else, such as the pixels, the mask or the file that a picture was made from.
+    """
+    headings = list(map(fold_heading, table.headings))
+    if "sha256" not in headings or "path" not in columns:
+        return {}
+    column, path = headings.index("sha256"), columns["path"]
+    hashes = {number: row[column].lower() for number, row in table.rows.items() if _SHA256.fullmatch(row[column])}
+    pictures = [number for number in hashes if table.rows[number][path].lower().endswith(PICTURE_SUFFIXES)]
+    # A clinic's table is believed even if other pictures have taken all of its names.
+    if pictures and headings[: len(_CLINIC_HEADINGS)] == _CLINIC_HEADINGS:
+        return hashes
+    shown = any(locator.has_hash(table.rows[number][path], hashes[number]) for number in pictures[:_SAMPLED_ROWS])
+    return hashes if shown else {}
 
 
 def _volumes_in(folder: Path) -> list[str]:
