@@ -35,6 +35,17 @@ EARLIER_STORE = """async ([name, owner, run, images]) => {
   await new Promise((resolve) => (opening.onsuccess = resolve));
   opening.result.close();
 }"""
+# Both releases held a lock with their database's name for as long as the tab was open.
+EARLIER_TAB = """async (name) => {
+  await new Promise((granted) => navigator.locks.request(name, () => new Promise(() => granted())));
+  const opening = indexedDB.open(name);
+  await new Promise((resolve) => (opening.onsuccess = resolve));
+  window.decide = (decided) => new Promise((resolve) => {
+    const transaction = opening.result.transaction("cases", "readwrite");
+    transaction.objectStore("cases").put(decided, decided.id);
+    transaction.oncomplete = () => resolve();
+  });
+}"""
 DECRYPTED = """async ([dataset, run]) => {
   const names = ["cipher", "store", "service", "databases", "checksum"], { routes, csrf, user, site } = clinic.dataset;
   const m = Object.assign({}, ...(await Promise.all(names.map((name) => import(`/static/browser/${name}.js`)))));
@@ -111,22 +122,47 @@ def test_format_2_opens_whole_and_what_is_added_then_never_lies_on_disk_in_the_c
 
 def test_a_migration_that_runs_out_of_room_loses_nothing(page, clinic, pictures):
     page.goto("/login")
-    store_as_released(page, "fedward/clinic/shades/first", "first", clinic, [(file, "dark") for file in pictures[:2]])
-    # The images move, and then the record of the run does not fit.
+    store_as_released(page, "fedward/clinic/shades", None, clinic, [(file, "dark") for file in pictures[:2]])
+    # First the images do not fit. Then they move, and the record of the run does not fit.
     page.add_init_script(
         """const put = IDBObjectStore.prototype.put;
         IDBObjectStore.prototype.put = function (...given) {
-          if (this.name === "runs" && !sessionStorage.room) throw new DOMException("", "QuotaExceededError");
+          if (this.name === (sessionStorage.full ?? "files")) throw new DOMException("", "QuotaExceededError");
           return put.apply(this, given);
         };"""
     )
     sign_in(page, clinic, "first")
-    expect(page.locator("#study-notice")).to_contain_text("no room to encrypt your images")
-    page.evaluate("sessionStorage.room = 1")
-    page.reload()
+    for full in ("files", "runs"):
+        page.evaluate("table => { sessionStorage.full = table; }", full)
+        page.reload()
+        expect(page.locator("#study-notice")).to_contain_text("no room to encrypt your images")
+        expect(page.locator("#encrypted")).to_be_hidden()
+        saved = table_from(page, "#save")
+        assert [(row["path"], row["label"]) for row in saved] == [(file.name, "dark") for file in pictures[:2]]
+    page.evaluate("sessionStorage.full = ''")
+    click(page, "Sign out")
+    sign_in(page, clinic, "second")
+    expect_piles(page, 0, 0, 0)
+    click(page, "Sign out")
+    sign_in(page, clinic, "first")
     expect_piles(page, 0, 2, 0)
     expect(page.locator("#releases tr")).to_contain_text("77")
-    assert page.evaluate(OWNERS) == ["fedward/clinic/shades/first/KEY"]
+    assert table_from(page, "#save") == saved
+    assert page.evaluate(OWNERS) == ["fedward/clinic/shades/first/KEY", "fedward/clinic/shades/second/KEY"]
+
+
+@pytest.mark.parametrize(("name", "owner"), [("fedward/clinic/shades", None), ("fedward/clinic/shades/first", "first")])
+def test_what_a_tab_of_an_earlier_release_still_labels_is_kept(page, clinic, pictures, name, owner):
+    (earlier := page.context.new_page()).goto("/login")
+    store_as_released(earlier, name, owner, clinic, [(pictures[0], None), (pictures[1], "dark")])
+    earlier.evaluate(EARLIER_TAB, name)
+    sign_in(page, clinic, "first")
+    expect(page.locator("#study-notice")).to_contain_text("open in another tab")
+    case = {"id": sha256_of(pictures[0]), "name": pictures[0].name, "label": "light", "rejected": False, "decided": 3}
+    earlier.evaluate("decided => decide(decided)", case)
+    earlier.close()
+    expect_piles(page, 0, 2, 0)
+    assert [row["label"] for row in table_from(page, "#save")] == ["light", "dark"]
 
 
 def test_each_user_has_their_own_images_and_erases_all_of_them(page, clinic, pictures):

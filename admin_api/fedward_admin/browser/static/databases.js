@@ -7,7 +7,7 @@ const FORMAT = 3;
 const ROOT = "fedward";
 const OWNER = "owner";
 export const TABLES = ["images", "files", "features", "labels", "runs"];
-const BLOCKED = "Another tab holds these images. Close it to go on here.";
+const BLOCKED = "These images are open in another tab. Close it to go on here.";
 
 /** @typedef {{ user: string, site: string, dataset: string }} Owner */
 
@@ -25,6 +25,20 @@ const BLOCKED = "Another tab holds these images. Close it to go on here.";
  * @param {Owner} owner
  */
 export const lockOf = ({ site, dataset, user }) => [ROOT, site, dataset, user].join("/");
+
+/**
+ * @template T
+ * @param {string} lock
+ * @param {(message: string) => void} tell
+ * @param {() => Promise<T>} work
+ */
+export function withLock(lock, tell, work) {
+  const waiting = setTimeout(tell, 1000, BLOCKED);
+  return navigator.locks.request(lock, () => {
+    clearTimeout(waiting);
+    return work();
+  });
+}
 
 /**
  * Each key has a database of its own, so what a lost key encrypted is never written over.
@@ -51,7 +65,7 @@ export async function inventory() {
   const described = async (/** @type {string} */ name) => {
     const [, site, dataset, user, key] = name.split("/");
     // Format 2 gave a database of format 1 an owner, and kept its name.
-    return { name, site, dataset, key, user: user ?? (await peek(name, OWNER, (table) => table.get(OWNER))) };
+    return { name, site, dataset, key, user: user ?? localStorage.getItem(`${name}/${OWNER}`) ?? (await peek(name, OWNER, (table) => table.get(OWNER))) };
   };
   return Promise.all(names.map(described));
 }
@@ -61,6 +75,13 @@ export async function inventory() {
  * @param {Owner} owner
  */
 export const belongsTo = (kept, { user, site }) => (kept.user ? kept.user === user : kept.site === site);
+
+/**
+ * Gives a database of format 1 an owner, with no write to it, which a full one would refuse.
+ * @param {Kept} kept
+ * @param {Owner} owner
+ */
+export const claim = ({ name }, { user }) => localStorage.setItem(`${name}/${OWNER}`, user);
 
 /**
  * It needs no key.
@@ -80,6 +101,7 @@ export async function erase(doomed, onBlocked) {
     const deleting = indexedDB.deleteDatabase(name);
     deleting.onblocked = () => onBlocked(BLOCKED);
     await resultOf(deleting);
+    localStorage.removeItem(`${name}/${OWNER}`);
   }
 }
 
@@ -144,7 +166,7 @@ async function cookieOf(name) {
  * @param {string} table
  * @param {(table: IDBObjectStore) => IDBRequest<T>} ask
  */
-async function peek(name, table, ask) {
+export async function peek(name, table, ask) {
   const database = await resultOf(indexedDB.open(name));
   try {
     if (!database.objectStoreNames.contains(table)) return undefined;

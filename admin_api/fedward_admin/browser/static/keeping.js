@@ -10,7 +10,7 @@ import { labelsAsCsv, saveCsv } from "./tables.js";
 const EVICTED = "The browser has removed the images and labels that it kept here, because its disk was short or its site data was cleared.";
 
 export class Keeping {
-  #name;
+  #name = "";
   #owner;
   #lost = false;
   /** @type {Case[]} */
@@ -18,18 +18,10 @@ export class Keeping {
 
   /**
    * None of this needs the study to answer.
-   * @param {IDBDatabase} database
    * @param {Owner} owner
-   * @param {(why: string) => void} onGone The database can no longer be used.
    */
-  constructor(database, owner, onGone) {
-    this.#name = database.name;
+  constructor(owner) {
     this.#owner = owner;
-    database.onclose = () => onGone(`${EVICTED} Reload the page to begin again.`);
-    database.onversionchange = () => {
-      database.close();
-      onGone("These images are being erased. Reload the page to begin again.");
-    };
     const dialog = typed("erasing", HTMLDialogElement);
     button("save").onclick = () => saveCsv("labels.csv", labelsAsCsv(this.#cases));
     button("keep").onclick = () => dialog.close();
@@ -49,6 +41,26 @@ export class Keeping {
       erase(doomed.map(({ name }) => name), tell).then(() => location.reload(), (error) => tell(asProblem(error).message));
     };
     find("kept").hidden = false;
+  }
+
+  /**
+   * @param {IDBDatabase} database
+   * @param {(why: string) => void} onGone The database can no longer be used.
+   */
+  watch(database, onGone) {
+    this.#name = database.name;
+    database.onclose = () => onGone(`${EVICTED} Reload the page to begin again.`);
+    database.onversionchange = () => {
+      database.close();
+      onGone("These images are being erased. Reload the page to begin again.");
+    };
+    find("encrypted").hidden = false;
+  }
+
+  /** @param {Case[]} cases Those whose labels the CSV has. */
+  offer(cases) {
+    this.#cases = cases;
+    button("save").disabled = !cases.some(({ label, rejected }) => label !== null && !rejected);
   }
 
   /** @param {Case[]} cases As the page found them. */
@@ -71,9 +83,8 @@ export class Keeping {
 
   /** @param {Case[]} cases */
   async render(cases) {
-    this.#cases = cases;
+    this.offer(cases);
     this.#lost &&= !cases.length;
-    button("save").disabled = !cases.some(({ label, rejected }) => label !== null && !rejected);
     say("loss-notice", this.#lost ? `${EVICTED} Add the images again. The updates that you sent still count.` : "");
     await markFilled(this.#name, this.#lost || cases.length > 0);
     find("evictable").hidden = !cases.length || (await navigator.storage.persisted());

@@ -3,14 +3,14 @@
 /** @import { Listed, RunState, Status } from "./types.js" */
 import { Album, Outcome } from "./album.js";
 import { Cipher } from "./cipher.js";
-import { lockOf, markAdding, openDatabase, wasAdding } from "./databases.js";
+import { lockOf, markAdding, openDatabase, wasAdding, withLock } from "./databases.js";
 import { button, counted, find, make, say, typed } from "./dom.js";
 import { Engine } from "./engine.js";
 import { onFiles, takeFiles } from "./intake.js";
 import { Keeping } from "./keeping.js";
 import { Labels } from "./labels.js";
 import { Messages } from "./messages.js";
-import { encryptEarlierStores } from "./migration.js";
+import { earlierCases, encryptEarlierStores } from "./migration.js";
 import { Participant } from "./participant.js";
 import { asProblem, Problem } from "./problem.js";
 import { Review } from "./review.js";
@@ -27,6 +27,7 @@ const owner = { user: settings.user, site: settings.site, dataset: settings.data
 const service = new Service(settings.routes, settings.csrf);
 const pause = () => new Promise((resolve) => setTimeout(resolve, POLL_MILLISECONDS));
 const INTERRUPTED = "This page was closed while it added files, so some may be missing. Add them again: it passes over those that are here.";
+const NO_ROOM = "The browser has no room to encrypt your images. Nothing is lost: free some disk space, and reload the page. You can save your labels meanwhile.";
 
 class Page {
   #engine = new Engine();
@@ -58,7 +59,8 @@ class Page {
     this.#name = database.name;
     this.#store = store;
     this.#labels = new Labels(store, settings.study, JSON.parse(settings.classes));
-    this.#keeping = new Keeping(database, owner, (why) => this.#close(why));
+    this.#keeping = new Keeping(owner);
+    this.#keeping.watch(database, (why) => this.#close(why));
     this.#participant = new Participant(settings.run, state, store, service, this.#engine);
   }
 
@@ -316,12 +318,15 @@ async function fetchCipher() {
 async function start() {
   if (!isSecureContext) throw new Problem("insecure", "This page needs an https address. Ask the service's admin.");
   watchSession(service);
-  const waiting = setTimeout(tell, 1000, "These images are open in another tab. Close it to go on here.");
   // Held until the tab closes: two tabs would overwrite each other's record of what has been released.
-  await new Promise((granted) => navigator.locks.request(lockOf(owner), () => new Promise(() => granted(null))));
-  clearTimeout(waiting);
+  await new Promise((granted) => withLock(lockOf(owner), tell, () => new Promise(() => granted(null))));
   const cipher = await fetchCipher();
-  await encryptEarlierStores(owner, cipher, tell);
+  try {
+    await encryptEarlierStores(owner, cipher, tell);
+  } catch (error) {
+    new Keeping(owner).offer(await earlierCases(owner));
+    throw asProblem(error).reason === "full" ? new Problem("full", NO_ROOM) : error;
+  }
   const database = await openDatabase(owner, await cipher.id());
   tell("");
   const store = new Store(database, cipher);
