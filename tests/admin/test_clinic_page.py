@@ -12,6 +12,7 @@ from browser.rig import assert_fits_a_phone, click, downloaded, sign_in
 from fedward.data.discovery import find_cases
 from fedward.data.source import Source
 from fedward.storage.files import sha256_of
+from operations.rig import until
 from release.stored import command
 
 pytestmark = [pytest.mark.process, pytest.mark.parametrize("settings", ["sqlite"], indirect=True)]
@@ -179,3 +180,18 @@ def test_the_page_says_when_the_browser_has_evicted_its_storage(page, clinic, pi
     expect(page.locator("#loss-notice")).to_contain_text("Add the images again")
     add(page, pictures[:1])
     expect(page.locator("#loss-notice")).to_be_empty()
+
+
+def test_a_worker_that_stalls_is_replaced(page, clinic, pictures):
+    # The first worker never hears of its job.
+    page.add_init_script(
+        """const post = Worker.prototype.postMessage;
+        Worker.prototype.postMessage = () => { Worker.prototype.postMessage = post; window.stalled = true; };"""
+    )
+    page.clock.install()
+    sign_in(page, clinic, "first")
+    expect(page.locator("#work")).to_be_visible()
+    page.locator("#files").set_input_files(pictures[:2])
+    until(lambda: page.evaluate("window.stalled"), 120)
+    page.clock.fast_forward(41_000)
+    expect(page.locator("#adding-note")).to_have_text("Added 2 images.")

@@ -128,8 +128,9 @@ def test_a_clinic_works_in_firefox_under_the_services_own_tls(
             }
             files = [shades / f"SECRET-a-{patient}-0.png" for patient in range(2)]
             find("#files").send_keys("\n".join(map(str, files)))
-            until(lambda: find("#adding-note").text or find("#adding-notice").text, 120)
-            assert find("#adding-note").text == "Added 2 images."
+            with suppress(AssertionError):
+                until(lambda: find("#adding-note").text, 120)
+            assert find("#adding-note").text == "Added 2 images.", find("#clinic").text
             for _ in files:
                 truth = "dark" if find("#name").text == files[0].name else "light"
                 assert find("#verdict").text.startswith(f"Suggested: {truth}")

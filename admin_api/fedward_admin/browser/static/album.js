@@ -1,6 +1,5 @@
 // The clinic's images: their labels, their features, and what the shared model makes of them.
 
-/** @import { Engine } from "./engine.js" */
 /** @import { Sample } from "./head.js" */
 /** @import { Labels } from "./labels.js" */
 /** @import { Store } from "./store.js" */
@@ -45,24 +44,21 @@ export class Album {
   #head = null;
   #store;
   #labels;
-  #engine;
   #terms;
-  #loadBackbone;
+  #extract;
   #backbone;
 
   /**
    * @param {Store} store
    * @param {Labels} labels
-   * @param {Engine} engine
    * @param {Terms} terms
-   * @param {() => Promise<void>} loadBackbone Makes the engine ready to give features.
+   * @param {(file: Blob) => Promise<Values>} extract Gives an image's features.
    */
-  constructor(store, labels, engine, terms, loadBackbone) {
+  constructor(store, labels, terms, extract) {
     this.#store = store;
     this.#labels = labels;
-    this.#engine = engine;
     this.#terms = terms;
-    this.#loadBackbone = loadBackbone;
+    this.#extract = extract;
     this.#backbone = JSON.stringify([terms.backbone, terms.preparation]);
   }
 
@@ -237,11 +233,5 @@ export class Album {
     this.#features.set(image.id, features);
     outcome.added += 1;
     if (added.label !== null && !outcome.fromTables.has(image.id)) outcome.awaited += 1;
-  }
-
-  /** @param {Blob} file */
-  async #extract(file) {
-    await this.#loadBackbone();
-    return this.#engine.run("features", file);
   }
 }

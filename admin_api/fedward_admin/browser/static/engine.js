@@ -1,10 +1,47 @@
 /** @import { jobs } from "./worker.js" */
 import { Problem } from "./problem.js";
 
+const STALL_MILLISECONDS = 40_000;
+const STALLED = Symbol();
+
+/** @typedef {Parameters<typeof jobs.load>[0]} Network */
+
 /** The page's end of the worker. */
 export class Engine {
   /** @type {Worker | null} */
   #worker = null;
+  /** Whether this worker has the network. */
+  #loaded = false;
+
+  /**
+   * A worker can stall with no error, as in the runtime's threads. So a new one tries again, for as long as it takes.
+   * @param {Network} network
+   * @param {Blob} file
+   */
+  async features(network, file) {
+    let timer = 0;
+    const overdue = /** @type {Promise<typeof STALLED>} */ (new Promise((resolve) => (timer = setTimeout(resolve, STALL_MILLISECONDS, STALLED))));
+    const answer = await Promise.race([this.#features(network, file), overdue]).finally(() => clearTimeout(timer));
+    if (answer !== STALLED) return answer;
+    this.stop();
+    return this.#features(network, file);
+  }
+
+  /**
+   * @param {Network} network
+   * @param {Blob} file
+   */
+  async #features(network, file) {
+    if (!this.#loaded) {
+      await this.run("load", network).catch((error) => {
+        // A worker remembers a module that it failed to fetch.
+        this.stop();
+        throw new Problem("runtime", `The network did not load. Check the connection, and try again. ${error.message}`);
+      });
+      this.#loaded = true;
+    }
+    return this.run("features", file);
+  }
 
   /**
    * @template {keyof typeof jobs} Name
@@ -34,5 +71,6 @@ export class Engine {
   stop() {
     this.#worker?.terminate();
     this.#worker = null;
+    this.#loaded = false;
   }
 }

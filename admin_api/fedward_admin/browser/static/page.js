@@ -40,7 +40,8 @@ class Page {
   #busy = 0;
   #finished = false;
   #closed = false;
-  #loaded = false;
+  /** @type {ArrayBuffer | null} */
+  #model = null;
   #adding = false;
   /** @type {Listed[]} As the page found them. */
   #images = [];
@@ -129,7 +130,7 @@ class Page {
   /** @param {Status} status */
   async #begin({ terms }) {
     if (this.#work) return;
-    const album = new Album(this.#store, this.#labels, this.#engine, terms, () => this.#loadBackbone());
+    const album = new Album(this.#store, this.#labels, terms, (file) => this.#extract(terms, file));
     await album.read(this.#images);
     const review = new Review(album, this.#store, terms.classes, (saving) => {
       this.#messages.end("labels");
@@ -145,18 +146,15 @@ class Page {
     onFiles(() => this.#add());
   }
 
-  async #loadBackbone() {
-    const terms = this.#participant.state.status?.terms;
-    if (this.#loaded || !terms) return;
+  /**
+   * @param {Status["terms"]} terms
+   * @param {Blob} file
+   */
+  async #extract({ backbone, backbone_bytes, preparation }, file) {
     if (!settings.runtime) throw new Problem("runtime", "No image can be read until the runtime is installed.");
-    say("adding-step", `Loading the network (${Math.ceil(terms.backbone_bytes / 1e6)} MB)…`);
-    const model = await service.backbone(terms.backbone);
-    await this.#engine.run("load", { runtime: settings.runtime, model, preparation: terms.preparation }).catch((error) => {
-      // A worker remembers a module that it failed to fetch.
-      this.#engine.stop();
-      throw new Problem("runtime", `The network did not load. Check the connection, and try again. ${error.message}`);
-    });
-    this.#loaded = true;
+    if (!this.#model) say("adding-step", `Loading the network (${Math.ceil(backbone_bytes / 1e6)} MB)…`);
+    this.#model ??= await service.backbone(backbone);
+    return this.#engine.features({ runtime: settings.runtime, model: this.#model, preparation }, file);
   }
 
   /** Files that come meanwhile join the same work, so one report covers them all. */
