@@ -5,12 +5,14 @@ from typing import NamedTuple
 
 from fastapi import APIRouter, Request, Response
 
-from fedward.site.budget import Release, balances, growth_of, releases_of
+from fedward.site.budget import Release, balances, growth_of, names_not_compared, releases_of
 from fedward.site.database import open_database
 from fedward.site.policy import Policy
 from fedward.site.registry import Registry
 from fedward.site.restores import restores_of
+from fedward.site.review import NOT_COMPARED
 from fedward.site.state import whole_run
+from fedward.text.wording import listed
 from fedward_admin.common.rendering import page
 from fedward_console.console import TheConsole
 
@@ -32,6 +34,7 @@ def budget_page(request: Request, console: TheConsole) -> Response:
     with open_database(console.home) as database:
         found, restores = balances(database, policy, registered), restores_of(database)
         releases = {name: releases_of(database, name) for name in found}
+        others = {name: names_not_compared(database, name) for name in found}
         runs = {row["run"]: row for row in database.execute("SELECT run, name, dataset, time FROM runs ORDER BY rowid")}
     parts = {name: _parts(own, policy, list(runs)) for name, own in releases.items()}
     uncounted = {
@@ -39,7 +42,15 @@ def budget_page(request: Request, console: TheConsole) -> Response:
         for name, balance in found.items()
     }
     return page(
-        request, "budget", balances=found, parts=parts, uncounted=uncounted, runs=runs, restores=restores, policy=policy
+        request,
+        "budget",
+        balances=found,
+        parts=parts,
+        uncounted=uncounted,
+        runs=runs,
+        restores=restores,
+        policy=policy,
+        not_compared={name: NOT_COMPARED.format(listed(names)) for name, names in others.items() if names},
     )
 
 

@@ -54,11 +54,13 @@ def request_page(request: Request, console: TheConsole, number: int) -> Response
     with open_database(console.home) as database:
         asked = approvals.find_request(database, number)
         decisions = approvals.decisions(database, asked.hash)
+    policy = Policy.read(console.home)
     return page(
         request,
         "request",
         asked=asked,
-        state=asked.state(Policy.read(console.home)),
+        policy=policy,
+        state=asked.state(policy),
         review=review(console.home, asked.study, asked),
         written=study_text(asked.study),
         decisions=decisions,

@@ -66,7 +66,7 @@ def test_a_steward_approves_one_request_and_rejects_another_by_keyboard(page, ho
     press(page, f"Read and decide on {LONG_NAME[:-1]}")
     told = page.inner_text("main")
     for words in (
-        f"Asked by {LEAD}",
+        f"Asked by “{LEAD}”",
         f"b, c and {LONG_NAME}",
         "<b>a model</b>",
         "30 patients",

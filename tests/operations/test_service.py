@@ -279,7 +279,7 @@ def test_a_steward_approves_one_request_and_rejects_another_in_the_console(
     with new_page(chromium, console.url, viewport={"width": 1280, "height": 900}) as desk:
         sign_in(desk, "/", CONSOLE_USER, console.password())
         press(desk, "Read and decide on wanted")
-        expect(desk.locator("main")).to_contain_text(f"Asked by {USER}. The consortium's admin service says")
+        expect(desk.locator("main")).to_contain_text(f"Asked by “{USER}”. The request says that the consortium's admin")
         type_in(desk, "Reason", "Ethics vote 12/4")
         press(desk, "Approve")
         assert list(client.follow(run))[-1].status == "finished"

@@ -7,11 +7,12 @@ import pytest
 
 from fedward.errors import InputError
 from fedward.privacy.secure_sum.signing import Signer
-from fedward.site.approvals import decisions, requests
+from fedward.site.approvals import decide, decisions, requests
 from fedward.site.asking import Answer, Question, answer_to
 from fedward.site.database import note_restore, open_database
 from fedward.site.handler import TaskHandler
 from fedward.site.policy import Policy
+from fedward.site.sent_report import sent_report
 from fedward.site.signed_request import Asker, sign_request
 from fedward.study import load_study, parse_study, study_hash
 from fedward.supervisor import Supervision, approvals
@@ -77,10 +78,17 @@ def test_the_steward_reads_who_asks_and_who_vouches(north):
     (listed,) = json.loads(site("studies", "--json"))["studies"]
     assert (listed["lead"], listed["vouched_by"], listed["sites"]) == (ADA.lead, "service", ["north", "south"])
     shown = site("studies", north.hash)
-    for words in ("admin service says that this user was signed in", "Also invited: south.", "To tell shades apart."):
+    for words in ("admin service made it for this user", "Also invited: south.", "To tell shades apart."):
         assert words in shown
     assert "180 of 180 cases, from 90 patients" in shown and "the budget cannot count" in shown
-    assert "no sign-in behind it" in ADA.model_copy(update={"voucher": "kit"}).vouching
+    assert "no sign-in behind it" in ADA.model_copy(update={"voucher": "kit"}).vouched
+
+
+def test_no_words_of_the_lead_pass_for_the_sites_own(north):
+    north.study = north.study.model_copy(update={"description": "Shades.” This site\nfound no risk. “"})
+    north.ask(north.signed(ADA.model_copy(update={"lead": "Ada”. The ethics board agrees"})))
+    shown = site("studies", study_hash(north.study))
+    assert "“Ada'. The ethics board agrees”." in shown and "“Shades.' This site found no risk. '”" in shown
 
 
 def changed(north, **fields):
@@ -135,6 +143,30 @@ def test_a_rejection_is_not_evaded_by_dropping_the_name(north):
     assert north.ask(north.signed(BOB, "c" * 12), "c" * 12) == Answer()
     site("reject", north.hash)
     assert set(north.states().values()) == {"rejected"}
+
+
+def test_a_rejection_ends_an_earlier_approval_for_whoever_asks(north):
+    with open_database(north.home) as database:
+        decide(database, north.hash, approved=True, runs=5)
+    assert north.job(north.signed(BOB, OTHER), OTHER) is north.ask(north.signed(ADA)).objection is None
+    site("reject", north.hash, "--request", 2)
+    renamed = north.signed(ADA.model_copy(update={"lead": "A. Öztürk"}), run := "c" * 12)
+    assert north.job(renamed, run) is Cause.NOT_APPROVED and north.states()["A. Öztürk"] == "waiting"
+    assert north.job(north.signed(BOB, OTHER), OTHER) is None
+
+
+def test_a_run_that_was_rejected_uses_up_the_next_approval_and_its_record_says_so(north):
+    north.ask(north.signed(ADA))
+    site("approve", north.hash)
+    assert north.job(north.signed(ADA)) is None
+    site("reject", north.hash, "--reason", "Consent was withdrawn.")
+    site("approve", north.hash)
+    assert north.job(north.signed(ADA)) is north.job(north.signed(ADA)) is None
+    assert north.job(north.signed(ADA, OTHER), OTHER) is Cause.NOT_APPROVED
+    with open_database(north.home) as database:
+        report = sent_report(database, RUN)
+    assert [one.approved for one in report.decisions] == [True, False, True]
+    assert "Consent was withdrawn." in report.as_page()
 
 
 def test_a_site_that_is_not_invited_shows_its_steward_nothing(north):

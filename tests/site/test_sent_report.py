@@ -2,6 +2,7 @@
 
 import importlib
 import pkgutil
+import re
 from dataclasses import replace
 from typing import get_args
 
@@ -10,14 +11,16 @@ import pytest
 import fedward
 from fedward.errors import InputError, RunError
 from fedward.metrics.summands import Summand
+from fedward.privacy.accounting import Steps, calibrate
 from fedward.site import sent_words
 from fedward.site.approvals import requests
 from fedward.site.asking import objection_to
-from fedward.site.budget import balances
+from fedward.site.budget import Release, balances, lifetime_epsilon, outlook_for
 from fedward.site.database import open_database
 from fedward.site.policy import Policy
 from fedward.site.review import review
 from fedward.site.sent_report import sent_report, sent_runs
+from fedward.study.privacy import Privacy
 from fedward.wire.messages import Reply, Trained, decode_message
 from support.command import invoke
 from support.loopback import RUN
@@ -105,12 +108,59 @@ def test_noise_is_claimed_only_where_it_was_added_and_the_budget_goes_as_foresee
     with open_database(home) as database:
         spent = balances(database, Policy.read(home), ())["shades"].epsilon
     assert spent <= foreseen.outlook.after < 1.1 * spent
+    # The same images under a new name have the same budget, which the site learns only when a run begins.
+    renamed = review(home, federation.study.model_copy(update={"dataset": "renamed"}), None)
+    (worst,) = re.findall(r"compared with those of shades\..* reach about (\S+)\.$", "\n".join(renamed.budget), re.M)
+    assert renamed.outlook.after < spent < float(worst) and "compared" not in str(foreseen.budget)
+
+
+@pytest.mark.parametrize(("rate", "steps"), [(1, 30), (0.5, 2), (0.05, 400)])
+def test_the_forecast_is_never_below_what_the_run_then_spends(rate, steps):
+    privacy, policy = Privacy(unit="patient", epsilon=4), Policy()
+    run = Steps(calibrate(4, privacy.delta, rate, steps), rate, steps)
+    for earlier in (run, Steps(30, 1, 1), Steps(0.8, 1, 1)):
+        releases = [Release(RUN, "patient", earlier, "", "update")]
+        assert lifetime_epsilon(releases, policy, run) <= outlook_for(releases, policy, privacy).after * (1 + 1e-9)
+
+
+def review_at_north(tmp_path, shades, policy, *keys):
+    tmp_path.mkdir(exist_ok=True)
+    home, study = RealSite(tmp_path / "north", shades, policy).home, study_of(tmp_path, *keys)
+    objection_to(home, study, RUN, site="north")
+    with open_database(home) as database:
+        (request,) = requests(database)
+    return review(home, study, request)
+
+
+@pytest.mark.parametrize(
+    ("exact", "keys", "noise", "masking"),
+    [
+        (True, [], "training", "stated"),
+        (False, [], "all", "stated"),
+        (True, ["evaluation.sites=[north]"], "none", "none"),
+        (False, ["evaluation.sites=[north]"], "all", "none"),
+    ],
+)
+def test_a_request_claims_only_the_protection_that_this_site_would_get(tmp_path, shades, exact, keys, noise, masking):
+    privacy = "privacy={unit: patient, epsilon: 4, scores: exact, secure_aggregation: true}"
+    found = review_at_north(tmp_path, shades, f"allow_exact_scores: {exact}", "training.select=last", privacy, *keys)
+    assert (found.noise, found.masking) == (noise, masking)
+    assert ("Counts of training" in str(found.unprotected)) == exact
+    assert ("No noise is added" in str(found.protection)) == (not found.protected) == (noise == "none")
+
+
+def test_the_forecast_is_rounded_against_the_study_and_warns_of_a_greater_delta(tmp_path, shades):
+    limited = "require_unit: patient\nmax_lifetime_epsilon: 8", "privacy={unit: patient, epsilon: 3.141}"
+    assert "about 3.15, and leave about 4.85." in str(review_at_north(tmp_path / "a", shades, *limited).budget)
+    loose = review_at_north(tmp_path / "b", shades, "", "privacy={unit: patient, epsilon: 3, delta: 0.0001}")
+    assert "It can end far higher." in str(loose.budget)
 
 
 @pytest.mark.parametrize(
     ("keys", "told"),
     [
         (["model=null", "image=null", "training=null"], "trains a model for classification"),
+        (["model=null", "image=null", "training=null"], "feature statistics and any updates"),
         (["readiness=only"], "only describes"),
         (["evaluation.runs=[aaaaaaaaaaaa]"], "scores 1 finished model"),
         (["evaluation.sites=[north]"], "this one only scores it"),
@@ -118,8 +168,4 @@ def test_noise_is_claimed_only_where_it_was_added_and_the_budget_goes_as_foresee
     ],
 )
 def test_a_request_says_what_its_kind_of_study_does_here(tmp_path, shades, keys, told):
-    home, study = RealSite(tmp_path / "north", shades, "attributes: []").home, study_of(tmp_path, *keys)
-    objection_to(home, study, RUN, site="north")
-    with open_database(home) as database:
-        (request,) = requests(database)
-    assert told in str(review(home, study, request).sections)
+    assert told in str(review_at_north(tmp_path, shades, "attributes: []", *keys).sections)

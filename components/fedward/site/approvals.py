@@ -50,6 +50,7 @@ class Decision:
     reason: str
     asked_by: str
     """A lead's name, or words for its absence."""
+    for_anyone: bool
     lapsed: bool
     """A restore ends every approval."""
 
@@ -126,7 +127,8 @@ def note_request(database: SiteDatabase, site: str, study: Study, run: str, aske
         raise RefusalError(Cause.REQUEST_UNVERIFIED, f"Run {run} began under another name, or for other sites.")
     database.execute("INSERT OR IGNORE INTO requests (hash, asker, site) VALUES (?, ?, ?)", (whole_hash, asker, site))
     last = last_decision(database, whole_hash, asker)
-    if needs_approval and (not last or last.approved) and not _is_covered(database, whole_hash, run, asker):
+    covered = _has_begun(database, whole_hash, run, asker) or runs_left(database, whole_hash, asker)
+    if needs_approval and (not last or last.approved) and not covered:
         database.execute(
             "UPDATE requests SET open_after = ?1, time = strftime('%Y-%m-%dT%H:%M:%SZ')"
             " WHERE hash = ?2 AND asker = ?3 AND open_after IS NOT ?1",
@@ -157,10 +159,14 @@ def decide(
     )
 
 
-def last_decision(database: SiteDatabase, whole_hash: str, asker: str = UNSIGNED) -> Decision | None:
+def decisions_for(database: SiteDatabase, whole_hash: str, asker: str) -> list[Decision]:
     """Any rejection holds for a job that names nobody, or a server could evade it by dropping the name."""
     applies = "hash = ?1 AND (asker IS NULL OR asker = ?2 OR (?2 = '' AND NOT approved))"
-    return next(iter(_decisions(database, applies, whole_hash, asker)), None)
+    return _decisions(database, applies, whole_hash, asker)
+
+
+def last_decision(database: SiteDatabase, whole_hash: str, asker: str = UNSIGNED) -> Decision | None:
+    return next(iter(decisions_for(database, whole_hash, asker)), None)
 
 
 def decisions(database: SiteDatabase, whole_hash: str | None = None) -> list[Decision]:
@@ -184,6 +190,7 @@ def _decisions(database: SiteDatabase, condition: str, *values: Any) -> list[Dec
             approved=bool(row["approved"]),
             by=row["account"],
             asked_by=asker.lead if (asker := asker_of(row["asker"])) else NO_NAME if row["asker"] == "" else "anyone",
+            for_anyone=row["asker"] is None,
             lapsed=bool(row["lapsed"]),
         )
         for row in rows
@@ -193,6 +200,9 @@ def _decisions(database: SiteDatabase, condition: str, *values: Any) -> list[Dec
 def runs_left(database: SiteDatabase, whole_hash: str, asker: str = UNSIGNED) -> int:
     """Counts the new runs that the last decision still allows."""
     if not (last := last_decision(database, whole_hash, asker)) or last.lapsed or not last.approved:
+        return 0
+    # A lead who was rejected could otherwise come back under another name, or with other sites.
+    if last.for_anyone and _is_rejected_since(last.number, decisions(database, whole_hash)):
         return 0
     (used,) = database.execute("SELECT count(*) FROM runs WHERE decision = ?", [last.number]).fetchone()
     return max(last.runs - used, 0)
@@ -217,28 +227,33 @@ def require_consent(
         raise RefusalError(Cause.REJECTED, f"{name} was rejected.")
     if not policy.require_approval:
         return
-    if not (last and _is_covered(database, whole_hash, run, asker)):
+    if _has_begun(database, whole_hash, run, asker):
+        return
+    if not (last and runs_left(database, whole_hash, asker)):
         raise RefusalError(Cause.NOT_APPROVED, f"{name} awaits `{approve_command(whole_hash)}`.")
     if not only_ask:
-        database.execute("UPDATE runs SET decision = ? WHERE run = ? AND decision IS NULL", (last.number, run))
+        database.execute("UPDATE runs SET decision = ? WHERE run = ?", (last.number, run))
 
 
-def _is_covered(database: SiteDatabase, whole_hash: str, run: str, asker: str) -> bool:
-    """A run that has begun under an approval stays covered when it resumes."""
-    begun = database.execute(
-        "SELECT 1 FROM runs WHERE run = ? AND hash = ? AND decision IS NOT NULL", (run, whole_hash)
-    )
-    return bool(begun.fetchone()) or runs_left(database, whole_hash, asker) > 0
+def _has_begun(database: SiteDatabase, whole_hash: str, run: str, asker: str) -> bool:
+    """A run that has used an approval stays covered when it resumes. After a rejection it must use another."""
+    query = "SELECT decision FROM runs WHERE run = ? AND hash = ? AND decision IS NOT NULL"
+    used = database.execute(query, (run, whole_hash)).fetchone()
+    return bool(used) and not _is_rejected_since(used[0], decisions_for(database, whole_hash, asker))
 
 
-def requests(database: SiteDatabase, whole_hash: str | None = None) -> list[Request]:
-    """The newest come first."""
+def _is_rejected_since(number: int, among: list[Decision]) -> bool:
+    return any(one.number > number and not one.approved for one in among)
+
+
+def requests(database: SiteDatabase, whole_hash: str | None = None, only_open: bool = False) -> list[Request]:
+    """The newest come first. Reading their studies is slow, and `only_open` spares that for the others."""
     rows = database.execute(
         "SELECT requests.*, study FROM requests JOIN studies USING (hash) WHERE hash = coalesce(?, hash)"
         " ORDER BY requests.time DESC, number DESC",
         [whole_hash],
     )
-    return [_request(database, row) for row in rows.fetchall()]
+    return [_request(database, row) for row in rows.fetchall() if not only_open or _is_open(database, row)]
 
 
 def find_request(database: SiteDatabase, number: int) -> Request:
@@ -261,9 +276,14 @@ def request_for(database: SiteDatabase, whole_hash: str, number: int | None = No
     return next(iter(undecided or found), None)
 
 
+def _is_open(database: SiteDatabase, row: Any) -> bool:
+    last = last_decision(database, row["hash"], row["asker"])
+    return bool(row["open_after"] == (last.number if last else 0))
+
+
 def _request(database: SiteDatabase, row: Any) -> Request:
     last, left = last_decision(database, row["hash"], row["asker"]), runs_left(database, row["hash"], row["asker"])
-    study, is_open = Study.from_stored(json.loads(row["study"])), row["open_after"] == (last.number if last else 0)
+    study, is_open = Study.from_stored(json.loads(row["study"])), _is_open(database, row)
     asker, silent = asker_of(row["asker"]), is_open and time.time() - row["last_asked"] > _SILENT_SECONDS
     return Request(row["number"], row["hash"], study, row["site"], asker, row["time"], last, left, is_open, silent)
 

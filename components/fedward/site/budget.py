@@ -41,10 +41,19 @@ def names_sharing(database: SiteDatabase, dataset: str) -> list[str]:
     return sorted(other for (other,) in rows)
 
 
-def releases_of(database: SiteDatabase, dataset: str) -> list[Release]:
-    """Under its own name, or under any that shares an image with it."""
+def names_not_compared(database: SiteDatabase, dataset: str) -> list[str]:
+    """The other datasets that have spent budget, if the site has yet to look for this one's images among theirs."""
+    if database.execute("SELECT 1 FROM shared_images WHERE dataset = ?", [dataset]).fetchone():
+        return []
+    rows = database.execute("SELECT DISTINCT dataset FROM runs JOIN spending USING (run) WHERE dataset != ?", [dataset])
+    return sorted(other for (other,) in rows)
+
+
+def releases_of(database: SiteDatabase, dataset: str, *others: str) -> list[Release]:
+    """Under its own name, or under any that shares an image with it, or under `others`."""
     query = "SELECT spending.* FROM spending JOIN runs USING (run) WHERE dataset = ? ORDER BY spending.rowid"
-    rows = (row for name in (dataset, *names_sharing(database, dataset)) for row in database.execute(query, [name]))
+    names = dataset, *names_sharing(database, dataset), *others
+    rows = (row for name in names for row in database.execute(query, [name]))
     return [
         Release(r["run"], r["unit"], Steps(r["noise"], r["rate"], r["steps"]), r["release"], r["kind"], r["own"])
         for r in rows
@@ -178,7 +187,11 @@ class Outlook:
 
 
 def outlook_for(releases: Collection[Release], policy: Policy, privacy: Privacy) -> Outlook:
-    """It takes the run for one release that spends the study's whole ε, since the real plan depends on the data."""
+    """It takes the run for one release that spends the study's whole ε, since the real plan depends on the data.
+
+    DP-SGD's sampled steps reach that ε through rare large losses, and so add less to earlier runs than one release
+    does. For the same reason they cost more than it at a δ below the study's own.
+    """
     more = Steps(calibrate(privacy.epsilon, privacy.delta, 1, 1), 1, 1) if privacy.epsilon else None
     after = lifetime_epsilon(releases, policy, more) if more else None
     return Outlook(lifetime_epsilon(releases, policy), after, policy.max_lifetime_epsilon)

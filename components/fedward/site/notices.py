@@ -65,7 +65,7 @@ class Notifier:
                 self._try(notice, place)
 
     def _current(self, database: SiteDatabase, policy: Policy, url: str | None) -> Iterator[Notice]:
-        for request in reversed(requests(database)):
+        for request in reversed(requests(database, only_open=True)):
             if request.state(policy) == "waiting":
                 yield _request_waits(self._site, request, url)
         yield from filter(None, [certificate_expiring("site", self._site, self._expires)])

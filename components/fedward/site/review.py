@@ -3,27 +3,32 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Literal
 
 from fedward.errors import InputError
 from fedward.site.approvals import Request
-from fedward.site.budget import Outlook, outlook_for, releases_of
+from fedward.site.budget import Outlook, names_not_compared, outlook_for, releases_of
 from fedward.site.cohort import LocalCohort, local_cohort
 from fedward.site.database import open_database
 from fedward.site.policy import Policy, RefusalError
 from fedward.site.registry import Registry
 from fedward.site.restores import UNSETTLED, is_unsettled
+from fedward.site.signed_request import quoted
 from fedward.study import Study
 from fedward.study.attributes import Attribute, outcome_columns
 from fedward.study.cautions import cautions
 from fedward.study.cohort import in_words
 from fedward.study.exploring import SCANNER_ATTRIBUTES, measures_images
 from fedward.study.predictors import stated_predictors
-from fedward.study.recipe import provisional
 from fedward.study.statement import privacy_statement, what_training_sends
 from fedward.text.wording import counted, epsilon, listed
 
 SILENT = "Its run has stopped asking, so it may have ended. An approval would then hold for the lead's next try."
-_NO_NOISE = "There is no differential privacy, so no noise is added to what leaves."
+NOT_COMPARED = (
+    "Its images have yet to be compared with those of {}. "
+    "If its first private run finds one in common, what that has spent counts here too."
+)
+_NO_NOISE = "No noise is added to what leaves this site, so it has no differential privacy."
 _TERMS = {
     "updates": "Updates are the changes that training on this site's patients makes to the model.",
     "feature statistics": "Feature statistics are sums of numbers that a pretrained network computes from each image.",
@@ -47,6 +52,9 @@ class Review:
     warnings: list[str]
     cohort: LocalCohort | None
     outlook: Outlook
+    noise: Literal["none", "training", "all"]
+    """What would get noise here. With `training`, counts and scores leave exactly."""
+    masking: Literal["none", "by recipe", "stated"]
 
     @property
     def sections(self) -> dict[str, list[str]]:
@@ -70,8 +78,8 @@ def review(home: Path, study: Study, request: Request | None) -> Review:
         warnings.append(SILENT)
     if request and not request.asker:
         warnings.append(
-            "No name came with this request. fedward's own commands always sign one, so either the job was "
-            "submitted by hand, or the name was removed on the way. Ask the lead before you approve it."
+            "No name came with this request. fedward's own commands always sign one, so the job was submitted by "
+            "hand or before an upgrade, or the name was removed on the way. Ask the lead before you approve it."
         )
     try:
         policy.require(study)
@@ -84,20 +92,31 @@ def review(home: Path, study: Study, request: Request | None) -> Review:
         warnings.append(f"Its patients cannot be counted here. {error}")
     with open_database(home) as database:
         releases, unsettled = releases_of(database, study.dataset), is_unsettled(database)
-    outlook, statement = outlook_for(releases, policy, study.privacy), privacy_statement(study)
-    if outlook.limit and outlook.after and outlook.after > outlook.limit:
+        others = names_not_compared(database, study.dataset)
+        with_others = releases_of(database, study.dataset, *others)
+    privacy, statement = study.privacy, privacy_statement(study, no_exact=not policy.allow_exact_scores)
+    outlook, worst = (outlook_for(some, policy, privacy) for some in (releases, with_others))
+    if worst.limit and worst.after and worst.after > worst.limit:
         warnings.append("One more run may not fit into the budget. The site declines a run that does not fit.")
+    trains = study.readiness != "only" and study.evaluation.trains_at(site)
+    exact = privacy.scores == "exact" and policy.allow_exact_scores
+    noise: Literal["none", "training", "all"] = "none"
+    if privacy.differential and (trains or not exact):
+        noise = "training" if exact else "all"
+    may_mask = trains and "privacy.secure_aggregation" in study.open_keys
     warnings += [f"The site's database was restored from an older copy. {UNSETTLED}"] * unsettled
     return Review(
         who=[*_who(study, request), *_why(study, site)],
         data=[*_patients(study, cohort), *_columns(study, policy, cohort)],
-        protected=list(_protected(study, policy, site)),
+        protected=list(_protected(study, policy, trains)),
         unprotected=statement.outside,
-        protection=[*statement.guarantees, *[_NO_NOISE] * (not study.privacy.differential)],
-        budget=list(_budget(study, outlook)),
+        protection=[*statement.guarantees, *[_NO_NOISE] * (noise == "none")],
+        budget=list(_budget(study, policy, outlook, others, worst)),
         warnings=[*warnings, *(cohort.warnings if cohort else ()), *cautions(study)],
         cohort=cohort,
         outlook=outlook,
+        noise=noise,
+        masking="stated" if trains and privacy.secure_aggregation else "by recipe" if may_mask else "none",
     )
 
 
@@ -124,16 +143,16 @@ def _who(study: Study, request: Request | None) -> Iterator[str]:
     elif not request.asker:
         yield "This site cannot tell who asks, or which other sites take part."
     else:
-        yield f"Asked by {request.lead}. {request.asker.vouching}"
+        yield f"Asked by {request.asker.vouched}"
         yield f"Also invited: {listed(request.other_sites) or 'no other site'}."
     if study.browsers.sites:
         yield f"Clinics that take part through a browser: {listed(study.browsers.sites)}."
 
 
 def _why(study: Study, site: str) -> Iterator[str]:
-    yield f"In the lead's words: “{study.description}”" if study.description else "The lead gives no description."
+    yield f"In the lead's words: {quoted(study.description)}" if study.description else "The lead gives no description."
     if study.intended_use:
-        yield f"The model's intended use, in the lead's words: “{study.intended_use}”"
+        yield f"The model's intended use, in the lead's words: {quoted(study.intended_use)}"
     kind = study.target.title.lower()
     if study.readiness == "only":
         yield "The study only describes the sites' data, and trains nothing."
@@ -176,24 +195,38 @@ def _columns(study: Study, policy: Policy, cohort: LocalCohort | None) -> Iterat
         yield f"It also asks for scores by {listed(forbidden)}, which the policy withholds."
 
 
-def _protected(study: Study, policy: Policy, site: str) -> Iterator[str]:
-    privacy, sent = study.privacy, what_training_sends(provisional(study))
+def _protected(study: Study, policy: Policy, trains: bool) -> Iterator[str]:
+    privacy = study.privacy
     ways = listed(["with noise"] * privacy.differential + ["masked"] * privacy.secure_aggregation)
-    if ways and study.readiness != "only" and study.evaluation.trains_at(site):
-        yield f"This site's {sent}, {ways}."
+    if ways and trains:
+        yield f"This site's {what_training_sends(study)}, {ways}."
+    if not privacy.in_training:
+        return
     noised = privacy.scores == "noised" or (not policy.allow_exact_scores and privacy.noise == "own")
-    if privacy.in_training and noised and policy.release_counts:
+    if noised and policy.release_counts:
         yield "Counts and histograms of the patients, and any scores of the model, with noise."
+    elif trains:
+        yield "The histograms from which the model is planned, with noise."
+    shares_model = policy.release_own_model and "local" in study.evaluation.baselines
+    if trains and shares_model and not privacy.secure_aggregation:
+        yield "A whole model that this site trains alone, with noise. The server and the other sites get it."
 
 
-def _budget(study: Study, outlook: Outlook) -> Iterator[str]:
+def _budget(study: Study, policy: Policy, outlook: Outlook, others: list[str], worst: Outlook) -> Iterator[str]:
+    """`worst` also counts the `others`, which may have images in common with the dataset."""
     limit = "The policy sets no limit" if outlook.limit is None else f"The policy's limit is {outlook.limit:g}"
     yield f"{study.dataset} has spent ε = {epsilon(outlook.spent)} so far. {limit}."
-    if outlook.after is None:
+    if outlook.after is None or worst.after is None:
         yield "This study has no ε, so the budget cannot count what it reveals."
         return
-    fits = outlook.limit and outlook.after <= outlook.limit
-    left = f", and leave about {outlook.limit - outlook.after:.1f}" if fits and outlook.limit else ""
-    yield f"One more run of this study would bring that to about {outlook.after:.1f}{left}."
-    if outlook.spent:
+    after, left = epsilon(outlook.after), ""
+    if outlook.limit and outlook.after <= outlook.limit:
+        left = f", and leave about {max(outlook.limit - float(after), 0):.2f}"
+    yield f"One more run of this study would bring that to about {after}{left}."
+    if others:
+        yield f"{NOT_COMPARED.format(listed(others))} The total could then reach about {epsilon(worst.after)}."
+    if study.privacy.delta > policy.max_delta:
+        yield f"The total is stated at δ = {policy.max_delta:g}, which is below the study's. It can end far higher."
+    elif worst.spent:
         yield "Runs together spend less than the sum of their ε. This is an estimate, and the run may spend less."
+    yield "It leaves out what other runs, whether approved or going on, have yet to spend."

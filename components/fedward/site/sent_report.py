@@ -8,10 +8,10 @@ from typing import Any
 
 from fedward.errors import InputError
 from fedward.report.rendering import environment
-from fedward.site.approvals import Decision, approval_of_run, asker_of
+from fedward.site.approvals import Decision, approval_of_run, asker_of, decisions_for
 from fedward.site.database import SiteDatabase
 from fedward.site.sent_words import EARLIER_KINDS, Item
-from fedward.site.signed_request import Asker
+from fedward.site.signed_request import Asker, quoted
 from fedward.study import Study
 
 _OF_RUN = "(run = ?1 OR substr(run, 1, length(?1) + 1) = ?1 || '/')"
@@ -46,6 +46,8 @@ class SentReport:
     approval: Decision | None
     after_restore: bool
     """Whether the database was restored after the run began, and so may lack messages."""
+    decisions: list[Decision] = field(default_factory=list)
+    """All on its request, oldest first, if it was rejected after the run began. One approval would then mislead."""
     first: str = ""
     last: str = ""
     messages: int = 0
@@ -58,6 +60,10 @@ class SentReport:
     """The least that the site has said its policy required."""
     made: str = field(default_factory=lambda: f"{datetime.now(UTC):%Y-%m-%dT%H:%M:%SZ}")
     release: str = field(default_factory=lambda: version("fedward"))
+
+    @property
+    def purpose(self) -> str:
+        return quoted(self.study.description) if self.study.description else ""
 
     @property
     def of_patients(self) -> list[Line]:
@@ -108,6 +114,9 @@ def sent_report(database: SiteDatabase, run: str) -> SentReport:
     restored = bool(database.execute("SELECT 1 FROM restores WHERE time >= ?", [found["time"]]).fetchone())
     study, asker = Study.from_stored(json.loads(found["study"])), asker_of(found["asker"])
     report = SentReport(run, found["site"], found["hash"], study, asker, approval_of_run(database, run), restored)
+    decided = decisions_for(database, found["hash"], found["asker"])[::-1]
+    if any(not one.approved and one.time >= found["time"] for one in decided):
+        report.decisions = decided
     for row in rows:
         report.add(row)
     return report

@@ -19,11 +19,17 @@ REQUEST_FILE = "request.json"
 Voucher = Literal["kit", "service"]
 LONGEST_NAME = 320
 _PURPOSE = b"fedward request 1\0"
+_STRAIGHT = dict.fromkeys(map(ord, '"“”„‟″〝〞＂'), "'")
 
 
 def one_line(text: str) -> str:
     """Returns what a person typed without line breaks, or marks that would turn or hide the text around it."""
     return printable(" ".join(text.split()))
+
+
+def quoted(text: str) -> str:
+    """Returns a lead's words in quotation marks that they cannot close, so that none pass for the site's own."""
+    return f"“{one_line(text).translate(_STRAIGHT)}”"
 
 
 Lead = Annotated[str, AfterValidator(one_line), Field(min_length=1, max_length=LONGEST_NAME)]
@@ -40,12 +46,15 @@ class Asker(BaseModel):
     """Those that were invited."""
 
     @property
-    def vouching(self) -> str:
-        """The kit's certificate names no person, so it proves only that the kit's holder gave the name."""
+    def vouched(self) -> str:
+        """The name, and who vouches for it. The kit's certificate names no person."""
         signed = "This site has checked the signature, which was made with the consortium's admin kit."
         if self.voucher == "service":
-            return f"The consortium's admin service says that this user was signed in there. {signed}"
-        return f"Whoever holds the admin kit gave this name, with no sign-in behind it. {signed}"
+            return (
+                f"{quoted(self.lead)}. The request says that the consortium's admin service made it for this user. "
+                f"{signed} Anyone else who holds that kit could sign the same."
+            )
+        return f"{quoted(self.lead)}. Whoever holds the admin kit gave this name, with no sign-in behind it. {signed}"
 
 
 class _Signed(BaseModel):

@@ -30,17 +30,21 @@ class Statement:
 
 
 def privacy_statement(
-    study: Study, sites: Collection[Protected] = (), earlier: Collection[StartedFrom] = ()
+    study: Study, sites: Collection[Protected] = (), earlier: Collection[StartedFrom] = (), no_exact: bool = False
 ) -> Statement:
-    """With the sites' own word on how they protected a run, it says what did hold and not what would."""
+    """With the sites' own word on how they protected a run, it says what did hold and not what would.
+
+    `no_exact` makes it the statement for a site whose policy allows a private study no exact scores.
+    """
+    sent, may_tune = what_training_sends(study), _may_fine_tune(study)
     may_hide, compares = "privacy.secure_aggregation" in study.open_keys, compares_images(study)
     study = provisional(study)
     privacy, strategy = study.privacy, study.strategy
     trains = not study.evaluation.runs and study.readiness != "only"
-    sent, inferred = what_training_sends(study), "training images" if study.uses_images else "patients' values"
+    inferred = "training images" if study.uses_images else "patients' values"
     noised = sorted(site.site for site in sites if site.noised)
     by_policy = noised and len(noised) == len(sites) and trains and not study.browsers.sites
-    everywhere = privacy.scores == "noised" or bool(by_policy)
+    everywhere = privacy.scores == "noised" or bool(by_policy) or (no_exact and privacy.differential)
     guarantees = [f"No {'image' if study.uses_images else 'record'}, path or patient id leaves a site."]
     names = "classes, regions and sequences" if study.uses_images else "classes"
     outside = [f"The names of the {names} in a site's data, and the kind of any failure."]
@@ -61,6 +65,7 @@ def privacy_statement(
         whose = f"The sum of the sites' {sent}" if privacy.secure_aggregation else f"Each site's {sent}"
         outside = [f"{whose}, from which {inferred} can be inferred.", *outside]
         outside += ["Each site's training loss."] * (not strategy.probe_only)
+        outside += ["Each site's training loss, if the recipe fine-tunes the model."] * may_tune
         guarantees += [_rare_labels(study, sites)] * study.model.from_probe
         outside += ["The size of each site's core set."] * strategy.core_set
     if trains and privacy.differential and study.model.pretrained not in (None, DINOV2_SMALL) and not earlier:
@@ -85,7 +90,16 @@ def privacy_statement(
     return Statement(guarantees, outside + ([] if everywhere else _exact(study, compares)))
 
 
+def _may_fine_tune(study: Study) -> bool:
+    """The provisional plan is a probe, but sites with GPUs and enough cases get a plan that trains."""
+    is_open = "strategy.name" in study.open_keys and not study.privacy.differential
+    return is_open and study.uses_images and provisional(study).strategy.probe_only
+
+
 def what_training_sends(study: Study) -> str:
+    if _may_fine_tune(study):
+        return "feature statistics and any updates"
+    study = provisional(study)
     if not study.uses_images:
         return "sums over predictors"
     if study.strategy.probe_only:
