@@ -153,7 +153,7 @@ def test_the_forecast_is_rounded_against_the_study_and_warns_of_a_greater_delta(
     limited = "require_unit: patient\nmax_lifetime_epsilon: 8", "privacy={unit: patient, epsilon: 3.141}"
     assert "about 3.15, and leave about 4.85." in str(review_at_north(tmp_path / "a", shades, *limited).budget)
     loose = review_at_north(tmp_path / "b", shades, "", "privacy={unit: patient, epsilon: 3, delta: 0.0001}")
-    assert "It can end far higher." in str(loose.budget)
+    assert "It can end higher" in str(loose.budget)
 
 
 @pytest.mark.parametrize(
