@@ -21,7 +21,7 @@ from fedward.site.policy import Policy
 from fedward.site.review import review
 from fedward.site.sent_report import sent_report, sent_runs
 from fedward.study.privacy import Privacy
-from fedward.wire.messages import Reply, Trained, decode_message
+from fedward.wire.messages import Refined, Reply, Trained, decode_message
 from support.command import invoke
 from support.loopback import RUN
 from support.site import RealSite
@@ -65,7 +65,7 @@ def run_and_report(loopback, *overrides):
         (report.messages, report.bytes) == (listed.messages, listed.bytes) == (len(messages), sum(map(len, messages)))
     )
     lines = {(line.item.what, line.protection): line for line in report.of_patients}
-    updates = sum(isinstance(decode_message(message), Trained) for message in messages)
+    updates = sum(isinstance(decode_message(message), Trained | Refined) for message in messages)
     assert sum(line.messages for (what, _), line in lines.items() if what == UPDATE) == updates > 0
     return federation, report, lines
 
@@ -91,7 +91,10 @@ def test_an_unprotected_run_is_said_to_be_so_with_its_baseline(loopback, tmp_pat
 
 
 def test_masking_is_claimed_only_for_what_was_masked(loopback):
-    _, _, lines = run_and_report(loopback, "training.rounds=1", "privacy.secure_aggregation=true")
+    """With a ratio, each round's update leaves in two sums."""
+    keys = "training.rounds=1", "privacy.secure_aggregation=true", "compression.uplink.ratio=20"
+    _, _, lines = run_and_report(loopback, *keys)
+    assert lines[UPDATE, "Masking"].messages == 2 and (UPDATE, "None") not in lines
     assert {(UPDATE, "Masking"), (SCORES, "None"), (LOSS, "None"), (COUNTS, "None")} <= set(lines)
 
 
@@ -153,7 +156,7 @@ def test_the_forecast_is_rounded_against_the_study_and_warns_of_a_greater_delta(
     limited = "require_unit: patient\nmax_lifetime_epsilon: 8", "privacy={unit: patient, epsilon: 3.141}"
     assert "about 3.15, and leave about 4.85." in str(review_at_north(tmp_path / "a", shades, *limited).budget)
     loose = review_at_north(tmp_path / "b", shades, "", "privacy={unit: patient, epsilon: 3, delta: 0.0001}")
-    assert "It can end higher" in str(loose.budget)
+    assert "it can end higher" in str(loose.budget)
 
 
 @pytest.mark.parametrize(

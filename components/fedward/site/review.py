@@ -226,7 +226,7 @@ def _budget(study: Study, policy: Policy, outlook: Outlook, others: list[str], w
     if others:
         yield f"{NOT_COMPARED.format(listed(others))} The total could then reach about {epsilon(worst.after)}."
     if study.privacy.delta > policy.max_delta:
-        yield f"The total is stated at δ = {policy.max_delta:g}, which is below the study's. It can end higher than that."
+        yield f"The total is stated at δ = {policy.max_delta:g}, below the study's, so it can end higher."
     elif worst.spent:
         yield "Runs together spend less than the sum of their ε. This is an estimate, and the run may spend less."
     yield "This forecast leaves out what other runs, whether approved or going on, have yet to spend."
