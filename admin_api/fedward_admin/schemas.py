@@ -100,7 +100,7 @@ class Run(Figures):
     ended: datetime | None
     rounds: int
     planned_rounds: int
-    """Zero until a recipe has made its plan, and for a run that trains in no rounds."""
+    """Zero until a recipe has made its plan, and for a run that trains nothing."""
     trains: bool = True
     """False for a run that only scores models, or only checks the sites' data."""
     in_rounds: bool = True

@@ -108,7 +108,7 @@ def outline(run: StoredRun, caller: Caller) -> Run:
     planned = figures.get("planned_rounds") or run.study["training"].get("rounds", 0)
     in_rounds = figures.get("in_rounds", run.trains and run.study["strategy"].get("name") != "probe")
     return Run(
-        **{"rounds": 0, "fairness": None} | figures | {"planned_rounds": planned * in_rounds, "in_rounds": in_rounds},
+        **{"rounds": 0, "fairness": None} | figures | {"planned_rounds": planned * run.trains, "in_rounds": in_rounds},
         **{name: run.study[name] for name in ("name", "task", "dataset")},
         **run.model_dump(include={"id", "status", "study_hash", "submitted_by", "submitted", "ended"}),
         detail=_detail_for_member(run, caller.site or "") if caller.role == "member" else run.detail,
