@@ -127,7 +127,8 @@ def _print(poc: "Poc", as_json: bool) -> bool:
 
     states = {name: node.state() for name, node in poc.nodes.items()}
     url, login = _service(poc).url, _service(poc).login()
-    consoles = {name: (at, one.password()) for name, one in _consoles(poc).items() if (at := one.url)}
+    made = {name: (one.url, password) for name, one in _consoles(poc).items() if (password := one.password())}
+    consoles = {name: own for name, own in made.items() if own[0]}
     if as_json:
         nodes: dict[str, dict[str, str | None]] = {
             name: {"state": states[name], "home": str(node.home), "console": None} for name, node in poc.nodes.items()
@@ -141,7 +142,7 @@ def _print(poc: "Poc", as_json: bool) -> bool:
         say(f"POC in {poc.folder}, on 127.0.0.1:{poc.port}")
         for name, state in (states | {"service": "listening" if url else "stopped"}).items():
             console = "  console {}  password {}".format(*consoles[name]) if name in consoles else ""
-            say(f"  {name:9}{state}{console}")
+            say(f"  {name:9}{state}{console or '  console stopped' * (name in made and state != 'stopped')}")
         if consoles:
             say(f"To set a site's terms and decide on studies, sign in to its console as {STEWARD}.")
         else:
@@ -149,4 +150,4 @@ def _print(poc: "Poc", as_json: bool) -> bool:
         if url:
             say(f"Open {url} and sign in as {USER}, with the password {login['password']}")
             say(f"For `fedward submit`:\n  export FEDWARD_URL={url} FEDWARD_TOKEN={login['token']}")
-    return set(states.values()) == {"listening", "connected"} and bool(url or not login["token"])
+    return set(states.values()) == {"listening", "connected"} and bool(url or not login["token"]) and consoles == made
