@@ -8,12 +8,13 @@ import os
 import socket
 import ssl
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from importlib.metadata import version
 from pathlib import Path
 
 import uvicorn
+from cryptography import x509
 from starlette.responses import PlainTextResponse
 from starlette.types import ASGIApp, Receive, Scope, Send
 
@@ -44,6 +45,20 @@ class Address:
         _check_tls(self)
         _check_proxy(self.proxy)
 
+    @property
+    def name(self) -> str:
+        """For a link. No browser can open an address that stands for all, so the certificate's name takes its place."""
+        if self.certificate and self.host in ("0.0.0.0", "::"):
+            with suppress(x509.ExtensionNotFound, ValueError):
+                certificate = x509.load_pem_x509_certificate(self.certificate.read_bytes())
+                names = certificate.extensions.get_extension_for_class(x509.SubjectAlternativeName).value
+                for name in (name for name in names.get_values_for_type(x509.DNSName) if "*" not in name):
+                    return name
+        return f"[{self.host}]" if ":" in self.host else self.host
+
+    def url(self, port: int) -> str:
+        return f"http{'s' * bool(self.certificate)}://{self.name}:{port}"
+
 
 @contextmanager
 def listening(folder: Path, address: Address, what: str = "service") -> Iterator[tuple[socket.socket, str]]:
@@ -54,8 +69,8 @@ def listening(folder: Path, address: Address, what: str = "service") -> Iterator
         except BlockingIOError:
             raise InputError(f"A {what} is already running in {folder}.") from None
         lock.truncate(0)
-        listener, host = _listen(address), f"[{address.host}]" if ":" in address.host else address.host
-        url = f"http{'s' * bool(address.certificate)}://{host}:{listener.getsockname()[1]}"
+        listener = _listen(address)
+        url = address.url(listener.getsockname()[1])
         with trying_to(f"write to {folder}"):
             lock.write(json.dumps({"pid": os.getpid(), "url": url}).encode() + b"\n")
         log_to(folder)

@@ -4,6 +4,7 @@ A path can name a patient, so the steps pass it on in kept forms and never in an
 """
 
 import os
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
@@ -13,8 +14,7 @@ from starlette.datastructures import ImmutableMultiDict
 
 from fedward.data.catalogue.listing import list_folder
 from fedward.data.catalogue.protocols import Protocol, protocols_in, series_of
-from fedward.data.formats.files import TABLE_SUFFIXES
-from fedward.data.names import natural_key
+from fedward.data.source import Role
 from fedward.errors import InputError
 from fedward.site.datasets import add_dataset
 from fedward.site.registry import Entry, Registry, require_name
@@ -27,6 +27,7 @@ from fedward_console.console import Console, Steward, TheConsole
 from fedward_console.dataset_form import LABELS, Fields, typed_path, version_of
 from fedward_console.datasets import registered, start_check
 from fedward_console.history import note_outside_changes
+from fedward_console.places import listed_in, require_data
 from fedward_console.tasks import Task
 
 router = APIRouter()
@@ -36,23 +37,15 @@ _MOST_LISTED = 200
 
 
 @router.get(_PLACE)
-def place_page(request: Request) -> Response:
+def place_page(request: Request, console: TheConsole) -> Response:
     form, folder, listed = kept_form(request), Path("/"), None
     try:
         path = typed_path(form.fields.get("path", ""), LABELS["path"]) or folder
         folder = next(one for one in (path, *path.parents) if os.path.isdir(one))  # noqa: PTH112
-        listed = _listed(folder) if "browse" in form.fields else None
+        listed = listed_in(console.home, folder) if "browse" in form.fields else None
     except (InputError, OSError):
         listed = [] if "browse" in form.fields else None
     return page(request, "dataset_place", form=form, folder=folder, listed=listed, most=_MOST_LISTED)
-
-
-def _listed(folder: Path) -> list[tuple[Path, bool]]:
-    """Returns the folders, and the files that could be a dataset, each with whether it is a folder."""
-    with os.scandir(folder) as entries:
-        found = [(Path(entry.path), entry.is_dir()) for entry in entries if not entry.name.startswith(".")]
-    found = [one for one in found if one[1] or one[0].suffix.lower() in (*TABLE_SUFFIXES, ".npz", ".json")]
-    return sorted(found, key=lambda one: (one[1], natural_key(one[0].name)))
 
 
 @router.post(_PLACE)
@@ -67,6 +60,7 @@ def choose_place(request: Request, console: TheConsole, form: Posted) -> Respons
             raise InputError(f"There is a dataset {name} already. Choose another name, or change that one's settings.")
         if not ((path := typed_path(text, LABELS["path"])) and os.access(path, os.R_OK)):
             raise InputError(f"The site's machine has nothing at “{text}” that the site may read. Try “Browse”.")
+        require_data(console.home, "path", path)
     except InputError as error:
         form.error = RequestError(422, str(error))
         return show(request, form, _PLACE)
@@ -85,7 +79,8 @@ def _open_settings(request: Request, console: Console, fields: Fields) -> Respon
 
 def _survey(console: Console, path: str, anew: bool = False) -> Task:
     def protocols(_: Task) -> list[Protocol]:
-        folder = typed_path(path, LABELS["path"])
+        if folder := typed_path(path, LABELS["path"]):
+            require_data(console.home, "path", folder)
         return protocols_in(series_of(list_folder(Entry(path=folder))), {}) if folder and folder.is_dir() else []
 
     key = "series", path
@@ -101,7 +96,10 @@ def settings_page(request: Request, console: TheConsole) -> Response:
         return RedirectResponse(f"/datasets/{fields['name']}", 303)
     survey = _survey(console, fields["path"])
     running = next((task for task in (saving, survey) if task and not task.ended), None)
-    headings, found = ([], {}) if running else dataset_form.columns_of(fields)
+    headings, found = list[str](), dict[Role, str]()
+    with suppress(InputError):
+        _require_places(console, fields)
+        headings, found = (headings, found) if running else dataset_form.columns_of(fields)
     return page(
         request,
         "dataset_settings",
@@ -127,8 +125,19 @@ def _save(console: Console, steward: Caller, fields: Fields, _: Task) -> None:
     if version_of(earlier := Registry.read(console.home).datasets.get(name)) != fields.get("was", ""):
         raise InputError(f"Someone else has changed {name} meanwhile, so nothing was saved. Open it again in Datasets.")
     entry = dataset_form.entry_in(fields, earlier)
-    if earlier and not earlier.changes_to(entry):
-        return
+    _require_places(console, fields)
+    if not earlier or earlier.changes_to(entry):
+        _register(console, steward, name, entry, earlier)
+    start_check(console, name, entry, None)
+
+
+def _require_places(console: Console, fields: Fields) -> None:
+    for key, path in dataset_form.paths_in(fields).items():
+        if path:
+            require_data(console.home, key, path)
+
+
+def _register(console: Console, steward: Caller, name: str, entry: Entry, earlier: Entry | None) -> None:
     note_outside_changes(console)
     add_dataset(console.home, name, entry, replace=earlier is not None)
     changes = earlier.changes_to(entry) if earlier else {key: (None, value) for key, value in entry.stated().items()}
@@ -137,7 +146,6 @@ def _save(console: Console, steward: Caller, fields: Fields, _: Task) -> None:
         for key, (old, new) in changes.items()
     ]
     console.record(steward, "dataset.change" if earlier else "dataset.add", name, "\n".join(lines))
-    start_check(console, name, entry, None)
 
 
 def _in_words(value: object) -> str:

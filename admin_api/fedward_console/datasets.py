@@ -28,7 +28,7 @@ from fedward_console.console import Console, Steward, TheConsole
 from fedward_console.dataset_form import for_stewards, version_of
 from fedward_console.forms import attempt, download
 from fedward_console.gallery import Gallery
-from fedward_console.history import note_outside_changes
+from fedward_console.history import note_look, note_outside_changes
 from fedward_console.tasks import Task
 
 router = APIRouter()
@@ -134,7 +134,7 @@ def remove(request: Request, steward: Steward, console: TheConsole, form: Posted
 
 @router.get("/datasets/{name}/cases")
 def cases_page(
-    request: Request, console: TheConsole, name: str, number: Annotated[int, Query(alias="page")] = 1
+    request: Request, steward: Steward, console: TheConsole, name: str, number: Annotated[int, Query(alias="page")] = 1
 ) -> Response:
     if not ((task := _check_of(console, name, registered(console, name))) and task.result):
         return RedirectResponse(f"/datasets/{name}", 303)
@@ -144,6 +144,7 @@ def cases_page(
     cases = [case for case in cases if sought in case.id.casefold() or sought in case.patient.casefold()]
     size = _CASES_A_PAGE[report.dataset.dimensions]
     number = min(max(number, 1), pages := math.ceil(len(cases) / size) or 1)
+    note_look(console, steward, f"the cases of {name}")
     gallery = Gallery.of(report.dataset, dict.fromkeys(cases[(number - 1) * size : number * size], ""))
     return page(
         request,

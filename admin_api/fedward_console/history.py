@@ -1,16 +1,17 @@
 """Who did what in the console, and when."""
 
 from contextlib import suppress
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 
 from fastapi import APIRouter, Request, Response
 
 from fedward.site.policy import POLICY_FILE
 from fedward.site.registry import REGISTRY_FILE
 from fedward_admin.audit import log as audit_log
-from fedward_admin.common.caller import CONSOLE
+from fedward_admin.common.caller import CONSOLE, Caller
 from fedward_admin.common.paging import PAGE_ROWS, NumberCursor
 from fedward_admin.common.rendering import page
+from fedward_admin.common.tables import now
 from fedward_console.console import Console, TheConsole
 
 router = APIRouter()
@@ -32,8 +33,7 @@ ACTIONS = {
     "dataset.change": "Changed the dataset",
     "dataset.remove": "Removed the dataset",
     "dataset.outside": "The list of datasets was written outside the console",
-    "cases.worst": "Asked for the worst cases of run",
-    "cases.suspect": "Asked for the suspect cases of run",
+    "cases.view": "Looked at",
     "cases.download": "Downloaded",
 }
 """What a row says for each action that is recorded."""
@@ -58,3 +58,12 @@ def note_outside_changes(console: Console) -> None:
             if not any(row.subject == str(stamp) or (row.time and row.time >= written) for row in last):
                 detail = f"{name} was last written at {written:%Y-%m-%d %H:%M:%S} UTC."
                 audit_log.record(session, CONSOLE, f"{kind}.outside", str(stamp), detail)
+
+
+def note_look(console: Console, steward: Caller, subject: str) -> None:
+    """Records who saw patients' pictures. Paging on, within the hour, is the same look."""
+    with console.database.writing() as session:
+        rows = audit_log.newest(session, audit_log.AuditFilter(action="cases.view"), None, PAGE_ROWS).items
+        recent = (row for row in rows if row.time and now() - row.time < timedelta(hours=1))
+        if not any((row.actor, row.subject) == (steward.name, subject) for row in recent):
+            audit_log.record(session, steward, "cases.view", subject)

@@ -22,6 +22,7 @@ from fedward_console.forms import attempt
 from fedward_console.history import note_outside_changes
 from fedward_console.policy_form import Terms, Value, edits_in
 from fedward_console.terms import FOR_IT, SECTIONS, TERMS, UNITS
+from fedward_provision.kit import KIT_FOLDER
 
 router = APIRouter()
 
@@ -53,6 +54,7 @@ def policy_page(request: Request, console: TheConsole) -> Response:
         sections=SECTIONS,
         units=UNITS,
         for_it=FOR_IT,
+        unused_home=None if console.node.workspace.exists() or (console.home / KIT_FOLDER).exists() else console.home,
     )
 
 
@@ -71,6 +73,8 @@ def change_policy(request: Request, steward: Steward, console: TheConsole, form:
                 proposed.write(console.home, list(changes))
                 console.record(steward, "policy.change", "", "\n".join(changes.values()))
                 form.success = "Saved. The new terms hold from the site's next task, also for studies that are running."
+                if changes.keys() & {term.key for term in SECTIONS[FOR_IT]} - {"models", "hours"}:
+                    form.success += " A job that is running may keep its share of the machine."
     return show(request, form, "/policy")
 
 

@@ -23,6 +23,7 @@ from fedward_admin.common.errors import RequestError
 from fedward_admin.common.rendering import page
 from fedward_console.console import Console, Steward, TheConsole
 from fedward_console.forms import download
+from fedward_console.history import note_look
 from fedward_console.reviewing import Kind, review
 
 router = APIRouter()
@@ -32,6 +33,20 @@ _BASELINES = {
     "clinical": "a model of the clinical columns alone",
     "image": "a model of the images alone",
 }
+MEANINGS = {
+    "balanced_accuracy": "The share of each class that the model gets right, averaged over the classes.",
+    "macro_f1": "It is 1 if the model misses nothing and raises no false alarm.",
+    "auc": "How often a case with a label is ranked above one without it. Guessing gives 0.5.",
+    "kappa": "Agreement with your grades: 1 is perfect, and guessing gives 0.",
+    "mae": "The average size of an error.",
+    "rmse": "The size of an error, with more weight on large ones.",
+    "r2": "It is 1 without errors, and 0 for a model that always gives your average.",
+    "c_index": "How often the patient with the earlier event got the higher risk. Guessing gives 0.5.",
+    "brier": "The average squared error of the predicted risk.",
+    "dice": "The overlap of the model's mask with yours: 1 is perfect, and 0 is none.",
+    "hd95": "How far the model's outline lies from yours, leaving out the worst 5% of it.",
+}
+"""Of the headline scores. A plugin's own go without."""
 
 
 @router.get("/results")
@@ -64,23 +79,25 @@ def result_page(request: Request, console: TheConsole, run: str) -> Response:
         scores=scores,
         study=study,
         baselines=_BASELINES,
+        meanings=MEANINGS,
         verdict=_verdict,
         can_judge=can_judge,
     )
 
 
 @router.post("/results/{run}/{kind}")
-def find_cases(steward: Steward, console: TheConsole, run: str, kind: Kind) -> Response:
+def find_cases(console: TheConsole, run: str, kind: Kind) -> Response:
     console.tasks.start((kind, run), "Waiting for another list of cases", partial(review, _folder(console, run), kind))
-    console.record(steward, f"cases.{kind}", run)
     return RedirectResponse(f"/results/{run}/{kind}", 303)
 
 
 @router.get("/results/{run}/{kind}")
-def cases_page(request: Request, console: TheConsole, run: str, kind: Kind) -> Response:
+def cases_page(request: Request, steward: Steward, console: TheConsole, run: str, kind: Kind) -> Response:
     study = study_of_results(_folder(console, run))[0]
     if not (task := console.tasks.find((kind, run))):
         return RedirectResponse(f"/results/{run}", 303)
+    if task.result:
+        note_look(console, steward, f"the {kind} cases of run {run}")
     return page(request, "review", run=run, kind=kind, study=study, task=task, pictures=console.pictures)
 
 

@@ -47,7 +47,7 @@ def console(
             raise InputError(f"--invite {RequestError.explaining(error.errors()).detail}.") from None
         url = Background(opened.folder).url
         say(f"Give this link to {invite} alone. It works once, within {invitations.INVITATION_DAYS} days.", err=True)
-        print(invitations.link(url or f"http{'s' * bool(certificate)}://{host}:{port}", secret))
+        print(invitations.link(url or address.url(port), secret))
         if not url:
             say("The console is not running. Start it with `fedward site console`.", err=True)
         return

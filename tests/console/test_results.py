@@ -9,6 +9,7 @@ from playwright.sync_api import expect
 from browser.rig import downloaded
 from console.rig import LONG_NAME, look, press
 from fedward.site.own_scores import own_scores
+from fedward.targets import TARGETS
 from fedward_console import results, reviewing
 from support.cohort import cases_of, write_cohort
 from support.loopback import RUN, Loopback
@@ -62,5 +63,13 @@ def test_scores_gain_and_the_worst_and_suspect_cases(page, site, federation, mon
     first = next(csv.DictReader(io.StringIO(downloaded(page, page.get_by_role("link", name="Download all")))))
     expect(page.locator("figure").first).to_contain_text(f"likelier: {first['suggested']}{first['case']}")
     assert first["suggested"] != first["label"]
-    assert [one.action for one in site.history("cases")] == ["cases.worst", "cases.suspect", "cases.download"]
+    look(page, "suspect")
+    assert [(one.action, one.subject) for one in site.history("cases")] == [
+        (f"cases.{action}", f"the {kind} cases of run {RUN}")
+        for action, kind in (("view", "worst"), ("view", "suspect"), ("download", "suspect"))
+    ]
     assert page.goto("/results/ffffffffffff").status == 404
+
+
+def test_every_headline_score_is_explained():
+    assert results.MEANINGS.keys() == {key for target in TARGETS.values() for key in target.headline_metrics}
