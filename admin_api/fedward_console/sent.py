@@ -1,9 +1,10 @@
-"""What left this site in each run."""
+"""What left this site in each run, and when a lead checked a study."""
 
 from fastapi import APIRouter, Request, Response
 from fastapi.responses import HTMLResponse
 
 from fedward.site.database import open_database
+from fedward.site.sent_log import answered_checks
 from fedward.site.sent_report import sent_report, sent_runs
 from fedward_admin.common.rendering import page
 from fedward_console.console import TheConsole
@@ -14,8 +15,8 @@ router = APIRouter()
 @router.get("/sent")
 def runs_page(request: Request, console: TheConsole) -> Response:
     with open_database(console.home) as database:
-        runs = sent_runs(database)
-    return page(request, "sent_runs", runs=runs)
+        runs, checks = sent_runs(database), answered_checks(database)
+    return page(request, "sent_runs", runs=runs, checks=checks)
 
 
 @router.get("/sent/{run}")

@@ -200,7 +200,7 @@ def sent(
     """Show this site's own record of all that it has sent."""
     from fedward.site.database import open_database
     from fedward.site.registry import home_of
-    from fedward.site.sent_log import messages_of, run_totals
+    from fedward.site.sent_log import answered_checks, messages_of, run_totals
     from fedward.text.wording import byte_size
 
     if report:
@@ -208,14 +208,20 @@ def sent(
     # Read first and print afterwards: a pager must not hold the database while a job waits for them.
     with open_database(home_of()) as database:
         totals, messages = run_totals(database), list(messages_of(database, run)) if run else []
+        checks = answered_checks(database)
     if run and not messages:
         raise InputError(f"This site has sent nothing in run {run}. `fedward site sent` lists its runs.")
     if run:
         return print(*map(json.dumps, messages), sep="\n")
     if as_json:
-        return print_json(runs=[asdict(one) for one in totals])
+        return print_json(runs=[asdict(one) for one in totals], checks=[asdict(one) for one in checks])
     rows = [[t.run, t.name, t.dataset, t.began, t.messages, t.updates, byte_size(t.bytes)] for t in totals]
-    return say_table(["Run", "Study", "Dataset", "Began", "Messages", "Updates", "Size"], rows, "Nothing was sent.")
+    nothing = "Nothing was sent in a run." if checks else "Nothing was sent."
+    say_table(["Run", "Study", "Dataset", "Began", "Messages", "Updates", "Size"], rows, nothing)
+    if checks:
+        say("\nAnswers to leads who checked a study:")
+    answers = [[one.name, one.dataset, one.last, one.times, one.words] for one in checks]
+    return say_table(["Study", "Dataset", "Last", "Times", "What was told"], answers)
 
 
 def _study(named: str, overrides: Overrides) -> "Study":

@@ -39,9 +39,8 @@ from fedward.site.asking import APPROVAL_COMMAND, Question, answer_to
 from fedward.site.dataset_kinds import DatasetKinds
 from fedward.site.info import SITE_INFO_COMMAND, SiteInfo, datasets_on_offer
 from fedward.site.jobs import job_environment
-from fedward.site.preview import PREVIEW_COMMAND, preview_of
+from fedward.site.preview import PREVIEW_COMMAND, Check, answer_check
 from fedward.site.registry import home_of
-from fedward.study import parse_study
 from fedward.wire.messages import DROP_COMMAND
 from fedward_provision.bindings import Bindings
 from fedward_provision.certificates import read_certificate
@@ -102,8 +101,9 @@ class SiteHooks(FLComponent):
             expires = read_certificate(Path(certificate_file("site"))).not_valid_after_utc
             (kinds := DatasetKinds(home_of())).known(datasets_on_offer(home_of()))
             answer_at_site(fl_ctx, SITE_INFO_COMMAND, partial(_site_info, expires, version("fedward"), kinds))
-            answer_at_site(fl_ctx, APPROVAL_COMMAND, partial(_answer, Signer.of_kit(Path.cwd() / "startup", home_of())))
-            answer_at_site(fl_ctx, PREVIEW_COMMAND, partial(_preview, kinds))
+            own = Signer.of_kit(Path.cwd() / "startup", home_of())
+            answer_at_site(fl_ctx, APPROVAL_COMMAND, partial(_answer, own))
+            answer_at_site(fl_ctx, PREVIEW_COMMAND, partial(_preview, own.name, kinds))
             Path(READY_FILE).touch()
 
 
@@ -119,8 +119,8 @@ def _site_info(expires: datetime, release: str, kinds: DatasetKinds, question: s
     return info.model_dump_json()
 
 
-def _preview(kinds: DatasetKinds, question: str) -> str:
-    return preview_of(home_of(), parse_study(json.loads(question)), kinds).model_dump_json()
+def _preview(site: str, kinds: DatasetKinds, question: str) -> str:
+    return answer_check(home_of(), site, Check.model_validate_json(question), kinds)
 
 
 def _answer(own: Signer, question: str) -> str:

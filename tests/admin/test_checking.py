@@ -1,5 +1,8 @@
 """Check refuses what a run would, and Launch starts what Check showed. The sites' own code answers, without FLARE."""
 
+import json
+
+import numpy as np
 import pytest
 import yaml
 from playwright.sync_api import expect
@@ -7,16 +10,20 @@ from playwright.sync_api import expect
 from admin.rig import all_items
 from browser.rig import assert_fits_a_phone, click, sign_in, tab_to
 from fedward.errors import RunError
+from fedward.site.approvals import decide, note_study
+from fedward.site.database import DATABASE_FILE, note_restore, open_database
 from fedward.site.dataset_kinds import DatasetKinds
 from fedward.site.info import SiteInfo
 from fedward.site.policy import OPEN_POLICY
-from fedward.site.preview import preview_of
+from fedward.site.preview import Check, Preview, answer_check
 from fedward.site.registry import Entry, Registry
 from fedward.study import parse_study
 from fedward.study.loading import examine
+from fedward.wire.causes import Cause
 from fedward_admin.common.tables import now
 from fedward_admin.runs.feasibility import assess
 from operations.rig import until
+from release.stored import command
 from support.command import fedward
 from support.loopback import opened
 from support.models import trained
@@ -29,9 +36,15 @@ PRIVATE = {"unit": "patient", "epsilon": 8}
 
 
 def home_at(folder, data):
+    folder.mkdir(exist_ok=True)
     Registry(datasets={"shades": Entry(path=data)}).write(folder)
     (folder / "policy.yaml").write_text(OPEN_POLICY)
     return folder
+
+
+def preview_of(home, study, kinds, site="a", invited="abc"):
+    told = answer_check(home, site, Check(study=study.model_dump(mode="json"), sites=list(invited)), kinds)
+    return Preview.model_validate_json(told) if told else None
 
 
 @pytest.fixture(scope="module")
@@ -50,7 +63,9 @@ def policies(harness, kinds, shades, tmp_path):
     monitor.connected = frozenset(homes)
     monitor._store(monitor.connected, dict.fromkeys(homes, info))
     monitor.poll_now = lambda: monitor.connected
-    monitor.previews = lambda study: {site: preview_of(home, study, kinds) for site, home in homes.items()}
+    monitor.previews = lambda study, sites: {
+        site: preview_of(home, study, kinds, site) for site, home in homes.items() if site in sites
+    }
     return {site: home / "policy.yaml" for site, home in homes.items()}
 
 
@@ -114,13 +129,12 @@ def test_a_policys_refusal_gives_its_limit_and_with_a_quorum_only_warns(harness,
 
 
 @sqlite
-def test_a_site_that_needs_approval_tells_no_class_and_keeps_nothing(harness, policies, kinds, finished):
+def test_a_site_that_needs_approval_tells_no_class(harness, policies, kinds, finished):
     for policy in policies.values():
         policy.write_text("")
     home = policies["a"].parent
     right, wrong = (parse_study(STUDY | {"classes": names}) for names in (["dark", "light", "middle"], ["cat", "dog"]))
-    before = sorted(home.iterdir())
-    assert preview_of(home, right, kinds) == preview_of(home, wrong, kinds) and sorted(home.iterdir()) == before
+    assert preview_of(home, right, kinds) == preview_of(home, wrong, kinds)
     info = SiteInfo(datasets=[], certificate_expires=now(), version="1", kinds=kinds.known(["shades"]))
     assert "classification" in info.model_dump_json() and "dark" not in info.model_dump_json()
 
@@ -128,6 +142,72 @@ def test_a_site_that_needs_approval_tells_no_class_and_keeps_nothing(harness, po
     run = harness.adopt(finished)
     assert f"Run {run} had the classes dark, light, middle" in assessed(harness, classes=wrong.classes)[1]
     assert assessed(harness, classes=right.classes) == ({}, "")
+
+
+@pytest.mark.parametrize(
+    "term",
+    [
+        "require_approval: true",
+        "smallest_cell: 2",
+        "release_counts: false",
+        "require_unit: patient",
+        "reject",
+        "restore",
+    ],
+)
+def test_only_a_site_that_hides_nothing_tells_of_its_classes(tmp_path, shades, kinds, term):
+    home, study = home_at(tmp_path, shades), parse_study(STUDY | {"classes": ["cat", "dog"], "privacy": PRIVATE})
+    assert preview_of(home, study, kinds).classes == ["dark", "light", "middle"]
+    with open_database(home) as database:
+        if term == "reject":
+            decide(database, note_study(database, study), approved=False)
+        elif term == "restore":
+            note_restore(database, "a backup")
+        else:
+            (home / "policy.yaml").write_text(yaml.safe_dump(yaml.safe_load(OPEN_POLICY) | yaml.safe_load(term)))
+    assert preview_of(home, study, kinds) == Preview()
+
+
+def test_a_site_answers_only_if_it_is_invited_and_has_recorded_the_answer(tmp_path, shades, kinds, monkeypatch):
+    home, study = home_at(tmp_path, shades), parse_study(STUDY | {"classes": ["cat", "dog"]})
+    monkeypatch.setenv("FEDWARD_HOME", str(home))
+    assert preview_of(home, study, kinds, invited="bc") is None
+    told = [preview_of(home, study, kinds) for _ in range(2)]
+    (one,) = json.loads(command("site", "sent", "--json"))["checks"]
+    assert (one["answer"], one["times"], one["dataset"]) == (told[0].model_dump(mode="json"), 2, "shades")
+    assert "The data has the classes dark, light, middle." in command("site", "sent")
+    (home / DATABASE_FILE).write_text("damaged" * 100)
+    assert preview_of(home, study, kinds) is None
+
+
+def test_each_field_of_an_answer_has_words_for_the_steward():
+    study = parse_study(STUDY | {"evaluation": {"subgroups": ["sex"]}})
+    refused = {"refusal": Cause.EPSILON_TOO_GREAT}
+    answers = [
+        refused,
+        {"exceeded": {"key": "epsilon", "value": 3}} | refused,
+        {"lifetime_epsilon": 5},
+        {"forbidden_attributes": [0]},
+        {"simulated": True},
+        {"classes_checked": True},
+        {"classes": ["cat"]},
+    ]
+    assert [next(iter(one)) for one in answers] == list(Preview.model_fields)
+    assert len({" ".join(Preview(**one).in_words(study)) for one in ({}, *answers)}) == len(answers) + 1
+
+
+def test_classes_that_a_run_would_take_are_not_refused(tmp_path, shades, kinds):
+    home, other = home_at(tmp_path / "named", shades), {"classes": ["cat", "dog"]}
+    for keys in ({"task": "multilabel"}, {"readiness": "only"}, {"evaluation": {"sites": ["a"]}}):
+        assert preview_of(home, parse_study(STUDY | other | keys), kinds) == Preview()
+
+    images = np.random.default_rng(0).integers(0, 255, (20, 8, 8), dtype=np.uint8)
+    np.savez(file := tmp_path / "numbered.npz", train_images=images, train_labels=np.arange(20)[:, None] % 2)
+    numbered = DatasetKinds(home := home_at(tmp_path / "numbered", file))
+    numbered.look_again = lambda name: None
+    until(lambda: numbered.known(["shades"]))
+    assert preview_of(home, parse_study(STUDY | other), numbered) == Preview()
+    assert preview_of(home, parse_study(STUDY | {"classes": ["1", "2"]}), numbered).classes == ["0", "1"]
 
 
 def test_a_run_whose_data_does_not_fit_names_the_keys_that_it_must_fit(loopback):

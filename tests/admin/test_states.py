@@ -4,6 +4,7 @@ import pytest
 from playwright.sync_api import expect
 
 from browser.rig import assert_fits_a_phone, sign_in
+from fedward.evaluation.paired import paired_verdict
 from fedward.report.run_page import render_report
 from fedward.simulation.rescoring import evaluation_study
 from fedward.supervisor import Supervision
@@ -84,5 +85,10 @@ def test_a_paired_test_gives_a_verdict_on_the_score_that_compare_ranks_by(
     assert_fits_a_phone(page)
     print_summary(scored.run_summary)
     assert verdict in " ".join(capsys.readouterr().out.split()) and verdict in render_report(scored)
+    summary = scored.run_summary.model_copy(
+        update={"scores": dict(enumerate(reversed(scored.run_summary.scores.values())))}
+    )
+    disputed = next(paired_verdict(summary))
+    assert disputed.startswith("Neither model is shown to be better") and "does not bear that out" in disputed
     listed = harness.client("lead").get("/runs").json()["items"]
     assert [one["headline"] and one["headline"]["label"] for one in listed] == [None, "test", "test"]

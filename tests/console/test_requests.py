@@ -14,6 +14,8 @@ from console.rig import LONG_NAME, STEWARD, look, press, tab_to, type_in
 from fedward.site.approvals import key_of, requests
 from fedward.site.asking import objection_to
 from fedward.site.database import open_database
+from fedward.site.dataset_kinds import DatasetKinds
+from fedward.site.preview import Check, answer_check
 from fedward.site.signed_request import Asker
 from fedward.wire.causes import Cause
 from release.stored import command
@@ -125,7 +127,8 @@ def test_a_request_that_cannot_run_here_says_why(site, home):
 
 
 @pytest.mark.process
-def test_the_budget_is_drawn_to_scale_and_leads_to_a_record_that_prints(page, tmp_path):
+def test_the_budget_is_drawn_to_scale_and_leads_to_a_record_that_prints(page, home, tmp_path):
+    answer_check(home, "a", Check(study=STUDY, sites=["a"]), DatasetKinds(home))
     page.goto("/")
     press(page, "Budget")
     spent = json.loads(command("site", "budget", "--json"))["datasets"][LONG_NAME]["epsilon"]
@@ -134,6 +137,7 @@ def test_the_budget_is_drawn_to_scale_and_leads_to_a_record_that_prints(page, tm
     expect(page.locator(".panel .notice")).to_contain_text("1 run trained on it without differential privacy")
     look(page, "budget")
     press(page, "What left")
+    expect(page.locator("#checks")).to_contain_text("would decline: its policy requires differential privacy")
     look(page, "sent-runs")
     press(page, LONG_NAME)
     expect(page.get_by_role("row").filter(has_text="Changes to the model")).to_contain_text("Noise and masking")

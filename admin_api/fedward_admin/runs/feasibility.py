@@ -81,7 +81,7 @@ def _assess_invited(service: Service, study: Study, found: Feasibility, sites: d
     found.faults += (misplaced := list(_misplaced_sites(study, invited, sites)))
     if study.browsers.alone:
         return
-    answers = service.monitor.previews(study)
+    answers = service.monitor.previews(study, invited)
     previews = {site: answers[site] for site in invited if site in answers}
     refused = list(refusals(study, previews))
     lost = {site for names, _ in refused for site in names}
@@ -154,7 +154,7 @@ def _unconfirmed_classes(service: Service, study: Study) -> Iterator[str]:
         run = next((run for run in session.exec(query) if all(run.study.get(k) == value for k, value in same)), None)
         agreed = run and summaries.load(session, run).agreed
     if not (run and agreed):
-        yield "The sites have yet to tell their classes, so `classes` was not checked against their data."
+        yield "`classes` was not checked against the sites' data. The run will do that."
     elif not fits_classes(study, agreed.outputs):
         yield f"Run {run.id} had the classes {', '.join(agreed.outputs)}. With other `classes`, this study may fail."
 

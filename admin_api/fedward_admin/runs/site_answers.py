@@ -41,7 +41,8 @@ def _reason(study: Study, preview: Preview) -> tuple[str, str] | None:
         return _KEYS.get(preview.refusal, "site"), str(preview.refusal)
     if preview.classes:
         remedy = " from the lowest grade to the highest" if study.target.ordered else ", or leave this key out"
-        return "classes", f"the data there has {', '.join(preview.classes)}. List those{remedy}"
+        stale = "If the labels there have just changed, try again once the site has read them"
+        return "classes", f"the data there has {', '.join(preview.classes)}. List those{remedy}. {stale}"
     return None
 
 

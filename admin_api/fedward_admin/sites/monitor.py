@@ -94,9 +94,9 @@ class ServerMonitor(Worker):
         with self._commanding() as session:
             return session.command(job, topic, request)
 
-    def previews(self, study: Study) -> dict[str, Preview]:
+    def previews(self, study: Study, sites: list[str]) -> dict[str, Preview]:
         with self._commanding() as session:
-            return session.previews(study)
+            return session.previews(study, sites)
 
     @contextmanager
     def _commanding(self) -> Iterator[AdminSession]:

@@ -65,6 +65,9 @@ _TO_FORMAT_5 = (
     "CREATE TABLE notices (notice TEXT NOT NULL, destination TEXT NOT NULL, began REAL NOT NULL, due REAL,"
     " attempts INTEGER NOT NULL DEFAULT 0, sent INTEGER NOT NULL DEFAULT 0, problem TEXT,"
     " PRIMARY KEY (notice, destination))",
+    # What the site answered when a lead checked a study. `time` is that of the last of the `times`.
+    "CREATE TABLE checks (hash TEXT NOT NULL, name TEXT NOT NULL, dataset TEXT NOT NULL, answer TEXT NOT NULL,"
+    f" words TEXT NOT NULL, times INTEGER NOT NULL DEFAULT 1, {_TIME}, PRIMARY KEY (hash, answer))",
 )
 _CREATION = tuple(f"CREATE TABLE {table}" for table in _TABLES)
 _MIGRATIONS = (_CREATION, _TO_FORMAT_2, _TO_FORMAT_3, _TO_FORMAT_4, _TO_FORMAT_5)

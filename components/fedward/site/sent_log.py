@@ -9,6 +9,7 @@ from typing import Any
 
 from fedward.site.database import SiteDatabase
 from fedward.site.sent_words import Item
+from fedward.study import Study, study_hash
 from fedward.wire.messages import Answered, Reply, Task, encode_message
 
 
@@ -21,6 +22,17 @@ class RunTotals:
     messages: int
     updates: int
     bytes: int
+
+
+@dataclass(frozen=True)
+class AnsweredCheck:
+    hash: str
+    name: str
+    dataset: str
+    answer: dict[str, Any]
+    words: str
+    times: int
+    last: str
 
 
 def record_sent(database: SiteDatabase, run: str, task: Task, reply: Reply, contents: Sequence[Item]) -> bytes:
@@ -42,6 +54,23 @@ def run_totals(database: SiteDatabase) -> list[RunTotals]:
         " FROM runs JOIN sent USING (run) GROUP BY run ORDER BY runs.rowid"
     )
     return [RunTotals(*row) for row in rows]
+
+
+def record_check(database: SiteDatabase, study: Study, answer: str, words: str) -> None:
+    """The same answer about the same study is only counted again."""
+    database.execute(
+        "INSERT INTO checks (hash, name, dataset, answer, words) VALUES (?, ?, ?, ?, ?)"
+        " ON CONFLICT (hash, answer) DO UPDATE SET times = times + 1, time = excluded.time",
+        (study_hash(study), study.name, study.dataset, answer, words),
+    )
+
+
+def answered_checks(database: SiteDatabase) -> list[AnsweredCheck]:
+    """The newest come first."""
+    rows = database.execute(
+        "SELECT hash, name, dataset, answer, words, times, time AS last FROM checks ORDER BY time DESC, rowid DESC"
+    )
+    return [AnsweredCheck(**dict(row) | {"answer": json.loads(row["answer"])}) for row in rows]
 
 
 def _readable(value: Any) -> Any:

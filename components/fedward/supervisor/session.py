@@ -30,7 +30,7 @@ from fedward.identity.revocation import KitRevocations
 from fedward.privacy.secure_sum.signing import ProtocolError, Signer
 from fedward.site import asking
 from fedward.site.info import SITE_INFO_COMMAND, SiteInfo
-from fedward.site.preview import PREVIEW_COMMAND, Preview
+from fedward.site.preview import PREVIEW_COMMAND, Check, Preview
 from fedward.site.signed_request import Asker, sign_request
 from fedward.study import Study
 from fedward.wire.messages import DISK_COMMAND, MAKE_WAY_COMMAND, ROWS_COMMAND
@@ -105,9 +105,10 @@ class AdminSession:
         """What each site says about itself. A site that does not answer in time is left out."""
         return self._ask_sites(SITE_INFO_COMMAND, SiteInfo.model_validate_json)
 
-    def previews(self, study: Study) -> dict[str, Preview]:
-        """Asks what each site would make of a study that has not been submitted. A slow site is left out."""
-        return self._ask_sites(PREVIEW_COMMAND, Preview.model_validate_json, study.model_dump_json())
+    def previews(self, study: Study, sites: list[str]) -> dict[str, Preview]:
+        """Asks what these sites would make of a study that has not been submitted. A slow site is left out."""
+        check = Check(study=study.model_dump(mode="json"), sites=sites)
+        return self._ask_sites(PREVIEW_COMMAND, Preview.model_validate_json, check.model_dump_json())
 
     def notices(self) -> dict[str, str]:
         """By name, whom the server has refused in the past week: a second machine, a revoked key, another release.
