@@ -74,8 +74,9 @@ class RunDisplay:
         for warning in unusable_gpus(record.totals) if any(isinstance(row.entry, UnusableGpu) for row in fresh) else ():
             self._console.print(f"Warning: {warning}", soft_wrap=True)
         for share in [row.entry.share for row in fresh if isinstance(row.entry, Extracting)][-1:]:
-            then = "fitting the head" if record.last(Planned) else "comparing the sites' images"
-            self._show(f"computing features: {share:.0%}" if share < 1 else then, share * self._rounds)
+            then = "finishing the fit" if record.last(Planned) else "comparing the sites' images"
+            doing = "fitting the probe" if record.last(Planned) and record.study.target.dense else "computing features"
+            self._show(f"{doing}: {share:.0%}" if share < 1 else then, share * self._rounds)
         for name in (row.entry.name for row in fresh if isinstance(row.entry, SubrunBegun)):
             names = record.entries(FoldSites)[0].subruns
             self._show(f"{name}: {names.index(name) + 1} of {len(names)} folds and baselines", 0)

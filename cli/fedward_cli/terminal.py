@@ -62,6 +62,8 @@ def plan_in_words(study: "Study", minutes: float, megabytes: int) -> str:
     size, training = "×".join(map(str, study.shape)), study.training
     steps = f" of {training.local_steps} steps" if training.local_steps else ""
     how = "a probe on its features" if study.strategy.probe_only else f"{training.rounds} rounds{steps}"
+    if study.model.is_voxel_probe:
+        how = f"{len(study.model.channels or ())} stages{steps}"
     return (
         f"{study.model.name} on {size}, {how}. "
         f"Estimated: {minutes:g} minutes of training, and at most {megabytes / 1000:.1f} GB at a site."

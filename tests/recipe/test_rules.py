@@ -242,3 +242,33 @@ def test_updates_are_hidden_wherever_the_study_needs_no_single_one(keys, sites, 
     study = plan(volumes((1, 1, 1), (240, 240, 155)), "training.rounds=40", *keys, machines=[GPU] * sites).study
     link = study.compression.uplink
     assert (study.privacy.secure_aggregation, (link.codec, link.ratio)) == (secure, uplink)
+
+
+def private(patients, sites=3, noise="own", *keys):
+    privacy = f"privacy={{unit: patient, epsilon: 3, noise: {noise}, secure_aggregation: true}}"
+    found = volumes((1, 1, 3), (240, 240, 50))._replace(cases=patients)
+    return plan(found, privacy, *keys, machines=(CPU,) * sites).study
+
+
+def test_under_privacy_the_probe_grows_with_the_patients_and_shrinks_with_the_doses_of_noise():
+    sizes = [private(*terms).model.channels[0] for terms in ((None,), (200, 10), (200, 3), (200, 3, "shared"))]
+    assert sizes == sorted(sizes) and sizes[0] < sizes[2] < sizes[3]
+    study = private(200)
+    assert (study.model.name, study.strategy.name, study.image.spacing) == ("voxel_probe", "probe", None)
+    assert study.shape[0] / study.shape[2] == pytest.approx(240 / 150, rel=0.05)
+
+
+def test_the_private_probe_needs_no_spacing_and_gives_way_to_keys_that_need_a_network():
+    assert plan(Fingerprint(3), "privacy={unit: sample, epsilon: 3}").study.model.name == "voxel_probe"
+    assert private(200, 3, "own", "image.spacing=[1, 1, 3]", "training.minutes=5").model.name == "voxel_probe"
+    assert private(200, 3, "own", "training.rounds=9").model.name == "dynunet"
+
+
+def test_without_privacy_the_probe_is_a_candidate_only_where_patients_or_minutes_are_few():
+    def weighs(cases, *keys):
+        return plan(
+            volumes((1, 1, 1), (40, 40, 40))._replace(cases=cases), *keys, machines=(CPU,) * 3
+        ).study.weighs_probe
+
+    assert weighs(25) and weighs(300, "training.minutes=3") and not weighs(300)
+    assert not any(weighs(25, key) for key in ("model.name=unet", "holdout.validation=0", "training.select=last"))

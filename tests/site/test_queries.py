@@ -17,6 +17,7 @@ from fedward.probe.foreign import DistanceCounts
 from fedward.probe.head import pack_floats
 from fedward.probe.patients import PatientSums
 from fedward.probe.queries import FeatureSums, Shapes
+from fedward.probe.voxels import Stage, VoxelGradients, Voxels
 from fedward.site.gate.answered import AnsweredSets, is_safe
 from fedward.site.gate.predictors import PredictorSums
 from fedward.site.gate.queries import Query, Release, bounded_sums, over_all, rows_of
@@ -72,7 +73,17 @@ def features(task, kind, sums=FeatureSums, predictors=0):
     return make
 
 
+def voxels(random):
+    size = 10.0 ** random.integers(-3, 30)
+    stage = Stage(
+        *((size * random.normal(size=shape)).astype("f4") for shape in ((3, WIDTH), 3, (2, WIDTH), (2, 3), 2))
+    )
+    each = [Voxels(random.normal(size=(40, WIDTH)), random.integers(-1, 2, (40, 2)), np.ones(40)) for _ in range(ROWS)]
+    return VoxelGradients(each.__getitem__, stage, 0, np.ones(2)), np.arange(ROWS), np.empty((ROWS, 0))
+
+
 QUERIES = {
+    "voxels": voxels,
     **{kind.__name__: counts(kind) for kind in (CaseCount, CohortCount, PatientCount)},
     **{kind.__name__: greedy(kind) for kind in (Greedy, JointlyGreedy)},
     **{f"{task} scores {final}": scores(task, final) for task in TARGETS for final in (False, True)},

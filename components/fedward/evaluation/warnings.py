@@ -109,6 +109,10 @@ def _remedy(study: Study) -> str:
     if study.strategy.probe_only:
         shared = ", or use privacy.noise: shared" * (study.privacy.noise == "own")
         more = f"Raise privacy.epsilon{shared}." if study.privacy.differential else "Or fine-tune."
+        if study.target.dense:
+            return (
+                f"Add patients, or choose fewer regions. {more}" if study.privacy.differential else "Train a network."
+            )
         return f"Try a greater image.size or another model.pretrained. {more}"
     if study.privacy.differential:
         return (
@@ -215,7 +219,8 @@ def _unscored(summary: RunSummary) -> Iterator[str]:
     # Under differential privacy, validation has no say in the probe.
     tunes = study.training.select == "best"
     if probe_only:
-        tunes = not study.privacy.differential and study.uses_images and study.label_target.head(1, 1).validates
+        of_features = study.uses_images and study.target.has_probe
+        tunes = not study.privacy.differential and of_features and study.label_target.head(1, 1).validates
     trainers = {site for site, own in summary.sites.items() if own.role == "trains"} - set(study.browsers.sites)
     tunes = tunes and bool(study.holdout.validation and trainers)
     choice = "The model was tuned" if probe_only else "The best round was chosen"

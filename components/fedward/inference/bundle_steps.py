@@ -41,7 +41,8 @@ def mask_steps(study: Study, spec: ModelSpec) -> dict[str, Any]:
         steps = _steps(study, reading, {"_target_": "SimpleInferer"}, largest + _write_mask_picture(spec.mask_values))
     else:
         inferer = {"_target_": "SlidingWindowInferer", "roi_size": study.shape, "overlap": OVERLAP, "mode": "gaussian"}
-        steps = _steps(study, _read_volume(study), inferer, largest + _write_mask_volume())
+        reading = [*_read_volume(study), *[_to_size(study)] * (not study.in_patches)]
+        steps = _steps(study, reading, inferer, largest + _write_mask_volume())
     steps["imports"] += ["$from scipy import ndimage"] * bool(regions)
     return steps
 
@@ -125,7 +126,7 @@ def _require(condition: str, message: str) -> Step:
 
 
 def _to_size(study: Study) -> Step:
-    if study.image.spacing:
+    if study.keeps_spacing:
         return _step("ResizeWithPadOrCropd", spatial_size=study.shape, mode="edge")
     return _step("Resized", spatial_size=study.shape, mode="trilinear", anti_aliasing=True)
 

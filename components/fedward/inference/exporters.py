@@ -144,7 +144,7 @@ class MaskExporter(Exporter):
         return mask_steps(self.model.study, self.model.spec)
 
     def bundle_output(self) -> BundleOutput:
-        return BundleOutput("image", "segmentation", self.model.study.shape, self.model.study.dimensions == 3)
+        return BundleOutput("image", "segmentation", self.model.study.shape, self.model.study.in_patches)
 
     def bundle_usage(self) -> str:
         if self.model.study.dimensions == 3:

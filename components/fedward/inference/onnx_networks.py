@@ -62,6 +62,11 @@ def mask_graph(model: TrainedModel, metadata: dict[str, str]) -> bytes:
         whole = nn.Sequential(_AtInputSize(nn.Sequential(_PictureFitting(study), predicting)), LastStep(model.target))
         content = to_onnx(whole, (3, *_PICTURE_SIDES), [PROBABILITIES], _PICTURE_AXES, metadata)
         return _with_largest_components(content, model, before="Resize")
+    if not study.in_patches:
+        fitted = nn.Sequential(_scaling(study), _VolumeSizing(study), predicting)
+        whole = nn.Sequential(_AtInputSize(fitted, "trilinear"), LastStep(model.target))
+        content = to_onnx(whole, (channels, *_VOLUME_SIDES), [PROBABILITIES], _VOLUME_AXES, metadata)
+        return _with_largest_components(content, model, before="Resize")
     network = to_onnx(predicting, (count_inputs(study, model.spec), *study.shape), ["logits"])
     scaled = to_onnx(_scaling(study), (channels, *_VOLUME_SIDES), ["scaled"], _VOLUME_AXES)
     # This import comes after `to_onnx`, which tells the user what to install if onnx is absent.
@@ -90,14 +95,14 @@ def _with_largest_components(content: bytes, model: TrainedModel, before: str) -
 
 
 class _AtInputSize(nn.Module):
-    """`Pictures.restore`, of the logits that `inner` gives."""
+    """Stretches the logits that `inner` gives back to its input's grid, as a modality's `restore` does."""
 
-    def __init__(self, inner: nn.Module) -> None:
+    def __init__(self, inner: nn.Module, mode: str = "bilinear") -> None:
         super().__init__()
-        self.inner = inner
+        self.inner, self._mode = inner, mode
 
     def forward(self, images: Tensor) -> Tensor:
-        return interpolate(self.inner(images), images.shape[2:], mode="bilinear")
+        return interpolate(self.inner(images), images.shape[2:], mode=self._mode)
 
 
 class _VolumeSizing(nn.Module):
@@ -108,7 +113,7 @@ class _VolumeSizing(nn.Module):
 
     def __init__(self, study: Study) -> None:
         super().__init__()
-        self._shape, self._keeps_spacing = study.shape, bool(study.image.spacing)
+        self._shape, self._keeps_spacing = study.shape, study.keeps_spacing
 
     def forward(self, volumes: Tensor) -> Tensor:
         for side in self._shape:

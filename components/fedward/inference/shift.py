@@ -37,7 +37,7 @@ def unchecked(model: TrainedModel) -> list[str]:
     study = model.study
     kinds = ["colour" if study.dimensions == 2 else "modality", "extent", *["contrast"] * _keeps_contrast(study)]
     kinds += ["spacing"] * (study.dimensions == 3 and not study.image.spacing)
-    features = ["features"] * (study.strategy.probe_only and not model.familiar)
+    features = ["features"] * (study.strategy.probe_only and not (study.target.dense or model.familiar))
     return [kind for kind in kinds if not getattr(model.trained_on, kind)] + features
 
 

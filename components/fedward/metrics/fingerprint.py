@@ -217,6 +217,10 @@ def summarise(statistics: Statistics, dimensions: int) -> Fingerprint:
         means = tuple(exact.astype(np.float32).tolist())
         # Where the scanners agree the mean is exact, and spares every image a resampling by a few per cent.
         spacing = tuple(mean if abs(mean / mm - 1) < 0.05 else mm for mean, mm in zip(means, spacing, strict=True))
+    if statistics.noise:
+        # Each patient lies in one of these few bins, so their sum has little noise, and needs no floor for each.
+        coarse = statistics["ct" if dimensions == 3 else "colour"]
+        cases = max(cases, total if (total := int(coarse.sum())) > statistics.noise * coarse.size**0.5 else 0)
     return Fingerprint(
         dimensions,
         min(cases, 2**31 - 1) or None,

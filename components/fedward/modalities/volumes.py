@@ -1,6 +1,6 @@
 """3D images, which are turned to lie along R, A and S, and resampled to the study's `image.spacing` if it has one.
 
-A volume with a mask keeps its extent, and the network sees patches of it. One with a label is brought to `image.size`.
+A network for masks sees patches of a volume, which keeps its extent. For any other model it is brought to `image.size`.
 """
 
 from collections.abc import Sequence
@@ -43,13 +43,12 @@ class Volumes(Modality):
             placed = self._on_grid(channel, scan.affine, "bilinear")
             if not windows:
                 placed.array = scale_intensity(placed.numpy(), self.study.image.intensity)
-            if not self.study.target.dense:
-                placed = self._to_size(placed)
+            placed = self._to_size(placed, "trilinear")
             channels.append(placed.numpy().astype(np.float16))
         return Fitted(np.concatenate(channels), np.linalg.inv(placed.affine.numpy()) @ scan.affine)
 
     def fit_mask(self, mask: Array, scan: Scan) -> Array:
-        return self._on_grid(mask, scan.affine, "nearest").numpy()[0]
+        return self._to_size(self._on_grid(mask, scan.affine, "nearest"), "nearest-exact").numpy()[0]
 
     def restore(self, maps: Array, placement: Array, shape: Sequence[int]) -> Array:
         if maps.shape[1:] == tuple(shape) and np.allclose(placement, np.eye(4)):
@@ -76,16 +75,16 @@ class Volumes(Modality):
         tensor, spacing = Orientation("RAS", labels=RAS_LABELS)(tensor), monai_spacing(self.study)
         return Spacing(spacing, mode=mode, dtype=np.float32)(tensor) if spacing else tensor
 
-    def _to_size(self, tensor: Any) -> Any:
+    def _to_size(self, tensor: Any, mode: str) -> Any:
         """A stated spacing must hold, so then the volume is cropped or padded about its centre."""
         from monai.transforms import Resize, ResizeWithPadOrCrop
 
         shape = self.study.shape
-        if tensor.shape[1:] == shape:
+        if tensor.shape[1:] == shape or self.study.in_patches:
             return tensor
-        if self.study.image.spacing:
+        if self.study.keeps_spacing:
             return ResizeWithPadOrCrop(shape, mode="edge")(tensor)
-        return Resize(shape, mode="trilinear", anti_aliasing=True)(tensor)
+        return Resize(shape, mode=mode, anti_aliasing=mode == "trilinear")(tensor)
 
 
 def monai_spacing(study: Study) -> list[float]:

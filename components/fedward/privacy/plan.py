@@ -9,6 +9,7 @@ from fedward.probe.private import STAGE_SHARES
 from fedward.study import Study
 from fedward.study.exploring import has_numbers
 from fedward.study.privacy import Privacy
+from fedward.study.probe_rules import count_steps
 
 COUNTS, PROFILE, TEST, LAST_VALIDATION = "counts", "profile", "test", "validation"
 FINGERPRINT, PROBE, QUARTILES, SUBGROUPS = "fingerprint", "probe", "quartiles", "subgroups"
@@ -115,7 +116,8 @@ def plan_statistics(study: Study, noised: bool, trains: bool = True, runs: int =
         shares |= {name_of_test(model): rest / models for model in range(models)}
     if trains and study.model.from_probe and study.readiness != "only":
         rest = (1 - sum(shares.values())) * (1 if probe_only else _PROBE_BEFORE_TUNING)
-        shares |= {name_of_stage(stage): rest * share for stage, share in enumerate(STAGE_SHARES)}
+        stages = [1 / count_steps(study)] * count_steps(study) if study.target.dense else STAGE_SHARES
+        shares |= {name_of_stage(stage): rest * share for stage, share in enumerate(stages)}
     whole = calibrate(privacy.epsilon, privacy.delta, 1, 1)
     return {name: whole / math.sqrt(share if name in _ONCE else share / runs) for name, share in shares.items()}
 

@@ -76,6 +76,7 @@ def why_kept(summary: RunSummary, keys: bool = True) -> Iterator[str]:
     after = f"after round {summary.rounds} of {study.training.rounds}"
     if study.strategy.probe_only:
         model = "a linear head on frozen features" if study.uses_images else "a regression on the predictors"
+        model = "a small network on fixed features of each voxel" if study.target.dense else model
         yield f"The model is {model}, found from the sites' sums with no rounds of training."
         return
     if summary.ended.stopped_early:
@@ -87,6 +88,7 @@ def why_kept(summary: RunSummary, keys: bool = True) -> Iterator[str]:
     kept = f"The model of round {summary.selected_round} was kept"
     if study.model.from_probe and not summary.selected_round:
         kept = "The probe's head, from before fine-tuning, was kept"
+        kept = "The probe was kept in place of the network" if study.weighs_probe else kept
     if study.training.select == "last":
         yield f"{kept}: it is the last, as {'training.select asks' if keys else 'was decided in advance'}."
     elif study.strategy.schedule == "buffer":

@@ -11,6 +11,7 @@ from fedward.study.defaults import DEFAULT_CHANNELS, DINOV2_SMALL
 from fedward.study.image import axis_names
 from fedward.study.loss import STRUCTURE, loss_of
 from fedward.study.predictors import Predictor, stated_predictors
+from fedward.study.probe_rules import probe_of
 from fedward.text.wording import byte_size, counted, listed, percent
 
 _SEQUENCES = {"t1": "T1-weighted", "t1ce": "contrast-enhanced T1-weighted", "t2": "T2-weighted"} | {
@@ -64,9 +65,9 @@ def describe_preprocessing(study: Study) -> Iterator[str]:
         spacing = " × ".join(f"{mm:g}" if mm else "their own" for mm in image.spacing or ())
         steps.append(f"resampled to {spacing} mm")
     size, cropped = f"{' × '.join(map(str, study.shape))} {'voxels' if volumes else 'pixels'}", image.crop == "mask"
-    if study.target.dense and volumes:
+    if study.in_patches:
         steps.append(f"cut into patches of {size}")
-    elif resampled:
+    elif resampled and study.keeps_spacing:
         steps.append(f"cropped or padded to {size}" + " about the centre of the outlined region" * cropped)
     else:
         box = f"cropped to a box around the outlined region (with a margin of {percent(image.margin)} of its size)"
@@ -121,11 +122,26 @@ def describe_network(study: Study) -> Iterator[str]:
     yield f"The network was {_NETWORKS.get(model.name, model.name)}{with_traits}, starting from {start}{trained}."
     if study.predictors:
         yield "The standardised predictors were added to its output, through weights that were trained with it."
-    if model.from_probe:
+    if study.weighs_probe:
+        yield f"Beside it, a probe was fitted for validation to choose from: {_voxel_probe_of(probe_of(study))}."
+    elif model.from_probe:
         yield f"Training began from a probe: {_probe_of(study)}."
 
 
+def _voxel_probe_of(study: Study) -> str:
+    widths, noised = study.model.channels or (), "noised " * study.privacy.differential
+    grid = " × ".join(map(str, study.shape))
+    return (
+        f"a voxel-wise network on fixed features of intensity, texture and position, on a grid of {grid}. "
+        f"It had {len(widths)} stages with {listed([str(width) for width in widths])} hidden units, and each later "
+        f"stage also saw what the one before it found. Each was fitted in {study.training.local_steps} full-batch "
+        f"steps, on {noised}sums of the training cases' normalised gradients of soft Dice loss plus cross-entropy"
+    )
+
+
 def _probe_of(study: Study) -> str:
+    if study.target.dense:
+        return _voxel_probe_of(study)
     weights = study.model.pretrained
     network = f"DINOv2-small ({weights})" if weights == DINOV2_SMALL else weights
     sums = "noised sums of gradients" if study.privacy.differential else "sums"
@@ -180,7 +196,7 @@ def loss_in_words(study: Study) -> str:
 
 
 def describe_class_weights(study: Study) -> Iterator[str]:
-    if (weights := study.training.class_weights) != "none" and study.strategy.probe_only:
+    if (weights := study.training.class_weights) != "none" and study.strategy.probe_only and study.target.has_probe:
         yield "Its intercepts were then shifted by class weights."
     if isinstance(weights, dict):
         yield f"The class weights were {listed([f'{weight:g} for {name}' for name, weight in weights.items()])}."

@@ -7,6 +7,7 @@ import numpy as np
 from fedward.compression.downlink import Snapshot
 from fedward.evaluation.scoring import Scoring
 from fedward.metrics.statistics import Statistics
+from fedward.probe.head import pack_floats
 from fedward.server.checkpoint import Checkpoint, Progress
 from fedward.server.contributions import Contributions, Weighted
 from fedward.server.enrolment import Enrolment
@@ -18,6 +19,7 @@ from fedward.server.selection import EarlyStopping, ModelSelection
 from fedward.server.session import Session
 from fedward.storage.ledger import Committed, Scored
 from fedward.strategies.combining import Deferred, combine, combine_buffers, one_vote_each
+from fedward.training.network import Network
 from fedward.wire.messages import Evaluate, Train
 from fedward.wire.update import Update
 
@@ -54,9 +56,12 @@ class Coordinator:
         accepted, weight = self.progress.accepted.get(site, 0), self.progress.shares.get(site, 0.0)
         return Train(self.session.run, transfer, best, accepted, update_id, round_number, self.model.allowance, weight)
 
-    def evaluate_task(self, site: str, model: Snapshot, final: bool, largest: tuple[int, ...] = ()) -> Evaluate:
+    def evaluate_task(
+        self, site: str, model: Snapshot, final: bool, largest: tuple[int, ...] = (), probe: Network | None = None
+    ) -> Evaluate:
         transfer, best = self.model.transfer(site, model), self.selection.best.version
-        return Evaluate(self.session.run, transfer, best, self.progress.accepted.get(site, 0), final, largest)
+        stages = pack_floats(probe.read(probe.layout).parameters) if probe else b""
+        return Evaluate(self.session.run, transfer, best, self.progress.accepted.get(site, 0), final, largest, stages)
 
     def step(
         self,
@@ -87,6 +92,11 @@ class Coordinator:
 
     def validated(self, round_number: int, by_site: Mapping[str, Statistics | None], model: Snapshot | None) -> None:
         """Note how the model after that round scored. If all sites scored one `model`, it may become the best."""
+        # Where a probe stands in for round 0, the untrained network's score is of no use.
+        if round_number or not self.enrolment.probe:
+            self.consider(round_number, by_site, model)
+
+    def consider(self, round_number: int, by_site: Mapping[str, Statistics | None], model: Snapshot | None) -> None:
         if not (
             released := {site: statistics for site, statistics in sorted(by_site.items()) if statistics is not None}
         ):

@@ -20,6 +20,8 @@ class FirstModel(NamedTuple):
     network: Network
     head: bytes = b""
     """The sites need this, beside their pretrained weights, to build the same."""
+    probe: Network | None = None
+    """A probe for segmentation that was fitted beside the network. It stands in as the model of round 0."""
 
 
 @dataclass(frozen=True)
@@ -27,6 +29,7 @@ class Enrolment:
     spec: ModelSpec
     network: Network
     counts: dict[str, Counts]
+    probe: Network | None = None
 
 
 def describe(session: Session) -> dict[str, Described]:
@@ -71,4 +74,4 @@ def enrol(session: Session, spec: ModelSpec, counts: Mapping[str, SiteCounts], f
         enrolled[site] = shown._replace(cases=size, core_cases=size) if session.study.privacy.differential else shown
         session.dispatcher.held[site] = {0}
     session.dispatcher.layout = network.layout
-    return Enrolment(spec, network, enrolled)
+    return Enrolment(spec, network, enrolled, first.probe)

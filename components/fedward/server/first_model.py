@@ -11,6 +11,7 @@ from fedward.server.enrolment import FirstModel
 from fedward.server.probing import find_head
 from fedward.server.queries import ask_all
 from fedward.server.session import Session
+from fedward.server.voxel_probing import fitted_probe
 from fedward.storage.files import load_arrays
 from fedward.storage.ledger import MODEL_FILE, Pretrained
 from fedward.study import Study
@@ -37,6 +38,9 @@ def first_model(session: Session, spec: ModelSpec) -> FirstModel:
     # A site that trains alone finds its own head.
     if not model.from_probe or session.study.strategy.keep_local == "all":
         return FirstModel(network)
+    if session.study.target.dense:
+        probe = fitted_probe(session, spec)
+        return FirstModel(network, probe=probe) if session.study.weighs_probe else FirstModel(probe)
     head = find_head(session, spec, sha256, len(network.tensors()["centre"]))
     network.load(head.tensors())
     return FirstModel(network, head.pack())

@@ -56,6 +56,7 @@ from fedward.storage.ledger import (
 from fedward.study import Study
 from fedward.study.earlier_runs import started_from
 from fedward.study.model_spec import agree, with_largest_components
+from fedward.study.probe_rules import probe_of
 from fedward.wire.causes import SERVER_DISK_FULL
 from fedward.wire.messages import FinishedModel
 
@@ -141,13 +142,16 @@ def _train(session: Session, checkpoint: Checkpoint | None, endpoint: BrowserEnd
 def _conclude(coordinator: Coordinator, evaluators: Mapping[str, SiteCounts], trained_on: TrainedOn) -> None:
     session, scoring, enrolment = coordinator.session, coordinator.scoring, coordinator.enrolment
     spec, chosen = enrolment.spec, choose_model(coordinator)
-    study = with_largest_components(coordinator.study, spec, chosen.largest)
+    study = with_largest_components(
+        probe_of(coordinator.study) if chosen.probe else coordinator.study, spec, chosen.largest
+    )
 
     replies = final_scores(coordinator, chosen, session.sites)
     cuts = choose_thresholds(coordinator, replies) if study.target.stores_thresholds else None
     thresholds = stored_thresholds(cuts)
 
     tensors = enrolment.network.tensors() | coordinator.model.layout.scatter(chosen.model.weights)
+    tensors = chosen.probe.tensors() if chosen.probe else tensors
     tensors |= familiar_tensors(session.folder / HEAD_FILE)
     notes = {"study": study.model_dump(mode="json"), "signature": spec._asdict(), "round": chosen.round}
     notes |= {"trained_on": trained_on.as_json()} | ({"thresholds": cuts.shared} if cuts else {})

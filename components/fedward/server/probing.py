@@ -1,9 +1,7 @@
 """The probe at the server: from the sites' sums to a head, and to each site's Shapley value."""
 
 import math
-import shutil
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -12,9 +10,6 @@ from fedward.errors import RunError
 from fedward.heads.base import Candidates, Fit, Linear
 from fedward.heads.newton import MOST_COEFFICIENTS, NewtonFit
 from fedward.metrics.statistics import total
-from fedward.privacy.accounting import epsilon_of
-from fedward.privacy.plan import FINGERPRINT, PROBE, as_steps, plan_statistics
-from fedward.privacy.shared_noise import margin_of
 from fedward.probe.head import Head, stated_shift
 from fedward.probe.private import Noised, fit_privately
 from fedward.probe.queries import SumKind
@@ -24,13 +19,12 @@ from fedward.server.predictors import coefficients_of
 from fedward.server.probe_tasks import NOTHING_TO_LEARN, ExactSites, ProbeTasks
 from fedward.server.queries import Pooled, added
 from fedward.server.session import Session
+from fedward.server.stored_sums import StoredSums
 from fedward.storage.files import load_arrays, save_arrays
 from fedward.storage.ledger import Contribution, Probed
 from fedward.study.model_spec import ModelSpec
 
 HEAD_FILE = "head.safetensors"
-SUMS_FOLDER = "sums"
-"""A resumed run finds here the sums of a private probe that was under way."""
 _MESSAGE_BYTES = 8_000_000
 
 
@@ -47,7 +41,7 @@ def find_head(session: Session, spec: ModelSpec, weights_hash: bytes, width: int
         familiar = tasks.find_familiar(sites.sums[0].values) if wanted else None
         save_arrays(file, head.tensors() | (familiar.tensors() if familiar else {}))
         session.record(Probed(features=width, **probed))
-    shutil.rmtree(session.folder / SUMS_FOLDER, ignore_errors=True)
+    StoredSums(tasks.pooling).discard()
     return Head.of(load_arrays(file)[0])
 
 
@@ -129,28 +123,11 @@ class _OtherCasesError(Exception):
 
 def _private(session: Session, tasks: ProbeTasks) -> tuple[Head, dict[str, Any]]:
     def ask(stage: int, kind: SumKind, parameters: bytes) -> Noised:
-        # The sites have paid for each sum, and give no other in its place. So a resumed run must find it here.
-        file: Path = session.folder / SUMS_FOLDER / f"{stage}.safetensors"
-        if not file.exists():
-            pooled = tasks.sum(stage, kind, parameters)
-            save_arrays(file, {"values": pooled.values}, {"noise": pooled.noise, "sites": pooled.sites})
-            session.record()
-        arrays, notes = load_arrays(file)
-        contributors.update(notes["sites"])
-        return Noised(arrays["values"], notes["noise"])
+        return sums.get(stage, lambda: tasks.sum(stage, kind, parameters))
 
-    study, contributors = session.study, set[str]()
+    study, sums = session.study, StoredSums(tasks.pooling)
     head, prior, calibrated = fit_privately(tasks.shapes, ask)
     if not all(np.isfinite(array).all() for array in head.tensors().values()):
         raise RunError("The probe's head is not finite: a site's sums are impossible.")
     head = head._replace(bias=head.bias + stated_shift(study, tasks.scoring.outputs, prior))
-    probed = {"sites": sorted(contributors), "calibrated": calibrated and study.training.class_weights == "none"}
-    if study.privacy.noise == "own":
-        return head, probed
-    # Folds and baselines only divide these shares, so the whole is the same or, with `local`, a little less.
-    honest = margin_of(study, len(tasks.pooling.secure_sums.sites)).honest
-    planned = plan_statistics(study, study.privacy.scores == "noised")
-    alone = [
-        noise / math.sqrt(honest if name.startswith((PROBE, FINGERPRINT)) else 1) for name, noise in planned.items()
-    ]
-    return head, probed | {"own_epsilon": epsilon_of(as_steps(alone), study.privacy.delta)}
+    return head, sums.for_ledger() | {"calibrated": calibrated and study.training.class_weights == "none"}

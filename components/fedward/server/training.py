@@ -18,6 +18,7 @@ from fedward.server.session import Session
 from fedward.storage.ledger import ComponentsChosen, Resumed, Started
 from fedward.study import Study
 from fedward.study.statement import privacy_statement
+from fedward.training.network import Network
 
 
 class Chosen(NamedTuple):
@@ -25,6 +26,8 @@ class Chosen(NamedTuple):
     round: int
     largest: tuple[int, ...]
     """The regions that keep only their largest component."""
+    probe: Network | None
+    """Validation preferred it to every round of the network."""
 
 
 def open_run(session: Session) -> Checkpoint | None:
@@ -52,6 +55,8 @@ def require_same_release(started: Started) -> None:
 def train(session: Session, enrolment: Enrolment, checkpoint: Checkpoint | None, schedule: Schedule) -> Coordinator:
     session.record()
     coordinator = Coordinator(session, enrolment, checkpoint)
+    if enrolment.probe and not checkpoint:
+        coordinator.consider(0, _validate(coordinator, (), enrolment.probe), coordinator.model.latest)
     if not coordinator.stopped_early:
         schedule(coordinator)
     return coordinator
@@ -61,28 +66,40 @@ def choose_model(coordinator: Coordinator) -> Chosen:
     last = coordinator.model.latest
     coordinator.validated(coordinator.progress.round, validation := _validate(coordinator, ()), last)
     by_validation = coordinator.study.prediction.largest_component == "validated"
-    best = coordinator.selection.choose(last)
-    return Chosen(*best, _choose_components(coordinator, validation) if by_validation else ())
+    model, round_number = coordinator.selection.choose(last)
+    if probe := None if round_number else coordinator.enrolment.probe:
+        validation = _validate(coordinator, (), probe)
+    return Chosen(
+        model, round_number, _choose_components(coordinator, validation, probe) if by_validation else (), probe
+    )
 
 
 def final_scores(coordinator: Coordinator, chosen: Chosen, sites: Sequence[str]) -> dict[str, Scores]:
-    task_for = partial(coordinator.evaluate_task, model=chosen.model, final=True, largest=chosen.largest)
+    task_for = partial(
+        coordinator.evaluate_task, model=chosen.model, final=True, largest=chosen.largest, probe=chosen.probe
+    )
     return coordinator.session.collect(sites, task_for, coordinator.replies.read_scores, coordinator.progress.round)
 
 
-def _validate(coordinator: Coordinator, largest: tuple[int, ...]) -> dict[str, Statistics]:
+def _validate(
+    coordinator: Coordinator, largest: tuple[int, ...], probe: Network | None = None
+) -> dict[str, Statistics]:
     session, now = coordinator.session, coordinator.progress.round
-    task_for = partial(coordinator.evaluate_task, model=coordinator.model.latest, final=False, largest=largest)
+    task_for = partial(
+        coordinator.evaluate_task, model=coordinator.model.latest, final=False, largest=largest, probe=probe
+    )
     by_site = session.collect(session.sites, task_for, coordinator.replies.read_scores, now)
     return {site: own.statistics[""] for site, own in by_site.items() if "" in own.statistics}
 
 
-def _choose_components(coordinator: Coordinator, validation: Mapping[str, Statistics]) -> tuple[int, ...]:
-    """Returns the regions for which the last model scores better with only their largest component."""
+def _choose_components(
+    coordinator: Coordinator, validation: Mapping[str, Statistics], probe: Network | None
+) -> tuple[int, ...]:
+    """Returns the regions for which the last model, or that probe, scores better with only their largest component."""
     names, gains = coordinator.scoring.outputs, {}
     # Noised scores cannot tell, and exact ones must not steer a private model.
     if validation and not coordinator.study.privacy.differential:
-        again = _validate(coordinator, tuple(range(len(names))))
+        again = _validate(coordinator, tuple(range(len(names))), probe)
         if sites := [site for site in validation if site in again]:
             before, after = (means_of(total(one[site] for site in sites))["dice"] for one in (validation, again))
             gains = {name: float(gain) for name, gain in zip(names, after - before, strict=True) if gain > 0}

@@ -102,6 +102,9 @@ def probe_bytes(study: Study) -> tuple[int, int]:
     from fedward.training.network import Network
 
     network = Network(study, spec := assumed_spec(study))
+    each = 8 if study.privacy.secure_aggregation else 4
+    if study.target.dense:
+        return each * network.layout.size * (study.training.local_steps or 0), 0
     # Only the sites know how many columns the predictors take.
     most = Predictor("", "category", ("",) * (MOST_COLUMNS + 1))
     shapes = Shapes.of(
@@ -109,4 +112,4 @@ def probe_bytes(study: Study) -> tuple[int, int]:
     )
     private = shapes.of_sum("gram") + len(STAGE_SHARES) * shapes.of_sum("gradient")
     values = private if study.privacy.differential else sum(map(shapes.exact.size, range(shapes.exact.stages)))
-    return values * (8 if study.privacy.secure_aggregation else 4), network.whole.nbytes
+    return values * each, network.whole.nbytes

@@ -18,7 +18,6 @@ from fedward.study.model_spec import ModelSpec, read_spec
 from fedward.targets import Results
 from fedward.training.network import Network
 from fedward.training.trainer import Trainer
-from fedward.training.workloads import workload_of
 from fedward.wire.messages import Evaluate, Train
 from fedward.wire.update import Weights
 
@@ -34,21 +33,14 @@ class LocalModel:
         study, spec, scope = self._gate.study, read_spec(notes["signature"]), self._scope
         if not (pretrained := scope.weights.folder()) and notes.get("needs_pretrained"):
             raise PayloadError("the site has lost the pretrained weights")
-        network, resources = Network(study, spec, at_site=True, source=pretrained), self._gate.resources
+        network = Network(study, spec, at_site=True, source=pretrained)
         network.load(first_model)
-        features = scope.features(spec).of if study.strategy.probe_only and study.uses_images else None
-        if not (scope.prepared or study.strategy.probe_only):
-            cases = max(map(len, self._gate.dataset.parts.values()))
-            resources.require_memory(study, spec, network, cases, trains=True)
-        limits = resources.cache_limits(scope.folder, network.layout.nbytes + network.local.nbytes)
-        workload = workload_of(study, spec, limits, features)
+        workload = scope.workload(study, spec, network, max(map(len, self._gate.dataset.parts.values())))
         if not study.strategy.probe_only:
-            workload.samples = scope.prepared.setdefault(spec.of_images, workload.samples)
             # The update of a predictor's weight is a sum over the training cases too.
             training = self._gate.dataset.parts["train"]
             safe = self._gate.safe_values(spec.predictors, training)
             workload.predictors_of = {case.id: own for case, own in zip(training, safe, strict=True)}
-        workload.device.place(network.module)
         return Trainer(network, workload, self._gate.checkpoint)
 
     def take_model(self, task: Train | Evaluate) -> Weights:

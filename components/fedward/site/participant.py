@@ -41,11 +41,13 @@ from fedward.site.scoring import Scorer, over_scored
 from fedward.site.secure_aggregation import SecureAggregation
 from fedward.site.state import RESULTS_FILE, SETUP_FILE, RunState
 from fedward.site.uplink import Uplink
+from fedward.site.voxel_probe import SiteVoxelProbe
 from fedward.storage.files import load_arrays, save_arrays
 from fedward.storage.ledger import MODEL_FILE
 from fedward.study import Study
 from fedward.study.model_spec import ModelSpec, with_largest_components
 from fedward.study.predictors import columns_of, scaled_rows
+from fedward.study.probe_rules import probe_of
 from fedward.training.device import has_unusable_gpu
 from fedward.training.personalisation import personalise
 from fedward.training.trainer import Trainer
@@ -88,6 +90,7 @@ class Participant:
         self._secure = SecureAggregation(gate.site, lambda: gate.study, scope.kit, self._state, subrun)
         self.model = LocalModel(gate, self._state, scope)
         self._appearance = SiteAppearance(gate)
+        self._fitting: SiteVoxelProbe | None = None
 
     @property
     def study(self) -> Study:
@@ -95,7 +98,7 @@ class Participant:
 
     def answer(self, task: Task) -> drafts.Draft:
         """The gate has admitted the task, and has taken what `NameSites` and `Plan` state."""
-        gate, probes = self.gate, self.study.model.from_probe
+        gate, probes = self.gate, self.study.model.from_probe and not self.study.target.dense
         if not isinstance(task, NameSites | Plan):
             gate.require_patients()
         match task := self._secure.admit(task):
@@ -124,13 +127,16 @@ class Participant:
                 return self._measure(task)
             case SumPredictors() if not gate.budget:
                 return self._sum_predictors(task)
+            case SumFeatures() if self.study.model.from_probe and not probes:
+                voxels = self._voxel_probe(task.spec)
+                return drafts.Answers([voxels.sums(task)], hidden=self._secure.begin_sum(task, voxels.size_of(task)))
             case SumFeatures() if probes:
                 probe = SiteProbe(gate, self.scope, task.spec)
                 hidden = self._secure.begin_sum(task, probe.shapes.of_sum(task.kind, task.stage))
                 return drafts.Answers([probe.sums(task)], hidden=hidden)
             case ScoreHeads() if probes:
                 return drafts.Answers(SiteProbe(gate, self.scope, task.spec).scores(task))
-            case CountDistances() if self.study.strategy.probe_only and not gate.budget:
+            case CountDistances() if probes and self.study.strategy.probe_only and not gate.budget:
                 return drafts.Answers([SiteProbe(gate, self.scope, task.spec).distances(task)])
             case KeepLimit():
                 keep_limit(gate.folder, task.limit)
@@ -159,6 +165,11 @@ class Participant:
     def _training(self) -> list[Case]:
         cases = self._parts["train"]
         return cases and select_cases(self.model.trainer, cases, self.gate.folder, self._random(0))
+
+    def _voxel_probe(self, spec: ModelSpec) -> SiteVoxelProbe:
+        if not (self._fitting and self._fitting.spec == spec):
+            self._fitting = SiteVoxelProbe(self.gate, self.scope, spec)
+        return self._fitting
 
     def _describe(self) -> Described:
         dataset, share = self.gate.dataset, self.gate.dataset.entry.share
@@ -202,7 +213,7 @@ class Participant:
         return drafts.Answers([replace(query, clinical=Clinical(predictors, scaled_rows))], hidden=hidden)
 
     def _set_up(self, task: Setup) -> drafts.Answers:
-        study, budget = self.study, self.gate.budget
+        study, budget, self._fitting = self.study, self.gate.budget, None
         if not task.first_model:
             self.model.begin_again(task.spec)
         if not study.strategy.probe_only:
@@ -217,7 +228,8 @@ class Participant:
         if (first_model := network.read(network.whole)).digest() != task.digest:
             return drafts.Answers(ready=False)
         if study.model.from_probe and study.strategy.keep_local == "all":
-            network.load(SiteProbe(self.gate, self.scope, task.spec).fit_alone().tensors())
+            kind = SiteVoxelProbe if study.target.dense else SiteProbe
+            network.load(kind(self.gate, self.scope, task.spec).fit_alone())
         workload.preload([case for cases in parts.values() for case in cases], self.gate.checkpoint)
         # Frozen tensors are checked only now, so a later process may rebuild only those that it holds by their hash.
         by_hash = study.model.is_backbone and not task.first_model
@@ -257,8 +269,12 @@ class Participant:
     def _evaluate(self, task: Evaluate) -> drafts.Answers:
         self.model.take_model(task)
         gate, parts, scorer, key = self.gate, self._parts, self._scorer, task.model.digest.hex()
-        study = with_largest_components(self.study, scorer.spec, task.largest_component)
-        trainer = replace(self.model.trainer, workload=self.model.trainer.workload.predicting_as(study))
+        of_probe = task.probe and self.study.weighs_probe
+        trainer = self._voxel_probe(scorer.spec).holding(task.probe) if of_probe else self.model.trainer
+        study = with_largest_components(
+            probe_of(self.study) if of_probe else self.study, scorer.spec, task.largest_component
+        )
+        trainer = replace(trainer, workload=trainer.workload.predicting_as(study))
         if not task.final:
             return drafts.Answers([self._validation(trainer, Release(LAST_VALIDATION, key))])
         # Thresholds are chosen on these, and become part of the model.

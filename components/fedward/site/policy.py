@@ -211,7 +211,9 @@ class Policy(Section):
             )
             raise RefusalError(Cause.SHARED_NOISE_FORBIDDEN, message)
         # A recipe's probe is judged once it is planned, since the plan may hide its sums.
-        bare_sums = study.model.from_probe and not (privacy.differential or privacy.secure_aggregation)
+        # The probe for segmentation sends gradients, which tell no more than any network's updates.
+        of_features = study.model.from_probe and not study.target.dense
+        bare_sums = of_features and not (privacy.differential or privacy.secure_aggregation)
         if bare_sums and not (self.release_counts or study.evaluation.runs or study.open_keys):
             raise RefusalError(Cause.SUMS_FORBIDDEN, "A probe's sums hold counts, and release_counts is false.")
         if self.require_secure_aggregation and not privacy.secure_aggregation:

@@ -101,7 +101,7 @@ class SiteProbe:
         rows = rows_of(cases, familiar.distances(self.scope.features(self.spec).of(cases)))
         return over_all(("validation",), DistanceCounts(), rows, cases, Release(steers=True))
 
-    def fit_alone(self) -> Head:
+    def fit_alone(self) -> dict[str, Array]:
         """Uses this site's cases only. Under differential privacy it pays for each sum, although none leaves."""
         study, shapes, outputs = self.gate.study, self.shapes, self.spec.outputs
         task = SumFeatures(self.scope.gate.run, self.spec, self._weights)
@@ -112,9 +112,9 @@ class SiteProbe:
 
         if study.privacy.differential:
             head, prior, _ = fit_privately(shapes, ask)
-            return head._replace(bias=head.bias + stated_shift(study, outputs, prior))
+            return head._replace(bias=head.bias + stated_shift(study, outputs, prior)).tensors()
         fit = shapes.exact.fit(self)
-        return Head.fitted(fit, stated_shift(study, outputs, fit.prior), shapes.head.predictors)
+        return Head.fitted(fit, stated_shift(study, outputs, fit.prior), shapes.head.predictors).tensors()
 
     def sum(self, stage: int, *parameters: Array) -> Array:
         """This and `validate` serve a fit from the site's own cases, of which nothing leaves."""

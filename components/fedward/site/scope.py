@@ -15,13 +15,15 @@ from fedward.training.cache import CaseCache
 from fedward.training.device import Device
 from fedward.training.features import Features
 from fedward.training.network import Network
+from fedward.training.workload import Workload
+from fedward.training.workloads import workload_of
 
 
 class Scope:
     def __init__(self, gate: Gate, kit: Kit) -> None:
         """`gate` is that of the run itself."""
         self.gate, self.kit = gate, kit
-        self.prepared: dict[ModelSpec, CaseCache] = {}
+        self.prepared: dict[tuple[ModelSpec, bool], CaseCache] = {}
         self._features: dict[ModelSpec, Features] = {}
 
     @property
@@ -36,6 +38,21 @@ class Scope:
         if (spec := spec.of_images) not in self._features:
             self._features = {spec: load_features(self.gate, self.gate.study, spec, self.weights)}
         return self._features[spec]
+
+    def workload(self, study: Study, spec: ModelSpec, network: Network, cases: int) -> Workload:
+        """Checks that the network fits, and puts it on its device. `cases` counts those of the largest part."""
+        resources, model, trains = self.gate.resources, study.model, not study.strategy.probe_only
+        key, on_features = (spec.of_images, model.is_voxel_probe), not (trains or model.is_voxel_probe)
+        if not (on_features or key in self.prepared):
+            resources.require_memory(study, spec, network, cases, trains)
+        limits = resources.cache_limits(self.folder, network.layout.nbytes + network.local.nbytes)
+        workload = workload_of(
+            study, spec, limits, self.features(spec).of if on_features and model.is_backbone else None
+        )
+        if not on_features:
+            workload.samples = self.prepared.setdefault(key, workload.samples)
+        workload.device.place(network.module)
+        return workload
 
     def drop_features(self) -> None:
         self._features = {}

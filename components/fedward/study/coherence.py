@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from fedward.settings import PLUGIN_PREFIX
-from fedward.study.defaults import BACKBONES, DEFAULT_CHANNELS, networks_for
+from fedward.study.defaults import BACKBONES, DEFAULT_CHANNELS, VOXEL_PROBE, networks_for
 from fedward.study.image import Image, Prediction
 from fedward.study.model import Study, holder_of
 from fedward.study.privacy_rules import privacy_conflicts
@@ -95,7 +95,7 @@ def _image_conflicts(study: Study) -> Iterator[str]:
     image, dimensions = study.image, study.dimensions
     if len(study.shape) != dimensions:
         yield f"image.size: got {image.size}; with image.dimensions: {dimensions} it takes one number or {dimensions}"
-    if study.shape.count(1) > (dimensions == 3 and study.target.dense):
+    if study.shape.count(1) > study.in_patches:
         yield f"image.size: got {image.size}; only a patch of a volume may have a side of 1, and only one"
     if dimensions == 3 and not image.scales_each:
         yield f"image.intensity: {image.intensity!r} is for pictures; volumes take minmax or zscore"
@@ -110,8 +110,8 @@ def _image_conflicts(study: Study) -> Iterator[str]:
 
 def _model_conflicts(study: Study) -> Iterator[str]:
     model = study.model
-    if model.channels and model.name not in DEFAULT_CHANNELS:
-        yield f"model.channels: {model.channels} applies to {', '.join(DEFAULT_CHANNELS)}, not to {model.name}"
+    if model.channels and model.name not in (layered := (*DEFAULT_CHANNELS, VOXEL_PROBE)):
+        yield f"model.channels: {model.channels} applies to {', '.join(layered)}, not to {model.name}"
     if model.norm and model.name not in ("small_cnn", *DEFAULT_CHANNELS):
         yield f"model.norm: {model.norm!r} applies to small_cnn, {', '.join(DEFAULT_CHANNELS)}, not to {model.name}"
     if model.options and not model.name.startswith(PLUGIN_PREFIX):

@@ -18,7 +18,7 @@ from fedward.errors import InputError, InvalidDocumentError
 from fedward.settings import RUN_ID, fold_choice
 from fedward.study.coherence import conflicts, design_conflicts
 from fedward.study.earlier_runs import study_of_model, with_earlier_network
-from fedward.study.model import Study
+from fedward.study.model import PLANNED_FOR_MASKS, Study
 from fedward.study.recipe import provisional
 from fedward.study.written import keys_in, with_stated
 from fedward.study.yaml_text import parse_yaml, read_yaml
@@ -135,10 +135,11 @@ def study_hash(study: Study) -> str:
     """What a site approves. Layout and comments do not change it, and nor does a later release's new key."""
     document = study.model_dump(mode="json", exclude_defaults=True)
     # A key that is stated with its default binds the plan, and one that is left out does not.
+    newer = (*_LISTED_WHEN_OPEN, *PLANNED_FOR_MASKS * study.target.dense)
     stated = [
         key
         for key in study.planned_keys
-        if (key in study.open_keys) == (study.recipe == "none" or key.startswith(_LISTED_WHEN_OPEN))
+        if (key in study.open_keys) == (study.recipe == "none" or key.startswith(newer))
     ]
     return hashlib.sha256(json.dumps([document, stated] if stated else document).encode()).hexdigest()
 

@@ -18,7 +18,7 @@ from fedward.settings import Label, Name, Section, as_list, fold_choice
 from fedward.study.browsers import Browsers
 from fedward.study.cohort import OUTLINED, Cohort, Criterion
 from fedward.study.compression import Compression, noisy_link_defaults
-from fedward.study.defaults import LINEAR, backbone_defaults
+from fedward.study.defaults import LINEAR, VOXEL_PROBE, backbone_defaults, voxel_probe_defaults
 from fedward.study.evaluation import Evaluation
 from fedward.study.image import Augment, Image, Prediction, Window, axis_names
 from fedward.study.predictors import Predictors
@@ -81,6 +81,7 @@ _PLANNED_FOR_PROBES = (
     "privacy.secure_aggregation",
     *(f"model.{key}" for key in ("pretrained", "from_probe", "blocks", "lora")),
 )
+PLANNED_FOR_MASKS = ("strategy.name", "training.select", "privacy.secure_aggregation", "model.from_probe")
 
 
 def holder_of(document: dict[str, Any], key: str) -> tuple[dict[str, Any], str]:
@@ -165,10 +166,13 @@ class Study(Section):
         )
         probe_only = fold_choice(str(strategy.get("name"))) == "probe"
         # No fixed network suits all data. Finished models and browsers bring their own.
-        if not (filled.get("model") or probe_only or evaluation.get("runs") or filled.get("browsers")):
+        sized = target.dense and (probe_only or fold_choice(str(model.get("name"))) == VOXEL_PROBE)
+        if not (
+            ((filled.get("model") or probe_only) and not sized) or evaluation.get("runs") or filled.get("browsers")
+        ):
             filled = {"recipe": "auto"} | filled
-        if target.has_probe:
-            filled = _with_defaults(filled, backbone_defaults(model, probe_only, dimensions))
+        of_probes = backbone_defaults if target.has_probe else voxel_probe_defaults
+        filled = _with_defaults(filled, of_probes(model, probe_only, dimensions))
         return _with_defaults(filled, target.defaults(dimensions))
 
     @model_validator(mode="before")
@@ -255,7 +259,7 @@ class Study(Section):
     @property
     def measured_keys(self) -> tuple[str, ...]:
         """Those that no default can suit. With or without a recipe, a run takes them from the sites' data."""
-        return () if self.evaluation.runs else self.target.measured_keys(self.dimensions)
+        return () if self.evaluation.runs or self.model.is_voxel_probe else self.target.measured_keys(self.dimensions)
 
     @property
     def awaits_scale(self) -> bool:
@@ -265,7 +269,7 @@ class Study(Section):
     @property
     def planned_keys(self) -> tuple[str, ...]:
         """Those that a run's plan chooses, unless the study states them."""
-        by_recipe = (*PLANNED_KEYS, *(_PLANNED_FOR_PROBES if self.target.has_probe else ()))
+        by_recipe = (*PLANNED_KEYS, *(_PLANNED_FOR_PROBES if self.target.has_probe else PLANNED_FOR_MASKS))
         return tuple(dict.fromkeys((*(by_recipe if self.recipe == "auto" else ()), *self.measured_keys)))
 
     @property
@@ -314,6 +318,11 @@ class Study(Section):
         return bool(self.scores_patients) and self.strategy.probe_only
 
     @property
+    def weighs_probe(self) -> bool:
+        """Whether the probe for segmentation is fitted beside the network, for validation to choose between them."""
+        return self.target.dense and self.model.from_probe and not self.strategy.probe_only
+
+    @property
     def uses_images(self) -> bool:
         return self.model.name != LINEAR
 
@@ -351,6 +360,16 @@ class Study(Section):
     def shape(self) -> tuple[int, ...]:
         """The network's input, without batch and channels."""
         return tuple(self.image.size * self.dimensions if len(self.image.size) == 1 else self.image.size)
+
+    @property
+    def in_patches(self) -> bool:
+        """Whether the network sees patches of a volume. Otherwise each image is brought to `image.size` whole."""
+        return self.target.dense and self.dimensions == 3 and not self.model.is_voxel_probe
+
+    @property
+    def keeps_spacing(self) -> bool:
+        """Whether a volume reaches `image.size` by being cropped or padded, and not by being stretched."""
+        return bool(self.image.spacing) and not self.model.is_voxel_probe
 
     @property
     def crop_values(self) -> list[int]:

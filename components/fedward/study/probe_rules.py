@@ -3,13 +3,14 @@
 from collections.abc import Iterator
 
 from fedward.study.attributes import attribute_key, outcome_columns
-from fedward.study.defaults import BACKBONES
+from fedward.study.defaults import BACKBONES, VOXEL_PROBE
 from fedward.study.image import Augment
 from fedward.study.model import Study
 from fedward.study.predictors import stated_predictors
 from fedward.study.strategy import Strategy
 from fedward.study.training import Training
 
+MOST_SUMS = 1000
 _OF_THE_PROBE = {
     "strategy.name",
     "strategy.quorum",
@@ -23,10 +24,9 @@ _NOT_OF_TRAINING = {"training.rounds", "training.select", "training.batch_size",
 def probe_conflicts(study: Study) -> Iterator[str]:
     model, probe_only = study.model, study.strategy.probe_only
     wanted = {f"model.{key}": getattr(model, key) for key in ("from_probe", "blocks", "lora")}
-    if (probe_only or model.from_probe) and not study.target.has_probe:
-        yield f"strategy.name: the probe gives one label for each image, so it does not apply to {study.task}"
-        return
-    if not study.uses_images:
+    if study.target.dense:
+        yield from _of_masks(study)
+    elif not study.uses_images:
         yield from _of_the_linear_model(study)
     elif not model.is_backbone:
         for key in (key for key, value in (wanted | {"strategy.name": probe_only}).items() if value):
@@ -43,8 +43,37 @@ def probe_conflicts(study: Study) -> Iterator[str]:
         yield "model.from_probe: the probe's head is all sites', so with strategy.keep_local: all, set it to false"
     if study.privacy.noise == "shared" and not probe_only:
         yield "privacy.noise: only the probe's sums can share it. DP-SGD needs all of its noise at each local step"
-    if probe_only and (model.is_backbone or not study.uses_images):
+    if probe_only and (model.is_backbone or model.is_voxel_probe or not study.uses_images):
         yield from _without_training(study)
+
+
+def _of_masks(study: Study) -> Iterator[str]:
+    model, strategy = study.model, study.strategy
+    if model.is_voxel_probe != strategy.probe_only and not study.evaluation.runs:
+        yield f"strategy.name: for segmentation, probe and model.name: {VOXEL_PROBE} go together; state only one"
+    unused = ["blocks", "lora", *["pretrained", "head_only", "priors"] * model.is_voxel_probe]
+    for key in (key for key in unused if getattr(model, key)):
+        yield f"model.{key}: it does not apply to {model.name}"
+    if model.is_voxel_probe and not 0 < (steps := count_steps(study)) <= MOST_SUMS:
+        yield f"training.local_steps: all stages together take {steps} steps, and the probe takes 1 to {MOST_SUMS}"
+    if study.weighs_probe and (study.privacy.differential or study.training.select != "best"):
+        yield "model.from_probe: exact validation scores choose between the probe and the network, so it needs those"
+
+
+def count_steps(study: Study) -> int:
+    """Counts the sums that the probe for segmentation asks for."""
+    return len(study.model.channels or ()) * (study.training.local_steps or 0)
+
+
+def probe_of(study: Study) -> Study:
+    """Returns the study of the probe for segmentation: this one, or the one that is fitted beside its network."""
+    if study.model.is_voxel_probe:
+        return study
+    document = study.model_dump(mode="json", exclude={"model", "training", "augment", "compression", "strategy"})
+    del document["image"]["size"], document["prediction"]["mirror"]
+    strategy = {"name": "probe", "quorum": study.strategy.quorum, "deadline": study.strategy.deadline}
+    training = {"class_weights": study.training.class_weights}
+    return Study.model_validate(document | {"recipe": "none", "strategy": strategy, "training": training})
 
 
 def _of_the_linear_model(study: Study) -> Iterator[str]:
@@ -75,6 +104,7 @@ def _without_training(study: Study) -> Iterator[str]:
         changed |= {f"{name}.{key}": value != getattr(usual, key) for key, value in getattr(study, name)}
     changed = {key: differs for key, differs in changed.items() if key not in _OF_THE_PROBE | _NOT_OF_TRAINING} | {
         "training.rounds": study.training.rounds != 1,
+        "training.local_steps": bool(study.training.local_steps) and not study.model.is_voxel_probe,
         "training.loss": study.training.loss != study.target.losses[0],
         "compression": links.downlink.codec != "none" or links.uplink.codec not in ("none", "linear"),
         "privacy.clip": study.privacy.clip != 1,

@@ -66,7 +66,7 @@ def privacy_statement(
         outside = [f"{whose}, from which {inferred} can be inferred.", *outside]
         outside += ["Each site's training loss."] * (not strategy.probe_only)
         outside += ["Each site's training loss, if the recipe fine-tunes the model."] * may_tune
-        guarantees += [_rare_labels(study, sites)] * study.model.from_probe
+        guarantees += [_rare_labels(study, sites)] * (study.model.from_probe and not study.target.dense)
         outside += ["The size of each site's core set."] * strategy.core_set
     if trains and privacy.differential and study.model.pretrained not in (None, DINOV2_SMALL) and not earlier:
         guarantees.append("That ε does not cover model.pretrained, if those weights were learned from these patients.")
@@ -102,6 +102,8 @@ def what_training_sends(study: Study) -> str:
     study = provisional(study)
     if not study.uses_images:
         return "sums over predictors"
+    if study.target.dense:
+        return "updates"
     if study.strategy.probe_only:
         return "feature statistics"
     return "feature statistics and updates" if study.model.from_probe else "updates"

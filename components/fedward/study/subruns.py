@@ -117,6 +117,7 @@ def _alone(study: Study, strategy: str, keep_local: str) -> dict[str, dict[str, 
     return {
         "strategy": plain.model_dump()
         | {"keep_local": keep_local, "quorum": quorum, "deadline": study.strategy.deadline},
+        "model": {"from_probe": False} if study.weighs_probe else {},
         "compression": type(study.compression)().model_dump(),
         "privacy": {"secure_aggregation": False, "noise": "own", "colluding": 0},
         "simulation": {"staleness": 0},

@@ -5,14 +5,14 @@ from typing import Annotated, Literal
 from pydantic import Field, JsonValue
 
 from fedward.settings import BelowOne, Choice, Count, Label, NonNegative, Positive, Section
-from fedward.study.defaults import BACKBONES
+from fedward.study.defaults import BACKBONES, VOXEL_PROBE
 
 
 class Model(Section):
     name: Choice = "resnet18"
     """A built-in network, or plugin:NAME. Default: unet for segmentation; else resnet18, or small_cnn for volumes."""
     channels: Annotated[list[Annotated[int, Field(ge=2, le=2048)]], Field(min_length=2, max_length=7)] | None = None
-    """unet, dynunet, segresnet: feature maps at each level."""
+    """unet, dynunet, segresnet: feature maps at each level. voxel_probe: hidden units in each stage."""
     norm: Literal["batch", "group", "instance"] | None = None
     """small_cnn (default group), unet and dynunet (default instance), segresnet (default group)."""
     pretrained: Annotated[str, Field(min_length=1, max_length=1000)] | None = None
@@ -26,7 +26,10 @@ class Model(Section):
     priors: dict[Label, Annotated[float, Field(gt=0, lt=1)]] | None = None
     """Segmentation: the probability with which the untrained network predicts each region."""
     from_probe: bool = False
-    """Foundation models: start from the head that `strategy.name: probe` finds. Default: on for them."""
+    """Foundation models: start from the head that `strategy.name: probe` finds. Default: on for them.
+
+    Segmentation: fit the probe too, and keep it if validation prefers it to the network.
+    """
     blocks: Annotated[int, Field(ge=1, le=100)] | None = None
     """Foundation models: train and send only the last so many blocks, and the head. Default: all."""
     lora: Annotated[int, Field(ge=1, le=256)] | None = None
@@ -40,6 +43,10 @@ class Model(Section):
         return self.name in BACKBONES
 
     @property
+    def is_voxel_probe(self) -> bool:
+        return self.name == VOXEL_PROBE
+
+    @property
     def label(self) -> str:
         """A foundation model is whatever its weights are."""
         return f"{self.name} ({self.pretrained})" if self.is_backbone else self.name
@@ -50,7 +57,7 @@ class Training(Section):
     local_epochs: Count = 1
     """Passes over a site's training cases in one round."""
     local_steps: Count | None = None
-    """In place of epochs: the batches in one round, the same at every site."""
+    """In place of epochs: the batches in one round, the same at every site. voxel_probe: the steps of each stage."""
     minutes: Annotated[float, Field(ge=0.1, le=100_000)] | None = None
     """recipe: auto plans for about this much training at the slowest site. Default: 20, or 480 on GPUs."""
     batch_size: Annotated[int, Field(ge=1, le=65_536)] = 32

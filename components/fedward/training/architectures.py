@@ -14,6 +14,7 @@ from fedward.training.monai_networks import monai_network
 from fedward.training.plugins import load_plugin
 from fedward.training.predictors import Intercepts
 from fedward.training.pretrained import import_transformers, load_backbone, load_published
+from fedward.training.voxel_probe import VoxelProbe
 
 _FROM_TRANSFORMERS = ("vit_b16", "mobilenet_v2")
 
@@ -34,6 +35,8 @@ def build_module(study: Study, inputs: int, outputs: int, pretrained: Path | Non
     model, axis = study.model, study.slice_axis
     if not study.uses_images:
         return Intercepts(outputs)
+    if model.is_voxel_probe:
+        return VoxelProbe(study.dimensions, inputs, outputs, model.channels or ())
     if model.name in _FROM_TRANSFORMERS:
         return _from_transformers(model.name, inputs, outputs, pretrained)
     if model.name.startswith(PLUGIN_PREFIX):

@@ -39,7 +39,7 @@ class Network:
         `source` is the folder of the pretrained weights, or the tensors of a stored model that the caller will load.
         """
         model, private = study.model, study.privacy.differential
-        self._head_only = model.head_only or study.strategy.probe_only
+        self._head_only = model.head_only or (study.strategy.probe_only and not model.is_voxel_probe)
         source = source or _pretrained(study, at_site)
         self.pretrained = source if isinstance(source, Path) else None
         ends = count_inputs(study, spec), len(spec.outputs)

@@ -10,7 +10,6 @@ from fedward.compression.entropy import Integers, decode_integers, encode_intege
 from fedward.compression.projection import Directions
 from fedward.compression.wire import pack, unpacker
 from fedward.errors import PayloadError
-from fedward.heads.base import MOST_STAGES
 from fedward.machine.resources import Machine
 from fedward.metrics.fingerprint import Fingerprint
 from fedward.metrics.values import Contrast, Design
@@ -23,6 +22,7 @@ from fedward.strategies.fedbuff import MOST_REPEATS
 from fedward.study.model_spec import ModelSpec
 from fedward.study.predictors import Predictor
 from fedward.study.privacy import ProtectedUnit
+from fedward.study.probe_rules import MOST_SUMS
 from fedward.wire.causes import Cause
 from fedward.wire.data_warnings import DataWarning
 from fedward.wire.update import Array
@@ -239,7 +239,7 @@ class SumFeatures(NamedTuple):
     spec: ModelSpec
     weights: bytes
     """This is the hash of the pretrained weights."""
-    stage: Annotated[int, Field(ge=0, lt=MOST_STAGES)] = 0
+    stage: Annotated[int, Field(ge=0, lt=MOST_SUMS)] = 0
     kind: SumKind = "exact"
     parameters: bytes = b""
     members: Members = ()
@@ -255,6 +255,8 @@ class Evaluate(NamedTuple):
     final: bool
     """The final model is scored on the test cases, and any other on the validation cases."""
     largest_component: tuple[Natural, ...] = ()
+    probe: bytes = b""
+    """The stages of a probe that was fitted beside the network, and is scored in its place."""
     """These regions keep only their largest part, where the study leaves the choice to validation."""
 
 
@@ -482,7 +484,7 @@ def reply_to(task: Task) -> type[Reply]:
 
 def update_id_of(task: PooledQuery) -> int:
     if isinstance(task, SumPredictors):
-        return FIRST_QUERY_ID + 1 + MOST_STAGES + task.stage
+        return FIRST_QUERY_ID + 1 + MOST_SUMS + task.stage
     return FIRST_QUERY_ID + (1 + task.stage if isinstance(task, SumFeatures) else 0)
 
 

@@ -107,7 +107,10 @@ def choose_region_rules(choices: Choices, found: Fingerprint, names: Sequence[st
     priors = dict.fromkeys(names, 0.02) | {
         name: float(f"{min(max(2 * region.drawn * region.sizes[1], 1e-3), 0.5):.2g}") for name, region in known.items()
     }
-    choices.choose("model.priors", priors, "About each region's share of a patch." if known else "Regions are rare.")
+    if not choices.planned().model.is_voxel_probe:
+        choices.choose(
+            "model.priors", priors, "About each region's share of a patch." if known else "Regions are rare."
+        )
     # A lesion may truly be absent, and an image without it is the best lesson against false alarms.
     organs = [
         name

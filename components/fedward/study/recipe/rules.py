@@ -15,6 +15,7 @@ from fedward.study.recipe.network import Images, choose_network, largest_design
 from fedward.study.recipe.probe import plan_labels
 from fedward.study.recipe.schedule import choose_optimisation, choose_schedule
 from fedward.study.recipe.transport import choose_transport
+from fedward.study.recipe.voxel_probe import plan_voxel_probe, weigh_probe
 
 _MINUTES_ON_CPUS, _MINUTES_ON_GPUS = 20, 480
 _UNKNOWN_CASES, _UNKNOWN_SIDE = 100, 128
@@ -48,20 +49,10 @@ def make_plan(study: Study, spec: ModelSpec, found: Fingerprint, machines: Seque
             f"{study.target.scale_key}: state it in the study. The sites' counts do not show how large the outcome is: "
             f"there are too few patients, or all have the same value{noise}."
         )
-    measured = study.in_dimensions(found.dimensions).measured_keys
-    if (
-        "image.spacing" in measured
-        and "image.spacing" in study.open_keys
-        and study.privacy.differential
-        and not found.spacing
-    ):
-        raise InputError(
-            "image.spacing: state it in the study, in mm, as in [1, 1, 3]. The noise of differential privacy hides "
-            "the sites' spacing, and a network learns little from volumes that differ in it."
-        )
     if not study.awaits_recipe:
-        return _without_recipe(study, found)
+        return _with_spacing(_without_recipe(study, found), study, found)
     plan, design, resources = _nearest_plan(study, spec, found, machines)
+    _with_spacing(plan, study, found)
     for machine in machines:
         if shortage := design and design.shortage(machine, resources.cases):
             raise InputError(
@@ -72,6 +63,16 @@ def make_plan(study: Study, spec: ModelSpec, found: Fingerprint, machines: Seque
         raise InputError(
             f"training.minutes: the shortest plan needs {plan.needs.minutes:g} at the slowest site. "
             "Allow more, or state fewer rounds or steps, or a coarser image.spacing."
+        )
+    return plan
+
+
+def _with_spacing(plan: Plan, study: Study, found: Fingerprint) -> Plan:
+    needed = "image.spacing" in plan.study.measured_keys and "image.spacing" in study.open_keys
+    if needed and study.privacy.differential and not found.spacing:
+        raise InputError(
+            "image.spacing: state it in the study, in mm, as in [1, 1, 3]. The noise of differential privacy hides "
+            "the sites' spacing, and a network learns little from volumes that differ in it."
         )
     return plan
 
@@ -100,8 +101,13 @@ def _nearest_plan(
     usual = _MINUTES_ON_GPUS if all(machine.gpu_memory for machine in machines) else _MINUTES_ON_CPUS
     resources = Resources(machines, found.cases or _UNKNOWN_CASES, study.training.minutes or usual)
     _choose_scale(choices, found)
-    if study.target.has_probe:
-        choices, needs = plan_labels(choices, found, resources)
+    of_labels = study.target.has_probe
+    if (
+        probed := plan_labels(choices, found, resources)
+        if of_labels
+        else plan_voxel_probe(choices, found, resources, names)
+    ):
+        choices, needs = probed
         choose_transport(choices, len(machines))
         return Plan(choices.planned(), choices.reasons, needs), None, resources
 
@@ -115,6 +121,7 @@ def _nearest_plan(
     choose_network(choices, design)
     choose_optimisation(choices, design)
     needs = resources.needs(design, choose_schedule(choices, design, resources))
+    weigh_probe(choices, found, resources)
     choose_transport(choices, len(machines), design.parameters)
     return Plan(choices.planned(), choices.reasons, needs), design, resources
 
