@@ -183,7 +183,8 @@ def test_a_region_that_most_masks_leave_undrawn_is_learned_from_the_others(blobs
 
 @pytest.mark.slow
 def test_folds_and_baselines_each_fit_their_own(blobs):
-    federation = blobs(*SMALL_PROBE, "holdout.folds=2", "evaluation.baselines=[local, pooled]").run()
+    keys = *SMALL_PROBE, "privacy.secure_aggregation=false", "training.local_steps=6"
+    federation = blobs(*keys, "holdout.folds=2", "evaluation.baselines=[local, pooled]").run()
     assert [row.name for row in federation.entries(SubrunScored)] == ["local", "pooled", "fold-1", "fold-2"]
     scoring = Scoring(federation.study.target, tuple(BLOBS["regions"]))
     tallies = [tally for row in federation.entries(SubrunScored) for tally in row.sites.values()]
@@ -192,8 +193,7 @@ def test_folds_and_baselines_each_fit_their_own(blobs):
 
 @pytest.mark.slow
 def test_with_few_patients_validation_chooses_between_the_probe_and_the_network(blobs, tmp_path, monkeypatch):
-    data = write_blobs(tmp_path / "data", 2, 18)
-    monkeypatch.setattr("fedward.study.defaults.PROBE_GRIDS", {2: [16]})
+    data = write_blobs(tmp_path / "data", 2, 30)
     keys = "image.size=16", "privacy.secure_aggregation=false", "training.rounds=2", "training.precision=float32"
     monkeypatch.setattr("fedward.study.defaults.PROBE_STEPS", 8)
     hasty = blobs(*keys, "training.local_steps=1", data=data).run()

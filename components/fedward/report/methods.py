@@ -113,6 +113,8 @@ def describe_contributions(summary: RunSummary) -> Iterator[str]:
     if study.privacy.secure_aggregation:
         yield "Secure aggregation hides what each site sent, so there are no contribution scores."
         yield "What remains for each site is its weight, its own scores, and its gain over any baseline."
+    elif study.model.is_voxel_probe:
+        yield "There are no contribution scores: each set of sites would need a fit of its own."
     elif not any(own.contribution is not None for own in summary.sites.values()):
         needed = "exact sums and validation scores" if study.strategy.probe_only else "updates"
         yield f"There are no contribution scores: they need the {needed} of two sites or more."

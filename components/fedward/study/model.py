@@ -78,10 +78,9 @@ PLANNED_KEYS = (
 _PLANNED_FOR_PROBES = (
     "strategy.name",
     "training.select",
-    "privacy.secure_aggregation",
     *(f"model.{key}" for key in ("pretrained", "from_probe", "blocks", "lora")),
 )
-PLANNED_FOR_MASKS = ("strategy.name", "training.select", "privacy.secure_aggregation", "model.from_probe")
+PLANNED_FOR_MASKS = ("strategy.name", "training.select", "model.from_probe")
 
 
 def holder_of(document: dict[str, Any], key: str) -> tuple[dict[str, Any], str]:

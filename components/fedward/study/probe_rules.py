@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from fedward.study.attributes import attribute_key, outcome_columns
-from fedward.study.defaults import BACKBONES, VOXEL_PROBE
+from fedward.study.defaults import BACKBONES, PROBE_GRIDS, VOXEL_PROBE
 from fedward.study.image import Augment
 from fedward.study.model import Study
 from fedward.study.predictors import stated_predictors
@@ -70,7 +70,9 @@ def probe_of(study: Study) -> Study:
     if study.model.is_voxel_probe:
         return study
     document = study.model_dump(mode="json", exclude={"model", "training", "augment", "compression", "strategy"})
-    del document["image"]["size"], document["prediction"]["mirror"]
+    # A patch that is far smaller than the usual grid shows that the images are too.
+    document["image"]["size"] = [min(*PROBE_GRIDS[study.dimensions], 2 * max(study.shape))]
+    document["prediction"]["mirror"] = []
     strategy = {"name": "probe", "quorum": study.strategy.quorum, "deadline": study.strategy.deadline}
     training = {"class_weights": study.training.class_weights}
     return Study.model_validate(document | {"recipe": "none", "strategy": strategy, "training": training})

@@ -18,7 +18,8 @@ def choose_transport(choices: Choices, sites: int, parameters: float = 0) -> Non
     """`parameters` are those of the network, if it is a DynUNet."""
     if _can_hide(choices, sites):
         hidden, lost = ("sums", "Shapley value") if choices.planned().strategy.probe_only else ("update", "agreement")
-        reason = f"The server then sees no site's own {hidden}. State false to get each site's {lost}."
+        reason = f"The server then sees no site's own {hidden}."
+        reason += f" State false to get each site's {lost}." * (not choices.planned().model.is_voxel_probe)
         choices.choose("privacy.secure_aggregation", True, reason)
     study = choices.planned()
     if study.strategy.probe_only or study.strategy.keep_local == "all" or study.browsers.alone:

@@ -15,7 +15,7 @@ from fedward.study.subruns import count_runs
 
 _MOST_VOXELS = {2: 96**2, 3: 56**3}
 """The widest feature must span a good part of the image."""
-_SIZES = ((200, [32, 32], 60), (100, [24, 24], 40), (40, [12, 12], 40), (0, [8, 8], 30))
+_SIZES = ((200, [32, 32, 32], 40), (100, [20, 20, 20], 30), (40, [12, 12], 40), (0, [8, 8], 30))
 """From each signal-to-noise ratio on: the stages' hidden units, and the steps of each."""
 _FEW_CASES, _FEW_MINUTES = 100, 10
 _VOXEL_SECONDS, _CASE_STEP_SECONDS, _STEP_SECONDS = 4e-7, 5e-4, 0.4
@@ -45,7 +45,7 @@ def plan_voxel_probe(
 
 def weigh_probe(choices: Choices, found: Fingerprint, resources: Resources) -> None:
     """Where a network may learn too little, the probe is fitted too, and validation chooses."""
-    few_cases = (found.cases or _FEW_CASES) < _FEW_CASES
+    few_cases = (found.cases or 0) < _FEW_CASES
     few_minutes = resources.minutes < _FEW_MINUTES and not resources.machines[0].gpu_memory
     if not ((few_cases or few_minutes) and choices.is_open("model.name") and choices.study.holdout.validation):
         return
