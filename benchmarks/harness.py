@@ -68,11 +68,12 @@ class Bench:
         baseline: Path | None = None,
         policy: Path | None = None,
         attributes: Path | None = None,
+        flags: Sequence[str] = (),
     ) -> RunRecord:
         out = self.folder(name, overrides, "".join(path.name for path in (data, policy) if path))
         if needs_running(out):
             images = data or self.data / DATASETS[name]
-            command = [FEDWARD, "run", self.study_file(name), "--out", out, "--data", images]
+            command = [FEDWARD, "run", self.study_file(name), "--out", out, "--data", images, *flags]
             command += [f"--set={override}" for override in (*self.overrides, *overrides)]
             command += ["--baseline", baseline] if baseline else []
             command += ["--policy", policy] if policy else []
