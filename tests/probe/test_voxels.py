@@ -77,7 +77,7 @@ def test_a_cases_gradient_is_autograds_and_owes_nothing_to_other_images(seed, di
     truth = np.column_stack([random.choice([-1, 0, 1], 500), np.zeros(500), -np.ones(500)]).astype(np.int8)
     weights = random.uniform(0.1, 2, 500).astype(np.float32)
 
-    logits, real = module.stages[1](features).T, torch.tensor(truth > 0).float()
+    logits, real = module.stages[1](features[None])[0].T, torch.tensor(truth > 0).float()
     share, smoothing = torch.tensor((truth >= 0) * weights[:, None] / 500), torch.tensor([0, 0.01, 0.01])
     found = logits.sigmoid()
     dice = (2 * (share * found * real).sum(0) + smoothing) / ((share * (found + real)).sum(0) + smoothing)

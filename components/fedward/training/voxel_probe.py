@@ -34,9 +34,12 @@ class _StageLayers(nn.Module):
 
     def forward(self, features: Tensor) -> Tensor:
         """Takes and gives (batch, channels, voxels). Calling the layers would first copy all of that."""
-        hidden = self.hidden.weight @ features + self.hidden.bias[:, None]
-        hidden = torch.maximum(hidden, -LEAK * hidden)
-        return self.head.weight @ hidden + self.shortcut.weight @ features + self.head.bias[:, None]
+        weights, width = torch.cat([self.hidden.weight, self.shortcut.weight]), self.hidden.out_features
+        # One pass over the features takes half the time of two.
+        both = torch.bmm(weights.expand(features.shape[0], -1, -1), features)
+        hidden = nn.functional.leaky_relu(both[:, :width] + self.hidden.bias[:, None], -LEAK)
+        logits = torch.bmm(self.head.weight.expand(features.shape[0], -1, -1), hidden)
+        return logits + both[:, width:] + self.head.bias[:, None]
 
 
 class VoxelProbe(nn.Module):

@@ -17,6 +17,7 @@ _MOST_VOXELS = {2: 96**2, 3: 56**3}
 """The widest feature must span a good part of the image."""
 _SIZES = ((200, [32, 32, 32], 40), (100, [20, 20, 20], 30), (40, [12, 12], 40), (0, [8, 8], 30))
 """From each signal-to-noise ratio on: the stages' hidden units, and the steps of each."""
+_NOISED_SPARE = 1.12
 _FEW_CASES, _FEW_MINUTES = 100, 10
 _VOXEL_SECONDS, _CASE_STEP_SECONDS, _STEP_SECONDS = 4e-7, 5e-4, 0.4
 _PROCESS_MEGABYTES, _CASE_MEGABYTES = 1200, 1.0
@@ -68,7 +69,9 @@ def _choose_grid(choices: Choices, found: Fingerprint) -> None:
         choices.choose("image.size", PROBE_GRIDS[dimensions], "The usual grid, as the fingerprint shows no size.")
         return
     spacing = [stated or mm for stated, mm in zip(choices.stated("image.spacing") or own, own, strict=True)]
-    sides = [mm / step for mm, step in zip(found.extent, spacing, strict=False)]
+    # A noised histogram's bins are wide, and too fine a grid costs less accuracy than too coarse a one.
+    spare = _NOISED_SPARE if choices.study.privacy.differential else 1
+    sides = [spare * mm / step for mm, step in zip(found.extent, spacing, strict=False)]
     # The finest axes are coarsened first, so that voxels come near to cubes.
     while math.prod(sides) > _MOST_VOXELS[dimensions]:
         finest = min(range(dimensions), key=lambda axis: found.extent[axis] / sides[axis])  # type: ignore[index]
