@@ -18,13 +18,13 @@ from fedward.inference.onnx_export import onnx_model
 from fedward.inference.prediction import predict
 from fedward.inference.trained import load_model
 from fedward.metrics.summands import Results
-from fedward.probe.voxels import VoxelGradients, Voxels, draw_voxels, gradient_of
+from fedward.probe.voxels import _COUNT_WEIGHT, VoxelGradients, Voxels, draw_voxels, gradient_of
 from fedward.report.model_card import model_card
 from fedward.report.paper import paper_files
 from fedward.report.run_page import render_report
 from fedward.storage.ledger import Spent, SubrunScored
 from fedward.training.voxel_probe import VoxelProbe
-from fedward.wire.messages import SumFeatures, decode_message, encode_message
+from fedward.wire.messages import SumFeatures, decode_message, decode_values, encode_message
 from support.blobs import BLOBS, SMALL_PROBE, write_blobs
 from support.models import in_plain_monai, in_runtime, server_model, trained
 from support.studies import study_of
@@ -167,6 +167,20 @@ def test_a_site_gives_no_sum_that_the_probe_does_not_have(blobs, change):
     federation.send = changed
     with pytest.raises(RunError, match=r"(?i)site a"):
         federation.run()
+
+
+def test_a_site_that_withholds_counts_gives_none_in_its_sums(blobs):
+    counts = {}
+
+    def note(site, task, reply):
+        if task == "sumfeatures":
+            (total,) = decode_message(reply).totals
+            counts[site] = decode_values(total, len(total.values) // 4)[-1] / _COUNT_WEIGHT
+        return reply
+
+    keys = *SMALL_PROBE, "privacy.secure_aggregation=false", "training.local_steps=1"
+    blobs(*keys, tamper=note).write_policy("release_counts: false", ["a"]).run()
+    assert counts == approx({"a": 1, "b": 18, "c": 18})
 
 
 def test_a_region_that_most_masks_leave_undrawn_is_learned_from_the_others(blobs, tmp_path):

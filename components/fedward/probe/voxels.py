@@ -113,6 +113,8 @@ class VoxelGradients(Summand):
     importance: Array
     """Each region's weight in the loss."""
     joint: bool = True
+    hides_count: bool = False
+    """The last value counts the cases. With this, an exact sum is their mean, and the site counts as one."""
 
     def exact(self, rows: Results, smallest_cell: int) -> Exact:
         """A region that few patients have drawn counts as undrawn, or its weights would be those patients'."""
@@ -121,7 +123,7 @@ class VoxelGradients(Summand):
         summed = np.zeros(size_of_sum(self.stage))
         for case in rows.values:
             summed += gradient_of(self.stage, self.voxels_of(case), self.step, self.importance * shared)
-        return Exact(summed)
+        return Exact(summed / len(rows.values) if self.hides_count else summed)
 
     def vectors(self, rows: Results, units: Array) -> list[Outer]:
         each = [gradient_of(self.stage, self.voxels_of(case), self.step, self.importance) for case in rows.values]

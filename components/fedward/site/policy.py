@@ -211,7 +211,7 @@ class Policy(Section):
             )
             raise RefusalError(Cause.SHARED_NOISE_FORBIDDEN, message)
         # A recipe's probe is judged once it is planned, since the plan may hide its sums.
-        # The probe for segmentation sends gradients, which tell no more than any network's updates.
+        # The probe for segmentation can send a mean of gradients, which holds no count.
         of_features = study.model.from_probe and not study.target.dense
         bare_sums = of_features and not (privacy.differential or privacy.secure_aggregation)
         if bare_sums and not (self.release_counts or study.evaluation.runs or study.open_keys):

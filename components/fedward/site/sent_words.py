@@ -33,7 +33,10 @@ SUMS = {
     "PredictorSums": "Sums that give the mean and the spread of each column that the model takes",
     "FeatureSums": _FITTED,
     "PatientSums": _FITTED,
-    "VoxelGradients": "Sums of the changes to the model that the training patients' images and outlines ask for",
+    "VoxelGradients": (
+        "Sums of the changes to the model that the training patients' images and outlines ask for, "
+        "with their number unless the policy withholds it"
+    ),
     "AppearanceSums": "Sums that describe how the training images look, to compare the sites",
     "ScoreSums": _SCORES,
     "TypicalProbabilities": "Sums that give the probability that the model typically gives each finding",

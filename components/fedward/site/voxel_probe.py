@@ -47,7 +47,10 @@ class SiteVoxelProbe:
         *earlier, stage = unpack_stages(task.parameters, self._first[: task.stage // self._steps + 1])
         cases, voxels = self._gate.dataset.parts["train"], self._voxels_after(earlier)
         importance = self._workload.output_weights(cases).numpy(force=True)
-        summand = VoxelGradients(lambda place: Voxels(*voxels[cases[place]]), stage, task.stage, importance)
+        hides = not (self._gate.terms.policy.release_counts or self._gate.study.privacy.secure_aggregation)
+        summand = VoxelGradients(
+            lambda place: Voxels(*voxels[cases[place]]), stage, task.stage, importance, hides_count=hides
+        )
         # Which sites are in a sum may change when a run is resumed, and the same values then go into the new one.
         key = hashlib.sha256(pack(task._replace(members=()))).hexdigest()
         rows, release = rows_of(cases, np.arange(len(cases))), Release(name_of_stage(task.stage), key, True)
