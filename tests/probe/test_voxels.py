@@ -67,17 +67,17 @@ def dice_on(model, data, out):
 def test_a_cases_gradient_is_autograds_and_owes_nothing_to_other_images(seed, dimensions, inputs):
     torch.manual_seed(seed)
     module, images = VoxelProbe(dimensions, inputs, 3, [4, 5]), torch.randn(2, inputs, *(9, 11, 8)[:dimensions])
-    with torch.no_grad():
-        both = module.inputs_of(1, images)
-        assert both[:1] == approx(module.inputs_of(1, images[:1]), abs=1e-3)
-        assert module(torch.zeros_like(images)).isfinite().all()
     random = np.random.default_rng(seed)
-    features = both[0][:, random.integers(both.shape[2], size=500)]
+    places = random.integers(images[0, 0].numel(), size=500)
+    with torch.no_grad():
+        features = module.inputs_at(places, 1, images)[0]
+        assert features == approx(module.inputs_at(places, 1, images[:1])[0], abs=1e-3)
+        assert module(torch.zeros_like(images)).isfinite().all()
     # One region is drawn, with some voxels ignored. One is absent, and one was not drawn.
     truth = np.column_stack([random.choice([-1, 0, 1], 500), np.zeros(500), -np.ones(500)]).astype(np.int8)
     weights = random.uniform(0.1, 2, 500).astype(np.float32)
 
-    logits, real = module.stages[1](features[None])[0].T, torch.tensor(truth > 0).float()
+    logits, real = module.stages[1](*features[None].tensor_split(2, dim=1))[0].T, torch.tensor(truth > 0).float()
     share, smoothing = torch.tensor((truth >= 0) * weights[:, None] / 500), torch.tensor([0, 0.01, 0.01])
     found = logits.sigmoid()
     dice = (2 * (share * found * real).sum(0) + smoothing) / ((share * (found + real)).sum(0) + smoothing)

@@ -12,6 +12,7 @@ from torch import Tensor, nn
 
 from fedward.probe.voxels import LEAK, Stage
 from fedward.training.voxel_features import GUESS_OFFSET, GUESS_SCALE, ImageFeatures, count_features
+from fedward.wire.update import Array
 
 _KEPT = 0.5
 """A later stage starts from this share of the earlier logits."""
@@ -32,13 +33,13 @@ class _StageLayers(nn.Module):
         nn.init.constant_(self.head.bias, -1 if first else 1 - _KEPT * GUESS_SCALE * GUESS_OFFSET)
         nn.init.eye_(self.shortcut.weight).data.mul_(0 if first else _KEPT * GUESS_SCALE)
 
-    def forward(self, features: Tensor) -> Tensor:
-        """Takes and gives (batch, channels, voxels). Calling the layers would first copy all of that."""
-        weights, width = torch.cat([self.hidden.weight, self.shortcut.weight]), self.hidden.out_features
-        # One pass over the features takes half the time of two.
-        both = torch.bmm(weights.expand(features.shape[0], -1, -1), features)
+    def forward(self, own: Tensor, local: Tensor) -> Tensor:
+        """Takes its features in two parts, and gives (batch, regions, voxels). Copying them costs more than this."""
+        weights = torch.cat([self.hidden.weight, self.shortcut.weight]).expand(own.shape[0], -1, -1)
+        first, width = own.shape[1], self.hidden.out_features
+        both = torch.baddbmm(torch.bmm(weights[..., :first], own), weights[..., first:], local)
         hidden = nn.functional.leaky_relu(both[:, :width] + self.hidden.bias[:, None], -LEAK)
-        logits = torch.bmm(self.head.weight.expand(features.shape[0], -1, -1), hidden)
+        logits = torch.bmm(self.head.weight.expand(own.shape[0], -1, -1), hidden)
         return logits + both[:, width:] + self.head.bias[:, None]
 
 
@@ -53,17 +54,20 @@ class VoxelProbe(nn.Module):
     def forward(self, images: Tensor) -> Tensor:
         # Half precision is too coarse for means over a whole image.
         with torch.autocast("cuda" if images.is_cuda else "cpu", enabled=False):
-            features = self.inputs_of(len(self.stages) - 1, images.float())
-            return _on_grid(self.stages[-1](features), images)
+            own, local = self._inputs(len(self.stages) - 1, images.float())
+            return _on_grid(self.stages[-1](_joined(own), local), images)
 
-    def inputs_of(self, stage: int, images: Tensor) -> Tensor:
-        """Returns (batch, features, voxels). They depend only on the stages before that one."""
+    def inputs_at(self, places: Array, stage: int, images: Tensor) -> Tensor:
+        """Returns (batch, features, places). They depend only on the stages before that one."""
+        own, local = self._inputs(stage, images)
+        return torch.cat([one.flatten(2)[..., places] for one in (*own, local)], dim=1)
+
+    def _inputs(self, stage: int, images: Tensor) -> tuple[list[Tensor], Tensor]:
         described = ImageFeatures(images)
-        local = described.local()
-        features = _by_voxel([*described.wide(), *local])
+        own, local = described.wide(), _joined(described.local())
         for earlier in itertools.islice(self.stages, stage):
-            features = _by_voxel([*described.context(_on_grid(earlier(features), images)), *local])
-        return features
+            own = described.context(_on_grid(earlier(_joined(own), local), images))
+        return own, local
 
     def read(self) -> list[Stage]:
         return [Stage(*(one.numpy(force=True).copy() for one in layers.parameters())) for layers in self.stages]
@@ -76,7 +80,7 @@ class VoxelProbe(nn.Module):
                 parameter.copy_(torch.from_numpy(np.array(values, np.float32)))
 
 
-def _by_voxel(maps: Sequence[Tensor]) -> Tensor:
+def _joined(maps: Sequence[Tensor]) -> Tensor:
     return torch.cat(list(maps), dim=1).flatten(2)
 
 

@@ -19,4 +19,4 @@ def voxels_of(sample: MaskedSample, module: VoxelProbe, stage: int, study: Study
     truth = regions.reshape(len(regions), -1)[:, places].T.astype(np.int8)
     truth[sample.mask.ravel()[places] == IGNORED] = truth[:, sample.undrawn] = -1
     image = torch.tensor(sample.image[None], dtype=torch.float32, device=next(module.parameters()).device)
-    return Voxels(module.inputs_of(stage, image)[0][:, places].T.half().contiguous().cpu().numpy(), truth, weights)
+    return Voxels(module.inputs_at(places, stage, image)[0].T.half().contiguous().cpu().numpy(), truth, weights)
