@@ -18,7 +18,7 @@ from fedward.inference.onnx_export import onnx_model
 from fedward.inference.prediction import predict
 from fedward.inference.trained import load_model
 from fedward.metrics.summands import Results
-from fedward.probe.voxels import _COUNT_WEIGHT, VoxelGradients, Voxels, draw_voxels, gradient_of
+from fedward.probe.voxels import _COUNT_WEIGHT, Stage, VoxelGradients, Voxels, draw_voxels, gradient_of
 from fedward.report.model_card import model_card
 from fedward.report.paper import paper_files
 from fedward.report.run_page import render_report
@@ -89,6 +89,19 @@ def test_a_cases_gradient_is_autograds_and_owes_nothing_to_other_images(seed, di
     ours = gradient_of(module.read()[1], Voxels(features.T.numpy(), truth, weights), 0, np.ones(3, np.float32))
     assert ours[:-1] / np.linalg.norm(ours[:-1]) == approx(expected / np.linalg.norm(expected), abs=1e-4)
     assert np.linalg.norm(ours) <= 1 + 1e-9
+
+
+@pytest.mark.parametrize(
+    ("shape", "expected"),
+    [((14, 11), [0.9694, 0.5586, 1.1235, 2.6021]), ((9, 12, 10), [-0.1775, -0.4257, -0.9516, -0.3802])],
+)
+def test_a_stored_probe_keeps_its_meaning(shape, expected):
+    """Its file holds no features, so a change to them needs a new format."""
+    random, module = np.random.default_rng(0), VoxelProbe(len(shape), 2, 2, [3, 3])
+    module.write([Stage(*(random.normal(0, 0.2, one.shape) for one in stage)) for stage in module.read()])
+    with torch.no_grad():
+        logits = module(torch.tensor(random.normal(size=(1, 2, *shape)).cumsum(axis=2)).float()).ravel()
+    assert logits[:: len(logits) // 4].tolist() == approx(expected, abs=2e-3)
 
 
 def test_sampled_voxels_find_a_tiny_region_and_weigh_back_to_the_whole_image():

@@ -255,9 +255,9 @@ class Evaluate(NamedTuple):
     final: bool
     """The final model is scored on the test cases, and any other on the validation cases."""
     largest_component: tuple[Natural, ...] = ()
+    """These regions keep only their largest part, where the study leaves the choice to validation."""
     probe: bytes = b""
     """The stages of a probe that was fitted beside the network, and is scored in its place."""
-    """These regions keep only their largest part, where the study leaves the choice to validation."""
 
 
 class ScoreHeads(NamedTuple):
