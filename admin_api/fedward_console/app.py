@@ -28,7 +28,7 @@ from fedward_console.console import Console
 _OTHER_NAME = "Open this page as 127.0.0.1 or localhost. Under any other name it needs a certificate.\n"
 _SIGN_IN_NOTE = (
     "This is the console of the site's data stewards, with accounts of its own. "
-    "If you have forgotten yours, another steward or your IT staff can give you a new link."
+    "If you have forgotten your password, another steward or your IT staff can give you a new link."
 )
 logger = logging.getLogger(__name__)
 
