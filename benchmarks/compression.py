@@ -27,8 +27,6 @@ REAL_SIZE = {
         "model.channels=[16, 32, 64, 128, 256]",
         "training.rounds=4",
         "training.precision=float32",
-        # Secure aggregation needs three.
-        "simulation.sites=3",
     ),
     "ResNet-18": (
         "blood",
@@ -91,12 +89,14 @@ def secure(bench: Bench) -> None:
     keys = ("privacy.secure_aggregation=true", "compression.uplink.codec=linear", ADAPTIVE[1], *_ratios(100))
     rows = []
     for network, study in REAL_SIZE.items():
-        plain, runs = bench.over_seeds(*study), bench.over_seeds(*study, *keys)
+        # The hippocampus job has two sites, and secure aggregation needs three.
+        three = ["simulation.sites=3"] * (network == "U-Net")
+        plain, runs = bench.over_seeds(*study, *three), bench.over_seeds(*study, *three, *keys)
         moved = [run.bytes_moved() for run in runs]
         ways = [f"{min(one[f'{way}_uncompressed'] / one[way] for one in moved):.1f}" for way in ("up", "down")]
-        kept = mean(map(score, runs)) / mean(map(score, plain))
-        rows.append([network, each(map(score, plain)), each(map(score, runs)), f"{kept:.1%}", *ways])
-    table(["Network", "No compression", "Secure, 100×", "Kept", "Least ratio up", "Least ratio down"], rows)
+        kept, both = mean(map(score, runs)) / mean(map(score, plain)), f"{min(map(ratio, runs)):.1f}"
+        rows.append([network, each(map(score, plain)), each(map(score, runs)), f"{kept:.1%}", *ways, both])
+    table(["Network", "No compression", "Secure", "Kept", "Least ratio up", "Down", "Both ways"], rows)
 
 
 def papers(bench: Bench) -> None:
