@@ -5,7 +5,7 @@ import sys
 from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
-from fedward.text.wording import printable
+from fedward.text.wording import counted, printable
 
 if TYPE_CHECKING:
     from pydantic import BaseModel
@@ -60,10 +60,10 @@ def print_json(**fields: Any) -> None:
 
 def plan_in_words(study: "Study", minutes: float, megabytes: int) -> str:
     size, training = "×".join(map(str, study.shape)), study.training
-    steps = f" of {training.local_steps} steps" if training.local_steps else ""
-    how = "a probe on its features" if study.strategy.probe_only else f"{training.rounds} rounds{steps}"
+    steps = f" of {counted(training.local_steps, 'step')}" if training.local_steps else ""
+    how = "a probe on its features" if study.strategy.probe_only else counted(training.rounds, "round") + steps
     if study.model.is_voxel_probe:
-        how = f"{len(study.model.channels or ())} stages{steps}"
+        how = counted(len(study.model.channels or ()), "stage") + steps
     return (
         f"{study.model.name} on {size}, {how}. "
         f"Estimated: {minutes:g} minutes of training, and at most {megabytes / 1000:.1f} GB at a site."
