@@ -72,19 +72,6 @@ def test_thick_slices_get_a_2d_network_unless_the_study_says_otherwise():
     assert 1 not in plan(found, "privacy={unit: patient, epsilon: 8}").study.shape
 
 
-def test_a_small_slice_gives_up_batch_and_steps_before_it_is_cut():
-    def planned(side, minutes, *keys):
-        found, machines = volumes((3.75, 3.75, 5), (side, side, 30)), [CPU._replace(cores=0.4)] * 5
-        study = plan(found._replace(cases=80), f"training.minutes={minutes}", *keys, machines=machines).study
-        return study.shape[0] * study.shape[1], study.training.batch_size
-
-    assert [planned(64, minutes) for minutes in (20, 5, 2)] == [(64**2, 16), (64**2, 8), (64**2, 8)]
-    assert planned(64, 1)[0] < 64**2 and planned(64, 5, "training.batch_size=12") == (64**2, 12)
-    # A large slice is still cut, for the sake of steps.
-    pixels, batch = planned(256, 20)
-    assert 64**2 < pixels < 128**2 and batch == 16
-
-
 @pytest.mark.parametrize(
     ("names", "sides", "axes"),
     [

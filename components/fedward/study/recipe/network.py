@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 from typing import NamedTuple
 
 from fedward.study.defaults import DEFAULT_CHANNELS
@@ -12,8 +11,6 @@ from fedward.study.recipe.cost import Design, Resources
 
 ENOUGH_STEPS = 1500
 """At each site. A network that cannot take as many in the time loses to a smaller one that can."""
-LEAST_USEFUL_STEPS = 500
-"""Even a few small images take so many."""
 _ENOUGH_PRIVATE_STEPS = 100
 """DP-SGD takes few steps, with large batches."""
 _WIDTHS = (
@@ -27,10 +24,6 @@ _WIDTHS = (
 _MOST_VOXELS = {2: 512**2, 3: 128**3}
 _PIXELS_IN_A_BATCH = 2**22
 _SHORTEST_CUT_SIDE, _LONGEST_SIDE = 32, 2048
-_SMALL_SLICE = 64**2
-"""In pixels. A smaller patch of a slice is mostly border, and shows little of where in the body it lies."""
-_SMALL_BATCH = 8
-"""With fewer small slices, a step's fixed costs outweigh what is saved."""
 
 
 class Images(NamedTuple):
@@ -61,13 +54,7 @@ def largest_design(choices: Choices, images: Images, resources: Resources) -> De
     first, *smaller = [patch for patch in every if resources.fit(design(patch, widths[0]))] or every[-1:]
     designs = [design(first, width) for width in widths] + [design(patch, widths[-1]) for patch in smaller]
     enough = _ENOUGH_PRIVATE_STEPS if private else ENOUGH_STEPS
-    ladder = [(one, enough) for one in designs]
-    if images.slice_axis is not None and not private:
-        # A small slice gives up half of its batch, and then steps, before it is cut further.
-        roomy = sum(math.prod(one.patch) >= min(_SMALL_SLICE, math.prod(first)) for one in designs)
-        batch = choices.stated("training.batch_size") or _SMALL_BATCH
-        ladder[roomy:] = [(replace(one, batch=batch), LEAST_USEFUL_STEPS) for one in designs[roomy - 1 :]]
-    return next((one for one, steps in ladder if resources.fit(one) and resources.steps(one) >= steps), ladder[-1][0])
+    return next((one for one in designs if resources.fit(one) and resources.steps(one) >= enough), designs[-1])
 
 
 def _patches(choices: Choices, images: Images) -> Iterator[tuple[int, ...]]:

@@ -4,9 +4,10 @@ import math
 
 from fedward.study.recipe.choices import Choices
 from fedward.study.recipe.cost import Design, Resources
-from fedward.study.recipe.network import LEAST_USEFUL_STEPS
 
 _MOST_PASSES, _MOST_PRIVATE_PASSES = 300, 30
+_LEAST_USEFUL_STEPS = 500
+"""Even a few small images take so many."""
 _FEWEST_ROUNDS, _MOST_ROUNDS = 5, 200
 _MOST_FOR_VALIDATION = 0.2
 """Of the time."""
@@ -32,7 +33,7 @@ def choose_schedule(choices: Choices, design: Design, resources: Resources) -> f
         passes, useful = _MOST_PRIVATE_PASSES, _MOST_PRIVATE_PASSES * cases / design.batch
     else:
         patches = cases * max(math.prod(design.image) / math.prod(design.patch), 1)
-        passes, useful = _MOST_PASSES, max(_MOST_PASSES * patches / design.batch, LEAST_USEFUL_STEPS)
+        passes, useful = _MOST_PASSES, max(_MOST_PASSES * patches / design.batch, _LEAST_USEFUL_STEPS)
     holdout, affordable = study.holdout, resources.steps(design)
     validation = design.scoring_steps() * cases * holdout.validation / (1 - holdout.validation - holdout.test)
 
