@@ -5,6 +5,7 @@ few thousand parameters learns under a budget at which a U-Net learns nothing.
 """
 
 import math
+import statistics
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -96,7 +97,7 @@ def gradient_of(stage: Stage, voxels: Voxels, step: int, importance: Array) -> A
     back = (errors @ stage.head) * ((inner > 0) * np.float32(1 + LEAK) - np.float32(LEAK))
     parts = back.T @ features, back.sum(0), errors.T @ features, errors.T @ hidden, errors.sum(0)
     gradient = np.concatenate([scale * part.ravel() for scale, part in zip(_SCALES, parts, strict=True)], dtype=float)
-    length = max(np.linalg.norm(gradient), _SHORTEST) / math.sqrt(1 - _COUNT_WEIGHT**2)
+    length = max(float(np.linalg.norm(gradient)), _SHORTEST) / math.sqrt(1 - _COUNT_WEIGHT**2)
     return np.append(gradient / length, _COUNT_WEIGHT)
 
 
@@ -145,7 +146,7 @@ def fit_stages(first: Sequence[Stage], steps: int, ask: Ask) -> list[Stage]:
             summed, noise = ask(step, pack_stages(fitted) + pack_floats(values))
             counts.append(summed[-1] / _COUNT_WEIGHT)
             # Each step adds its noise to the weights, so steps are shorter where there is more of it.
-            rate = min(_GREATEST_RATE / max(np.mean(counts), 1), _RATE_OVER_NOISE / max(noise, 1e-9))
+            rate = min(_GREATEST_RATE / max(statistics.fmean(counts), 1), _RATE_OVER_NOISE / max(noise, 1e-9))
             velocity = _MOMENTUM * velocity + (move := rate * scales * summed[:-1])
             iterates.append(values := values - _MOMENTUM * velocity - move)
         fitted += unpack_stages(pack_floats(np.mean(iterates[-math.ceil(_AVERAGED * steps) :], axis=0)), [stage])

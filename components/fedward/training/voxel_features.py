@@ -7,7 +7,6 @@ Images are batches with their channels first. The filters are matrices, which ev
 
 import itertools
 import math
-from functools import cache
 
 import numpy as np
 import torch
@@ -168,7 +167,6 @@ def _filtered(maps: Tensor, axis: int, matrix: Array) -> Tensor:
     return (_beside(matrix, maps) @ maps.flatten(axis + 1)).reshape_as(maps)
 
 
-@cache
 def _gaussian(side: int, sigma: float) -> Array:
     apart = np.subtract.outer(np.arange(side), np.arange(side)) / sigma
     # Weights that are nearly zero would make the processor's arithmetic very slow.
