@@ -100,7 +100,7 @@ def _of_labels(bench: Bench, seed: int, keys: list[str], factor: float) -> float
 def _of_masks(bench: Bench, seed: int, keys: list[str], factor: float) -> float:
     """The whole budget is spent however few the steps are, so a small probe is audited as sharply as a large one."""
     small = ["strategy.name=probe", "recipe=none", "image={dimensions: 2, size: 16, colour: grey, intensity: zscore}"]
-    small += ["model.channels=[8, 8]", "training.local_steps=4", "regions={lesion: [1]}"]
+    small += ["model.channels=[32, 32]", "training.local_steps=3", "regions={lesion: [1]}"]
     random, study = np.random.default_rng(seed), load_study(bench.study_file("auto"), [*keys, *small])
     found = find_cases(Source(path=bench.data / DATASETS["ultrasound"]), study).cases
     # One picture is in the set twice.
@@ -122,7 +122,11 @@ def _of_masks(bench: Bench, seed: int, keys: list[str], factor: float) -> float:
             voxels = [voxels_of(sample, module, len(earlier), study, spec) for sample in samples]
         each = np.array([gradient_of(stage, own, task.stage, np.ones(1, np.float32)) for own in voxels])
         residue, own = opened.values - each[inside].sum(axis=0), each[:MASK_CANARIES]
-        ratios += ((residue + (inside[:MASK_CANARIES, None] - 0.5) * own) * own).sum(axis=1) / opened.noise**2
+        # Outlines' gradients are alike, so plain guesses would share their noise, and the bound would not hold.
+        # The nearest orthonormal directions give each canary a noise of its own.
+        left, _, right = np.linalg.svd(own, full_matrices=False)
+        signals = ((directions := left @ right) * own).sum(axis=1)
+        ratios += (directions @ residue + (inside[:MASK_CANARIES] - 0.5) * signals) * signals / opened.noise**2
     return _lower_bound(ratios, inside[:MASK_CANARIES], study)
 
 
