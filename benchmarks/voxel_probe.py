@@ -26,9 +26,9 @@ def ultrasound(bench: Bench) -> None:
 
 
 def few_patients(bench: Bench) -> None:
-    """Without privacy, validation chooses between the probe and a network of one minute."""
+    """Without privacy, validation chooses between the probe and a network of two minutes."""
     data, rows = bench.data / DATASETS["head-neck"], []
-    for run in (bench.run("auto", "training.minutes=1", f"seed={seed}", data=data) for seed in bench.seeds):
+    for run in (bench.run("auto", "training.minutes=2", f"seed={seed}", data=data) for seed in bench.seeds):
         probe, *network = (run.learning_curve()[number] for number in sorted(run.learning_curve()))
         kept = "network" if run.summary()["selected_round"] else "probe"
         rows.append([run.study.seed, f"{probe:.3f}", f"{max(network):.3f}", kept, f"{score(run):.3f}"])

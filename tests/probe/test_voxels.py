@@ -219,9 +219,10 @@ def test_folds_and_baselines_each_fit_their_own(blobs):
 
 
 @pytest.mark.slow
-def test_with_few_patients_validation_chooses_between_the_probe_and_the_network(blobs, tmp_path, monkeypatch):
+def test_validation_chooses_between_the_probe_and_the_network(blobs, tmp_path, monkeypatch):
     data = write_blobs(tmp_path / "data", 2, 30)
     keys = "image.size=16", "privacy.secure_aggregation=false", "training.rounds=2", "training.precision=float32"
+    keys += ("model.from_probe=true",)
     monkeypatch.setattr("fedward.study.defaults.PROBE_STEPS", 8)
     hasty = blobs(*keys, "training.local_steps=1", data=data).run()
     for file in (hasty.server / "model.safetensors", hasty.site_folder("a") / "model.safetensors"):

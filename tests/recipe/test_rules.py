@@ -258,4 +258,13 @@ def test_without_privacy_the_probe_is_a_candidate_only_where_patients_or_minutes
         ).study.weighs_probe
 
     assert weighs(25) and weighs(300, "training.minutes=3") and not weighs(300)
-    assert not any(weighs(25, key) for key in ("model.name=unet", "holdout.validation=0", "training.select=last"))
+    assert not any(
+        weighs(25, key)
+        for key in (
+            "model.name=unet",
+            "holdout.validation=0",
+            "training.select=last",
+            "training.rounds=9",
+            "training.minutes=0.5",
+        )
+    )

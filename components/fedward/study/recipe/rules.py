@@ -121,7 +121,7 @@ def _nearest_plan(
     choose_network(choices, design)
     choose_optimisation(choices, design)
     needs = resources.needs(design, choose_schedule(choices, design, resources))
-    weigh_probe(choices, found, resources)
+    needs = weigh_probe(choices, found, resources, needs)
     choose_transport(choices, len(machines), design.parameters)
     return Plan(choices.planned(), choices.reasons, needs), design, resources
 

@@ -8,6 +8,7 @@ from fedward.metrics.fingerprint import Fingerprint
 from fedward.study.coherence import conflicts
 from fedward.study.defaults import PROBE_GRIDS, PROBE_STEPS, PROBE_WIDTHS, VOXEL_PROBE
 from fedward.study.model import Study
+from fedward.study.probe_rules import probe_of
 from fedward.study.recipe.choices import Choices
 from fedward.study.recipe.cost import Needs, Resources
 from fedward.study.recipe.images import choose_region_rules
@@ -19,7 +20,7 @@ _SIZES = ((200, [32, 32, 32], 40), (100, [20, 20, 20], 30), (40, [12, 12], 40), 
 """From each signal-to-noise ratio on: the stages' hidden units, and the steps of each."""
 _NOISED_SPARE = 1.12
 _FEW_CASES, _FEW_MINUTES = 100, 10
-_VOXEL_SECONDS, _CASE_STEP_SECONDS, _STEP_SECONDS = 4e-7, 5e-4, 0.4
+_VOXEL_SECONDS, _CASE_STEP_SECONDS, _STEP_SECONDS = 4e-7, 5e-4, 0.5
 _PROCESS_MEGABYTES, _CASE_MEGABYTES = 1200, 1.0
 
 
@@ -44,17 +45,23 @@ def plan_voxel_probe(
     return trial, _needs(planned, resources)
 
 
-def weigh_probe(choices: Choices, found: Fingerprint, resources: Resources) -> None:
+def weigh_probe(choices: Choices, found: Fingerprint, resources: Resources, needs: Needs) -> Needs:
     """Where a network may learn too little, the probe is fitted too, and validation chooses."""
     few_cases = (found.cases or 0) < _FEW_CASES
     few_minutes = resources.minutes < _FEW_MINUTES and not resources.machines[0].gpu_memory
-    if not ((few_cases or few_minutes) and choices.is_open("model.name") and choices.study.holdout.validation):
-        return
+    # A lead who states the network or its schedule means to train that.
+    left_open = all(map(choices.is_open, ("model.name", "training.rounds", "training.local_steps")))
+    if not ((few_cases or few_minutes) and left_open and choices.study.holdout.validation):
+        return needs
     few = "training cases" if few_cases else "minutes"
     reason = f"With so few {few} the probe may do better, so it is fitted too, and kept if validation prefers it."
     (trial := deepcopy(choices)).choose("model.from_probe", True, reason)
-    if not any(conflicts(trial.planned())):
-        choices.choose("model.from_probe", True, reason)
+    if any(conflicts(planned := trial.planned())):
+        return needs
+    if (own := _needs(probe_of(planned), resources)).minutes > resources.minutes:
+        return needs
+    choices.choose("model.from_probe", True, reason)
+    return needs._replace(megabytes=max(needs.megabytes, own.megabytes)) if planned.weighs_probe else needs
 
 
 def _choose_grid(choices: Choices, found: Fingerprint) -> None:
