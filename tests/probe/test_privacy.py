@@ -16,6 +16,7 @@ from fedward.privacy.plan import name_of_stage, plan_statistics
 from fedward.probe.private import STAGE_SHARES
 from fedward.report.model_card import model_card
 from fedward.report.run_page import render_report
+from fedward.server import probing
 from fedward.server.probe_tasks import ProbeTasks
 from fedward.simulation.rescoring import evaluation_study
 from fedward.site.budget import balances
@@ -99,6 +100,16 @@ def test_the_report_says_whether_the_probabilities_were_calibrated(probe, monkey
     assert federation.summary()["probe"]["calibrated"] == ("calibrated by noised sums" in report) == affordable
     assert ("are not calibrated" in card) == ("are not calibrated" in report) != affordable
     assert balance(federation, "a").epsilon == approx(3, abs=1e-3)
+
+
+def test_balanced_classes_shift_only_the_intercepts_and_spend_no_more(probe, monkeypatch):
+    fits, fit = [], probing.fit_privately
+    monkeypatch.setattr(probing, "fit_privately", lambda *given: fits.append(fit(*given)) or fits[-1])
+    federation = probe(OWN, "training.class_weights=balanced").run()
+    [(head, prior, _)], model = fits, federation.model()
+    for name, tensor in head._replace(bias=head.bias - prior).tensors().items():
+        assert next(own for key, own in model.items() if key.endswith(name)) == approx(tensor, abs=1e-5)
+    assert balance(federation, "a").epsilon == approx(8, abs=1e-3)
 
 
 def test_a_site_takes_part_in_shared_noise_only_if_its_policy_says_so(probe):

@@ -39,7 +39,8 @@ def _with_dp_sgd(study: Study) -> Iterator[str]:
         yield "strategy.core_set: one case can change which others are kept, which DP-SGD cannot bound; set it to false"
     if study.training.loss == "batch_dice_ce":
         yield "training.loss: batch_dice_ce mixes a batch's images, which DP-SGD cannot bound; use dice_ce"
-    if study.training.class_weights == "balanced":
+    # A probe balances its classes by the noised counts that it has released anyway.
+    if study.training.class_weights == "balanced" and not study.strategy.probe_only:
         yield "training.class_weights: 'balanced' counts private labels; under DP-SGD, state a weight for each class"
 
 
