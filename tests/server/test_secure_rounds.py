@@ -111,6 +111,16 @@ def test_the_step_and_the_residuals_add_up_to_the_updates_wherever_a_site_drops(
         np.testing.assert_allclose(ours + owed, exact, atol=2e-6)
 
 
+def test_a_run_that_lost_its_quorum_in_a_second_sum_resumes_with_the_site_that_the_first_lacked(loopback):
+    keys = (SECURE, PROJECTED, "strategy.quorum=2", "training.rounds=2")
+    first, second = late_at("c", "train"), late_at("b", "refine")
+    broken = loopback(*keys, tamper=lambda site, task, reply: first(site, task, second(site, task, reply)))
+    with pytest.raises(RunError, match="Site b was late in round 1"):
+        broken.run()
+    rows = loopback(*keys, folder=broken.folder).run().entries(Contribution)
+    assert [f"{row.round}{row.site}" for row in rows] == ["1a", "1b", "2a", "2b", "2c"]
+
+
 def test_a_ratio_follows_dp_sgd_within_the_budget(loopback):
     keys = (SECURE, "privacy.unit=sample", "privacy.epsilon=8", "training.rounds=2")
     projected = loopback(*keys, PROJECTED).run()

@@ -26,20 +26,23 @@ def train_securely(coordinator: Coordinator) -> None:
     setup = setup_hash(coordinator.enrolment.spec, network.read(network.whole))
     directions = SumDirections(coordinator, len(sums.sites)) if coordinator.study.compression.uplink.projects else None
     while number := coordinator.next_round:
-        reports = _run_round(coordinator, sums, number, setup, directions)
+        reports, failure = _run_round(coordinator, sums, number, setup, directions)
         # A site weighs its own update, so these reports set the next round's weights.
         coordinator.contributions.shares(sums.sites, reports)
         coordinator.commit()
         if directions:
             directions.forget(number)
+        if failure:
+            raise failure
     if directions:
         directions.forget(coordinator.progress.round + 1)
 
 
 def _run_round(
     coordinator: Coordinator, sums: SecureSumServer, number: int, setup: str, directions: SumDirections | None
-) -> dict[str, Report]:
-    study, progress = coordinator.study, coordinator.progress
+) -> tuple[dict[str, Report], RunError | None]:
+    """The sites' reports, and any failure that ends the run once the round is committed."""
+    study, progress, failure = coordinator.study, coordinator.progress, None
     layout, model, secure_sum = coordinator.model.layout, coordinator.model.latest, sums.begin(number, number)
     weights = {site: whole_weight(progress.shares[site]) for site in secure_sum.members}
     terms = directions.first(number) if directions else GridTerms((), tuple(progress.ranges))
@@ -64,8 +67,16 @@ def _run_round(
     mean, ranges = _open(secure_sum, signed, grid, layout, number)
     if directions:
         second = directions.second(number, mean.delta, ranges)
-        # A second sum that lacked one of the first's sites would give that site away. The rest then waits a round.
-        refined = secure_sum.stayed == list(weights) and _refine(coordinator, sums, number, weights, second, signed)
+        refined = None
+        try:
+            # A second sum that lacked one of the first's sites would give that site away. The rest then waits a round.
+            if secure_sum.stayed == list(weights):
+                refined = _refine(coordinator, sums, number, weights, second, signed)
+        except RunError as error:
+            # Sites repeat an opened sum only with the same sites. Under a quorum, a resumed run may have others.
+            if not study.strategy.quorum:
+                raise
+            failure = error
         more, later_ranges = refined or (Update(np.zeros_like(mean.delta)), second.ranges)
         mean = Update(mean.delta + more.delta, mean.buffers)
 
@@ -78,7 +89,7 @@ def _run_round(
         directions.learn(number, mean.delta, ranges, later_ranges)
     else:
         progress.ranges = ranges
-    return reports
+    return reports, failure
 
 
 def _refine(
