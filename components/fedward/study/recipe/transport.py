@@ -47,6 +47,8 @@ def _summed_link(study: Study, parameters: float) -> tuple[dict[str, object], st
         return {"codec": "none"}, f"A secure sum cannot add fp16, and linear needs {_LEAST_ROUNDS} rounds to catch up."
     if study.privacy.differential:
         return {"codec": "linear"}, "A secure sum can add it. Noise does not compress, so it takes no higher ratio."
+    if not parameters:
+        return {"codec": "linear"}, "A secure sum can add it. The recipe gives a higher ratio only to a large DynUNet."
     if parameters < _LEAST_PROJECTED:
         return {"codec": "linear"}, "A secure sum can add it. In a network this small, a higher ratio costs accuracy."
     return {"codec": "linear", "ratio": 100}, "A secure sum can add it, and it costs a large network little accuracy."
