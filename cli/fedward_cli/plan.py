@@ -159,7 +159,8 @@ def _say_probe(study: "Study", sites: int, speed: int) -> None:
     from fedward.text.wording import byte_size, duration
 
     up, weights = probe_bytes(study)
-    sent = f" One that lacks the pretrained weights is first sent their {byte_size(weights)}." * study.uses_images
+    sent = f" One that lacks the pretrained weights is first sent their {byte_size(weights)}."
+    sent *= study.model.is_backbone
     say(
         f"{study.name}: a {'probe' if study.uses_images else 'linear model'} in one round, so no codec applies. "
         f"Each site sends at most {byte_size(up)} of sums, in {duration(up / speed)}.{sent}"

@@ -67,4 +67,6 @@ def plan_in_words(study: "Study", minutes: float, megabytes: int) -> str:
     return (
         f"{study.model.name} on {size}, {how}. "
         f"Estimated: {minutes:g} minutes of training, and at most {megabytes / 1000:.1f} GB at a site."
+        + " The probe is fitted too, which takes time beyond that."
+        * study.weighs_probe
     )

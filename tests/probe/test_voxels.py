@@ -22,10 +22,14 @@ from fedward.probe.voxels import _COUNT_WEIGHT, Stage, VoxelGradients, Voxels, d
 from fedward.report.model_card import model_card
 from fedward.report.paper import paper_files
 from fedward.report.run_page import render_report
+from fedward.simulation.rescoring import evaluation_study
 from fedward.storage.ledger import Spent, SubrunScored
+from fedward.study.statement import privacy_statement
+from fedward.study.subruns import subruns_of
 from fedward.training.voxel_probe import VoxelProbe
 from fedward.wire.messages import SumFeatures, decode_message, decode_values, encode_message
 from support.blobs import BLOBS, SMALL_PROBE, write_blobs
+from support.loopback import Loopback
 from support.models import in_plain_monai, in_runtime, server_model, trained
 from support.studies import study_of
 
@@ -60,6 +64,12 @@ def dice_on(model, data, out):
     predict(model, Source(path=data / "SECRET-0.png"), out, allow_shift=True)
     found, real = (np.array(Image.open(file)) for file in (*(out / "masks").iterdir(), data / "SECRET-0_mask.png"))
     return [2 * ((found == n) & (real == n)).sum() / ((found == n).sum() + (real == n).sum()) for n in (1, 2)]
+
+
+def scored_again(federation, data):
+    """Returns the summary of `fedward evaluate` on the run's own test cases."""
+    (federation.folder / federation.id).symlink_to(federation.server)
+    return Loopback(evaluation_study([federation.record()]), data, federation.folder, run="e" * 12).run().summary()
 
 
 @settings(max_examples=10)
@@ -134,6 +144,16 @@ def test_it_learns_volumes_of_any_shape_and_its_documents_describe_it(fitted):
     for text in (model_card(record), methods, render_report(record)):
         assert "fixed features" in text and "linear head" not in text and "patches" not in text
     assert "2 stages with 6 and 6 hidden units" in methods and "resized to 16 × 16 × 16" in methods
+
+
+def test_evaluating_it_gives_its_runs_scores(fitted, volumes):
+    assert scored_again(fitted, volumes)["test"] == fitted.summary()["test"]
+
+
+def test_its_pooled_baseline_takes_the_same_steps_and_its_statement_tells_of_no_tuning(tmp_path):
+    study = study_of(tmp_path, *SMALL_PROBE, "evaluation.baselines=[pooled]", document=BLOBS)
+    assert [one.study.training.local_steps for one in subruns_of(study, "abc")] == [8]
+    assert "fine-tunes" not in str(privacy_statement(study_of(tmp_path, "model.name=voxel_probe", document=BLOBS)))
 
 
 @pytest.mark.process
@@ -228,7 +248,12 @@ def test_validation_chooses_between_the_probe_and_the_network(blobs, tmp_path, m
     for file in (hasty.server / "model.safetensors", hasty.site_folder("a") / "model.safetensors"):
         assert load_model(file).study.model.name == "voxel_probe"
     assert hasty.summary()["test"]["dice"] > 0.8 and min(dice_on(server_model(hasty), data, tmp_path / "out")) > 0.7
-    assert "The probe was kept in place of the network" in model_card(hasty.record())
+    assert "The probe was kept in place of the network" in (card := model_card(hasty.record()))
+    assert "resized to 32 × 32 pixels" in card
+    assert scored_again(hasty, data)["test"] == hasty.summary()["test"]
+    assert evaluation_study([hasty.record()], [OWN, "holdout.method=independent"]).privacy.differential
+    with pytest.raises(InputError, match="is the probe for segmentation"):
+        blobs(f"model.pretrained={hasty.server}")
 
     monkeypatch.setattr("fedward.study.defaults.PROBE_STEPS", 1)
     patient = blobs(*keys, "training.local_steps=25", data=data).run()
@@ -244,6 +269,7 @@ def test_validation_chooses_between_the_probe_and_the_network(blobs, tmp_path, m
         (("strategy.name=probe", "training.lr=0.1"), "training.lr: the probe"),
         (("strategy.name=probe", "privacy={unit: site, epsilon: 8}"), "not a site"),
         (("model={name: unet, from_probe: true}", OWN), "exact validation scores"),
+        (("model={name: unet, from_probe: true}", "strategy.fine_tune_epochs=1"), "cannot personalise"),
     ],
 )
 def test_keys_that_it_would_ignore_are_refused(tmp_path, keys, message):

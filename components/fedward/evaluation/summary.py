@@ -88,6 +88,11 @@ class RunSummary(Totals):
         return self.ended.selected_round if self.ended else None
 
     @property
+    def kept_probe(self) -> bool:
+        """Whether validation preferred the probe for segmentation to every round of the network."""
+        return self.study.weighs_probe and self.selected_round == 0
+
+    @property
     def trains(self) -> bool:
         return not (self.study.evaluation.runs or self.study.readiness == "only")
 

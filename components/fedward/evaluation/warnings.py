@@ -186,7 +186,10 @@ def _left_out(summary: RunSummary) -> Iterator[str]:
     fit = "the probe" if summary.study.uses_images else "the fit"
     few = "patients" + " or events" * ("event" in summary.study.target.columns)
     if sites := _sites_where(summary, lambda own: own.left_out_of_probe):
-        yield f"The model has not learned from {sites}: there are too few {few} there to give {fit} their sums."
+        if summary.study.weighs_probe and not summary.kept_probe:
+            yield f"The probe that the network was compared with has not learned from {sites}: too few {few} are there."
+        else:
+            yield f"The model has not learned from {sites}: there are too few {few} there to give {fit} their sums."
     if summary.probed and summary.study.privacy.secure_aggregation and len(summary.probed.sites) == 1:
         yield f"Only one site gave {fit} its sums, so secure aggregation did not hide them from the server."
     if summary.probed and (labels := ", ".join(summary.probed.labels_left_out)):

@@ -12,6 +12,7 @@ from fedward.report.strategy_words import describe_personalisation
 from fedward.report.tables import cases_of, in_order, rule_of, unit_of
 from fedward.study import Study
 from fedward.study.cohort import in_words as in_words
+from fedward.study.probe_rules import probe_of
 from fedward.study.strategy import Strategy
 from fedward.text.wording import counted, listed
 
@@ -80,6 +81,10 @@ def _of_the_model(write: Writer) -> Writer:
 def _sequences(summary: RunSummary) -> Iterator[str]:
     channels = (summary.agreed.channels if summary.agreed else None) or summary.study.image.channels or ()
     return model_words.describe_sequences(summary.study, channels)
+
+
+def _preprocessing(summary: RunSummary) -> Iterator[str]:
+    return model_words.describe_preprocessing(probe_of(summary.study) if summary.kept_probe else summary.study)
 
 
 def _predictors(summary: RunSummary) -> Iterator[str]:
@@ -182,7 +187,8 @@ def _baselines(summary: RunSummary) -> Iterator[str]:
     if where := [words for name, words in _BASELINES.items() if name in names]:
         plain = study.strategy.probe_only or study.strategy.label == "fedavg"
         how = "" if plain else f" by plain training, which minimised {model_words.loss_in_words(_plain(summary))}"
-        yield f"As a baseline, the same model was trained {listed(where)}{how}."
+        which = "the network, with no probe beside it," if study.weighs_probe else "the same model"
+        yield f"As a baseline, {which} was trained {listed(where)}{how}."
 
 
 def _comparisons(summary: RunSummary) -> Iterator[str]:
@@ -241,7 +247,7 @@ SECTIONS: Mapping[str, Mapping[str, Writer]] = {
     },
     "Imaging": {
         "sequences": _sequences,
-        "preprocessing": _of_the_model(lambda summary: model_words.describe_preprocessing(summary.study)),
+        "preprocessing": _of_the_model(_preprocessing),
     },
     "Clinical predictors": {"predictors": _predictors, "missing predictors": _missing_predictors},
     "Model": {

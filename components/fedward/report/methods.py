@@ -88,9 +88,11 @@ def why_kept(summary: RunSummary, keys: bool = True) -> Iterator[str]:
     kept = f"The model of round {summary.selected_round} was kept"
     if study.model.from_probe and not summary.selected_round:
         kept = "The probe's head, from before fine-tuning, was kept"
-        kept = "The probe was kept in place of the network" if study.weighs_probe else kept
+        kept = "The probe was kept in place of the network" if summary.kept_probe else kept
     if study.training.select == "last":
         yield f"{kept}: it is the last, as {'training.select asks' if keys else 'was decided in advance'}."
+    elif study.strategy.schedule == "buffer" and summary.kept_probe:
+        yield f"{kept}: the last round's validation score was lower. With a buffer, no earlier round can be kept."
     elif study.strategy.schedule == "buffer":
         yield f"{kept}: it is the last, since with a buffer the sites validate no earlier model together."
     elif not any(curve.means):

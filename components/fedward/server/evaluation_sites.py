@@ -151,13 +151,10 @@ def evaluate_finished(session: Session) -> None:
 
 
 def _as_sent(model: StoredModel, thresholds: Thresholds, site: str) -> FinishedModel:
-    cuts = thresholds.at(site)
-    # A site tells a model of an earlier release by the lack of this key, and then reads DICOM as that did.
-    is_earlier = "dicom" not in model.record.started.study.get("image", {})
-    study = model.record.study.model_dump_json(exclude={"image": {"dicom"}} if is_earlier else None)
-    evaluated = model.evaluated
-    channels, predictors = model.spec.channels, model.spec.predictors
-    return FinishedModel(evaluated.run, study, channels, model.tensors, evaluated.personalised, cuts, predictors)
+    evaluated, spec, cuts = model.evaluated, model.spec, thresholds.at(site)
+    return FinishedModel(
+        evaluated.run, model.design, spec.channels, model.tensors, evaluated.personalised, cuts, spec.predictors
+    )
 
 
 def _possible(contrast: Contrast, scoring: Scoring, cases: int | None) -> bool:

@@ -1,6 +1,7 @@
 """The finished models that a study scores, and the checks that keep their scores honest."""
 
 import hashlib
+import json
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -25,6 +26,8 @@ class StoredModel:
     evaluated: EvaluatedModel
     spec: ModelSpec
     tensors: bytes
+    design: str
+    """The study in the model's file, as JSON. Unlike the run's, it has what validation chose."""
 
     @classmethod
     def read(cls, record: RunRecord) -> "StoredModel":
@@ -33,7 +36,7 @@ class StoredModel:
             raise InputError(f"Run {record.run} ({study.name}) has no model: it did not finish, or trained none.")
         try:
             tensors, notes = load_arrays(path)
-            spec = read_spec(notes["signature"])
+            spec, design = read_spec(notes["signature"]), json.dumps(notes["study"])
         except InputError:
             raise
         except (safetensors.SafetensorError, KeyError, TypeError, ValueError):
@@ -45,7 +48,7 @@ class StoredModel:
             sha256=hashlib.sha256(path.read_bytes()).hexdigest(),
             personalised=record.personalised(),
         )
-        return cls(record, evaluated, spec, safetensors.numpy.save(tensors))
+        return cls(record, evaluated, spec, safetensors.numpy.save(tensors), design)
 
 
 def find_finished(study: Study, folder: Path) -> list[StoredModel]:

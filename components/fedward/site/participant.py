@@ -293,7 +293,9 @@ class Participant:
             CaseResults.of(parts["test"], scorer.spec, own[0]).save(gate.folder, study, scorer.spec)
         queries = [scorer.test("test", own[0], Release(TEST, key))]
         if gate.subrun:
-            self.model.trainer = trainer
+            # The task may come again, and its model would not fit the probe.
+            if not of_probe:
+                self.model.trainer = trainer
             return drafts.Answers(queries, own_model=self.model.own_model)
         notes = {"study": study.model_dump(mode="json"), "signature": scorer.spec._asdict()}
         tensors |= familiar_tensors(gate.folder / FAMILIAR_FILE)

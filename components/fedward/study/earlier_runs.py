@@ -137,6 +137,11 @@ def with_earlier_network(document: dict[str, Any]) -> dict[str, Any]:
         raise InputError(
             f"model.pretrained: {pretrained} is a model of predictors alone, with no network to start from."
         )
+    if run.study.model.is_voxel_probe:
+        raise InputError(
+            f"model.pretrained: the model in {pretrained} is the probe for segmentation, from which nothing can start. "
+            "Leave the key out, or name a run that kept a network."
+        )
     if not isinstance(image, dict):
         return document
     theirs, name = run.study.model, fold_choice(str(model.get("name", run.study.model.name)))

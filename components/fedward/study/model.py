@@ -166,9 +166,9 @@ class Study(Section):
         probe_only = fold_choice(str(strategy.get("name"))) == "probe"
         # No fixed network suits all data. Finished models and browsers bring their own.
         sized = target.dense and (probe_only or fold_choice(str(model.get("name"))) == VOXEL_PROBE)
-        if not (
-            ((filled.get("model") or probe_only) and not sized) or evaluation.get("runs") or filled.get("browsers")
-        ):
+        # Whether the probe is fitted beside a network says nothing of that network.
+        designed = filled.get("model") and not (target.dense and model.keys() == {"from_probe"})
+        if not (((designed or probe_only) and not sized) or evaluation.get("runs") or filled.get("browsers")):
             filled = {"recipe": "auto"} | filled
         of_probes = backbone_defaults if target.has_probe else voxel_probe_defaults
         filled = _with_defaults(filled, of_probes(model, probe_only, dimensions))
@@ -319,7 +319,7 @@ class Study(Section):
     @property
     def weighs_probe(self) -> bool:
         """Whether the probe for segmentation is fitted beside the network, for validation to choose between them."""
-        return self.target.dense and self.model.from_probe and not self.strategy.probe_only
+        return self.target.dense and self.model.from_probe and not (self.strategy.probe_only or self.evaluation.runs)
 
     @property
     def uses_images(self) -> bool:

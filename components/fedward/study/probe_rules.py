@@ -58,6 +58,8 @@ def _of_masks(study: Study) -> Iterator[str]:
         yield f"training.local_steps: all stages together take {steps} steps, and the probe takes 1 to {MOST_SUMS}"
     if study.weighs_probe and (study.privacy.differential or study.training.select != "best"):
         yield "model.from_probe: exact validation scores choose between the probe and the network, so it needs those"
+    if study.weighs_probe and strategy.personalised:
+        yield "model.from_probe: sites cannot personalise the probe, as this strategy would; set it to false"
 
 
 def count_steps(study: Study) -> int:

@@ -93,7 +93,7 @@ def privacy_statement(
 def _may_fine_tune(study: Study) -> bool:
     """The provisional plan is a probe, but sites with GPUs and enough cases get a plan that trains."""
     is_open = "strategy.name" in study.open_keys and not study.privacy.differential
-    return is_open and study.uses_images and provisional(study).strategy.probe_only
+    return is_open and study.uses_images and study.target.has_probe and provisional(study).strategy.probe_only
 
 
 def what_training_sends(study: Study) -> str:

@@ -82,7 +82,9 @@ def _local(study: Study, sites: tuple[str, ...]) -> Subrun:
 def _pooled(study: Study, sites: tuple[str, ...]) -> Subrun:
     """One simulated site is given every site's training cases. Under DP-SGD all subruns must take the same steps."""
     steps = study.training.local_steps
-    training = {"local_steps": steps * len(sites)} if steps and not study.privacy.differential else {}
+    # Each of a probe's steps is over all sites' cases already.
+    same = study.privacy.differential or study.strategy.probe_only
+    training = {"local_steps": steps * len(sites)} if steps and not same else {}
     return Subrun("pooled", _changed(study, training=training, **_alone(study, "fedavg", "none")), sites[:1], sites)
 
 
