@@ -227,7 +227,7 @@ def test_a_configuration_is_refused_with_its_cause_and_names_no_code(tmp_path, b
         ("model.lora=4", "leave frozen"),
         ("privacy={unit: site, epsilon: 3}", "not a site"),
         ("privacy={unit: sample, epsilon: 3, noise: shared}", "needs secure_aggregation"),
-        ("task=segmentation", "does not apply to segmentation"),
+        ("task=segmentation", "model.pretrained: it does not apply to voxel_probe"),
     ],
 )
 def test_a_key_that_the_probe_would_ignore_is_refused(probe, key, message):

@@ -23,6 +23,7 @@ from fedward.report.model_card import model_card
 from fedward.report.paper import paper_files
 from fedward.report.run_page import render_report
 from fedward.simulation.rescoring import evaluation_study
+from fedward.site.policy import Policy, RefusalError
 from fedward.storage.ledger import Spent, SubrunScored
 from fedward.study.statement import privacy_statement
 from fedward.study.subruns import subruns_of
@@ -275,3 +276,10 @@ def test_validation_chooses_between_the_probe_and_the_network(blobs, tmp_path, m
 def test_keys_that_it_would_ignore_are_refused(tmp_path, keys, message):
     with pytest.raises(InputError, match=message):
         study_of(tmp_path, *keys, document=BLOBS)
+
+
+def test_a_policy_that_lists_its_models_must_list_the_probe_beside_a_network(tmp_path):
+    study = study_of(tmp_path, "model={name: unet, from_probe: true}", document=BLOBS)
+    Policy(models=["unet", "voxel_probe"]).require(study)
+    with pytest.raises(RefusalError, match="do not include voxel_probe"):
+        Policy(models=["unet"]).require(study)

@@ -114,7 +114,8 @@ def describe_contributions(summary: RunSummary) -> Iterator[str]:
     study, probed = summary.study, summary.probed
     if study.privacy.secure_aggregation:
         yield "Secure aggregation hides what each site sent, so there are no contribution scores."
-        yield "What remains for each site is its weight, its own scores, and its gain over any baseline."
+        weight = "its weight, " * (not study.strategy.probe_only)
+        yield f"What remains for each site is {weight}its own scores and its gain over any baseline."
     elif study.model.is_voxel_probe:
         yield "There are no contribution scores: each set of sites would need a fit of its own."
     elif not any(own.contribution is not None for own in summary.sites.values()):

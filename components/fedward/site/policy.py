@@ -12,6 +12,7 @@ from fedward.site.hours import Hours
 from fedward.study import Study
 from fedward.study.attributes import Attribute, attribute_key, outcome_columns
 from fedward.study.compression import Bytes
+from fedward.study.defaults import VOXEL_PROBE
 from fedward.study.loading import explain, invalid
 from fedward.study.predictors import stated_predictors
 from fedward.study.privacy import UNITS, Delta, ProtectedUnit
@@ -192,8 +193,12 @@ class Policy(Section):
         ):
             if them := " and ".join(name for name in names if not self.allows(Attribute(name))):
                 raise RefusalError(cause, f"{use} {them}. To allow that, add {them} to `attributes` in {POLICY_FILE}.")
-        if self.models is not None and (name := provisional(study).model.name) not in self.models:
-            raise RefusalError(Cause.MODEL_FORBIDDEN, f"The policy's models do not include {name}.")
+        # Whether the recipe fits a probe beside its network is known only once the study is planned.
+        for name in (
+            (provisional(study).model.name, *[VOXEL_PROBE] * study.weighs_probe) if self.models is not None else ()
+        ):
+            if name not in (self.models or ()):
+                raise RefusalError(Cause.MODEL_FORBIDDEN, f"The policy's models do not include {name}.")
         if self.require_unit and privacy.unit not in self.units:
             message = f"The study's privacy.unit is {privacy.unit}, and the policy requires {' or '.join(self.units)}."
             raise RefusalError(Cause.PRIVACY_REQUIRED, message)
