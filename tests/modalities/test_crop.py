@@ -12,7 +12,7 @@ from pytest import approx
 from fedward.data.checks.check import check_dataset
 from fedward.data.checks.contact_sheet import write_contact_sheet
 from fedward.data.source import Source
-from fedward.errors import InputError, RunError
+from fedward.errors import InputError
 from fedward.evaluation.flow import flow_as_json
 from fedward.inference.bundle import write_bundle
 from fedward.inference.description import describe_model
@@ -28,6 +28,7 @@ from fedward.site.cohort import local_cohort
 from fedward.site.local_dataset import LocalDataset
 from fedward.site.registry import Entry
 from fedward.study.model_spec import ModelSpec
+from fedward.wire.causes import Cause
 from fedward.wire.data_warnings import DataWarning
 from support import synthetic_scans as scans
 from support.backbones import probing
@@ -210,8 +211,8 @@ def test_regions_cannot_single_out_a_patient_to_train_on(loopback, tmp_path, mar
         save(data / f"{case}_mask", 4 * np.array(Image.open(data / f"{case}_mask.png")))
     federation = loopback(CROP, "regions={rare: 4}", "training.rounds=1", data=data)
     federation.write_policy("smallest_cell: 3")
-    with pytest.raises(RunError, match="too few of its patients meet the cohort"):
-        federation.run()
+    summary = federation.run().summary()
+    assert (list(summary["sites"]), summary["left_out"]) == (["b"], {"a": str(Cause.COHORT_TOO_SMALL)})
 
 
 def test_a_steward_sees_how_many_cases_a_crop_selects(tmp_path):
