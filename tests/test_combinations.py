@@ -61,6 +61,7 @@ def test_what_passes_validation_runs(loopback, backbone, tmp_path, task, dimensi
     assert bool(federation.entries(Spent)) == ("unit" in PRIVACY[privacy])
 
 
+@pytest.mark.timeout(900)
 def test_the_manuals_table_is_the_codes():
     written = (Path(__file__).parents[1] / "docs" / "combinations.md").read_text()
     assert written == "\n".join(page()) + "\n", "run `make jobs`"

@@ -1,5 +1,6 @@
 """A plan while it is being made."""
 
+from copy import copy, deepcopy
 from typing import Any, TypeVar
 
 from fedward.study.model import Study, holder_of
@@ -11,6 +12,13 @@ class Choices:
     def __init__(self, study: Study) -> None:
         self.study, self._document = study, study.model_dump(mode="json")
         self.reasons: dict[str, str] = {}
+        self._planned: Study | None = None
+
+    def copy(self) -> "Choices":
+        """For trying out further choices."""
+        other = copy(self)
+        other._document, other.reasons = deepcopy(self._document), dict(self.reasons)
+        return other
 
     def is_open(self, key: str) -> bool:
         return key in self.study.open_keys
@@ -26,9 +34,11 @@ class Choices:
             return self.stated(key)
         section, _, name = key.rpartition(".")
         (self._document[section] if section else self._document)[name] = value
-        self.reasons[key] = reason
+        self.reasons[key], self._planned = reason, None
         return value
 
     def planned(self) -> Study:
         """Keys that no rule chose keep their defaults."""
-        return Study.model_validate(Study.model_validate(self._document).closed().model_dump(mode="json"))
+        if not self._planned:
+            self._planned = Study.model_validate(Study.model_validate(self._document).closed().model_dump(mode="json"))
+        return self._planned

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Sequence
-from copy import deepcopy
 
 from fedward.machine.resources import Machine
 from fedward.metrics.fingerprint import Fingerprint
@@ -27,7 +26,7 @@ _PROCESS_MEGABYTES, _FEATURE_MEGABYTES = 1500, 0.04
 def plan_labels(choices: Choices, found: Fingerprint, resources: Resources) -> tuple[Choices, Needs]:
     if found.ct and choices.is_open("image.intensity"):
         choices.choose("image.window", ["lung", "soft_tissue", "bone"], "CT. One window for each colour channel.")
-    plain = deepcopy(choices)
+    plain = choices.copy()
     plain.choose("model.name", choices.study.model.name, "The study states keys that no foundation model takes.")
     name = "transformers" if choices.stated("model.pretrained") not in (None, DINOV2_SMALL) else BACKBONES[0]
     name = choices.choose("model.name", name, "Its features need no training, and suit most kinds of image.")
@@ -50,7 +49,7 @@ def _choose_method(choices: Choices, found: Fingerprint, machines: Sequence[Mach
         reason = f"With fewer than {_LEAST_TUNED_CASES} training cases, fine-tuning would mostly overfit."
     else:
         reason = ""
-    trial = deepcopy(choices)
+    trial = choices.copy()
     trial.choose("strategy.name", "probe", reason)
     fits = not any(probe_conflicts(trial.planned()))
     why = reason if fits else "The study states keys that need training."

@@ -1,7 +1,5 @@
 """The rules for how updates and sums travel."""
 
-from copy import deepcopy
-
 from fedward.study.coherence import conflicts
 from fedward.study.compression import NOISY_RATIO
 from fedward.study.model import Study
@@ -33,7 +31,7 @@ def choose_transport(choices: Choices, sites: int, parameters: float = 0) -> Non
 
 def _can_hide(choices: Choices, sites: int) -> bool:
     """Whether the study needs no site's own update or sums, and has enough sites for a secure sum."""
-    trial = deepcopy(choices)
+    trial = choices.copy()
     trial.choose("privacy.secure_aggregation", True, "")
     study = choices.planned()
     # A lead who states a quorum means the run to go on with so few.

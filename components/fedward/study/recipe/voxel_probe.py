@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Sequence
-from copy import deepcopy
 
 from fedward.metrics.fingerprint import Fingerprint
 from fedward.study.coherence import conflicts
@@ -28,7 +27,7 @@ def plan_voxel_probe(
     choices: Choices, found: Fingerprint, resources: Resources, names: Sequence[str]
 ) -> tuple[Choices, Needs] | None:
     """Returns None where the study should train a network, or its own keys allow nothing else."""
-    study, trial = choices.study, deepcopy(choices)
+    study, trial = choices.study, choices.copy()
     asked = study.model.is_voxel_probe
     if not (asked or study.privacy.in_training):
         return None
@@ -55,7 +54,7 @@ def weigh_probe(choices: Choices, found: Fingerprint, resources: Resources, need
         return needs
     few = "training cases" if few_cases else "minutes"
     reason = f"With so few {few} the probe may do better, so it is fitted too, and kept if validation prefers it."
-    (trial := deepcopy(choices)).choose("model.from_probe", True, reason)
+    (trial := choices.copy()).choose("model.from_probe", True, reason)
     if any(conflicts(planned := trial.planned())):
         return needs
     if (own := _needs(probe_of(planned), resources)).minutes > resources.minutes:
