@@ -6,6 +6,7 @@ from fedward.site.simulated import simulated_run_folders
 from harness import DATASETS, Bench, each, main, score, table, usage_of
 
 SETTINGS = {"ε = 8, shared": (8, "shared"), "ε = 3, shared": (3, "shared"), "ε = 3, own": (3, "own")}
+SHARED = {"ε = 3, shared": (3, "shared")}
 UNDRAWN = "regions_may_be_missing=true"
 
 
@@ -18,11 +19,11 @@ def lgg(bench: Bench) -> None:
 
 
 def head_neck(bench: Bench) -> None:
-    _private(bench, "head-neck", "sample", dict(list(SETTINGS.items())[:2]), UNDRAWN)
+    _private(bench, "head-neck", "sample", SHARED, UNDRAWN)
 
 
 def ultrasound(bench: Bench) -> None:
-    _private(bench, "ultrasound", "sample", dict(list(SETTINGS.items())[1:]))
+    _private(bench, "ultrasound", "sample", SHARED)
 
 
 def few_patients(bench: Bench) -> None:

@@ -16,6 +16,7 @@ from fedward.privacy.clipping import clipped_sum
 from fedward.privacy.plan import FINGERPRINT, plan_statistics
 from fedward.privacy.sufficiency import Patients, judge_patients
 from fedward.simulation.preparation import prepare_simulation
+from fedward.study import parse_study
 from fedward_cli.main import app
 from fedward_cli.patients import confirm_patients
 from support.studies import PICTURES, study_of, write_study
@@ -174,3 +175,10 @@ def test_a_study_goes_to_real_sites_only_once_its_lead_has_been_told(tmp_path, c
     for cases in ([1000], None):
         confirm_patients(study, lambda: "abcd", cases)
     assert asked == [True]
+
+
+@pytest.mark.parametrize(("patients", "regions", "level"), [(42, 5, "too few"), (77, 1, "likely enough")])
+def test_the_patients_that_a_segmentation_needs_grow_with_its_regions(patients, regions, level):
+    privacy = {"unit": "patient", "epsilon": 3, "noise": "shared", "secure_aggregation": True}
+    study = parse_study({"name": "s", "task": "segmentation", "dataset": "d", "privacy": privacy})
+    assert judge_patients(study, 3, Patients(dict.fromkeys("abc", patients // 3), regions)).level == level

@@ -64,7 +64,9 @@ _CONTRASTING = "patients who each have dozens of images with differing labels"
 def _evidence(planned: Study, outputs: int, contrasting: bool | None) -> _Evidence:
     probe, target = planned.model.from_probe, planned.target
     if target.dense:
-        return _Evidence("the probe for segmentation", 15, 25) if probe else _Evidence("segmentation by DP-SGD", 0, 0)
+        if not probe:
+            return _Evidence("segmentation by DP-SGD", 0, 0)
+        return _Evidence(f"the probe for {counted(outputs, 'region')}", 10 * outputs, 30 * outputs)
     if not planned.uses_images:
         return _Evidence("a linear model of 39 predictors", 0, 240)
     model = "the probe" if probe else "a small network under DP-SGD"
@@ -138,6 +140,9 @@ def judge_patients(study: Study, sites: int, known: Patients | None = None) -> V
     if study.target.activation == "softmax" and not (study.classes or (known and known.outputs)):
         level = "not known" if level == "likely enough" else level
         lines += ["That is for two classes, and the need grows in step with their number. List them under `classes`."]
+    if study.target.dense and evidence.worked and not (study.regions or (known and known.outputs)):
+        level = "not known" if level == "likely enough" else level
+        lines += ["The need grows in step with the number of regions. List them under `regions`."]
     hidden = list(_hidden_keys(study, fit, have))
     return Verdict(level, [f"Patients: {f'{level}. ' * bool(known)}{lines[0]}", *lines[1:], *hidden], bool(hidden))
 
