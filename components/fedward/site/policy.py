@@ -193,11 +193,10 @@ class Policy(Section):
         ):
             if them := " and ".join(name for name in names if not self.allows(Attribute(name))):
                 raise RefusalError(cause, f"{use} {them}. To allow that, add {them} to `attributes` in {POLICY_FILE}.")
-        # Whether the recipe fits a probe beside its network is known only once the study is planned.
-        for name in (
-            (provisional(study).model.name, *[VOXEL_PROBE] * study.weighs_probe) if self.models is not None else ()
-        ):
-            if name not in (self.models or ()):
+        if self.models is not None:
+            # Whether the recipe fits a probe beside its network is known only once the study is planned.
+            used = [provisional(study).model.name, *[VOXEL_PROBE] * study.weighs_probe]
+            if name := next((name for name in used if name not in self.models), None):
                 raise RefusalError(Cause.MODEL_FORBIDDEN, f"The policy's models do not include {name}.")
         if self.require_unit and privacy.unit not in self.units:
             message = f"The study's privacy.unit is {privacy.unit}, and the policy requires {' or '.join(self.units)}."
